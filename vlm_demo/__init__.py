@@ -1,0 +1,1 @@
+"""Try a vision-language model on your own images, PDFs and videos."""

@@ -1,0 +1,1 @@
+"""Requests in, events out. The only package that uses torch."""

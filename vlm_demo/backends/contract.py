@@ -1,0 +1,103 @@
+"""What every backend takes and gives. Free of torch, so that any layer may import it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from PIL import Image
+
+from vlm_demo.core.events import Event
+from vlm_demo.core.options import Detail, Sampling
+
+Size = tuple[int, int]  # width, height
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image  # upright RGB, of any size and shape
+    label: str = "the picture"  # for progress ("Reading page 2 of 3"); never in the prompt
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Frames of one video, all of one size. A model without video input gets them as pictures."""
+
+    frames: tuple[Image.Image, ...]
+    times_s: tuple[float, ...]
+    duration_s: float
+    label: str = "the video"
+
+
+Part = str | Picture | Clip
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Text parts are plain text, joined with nothing between; the backend disarms its tokens."""
+
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    turns: tuple[Turn, ...]
+    detail: Detail
+    sampling: Sampling = Sampling()
+    top_logprobs: int = 0  # alternatives reported with each token
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """The shape in which one picture or frame reaches the model."""
+
+    size: Size  # the picture itself, after scaling
+    canvas: Size  # with any padding; the picture is centred on it
+    fill: tuple[int, int, int] = (255, 255, 255)
+
+    def draw(self, image: Image.Image) -> Image.Image:
+        canvas = Image.new("RGB", self.canvas, self.fill)
+        corner = ((self.canvas[0] - self.size[0]) // 2, (self.canvas[1] - self.size[1]) // 2)
+        canvas.paste(image.resize(self.size, Image.Resampling.BICUBIC), corner)
+        return canvas
+
+
+@dataclass(frozen=True)
+class Prepared:
+    prompt: str  # after the chat template, with one placeholder for each picture
+    prompt_tokens: int  # with the pictures' tokens
+    pictures: tuple[Scaled, ...]  # one for each Picture and each frame of a Clip, in order
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    family: str  # from the checkpoint's config, such as "Qwen2-VL"
+    context_tokens: int
+    default_detail: Detail
+    details: tuple[Detail, ...]  # the levels that differ for this model, lowest first
+    max_frames: int  # of one video
+    single_picture: bool  # trained on one picture a conversation, so it blends several
+    notes: tuple[str, ...] = ()  # what the user should know about how it was loaded
+
+
+class Stream(Protocol):
+    """Yields at least one event a second, and ends with `Done` or raises `VlmDemoError`."""
+
+    def __iter__(self) -> Iterator[Event]: ...
+
+    def __next__(self) -> Event: ...
+
+    def cancel(self) -> None:
+        """Thread-safe and non-blocking. The stream then ends with finish reason "cancelled"."""
+
+
+class Backend(Protocol):
+    @property
+    def spec(self) -> Spec: ...
+
+    def prepare(self, request: Request) -> Prepared:
+        """Needs no weights and is cheap to repeat. The count may exceed the context."""
+
+    def stream(self, request: Request) -> Stream:
+        """Queues at once, or raises `BusyError`, or `InputError` for a request it cannot take."""

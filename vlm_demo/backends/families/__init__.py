@@ -1,0 +1,1 @@
+"""What differs between Qwen-VL, LLaVA and SmolVLM."""

@@ -1,0 +1,89 @@
+"""Named models: the built-in list, and any that the operator adds from a TOML file."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+
+from vlm_demo.core.errors import InputError, first_line
+
+_BUILT_IN = Path(__file__).with_name("catalog.toml")
+
+
+class ModelEntry(BaseModel):
+    """Where a model comes from. The rest is for display: the checkpoint's config decides."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    source: str  # a Hub id or a folder
+    revision: str | None = None
+    processor: str | None = None  # a Hub id or a folder, when the source has no processor files
+    family: str = ""
+    billion_parameters: PositiveFloat | None = None
+    download_gb: PositiveFloat | None = None
+    licence: str = ""
+    good_at: str = ""
+
+
+class Catalog:
+    def __init__(self, entries: Iterable[ModelEntry]) -> None:
+        self._by_name = {entry.name.casefold(): entry for entry in entries}
+
+    @classmethod
+    def load(cls, extra_file: Path | None = None) -> "Catalog":
+        return cls([*_read(_BUILT_IN), *(_read(extra_file) if extra_file else [])])
+
+    @property
+    def entries(self) -> list[ModelEntry]:
+        return list(self._by_name.values())
+
+    def resolve(self, name: str) -> ModelEntry:
+        """The entry for a catalog name, Hub id or folder, under the name given."""
+        known = self._by_name.get(name.casefold())
+        # A bare Hub id borrows a description, but never a revision or a processor.
+        known = known or next((e for e in self.entries if e.source == name and _plain(e)), None)
+        if known is None:
+            return ModelEntry(name=name, source=name)
+        return known.model_copy(update={"name": name})
+
+
+def _plain(entry: ModelEntry) -> bool:
+    return entry.revision is None and entry.processor is None
+
+
+def _read(path: Path) -> list[ModelEntry]:
+    try:
+        document = tomllib.loads(_decode(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {first_line(error)}.") from error
+    tables = document.get("models")
+    if set(document) != {"models"} or not isinstance(tables, dict) or not tables:
+        raise InputError(f"{path} must hold only [models.NAME] tables, each with a source.")
+    return [_entry(path, name, table) for name, table in tables.items()]
+
+
+def _decode(data: bytes) -> str:
+    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def _entry(path: Path, name: str, table: object) -> ModelEntry:
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: models.{name} must be a table with a source.")
+    if any(isinstance(value, dict) for value in table.values()):
+        raise InputError(f'{path}: quote a name that holds a dot, as in [models."{name}.x"].')
+    fields = {**table, "name": name}
+    for key in ("source", "processor"):
+        value = fields.get(key)
+        if isinstance(value, str) and value and (path.parent / value).is_dir():
+            fields[key] = str((path.parent / value).resolve())
+    try:
+        return ModelEntry(**fields)
+    except ValidationError as error:
+        problem = error.errors()[-1]
+        cause = f"{problem['loc'][0]}: {problem['msg'].lower()}"
+        raise InputError(f"{path}: model {name}, {cause}.") from error

@@ -1,0 +1,77 @@
+"""The operator's settings: flags first, then `VLM_DEMO_<NAME>` variables, then defaults."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
+from vlm_demo.core.options import ChatOptions, Detail, Sampling
+
+DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
+EngineName = Literal["auto", "reference"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="VLM_DEMO_", env_ignore_empty=True, frozen=True)
+
+    model: Annotated[tuple[str, ...], NoDecode] = ()
+    catalog: Path | None = None
+    engine: EngineName = "auto"
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    dtype: DtypeName = "auto"
+    trust_remote_code: bool = False
+    memory_gb: PositiveFloat | None = None  # for all loaded models together; None: what is free
+
+    detail: Detail | None = None
+    max_tokens: int = Sampling.max_tokens
+    temperature: float = Sampling.temperature
+    top_p: float = Sampling.top_p
+    seed: int | None = None
+    system: str = ""
+    pictures_only: bool = False
+    auto_pages: PositiveInt = 8  # pages read from a message's files when none are picked
+
+    host: str = "127.0.0.1"
+    port: int = Field(7860, ge=1, le=65535)
+    data_dir: Path = Field(default_factory=lambda: user_data_path("vlm-demo", appauthor=False))
+
+    limits: Limits = Field(default_factory=Limits)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _split_names(cls, value: object) -> object:
+        if isinstance(value, str):
+            return tuple(name.strip() for name in value.split(",") if name.strip())
+        return value
+
+    @property
+    def chat_options(self) -> ChatOptions:
+        sampling = Sampling(self.max_tokens, self.temperature, self.top_p, self.seed)
+        return ChatOptions(sampling, self.detail, self.system, self.pictures_only)
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read and check the settings. An override of None counts as not given."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        raise InputError(_explain(error, given)) from error
+    if "max_tokens" not in settings.model_fields_set:
+        shorter = min(settings.max_tokens, settings.limits.new_tokens)
+        settings = settings.model_copy(update={"max_tokens": shorter})
+    settings.chat_options.sampling.check(settings.limits)
+    return settings
+
+
+def _explain(error: ValidationError, given: dict[str, Any]) -> str:
+    problem = error.errors()[0]
+    name = str(problem["loc"][-1])
+    prefix = "VLM_DEMO_LIMIT_" if error.title == Limits.__name__ else "VLM_DEMO_"
+    where = name.replace("_", "-") if name in given else prefix + name.upper()
+    advice = "use auto, cpu, mps, cuda or cuda:N" if name == "device" else problem["msg"]
+    return f"{problem['input']!r} is not a valid {where}: {advice[0].lower()}{advice[1:]}."

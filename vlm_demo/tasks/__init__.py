@@ -1,0 +1,1 @@
+"""What users ask for, independent of the page and the command line."""
