@@ -1,0 +1,1 @@
+"""PDFs. PyMuPDF does not support threads and can crash or hang, so it runs in workers."""

@@ -1,0 +1,83 @@
+"""An opened PDF: each method is one job for a worker."""
+
+from typing import Any
+
+from PIL import Image
+
+from vlm_demo.core.errors import InputError, PasswordError
+from vlm_demo.core.limits import Limits
+from vlm_demo.media.disk import FileVersion, file_version
+from vlm_demo.media.file import MediaFile
+from vlm_demo.media.pdf.pool import WorkerPool
+from vlm_demo.media.pdf.protocol import Action, Failure, Job, Source, Summary
+from vlm_demo.media.refusals import check_page_count, damaged, page_of
+
+_DEFAULT_PIXELS = 4_000_000  # about 200 dots an inch on A4
+_MOST_PIXELS = 40_000_000
+
+
+class PdfFile(MediaFile):
+    kind = "pdf"
+
+    def __init__(
+        self, version: FileVersion, name: str, password: str, limits: Limits, workers: WorkerPool
+    ) -> None:
+        self.name = name
+        self._source = Source(version, password)
+        self._limits = limits
+        self._workers = workers
+        self._sizes: list[tuple[float, float]] | None = None
+        summary: Summary = self._run(name, "summary")
+        if summary.page_count == 0:
+            if summary.repaired:
+                raise damaged(name, "no page could be recovered")
+            raise InputError(f"{name} has no pages; export it again.")
+        check_page_count(name, summary.page_count, limits)
+        self.page_count = summary.page_count
+        if summary.repaired:
+            self.notes = (f"{name} is damaged and was repaired; parts of it may be missing.",)
+
+    def size(self, page: int) -> tuple[float, float]:
+        self._check_page(page)
+        return self._sizes[page - 1] if self._sizes else self._run_on_page("size", page)
+
+    def sizes(self) -> list[tuple[float, float]]:
+        if self._sizes is None:
+            self._sizes = self._run(self.name, "sizes")
+        return list(self._sizes)
+
+    def picture(self, page: int, max_pixels: int | None = None) -> Image.Image:
+        wanted = _DEFAULT_PIXELS if max_pixels is None else max_pixels
+        budget = int(min(wanted, _MOST_PIXELS, self._limits.megapixels * 1e6))
+        size, samples = self._run_on_page("render", page, budget)
+        return Image.frombytes("RGB", size, samples)
+
+    def text(self, page: int) -> str:
+        return self._run_on_page("text", page)
+
+    def _run_on_page(self, action: Action, page: int, *arguments: int) -> Any:
+        self._check_page(page)
+        return self._run(page_of(self.name, page), action, page, *arguments)
+
+    def _run(self, subject: str, action: Action, *arguments: int) -> Any:
+        reply = self._workers.run(Job(self._source, action, arguments))
+        if isinstance(reply, Failure):
+            file_version(self._source.version.path, self.name)  # it may be gone, not damaged
+            raise self._explain(reply, subject)
+        return reply
+
+    def _explain(self, failure: Failure, subject: str) -> InputError:
+        match failure.kind:
+            case "locked" if self._source.password:
+                return PasswordError(f"The password for {self.name} is wrong; try again.")
+            case "locked":
+                return PasswordError(f"{self.name} is locked; give its password.")
+            case "timeout":
+                return InputError(
+                    f"{subject} took longer to read than the limit of "
+                    f"{self._limits.page_seconds:g} seconds a page; leave it out."
+                )
+            case "crash":
+                return InputError(f"{subject} crashed the PDF reader; leave it out.")
+            case "damaged":
+                return damaged(subject, failure.cause)

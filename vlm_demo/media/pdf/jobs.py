@@ -1,0 +1,91 @@
+"""What a worker does with PyMuPDF. Never imported by the app's own process."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+import pymupdf
+
+from vlm_demo.core.errors import first_line
+from vlm_demo.media.geometry import Size, fit_within
+from vlm_demo.media.pdf.protocol import Action, Failure, Job, Source, Summary
+from vlm_demo.media.pdf.text import page_text
+
+_TOP_ZOOM = 300 / 72  # 300 dots an inch
+_SMALL_PAGE_SIDE = 2048  # a small page may hold a fine scan, so it can always grow to this
+_LONGEST_SIDE = 65_000  # JPEG cannot hold more
+_LETTER = (612.0, 792.0)
+
+
+class _LockedError(Exception):
+    pass
+
+
+def run(job: Job) -> object:
+    try:
+        return _ACTIONS[job.action](_open(job.source), *job.arguments)
+    except _LockedError:
+        return Failure("locked")
+    except Exception as error:
+        # PyMuPDF wraps MuPDF's reason in an error that tells only the path.
+        cause = first_line(error.__cause__ or error)
+        return Failure("damaged", re.sub(r"^code=\d+: ", "", cause))
+    finally:
+        pymupdf.TOOLS.reset_mupdf_warnings()  # they would pile up for the worker's whole life
+
+
+@lru_cache(maxsize=4)  # the key holds the password, so an unlocked document serves nobody else
+def _open(source: Source) -> pymupdf.Document:
+    document = pymupdf.open(source.version.path, filetype="pdf")
+    if not document.is_pdf:  # MuPDF goes by the contents, and reads many other formats
+        raise ValueError("it only resembles a PDF")
+    if document.needs_pass and not document.authenticate(source.password):
+        raise _LockedError
+    return document
+
+
+def _summary(document: pymupdf.Document) -> Summary:
+    if document.page_count:
+        document.load_page(0)  # some damage is noticed, and repaired, only now
+    return Summary(document.page_count, bool(document.is_repaired))
+
+
+def _size(document: pymupdf.Document, page: int) -> tuple[float, float]:
+    box = document[page - 1].rect
+    return box.width, box.height
+
+
+def _sizes(document: pymupdf.Document) -> list[tuple[float, float]]:
+    sizes = []
+    for page in range(1, document.page_count + 1):
+        try:
+            sizes.append(_size(document, page))
+        except Exception:  # one broken page is reported when it is used, and must not hide the rest
+            sizes.append(_LETTER)
+    return sizes
+
+
+def _render(document: pymupdf.Document, page: int, max_pixels: int) -> tuple[Size, bytes]:
+    loaded = document[page - 1]
+    box = loaded.rect
+    longest = max(box.width, box.height)
+    zoom = min(max(_TOP_ZOOM, _SMALL_PAGE_SIDE / longest), _LONGEST_SIDE / longest)
+    finest = (max(1, round(box.width * zoom)), max(1, round(box.height * zoom)))
+    width, height = fit_within(finest, max_pixels)
+    # MuPDF rounds outwards, so aim a little short of the last pixel's edge.
+    matrix = pymupdf.Matrix((width - 0.01) / box.width, (height - 0.01) / box.height)
+    pixmap = loaded.get_pixmap(matrix=matrix, colorspace=pymupdf.csRGB, alpha=False)
+    return (pixmap.width, pixmap.height), pixmap.samples
+
+
+def _text(document: pymupdf.Document, page: int) -> str:
+    return page_text(document[page - 1])
+
+
+_ACTIONS: dict[Action, Callable[..., object]] = {
+    "summary": _summary,
+    "size": _size,
+    "sizes": _sizes,
+    "render": _render,
+    "text": _text,
+}
