@@ -1,0 +1,96 @@
+"""Opens a checkpoint's config and processor: enough to prepare requests, with no weights."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, AutoProcessor
+
+from vlm_demo.backends import layout
+from vlm_demo.backends.families import family_class
+from vlm_demo.backends.families.base import Family
+from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.processor_files import ProcessorFiles
+from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
+from vlm_demo.core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    snapshot: Snapshot
+    family: Family
+    notes: tuple[str, ...]
+
+
+def open_checkpoint(
+    name: str, snapshot: Snapshot, files: ProcessorFiles, settings: Settings
+) -> Checkpoint:
+    _quiet_libraries()
+    family_type = family_class(layout.read_json(snapshot.folder / layout.CONFIG), name)
+    # Anything but a plain True or False would let transformers prompt on the terminal.
+    options = {"trust_remote_code": settings.trust_remote_code, "local_files_only": True}
+    reading = "config"
+    try:
+        config = AutoConfig.from_pretrained(snapshot.folder, **options)
+        reading = "processor"
+        processor = _load_processor(files, options)
+        _check_processor(name, processor, files)
+        family = family_type(processor, config, settings.limits.context_tokens)
+    except VlmDemoError:
+        raise
+    except Exception as error:
+        raise _explain(name, reading, error) from error
+    return Checkpoint(name, snapshot, family, files.notes)
+
+
+def _load_processor(files: ProcessorFiles, options: dict[str, bool]) -> Any:
+    if files.lender is None:
+        return AutoProcessor.from_pretrained(files.folder, **options)
+    # Part by part, so that a fine-tune keeps the tokens and the template it was trained with.
+    with tempfile.TemporaryDirectory() as merged:
+        for path in files.paths():
+            shutil.copyfile(path, Path(merged, path.name))
+        return AutoProcessor.from_pretrained(merged, **options)
+
+
+def _check_processor(name: str, processor: Any, files: ProcessorFiles) -> None:
+    advice = 'name the base model as processor = "owner/name" in a --catalog file'
+    if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
+        raise UnusableModelError(f"The processor of {name} does not take pictures; {advice}.")
+    # Older checkpoints keep the template with the tokenizer.
+    lent = layout.optional_json(files.lender / "tokenizer_config.json") if files.lender else {}
+    processor.chat_template = (
+        processor.chat_template or processor.tokenizer.chat_template or lent.get("chat_template")
+    )
+    if not processor.chat_template:
+        raise UnusableModelError(f"{name} has no chat template; {advice}.")
+
+
+def _explain(name: str, reading: str, error: Exception) -> ModelError:
+    if "trust_remote_code" in str(error):
+        return UnusableModelError(
+            f"{name} needs to run code of its own; if you trust it, set"
+            " VLM_DEMO_TRUST_REMOTE_CODE=1."
+        )
+    if isinstance(error, ImportError):
+        return ModelError(f"{name} needs a package: {first_line(error)}; install it and retry.")
+    return UnusableModelError(
+        f"The {reading} of {name} cannot be read ({first_line(error)}); fetch its files again."
+    )
+
+
+@cache
+def _quiet_libraries() -> None:
+    """What matters in their output reaches the user as a note or an error."""
+    if "TRANSFORMERS_VERBOSITY" not in os.environ:
+        logging.getLogger("transformers").setLevel(logging.CRITICAL)
+    if not sys.warnoptions:
+        warnings.filterwarnings("ignore", module=r"(transformers|torch|torchvision|accelerate)\b")

@@ -1,0 +1,138 @@
+"""Gets a model's files onto the disk. Imports neither torch nor transformers."""
+
+import difflib
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from vlm_demo.backends import hub, layout, sources, transfer
+from vlm_demo.backends.families import _problem as why_unsupported
+from vlm_demo.backends.hardware import GB
+from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.placement import size_text
+from vlm_demo.backends.processor_files import find_processor
+from vlm_demo.backends.progress import Progress
+from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.errors import ModelError, UnusableModelError
+
+
+def find_on_disk(entry: ModelEntry) -> Snapshot | None:
+    """Never touches the network, and never raises."""
+    with suppress(ModelError, OSError, ValueError):
+        snapshot = sources.find(entry.source, entry.revision)
+        if snapshot and snapshot.weights and layout.read_json(snapshot.folder / layout.CONFIG):
+            return snapshot
+    return None
+
+
+def is_downloaded(entry: ModelEntry) -> bool:
+    snapshot = find_on_disk(entry)
+    return snapshot is not None and snapshot.is_complete()
+
+
+def pull(entry: ModelEntry, report: Callable[[str], None], catalog: Catalog | None = None) -> Path:
+    """Download all that the model needs to start offline. `catalog` supplies suggestions."""
+    snapshot = fetch_description(entry, catalog or Catalog.load())
+    find_processor(entry, snapshot.folder)
+    fetch_weights(snapshot, Progress(entry.name, report))
+    return snapshot.folder
+
+
+def fetch_description(entry: ModelEntry, catalog: Catalog) -> Snapshot:
+    """Fetch everything but the weights, and refuse a model that could never load."""
+    try:
+        snapshot = sources.fetch(entry.source, entry.revision, partial(_check_config, entry.name))
+    except sources.UnknownSourceError as error:
+        raise UnusableModelError(f"{error} {_suggest(entry, catalog)}") from error
+    except OSError as error:
+        raise UnusableModelError(
+            f"{entry.name} cannot be read: {error.strerror}; check its permissions."
+        ) from error
+    if not snapshot.weights:
+        raise UnusableModelError(
+            f"{entry.name} has no weights (model.safetensors, its shards or pytorch_model.bin);"
+            " name a whole transformers checkpoint."
+        )
+    if snapshot.repo is None:
+        _check_folder(entry.name, snapshot)
+    return snapshot
+
+
+def fetch_weights(snapshot: Snapshot, progress: Progress) -> None:
+    """Download the files that are missing or damaged; whole ones are kept."""
+    if snapshot.repo is None:
+        _check_folder(progress.name, snapshot)
+        return
+    missing = snapshot.missing_weights()
+    if not missing:
+        return
+    total = sum(snapshot.weights.values())
+    needed = sum(snapshot.weights[name] for name in missing)
+    _check_disk(progress.name, snapshot.folder, needed)
+    last = ""
+
+    def tick(received: int) -> None:
+        nonlocal last
+        progress.check()
+        text = f"Downloading {progress.name}: {_share(total - needed + received, total)}"
+        if text != last:
+            progress.report(last := text)
+
+    tick(0)
+    try:
+        transfer.download(snapshot.repo, snapshot.folder, missing, tick)
+    except ModelError:
+        hub.forget(snapshot.repo, snapshot.folder)  # the repository may have moved on
+        raise
+    if still := snapshot.missing_weights():
+        raise ModelError(f"The download of {progress.name} left {still[0]} incomplete; try again.")
+
+
+def _share(done: int, total: int) -> str:
+    unit, name = (GB, "GB") if total >= GB / 2 else (1_000_000, "MB")
+    digits = 1 if name == "GB" or total < 10 * unit else 0
+    return f"{min(done, total) / unit:.{digits}f} of {total / unit:.{digits}f} {name}"
+
+
+def _check_config(name: str, folder: Path) -> None:
+    if (folder / layout.CONFIG).is_file():
+        if problem := why_unsupported(layout.read_json(folder / layout.CONFIG)):
+            raise UnusableModelError(f"{name} {problem}.")
+        return
+    advice = "name the folder that holds it and the weights."
+    if (folder / "adapter_config.json").is_file():
+        advice = "it holds only an adapter, so merge that into its base model first."
+    elif inner := sorted(folder.glob(f"*/{layout.CONFIG}")):
+        advice = f"did you mean {inner[-1].parent}?"
+    raise UnusableModelError(f"The folder {name} has no config.json; {advice}")
+
+
+def _check_folder(name: str, snapshot: Snapshot) -> None:
+    for file in snapshot.missing_weights():
+        fault = "is cut short or damaged" if (snapshot.folder / file).exists() else "is missing"
+        raise UnusableModelError(
+            f"{name} is incomplete: {file} {fault}; copy or download it again"
+            " (in a git clone, run `git lfs pull`)."
+        )
+
+
+def _check_disk(name: str, folder: Path, needed: int) -> None:
+    with suppress(OSError):  # the download itself will say what is wrong
+        if (free := shutil.disk_usage(folder).free) < needed:
+            raise ModelError(
+                f"{name} needs {size_text(needed)} of disk space and only {size_text(free)} is"
+                " free; free some, or set HF_HOME to a folder on a larger disk."
+            )
+
+
+def _suggest(entry: ModelEntry, catalog: Catalog) -> str:
+    others = [known for known in catalog.entries if known.source != entry.source]
+    names = {text.casefold(): known.name for known in others for text in (known.name, known.source)}
+    typed = entry.source.casefold()
+    close = [text for text in names if typed and text.startswith(typed)]
+    close = close or difflib.get_close_matches(typed, names, cutoff=0.7)
+    if not close:
+        return "Run `vlm-demo models` for the list."
+    return f"Did you mean {' or '.join(list(dict.fromkeys(names[text] for text in close))[:3])}?"

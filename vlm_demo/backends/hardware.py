@@ -1,0 +1,115 @@
+"""What this machine offers, and which of it to use. `probe.py` gathers the facts."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.settings import DtypeName
+
+GB = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    total_bytes: int
+    capability: tuple[int, int]
+
+    @property
+    def is_ampere_or_later(self) -> bool:
+        """Native bfloat16 and flash-attn both start with this generation."""
+        return self.capability >= (8, 0)
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: tuple[Gpu, ...] = ()  # those on which CUDA works
+    cuda_problem: str = ""  # why a GPU that is present cannot be used
+    has_mps: bool = False
+    mps_bfloat16: bool = False
+    cpu_bfloat16: bool = False
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: Literal["cuda", "mps", "cpu"]
+    native_bfloat16: bool
+    gpus: tuple[Gpu, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def title(self) -> str:
+        if self.device != "cuda":
+            return "Apple GPU (MPS)" if self.device == "mps" else "CPU"
+        cards = Counter(f"{gpu.name} ({gpu.total_bytes / GB:.0f} GB)" for gpu in self.gpus)
+        return " + ".join(card if n == 1 else f"{n} × {card}" for card, n in cards.items())
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A dtype or an attention implementation, with anything the user should know about it."""
+
+    value: str
+    notes: tuple[str, ...] = ()
+
+
+SDPA = "sdpa"
+FLASH = "flash_attention_2"
+
+
+def choose_hardware(machine: Machine, device: str) -> Hardware:
+    """CUDA, then MPS, then the CPU. A device that was asked for is never swapped for another."""
+    if device.startswith("cuda") or (device == "auto" and machine.gpus):
+        return _cuda(machine, device)
+    if device == "mps" and not machine.has_mps:
+        raise InputError("Device mps needs a Mac with Apple silicon; use --device auto or cpu.")
+    use_mps = machine.has_mps and device != "cpu"
+    notes: tuple[str, ...] = ()
+    if machine.cuda_problem and device == "auto":
+        notes = (f"A GPU is present but CUDA cannot use it: {machine.cuda_problem}.",)
+    if use_mps:
+        return Hardware("mps", machine.mps_bfloat16, notes=notes)
+    return Hardware("cpu", machine.cpu_bfloat16, notes=notes)
+
+
+def _cuda(machine: Machine, device: str) -> Hardware:
+    index = device.partition(":")[2]
+    gpus = tuple(gpu for gpu in machine.gpus if not index or gpu.index == int(index))
+    if not gpus:
+        usable = ", ".join(f"cuda:{gpu.index}" for gpu in machine.gpus)
+        cause = machine.cuda_problem or ("no such GPU was found" if usable else "no GPU was found")
+        raise InputError(
+            f"Device {device} is not available: {cause}. Use --device {usable or 'auto or cpu'}."
+        )
+    left_out = machine.cuda_problem and not index
+    notes = (f"A GPU is left unused: {machine.cuda_problem}.",) if left_out else ()
+    return Hardware("cuda", all(gpu.is_ampere_or_later for gpu in gpus), gpus, notes)
+
+
+def choose_dtype(hardware: Hardware, wanted: DtypeName) -> Choice:
+    fallback = "float16" if hardware.is_gpu else "float32"
+    best = "bfloat16" if hardware.native_bfloat16 else fallback
+    if wanted == "auto":
+        return Choice(best)
+    if wanted in ("float32", best) or (wanted == "float16" and hardware.is_gpu):
+        return Choice(wanted)
+    return Choice(wanted, (f"{wanted} is slow on this {hardware.title}; {best} suits it better.",))
+
+
+def flash_attention_obstacle(hardware: Hardware, dtype: str) -> str:
+    """Why flash-attn cannot run here even if it imports; empty if it can."""
+    if hardware.device != "cuda":
+        return "it needs a CUDA GPU"
+    if not all(gpu.is_ampere_or_later for gpu in hardware.gpus):
+        return "it needs an Ampere or later GPU"
+    return "it does not take float32" if dtype == "float32" else ""
+
+
+def sdpa_because(obstacle: str) -> Choice:
+    return Choice(SDPA, (f"Using SDPA attention: flash-attn is installed, but {obstacle}.",))

@@ -1,0 +1,85 @@
+"""One request's place in a model's queue, and the stream through which its owner reads it."""
+
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from vlm_demo.backends.contract import Request
+from vlm_demo.backends.families.base import Family
+from vlm_demo.backends.progress import POLL_S
+from vlm_demo.backends.streamer import EventStreamer
+from vlm_demo.core.events import Done, Event, FinishReason, Status, Timings, Usage
+
+HEARTBEAT_S = 0.3
+
+
+@dataclass(eq=False)
+class Job:
+    name: str  # of the model, as this user gave it
+    family: Family
+    request: Request | None  # None only loads the model
+    prompt_tokens: int = 0
+    arrived: float = field(default_factory=time.monotonic)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    started: bool = False
+
+    def __post_init__(self) -> None:
+        self.streamer = EventStreamer(self.family, timeout=POLL_S)
+
+    def done_without_tokens(self) -> Done:
+        reason: FinishReason = "cancelled" if self.cancelled.is_set() else "stop"
+        return Done(reason, Usage(self.prompt_tokens, 0), Timings())
+
+
+class JobStream:
+    """The model's thread never refers to this, so dropping it can cancel the job."""
+
+    def __init__(self, job: Job, describe_wait: Callable[[Job], str]) -> None:
+        self._job = job
+        self._describe_wait = describe_wait
+        self._status = "Reading the question"
+        self._greeted = False
+        self._ended = False
+        weakref.finalize(self, job.cancelled.set)
+
+    def __iter__(self) -> "JobStream":
+        return self
+
+    def __next__(self) -> Event:
+        if self._ended:
+            raise StopIteration
+        item = self._receive()
+        self._ended = isinstance(item, Done | BaseException)
+        if self._ended and self._job.cancelled.is_set():
+            done = item if isinstance(item, Done) else self._job.done_without_tokens()
+            return replace(done, finish_reason="cancelled")
+        if isinstance(item, BaseException):
+            raise item
+        self._status = item.text if isinstance(item, Status) else "Writing the answer"
+        return item
+
+    def cancel(self) -> None:
+        # Only a flag: this may run inside the garbage collector, where a lock could deadlock.
+        self._job.cancelled.set()
+
+    def _receive(self) -> Event | BaseException:
+        job = self._job
+        deadline = time.monotonic() + HEARTBEAT_S
+        while not (job.cancelled.is_set() and not job.started):
+            if not self._greeted or time.monotonic() >= deadline:
+                self._greeted = True
+                return self._heartbeat()
+            try:
+                return next(job.streamer)
+            except queue.Empty:
+                continue
+        return job.done_without_tokens()
+
+    def _heartbeat(self) -> Status:
+        job = self._job
+        if job.started and job.request:
+            return Status(self._status)
+        return Status(self._describe_wait(job) or self._status)

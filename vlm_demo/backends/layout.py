@@ -1,0 +1,124 @@
+"""The files of a checkpoint folder: which matter, which are there and whether they are whole."""
+
+import json
+import math
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from vlm_demo.core.errors import UnusableModelError, first_line
+
+CONFIG = "config.json"
+MODEL_CARD = "README.md"
+# In transformers' order of preference.
+WEIGHT_ENTRIES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+# The parts of a processor. Files of one part belong together, and are never mixed.
+PROCESSOR_PARTS = {
+    "picture settings": (
+        "preprocessor_config.json",
+        "processor_config.json",
+        "video_preprocessor_config.json",
+    ),
+    "tokenizer": (
+        *_VOCABULARIES,
+        "merges.txt",
+        "tokenizer_config.json",
+        "added_tokens.json",
+        "special_tokens_map.json",
+    ),
+    "chat template": ("chat_template.jinja", "chat_template.json"),
+}
+_SMALL_FILES = {
+    CONFIG,
+    MODEL_CARD,
+    "generation_config.json",
+    *(name for name in WEIGHT_ENTRIES if name.endswith(".json")),
+    *(name for part in PROCESSOR_PARTS.values() for name in part),
+}
+
+
+def is_small_file(name: str) -> bool:
+    """Whether a repository's file is needed besides the weights. Code is kept, not run."""
+    return name in _SMALL_FILES or (name.endswith(".py") and "/" not in name)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        cause = f"cannot be read ({error.strerror})"
+    except ValueError as error:
+        cause = f"is not valid JSON ({first_line(error)})"
+    else:
+        if isinstance(document, dict):
+            return document
+        cause = "does not hold a JSON object"
+    raise UnusableModelError(f"{path} {cause}; repair it or fetch the model again.")
+
+
+def optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
+
+
+def missing_processor_parts(folder: Path) -> list[str]:
+    combined = optional_json(folder / "processor_config.json")
+    present = {
+        "picture settings": "image_processor" in combined
+        or (folder / "preprocessor_config.json").is_file(),
+        "tokenizer": any((folder / name).is_file() for name in _VOCABULARIES),
+        "chat template": any((folder / n).is_file() for n in PROCESSOR_PARTS["chat template"])
+        or combined.get("chat_template")
+        or optional_json(folder / "tokenizer_config.json").get("chat_template"),
+    }
+    return [part for part in PROCESSOR_PARTS if not present[part]]
+
+
+def weight_files(folder: Path, offered: Collection[str] | None = None) -> list[str]:
+    """The files that hold the weights, given the names on offer (by default, those on disk)."""
+    for entry in WEIGHT_ENTRIES:
+        if (folder / entry).is_file() if offered is None else entry in offered:
+            return _shards(folder / entry) if entry.endswith(".json") else [entry]
+    return []
+
+
+def _shards(index: Path) -> list[str]:
+    weight_map = read_json(index).get("weight_map")
+    names = sorted(set(map(str, weight_map.values()))) if isinstance(weight_map, dict) else []
+    if not names or any(Path(name).name != name for name in names):
+        raise UnusableModelError(f"{index} does not list the files beside it; fetch it again.")
+    return names
+
+
+def is_whole(path: Path) -> bool:
+    """A safetensors header gives the file's exact length; other formats show faults on loading."""
+    if path.suffix != ".safetensors":
+        return path.is_file() and path.stat().st_size > 0
+    return _count_values(path) is not None
+
+
+def count_parameters(folder: Path, sizes: dict[str, int], declared: int | None = None) -> int:
+    """From the files' headers, else from what the Hub declares, else from the files' sizes."""
+    config = read_json(folder / CONFIG)
+    if "quantization_config" in config:
+        return sum(sizes.values()) // 2  # stays packed, so it counts as 16-bit weights of its size
+    counts = [_count_values(folder / name) for name in sizes]
+    if None not in counts:
+        return sum(filter(None, counts))
+    stored_as = config.get("dtype") or config.get("torch_dtype")
+    return declared or sum(sizes.values()) // (4 if stored_as == "float32" else 2)
+
+
+def _count_values(path: Path) -> int | None:
+    with suppress(OSError, SafetensorError), safe_open(path, framework="numpy") as tensors:
+        names = tensors.keys()
+        return sum(math.prod(tensors.get_slice(name).get_shape()) for name in names)
+    return None

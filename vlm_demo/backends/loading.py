@@ -1,0 +1,204 @@
+"""Turns a downloaded checkpoint into a model on its device, and gives the memory back."""
+
+import ctypes
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from transformers import AutoModelForImageTextToText, modeling_utils
+from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
+
+from vlm_demo.backends.hardware import FLASH, Choice, sdpa_because
+from vlm_demo.backends.placement import Placement
+from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
+from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
+
+# from_pretrained patches torch and transformers for the whole process while it runs.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    placement: Placement
+    dtype: str
+    attention: Choice
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    device: str
+    attention: Choice
+    notes: tuple[str, ...] = ()
+
+
+def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
+    progress.report(f"Loading {progress.name}")
+    try:
+        with _sole_loader(progress):
+            model, report, attention = _load_with_best_attention(folder, plan)
+    except (VlmDemoError, Abandoned):
+        raise
+    except Exception as error:
+        raise _explain(progress.name, plan, error) from error
+    _check_nothing_is_random(progress.name, report)
+    if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and _is_spread(plan):
+        raise _does_not_fit(progress.name, plan)
+    if plan.dtype == "float32" and model.device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # on by default, with half the precision
+    return Loaded(model, plan.placement.device, attention, _unused_tensors(progress.name, report))
+
+
+def release_memory() -> None:
+    """Hand what is no longer referenced back to the device or the system."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # only glibc has it, and only glibc hoards
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # The CPU and MPS allocators raise a plain RuntimeError.
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "alloc_failed")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error).lower() for sign in signs
+    )
+
+
+def _load_with_best_attention(folder: Path, plan: LoadPlan) -> tuple[Any, dict[str, Any], Choice]:
+    attention = plan.attention
+    if attention.value == FLASH:
+        try:
+            return *_from_pretrained(folder, plan, FLASH), attention
+        except (ImportError, ValueError) as error:
+            attention = sdpa_because(f"transformers cannot use it ({first_line(error)})")
+    return *_from_pretrained(folder, plan, attention.value), attention
+
+
+def _from_pretrained(folder: Path, plan: LoadPlan, attention: str) -> tuple[Any, dict[str, Any]]:
+    return AutoModelForImageTextToText.from_pretrained(
+        folder,
+        dtype=getattr(torch, plan.dtype),
+        attn_implementation=attention,
+        trust_remote_code=plan.trust_remote_code,
+        use_kernels=False,  # they are code fetched from the Hub
+        local_files_only=True,
+        ignore_mismatched_sizes=True,  # so that they are reported, and refused by name
+        output_loading_info=True,
+        **device_arguments(plan.placement),
+    )
+
+
+def device_arguments(placement: Placement) -> dict[str, Any]:
+    if len(placement.weights) == 1:
+        return {"device_map": {"": placement.device}}
+    limits = {int(device.removeprefix("cuda:")): n for device, n in placement.weights.items()}
+    return {"device_map": "sequential", "max_memory": limits}
+
+
+def _is_spread(plan: LoadPlan) -> bool:
+    return len(plan.placement.weights) > 1
+
+
+@contextmanager
+def _sole_loader(progress: Progress) -> Iterator[None]:
+    while not _ONE_AT_A_TIME.acquire(timeout=POLL_S):
+        progress.check()
+    hook = set_tqdm_hook(_progress_hook(progress))
+    dtype_switch = modeling_utils.local_torch_dtype
+    modeling_utils.local_torch_dtype = _ThreadDtype
+    try:
+        yield
+    finally:
+        modeling_utils.local_torch_dtype = dtype_switch
+        set_tqdm_hook(hook)
+        _ONE_AT_A_TIME.release()
+
+
+class _ThreadDtype(TorchFunctionMode):
+    """Builds layers in a dtype on this thread alone.
+
+    transformers would change torch's default dtype, and so round the pictures and positions
+    of whichever other model is answering at that moment.
+    """
+
+    _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
+
+    def __init__(self, dtype: torch.dtype, *_: object) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self._FACTORIES and kwargs.get("dtype") is None:
+            kwargs = {**kwargs, "dtype": self._dtype}
+        return func(*args, **kwargs)
+
+
+def _progress_hook(progress: Progress) -> Callable[..., Any]:
+    """Turns transformers' progress bar into status reports, and a place to stop."""
+
+    def counted(items: list[Any]) -> Iterator[Any]:
+        for done, item in enumerate(items):
+            progress.check()
+            progress.report(f"Loading {progress.name}: {done / len(items):.0%}")
+            yield item
+
+    def hook(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if args and kwargs.get("desc") == "Loading weights":
+            return counted(list(args[0]))
+        return EmptyTqdm(*args, **kwargs)
+
+    return hook
+
+
+def _check_nothing_is_random(name: str, report: dict[str, Any]) -> None:
+    """transformers fills in such tensors at random, and the model then talks nonsense."""
+    faults = {
+        "missing from its weights": sorted(report["missing_keys"]),
+        "not of the shape in its config": sorted(key for key, *_ in report["mismatched_keys"]),
+    }
+    for fault, keys in faults.items():
+        if keys:
+            count = "1 tensor is" if len(keys) == 1 else f"{len(keys)} tensors are"
+            raise UnusableModelError(
+                f"{name} cannot run: {count} {fault}, such as {keys[0]};"
+                " use a whole checkpoint saved by transformers."
+            )
+
+
+def _unused_tensors(name: str, report: dict[str, Any]) -> tuple[str, ...]:
+    keys = sorted(report["unexpected_keys"])
+    if not keys:
+        return ()
+    return (f"{name} leaves {len(keys)} of its saved tensors unused, such as {keys[0]}.",)
+
+
+def _explain(name: str, plan: LoadPlan, error: Exception) -> ModelError:
+    if is_out_of_memory(error) or (_is_spread(plan) and "offload" in str(error)):
+        return _does_not_fit(name, plan)
+    if isinstance(error, ImportError):
+        return ModelError(f"{name} needs a package: {first_line(error)}; install it and retry.")
+    return ModelError(
+        f"{name} could not be loaded ({first_line(error)}); its files may be damaged, so fetch"
+        " them again."
+    )
+
+
+def _does_not_fit(name: str, plan: LoadPlan) -> ModelError:
+    return ModelError(
+        f"{name} ran out of memory while loading on {plan.placement.device}; close other"
+        " programs or choose a smaller model."
+    )

@@ -1,0 +1,107 @@
+"""Arithmetic on memory: what a model needs, where it can go, and what must leave first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from vlm_demo.backends.hardware import GB
+
+Bytes = Mapping[str, int]  # by device: "cpu", "mps", "cuda:0"
+
+# Layers are not split between GPUs, so a spread model needs more than its size.
+_SPREAD_SLACK = 1.15
+
+
+@dataclass(frozen=True)
+class Footprint:
+    weights: int
+    working: int  # activations and the key/value cache
+
+    @classmethod
+    def estimate(cls, parameters: float, dtype: str) -> "Footprint":
+        """With room for three pages; a rule of thumb, as only the size is known in advance."""
+        width = 4 if dtype == "float32" else 2
+        weights = parameters * width
+        # Vision towers are of much the same size in all but the smallest models.
+        vision = min(2 * weights, width * GB / 2)
+        return cls(int(weights), int(vision + 0.15 * weights))
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.working
+
+    @property
+    def for_one_page(self) -> "Footprint":
+        return Footprint(self.weights, self.working // 3)
+
+
+@dataclass(frozen=True)
+class Placement:
+    weights: Bytes  # the most that each device takes
+    working: int  # kept spare on each
+
+    @property
+    def claims(self) -> Bytes:
+        return {device: size + self.working for device, size in self.weights.items()}
+
+    @property
+    def device(self) -> str:
+        return ", ".join(sorted(self.weights))
+
+
+def within_budget(capacity: Bytes, budget_gb: float | None) -> Bytes:
+    """Cap the devices' sum, keeping as much as possible on one of them."""
+    if budget_gb is None:
+        return capacity
+    left, capped = int(budget_gb * GB), {}
+    for device in _roomiest_first(capacity):
+        capped[device] = min(left, capacity[device])
+        left -= capped[device]
+    return capped
+
+
+def placements(footprint: Footprint, capacity: Bytes) -> list[Placement]:
+    """Each device that can hold the model alone; failing that, the fewest that can together."""
+    devices = _roomiest_first(capacity)
+    if alone := [device for device in devices if capacity[device] >= footprint.total]:
+        return [Placement({device: footprint.weights}, footprint.working) for device in alone]
+    wanted = footprint.weights * _SPREAD_SLACK
+    spare: dict[str, int] = {}
+    for device in devices:
+        spare[device] = max(0, capacity[device] - footprint.working)
+        if (total := sum(spare.values())) >= wanted:
+            shares = {name: int(wanted * size / total) for name, size in spare.items()}
+            return [Placement(shares, footprint.working)]
+    return []
+
+
+def best_placements(footprint: Footprint, capacity: Bytes) -> list[Placement]:
+    """With room for three pages if there can be; a model with room for one is still of use."""
+    return placements(footprint, capacity) or placements(footprint.for_one_page, capacity)
+
+
+def make_room(
+    options: Sequence[Placement], capacity: Bytes, residents: Sequence[Placement]
+) -> tuple[Placement, list[int]]:
+    """Pick an option, and the residents to free for it. They are listed most expendable first."""
+    plans = [(option, _must_leave(option, capacity, residents)) for option in options]
+    return min(plans, key=lambda plan: plan[1][::-1])
+
+
+def _must_leave(option: Placement, capacity: Bytes, residents: Sequence[Placement]) -> list[int]:
+    room = {device: capacity[device] - size for device, size in option.claims.items()}
+    leaving = []
+    for index in reversed(range(len(residents))):
+        claims = residents[index].claims
+        if all(claims.get(device, 0) <= left for device, left in room.items()):
+            room = {device: left - claims.get(device, 0) for device, left in room.items()}
+        else:
+            leaving.append(index)
+    return leaving[::-1]
+
+
+def _roomiest_first(capacity: Bytes) -> list[str]:
+    return sorted(capacity, key=lambda device: -capacity[device])
+
+
+def size_text(size: float) -> str:
+    return f"{size / GB:.1f} GB" if size >= GB / 10 else f"{size / 1e6:.1f} MB"

@@ -1,0 +1,228 @@
+"""Loads, shares and frees models. Cheap to import: torch comes in with the first use."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from vlm_demo.backends import downloads
+from vlm_demo.backends.contract import Backend, Stream
+from vlm_demo.backends.hardware import GB, Choice, Hardware, choose_dtype
+from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.memory import MemoryLedger
+from vlm_demo.backends.placement import (
+    Bytes,
+    Footprint,
+    Placement,
+    best_placements,
+    placements,
+    size_text,
+    within_budget,
+)
+from vlm_demo.backends.processor_files import find_processor
+from vlm_demo.backends.progress import Progress
+from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.errors import ModelError
+from vlm_demo.core.settings import Settings
+
+if TYPE_CHECKING:
+    from vlm_demo.backends.loading import Loaded
+    from vlm_demo.backends.local import LocalBackend
+    from vlm_demo.backends.worker import Worker
+
+SMALL_DEFAULT = "smolvlm-500m"
+GPU_DEFAULT_FAMILY = "Qwen2-VL"
+
+# transformers imports its parts lazily, and two threads doing so at once can see half a module.
+_IMPORTING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    """Device, dtype and attention are those in use when loaded, and otherwise those planned."""
+
+    entry: ModelEntry
+    downloaded: bool
+    loaded: bool
+    fits: bool | None  # with room for three pages and no other model; None if its size is unknown
+    memory_gb: float | None
+    device: str
+    dtype: str
+    attention: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Setup:
+    hardware: Hardware
+    dtype: Choice
+    attention: Choice
+
+
+class ModelPool:
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._memory = MemoryLedger(self._capacity)
+        self._detecting = threading.Lock()
+        self._detected: _Setup | None = None
+        self._default: str | None = settings.model[0] if settings.model else None
+        self._lock = threading.Lock()  # guards what follows, and is never held for long
+        self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._backends: dict[str, LocalBackend] = {}
+        self._workers: dict[Path, Worker] = {}
+        self._closed = False
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._setup.hardware
+
+    def default_model(self) -> str:
+        """Decided once, so that it does not change with other programs' use of the GPU."""
+        if self._default is None:
+            roomy = self._fitting() if self.hardware.device == "cuda" else []
+            names = (entry.name for entry in roomy if entry.family == GPU_DEFAULT_FAMILY)
+            self._default = next(names, SMALL_DEFAULT)
+        return self._default
+
+    def status(self, name: str) -> ModelStatus:
+        """Never touches the network, and never raises for a bad name."""
+        entry, setup, capacity = self._catalog.resolve(name), self._setup, self._capacity()
+        snapshot = downloads.find_on_disk(entry)
+        footprint = self._footprint(entry, snapshot)
+        options = best_placements(footprint, capacity) if footprint else []
+        planned = options[0].device if options else setup.hardware.device
+        worker = self._workers.get(snapshot.folder) if snapshot else None
+        loaded = worker.loaded if worker else None
+        attention = loaded.attention if loaded else setup.attention
+        backend = self._backends.get(name)
+        notes = (
+            *(backend.spec.notes if backend else setup.dtype.notes),
+            *attention.notes,
+            *(loaded.notes if loaded else ()),
+        )
+        return ModelStatus(
+            entry=entry,
+            downloaded=snapshot is not None and snapshot.is_complete(),
+            loaded=loaded is not None,
+            fits=bool(placements(footprint, capacity)) if footprint else None,
+            memory_gb=footprint.total / GB if footprint else None,
+            device=loaded.device if loaded else planned,
+            dtype=setup.dtype.value,
+            attention=attention.value,
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
+    def backend(self, name: str) -> Backend:
+        """The first call for a name fetches its config and processor, but never its weights."""
+        return self._local(name)
+
+    def load(self, name: str) -> Stream:
+        """Opens the model as `backend` does, then loads it for as long as the stream is kept."""
+        return self._local(name).load()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            workers = list(self._workers.values())
+        for worker in workers:
+            worker.stop()
+        for worker in workers:
+            worker.join()
+
+    @property
+    def _setup(self) -> _Setup:
+        with self._detecting:
+            if self._detected is None:
+                from vlm_demo.backends import probe
+
+                hardware = probe.detect_hardware(self._settings.device)
+                dtype = choose_dtype(hardware, self._settings.dtype)
+                attention = probe.choose_attention(hardware, dtype.value)
+                self._detected = _Setup(hardware, dtype, attention)
+            return self._detected
+
+    def _capacity(self) -> Bytes:
+        from vlm_demo.backends import probe
+
+        return within_budget(probe.measure_capacity(self.hardware), self._settings.memory_gb)
+
+    def _footprint(self, entry: ModelEntry, snapshot: Snapshot | None = None) -> Footprint | None:
+        parameters = (entry.billion_parameters or 0) * 1e9
+        with suppress(ModelError):
+            parameters = snapshot.parameters() if snapshot else parameters
+        return Footprint.estimate(parameters, self._setup.dtype.value) if parameters else None
+
+    def _fitting(self) -> list[ModelEntry]:
+        """The catalog's models that fit, largest first."""
+        capacity = self._capacity()
+        entries = sorted(self._catalog.entries, key=lambda e: -(e.billion_parameters or 0))
+        return [e for e in entries if (need := self._footprint(e)) and placements(need, capacity)]
+
+    def _local(self, name: str) -> "LocalBackend":
+        with self._lock:
+            opening = self._opening.setdefault(name, threading.Lock())
+        with opening:
+            if name not in self._backends:
+                self._backends[name] = self._open(self._catalog.resolve(name))
+            return self._backends[name]
+
+    def _open(self, entry: ModelEntry) -> "LocalBackend":
+        snapshot = downloads.fetch_description(entry, self._catalog)
+        files = find_processor(entry, snapshot.folder)
+        setup = self._setup  # only now, so that a bad name is refused without waiting for torch
+        with _IMPORTING:
+            from vlm_demo.backends.checkpoint import open_checkpoint
+            from vlm_demo.backends.local import LocalBackend
+
+            checkpoint = open_checkpoint(entry.name, snapshot, files, self._settings)
+        worker = self._worker(entry.name, snapshot)
+        notes = (*setup.dtype.notes, *setup.attention.notes)
+        return LocalBackend(checkpoint, worker, setup.hardware, self._settings.limits, notes)
+
+    def _worker(self, name: str, snapshot: Snapshot) -> "Worker":
+        """One for each folder of weights, whatever names lead to it."""
+        from vlm_demo.backends.worker import Worker
+
+        with self._lock:
+            if self._closed:
+                raise ModelError(f"{name} cannot start, as its pool has been shut down.")
+            if snapshot.folder not in self._workers:
+                self._workers[snapshot.folder] = Worker(
+                    partial(self._bring_in, snapshot),
+                    self._memory.release,
+                    self._settings.limits.waiting_requests,
+                )
+            return self._workers[snapshot.folder]
+
+    def _bring_in(self, snapshot: Snapshot, worker: "Worker", progress: Progress) -> "Loaded":
+        """Runs on the worker's thread."""
+        from vlm_demo.backends import loading
+
+        setup = self._setup
+        footprint = Footprint.estimate(snapshot.parameters(), setup.dtype.value)
+        options = partial(self._options, progress.name, footprint)
+        options(self._capacity())  # refuses a model that is too big before it is downloaded
+        downloads.fetch_weights(snapshot, progress)
+        placement = self._memory.claim(worker, options, progress)
+        plan = loading.LoadPlan(
+            placement, setup.dtype.value, setup.attention, self._settings.trust_remote_code
+        )
+        return loading.load_model(snapshot.folder, plan, progress)
+
+    def _options(self, name: str, footprint: Footprint, capacity: Bytes) -> list[Placement]:
+        if options := best_placements(footprint, capacity):
+            return options
+        free = sum(capacity.values())
+        budget = self._settings.memory_gb
+        capped = budget is not None and free >= int(budget * GB)
+        where = "allowed by VLM_DEMO_MEMORY_GB" if capped else f"free on the {self.hardware.title}"
+        smaller = next((entry.name for entry in self._fitting() if entry.name != name), None)
+        advice = f"try {smaller}" if smaller else "it needs more memory"
+        raise ModelError(
+            f"{name} is too big: it needs about {size_text(footprint.total)} of memory in"
+            f" {self._setup.dtype.value}, with {size_text(free)} {where}; {advice}."
+        )

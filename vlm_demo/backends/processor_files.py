@@ -1,0 +1,93 @@
+"""Finds a processor for a checkpoint saved without one, as trainers often leave them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub.repocard import metadata_load
+
+from vlm_demo.backends import layout, sources
+from vlm_demo.core.catalog import ModelEntry
+from vlm_demo.core.errors import UnusableModelError
+
+_HOW_TO_NAME = 'name the base model as processor = "owner/name" in a --catalog file'
+
+
+@dataclass(frozen=True)
+class ProcessorFiles:
+    folder: Path
+    borrowed: tuple[str, ...] = ()  # the parts that come from `lender` instead
+    lender: Path | None = None
+    notes: tuple[str, ...] = ()
+
+    def paths(self) -> Iterator[Path]:
+        yield self.folder / layout.CONFIG
+        yield from self.folder.glob("*.py")
+        for part, names in layout.PROCESSOR_PARTS.items():
+            origin = self.lender if self.lender and part in self.borrowed else self.folder
+            yield from (origin / name for name in names if (origin / name).is_file())
+
+
+def find_processor(entry: ModelEntry, folder: Path) -> ProcessorFiles:
+    """The processor that the entry names, else the checkpoint's own, completed by its base's."""
+    if entry.processor:
+        return _named(entry.name, entry.processor, folder)
+    missing = layout.missing_processor_parts(folder)
+    if not missing:
+        return ProcessorFiles(folder)
+    lacking = " or ".join(missing)
+    for base in _base_models(folder):
+        with suppress(UnusableModelError):
+            lender = _fetch_lender(base, folder)
+            if not set(missing) & set(layout.missing_processor_parts(lender)):
+                note = f"{entry.name} has no {lacking}; using the processor of its base, {base}."
+                return ProcessorFiles(folder, tuple(missing), lender, (note,))
+    raise UnusableModelError(
+        f"{entry.name} has no {lacking} among its processor files, and names no base model that"
+        f" has; {_HOW_TO_NAME}."
+    )
+
+
+def _named(name: str, source: str, folder: Path) -> ProcessorFiles:
+    try:
+        lender = _fetch_lender(source, folder)
+    except UnusableModelError as error:
+        raise UnusableModelError(f"The processor named for {name} is unusable: {error}") from error
+    absent = layout.missing_processor_parts(lender)
+    if nowhere := [part for part in layout.missing_processor_parts(folder) if part in absent]:
+        raise UnusableModelError(
+            f"Neither {name} nor its processor {source} has a {nowhere[0]} file; {_HOW_TO_NAME}."
+        )
+    borrowed = tuple(part for part in layout.PROCESSOR_PARTS if part not in absent)
+    return ProcessorFiles(folder, borrowed, lender, (f"{name} uses the processor of {source}.",))
+
+
+def _fetch_lender(source: str, borrower: Path) -> Path:
+    wanted = layout.read_json(borrower / layout.CONFIG).get("model_type")
+
+    def check(folder: Path) -> None:
+        # A model card also names the language model and the vision tower as bases.
+        kind = layout.optional_json(folder / layout.CONFIG).get("model_type", wanted)
+        if kind != wanted:
+            raise UnusableModelError(f"{source} is a {kind} model; name one of type {wanted}.")
+
+    return sources.fetch(source, None, check).folder
+
+
+def _base_models(folder: Path) -> list[str]:
+    config = layout.read_json(folder / layout.CONFIG)
+    named = [
+        *(config.get(key) for key in ("_name_or_path", "name_or_path", "base_model_name_or_path")),
+        layout.optional_json(folder / "adapter_config.json").get("base_model_name_or_path"),
+        *_card_bases(folder),
+        layout.optional_json(folder / "tokenizer_config.json").get("name_or_path"),
+    ]
+    return list(dict.fromkeys(name for name in named if isinstance(name, str) and name))
+
+
+def _card_bases(folder: Path) -> list[object]:
+    with suppress(Exception):  # a card is optional, and often malformed
+        bases = (metadata_load(folder / layout.MODEL_CARD) or {}).get("base_model")
+        return bases if isinstance(bases, list) else [bases]
+    return []
