@@ -1,1 +1,18 @@
 """Try a vision-language model on your own images, PDFs and videos."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
+
+if TYPE_CHECKING:
+    from vlm_demo.library import Answer, Chat
+
+__all__ = ["Answer", "Chat", "InputError", "ModelError", "VlmDemoError"]
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that PDF workers and `--help` start quickly.
+    if name in ("Answer", "Chat"):
+        return getattr(import_module("vlm_demo.library"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

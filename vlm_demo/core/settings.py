@@ -1,5 +1,6 @@
 """The operator's settings: flags first, then `VLM_DEMO_<NAME>` variables, then defaults."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -35,7 +36,8 @@ class Settings(BaseSettings):
     pictures_only: bool = False
     auto_pages: PositiveInt = 8  # pages read from a message's files when none are picked
 
-    host: str = "127.0.0.1"
+    # Spaces says where to listen through Gradio's own variable.
+    host: str = Field(default_factory=lambda: os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1"))
     port: int = Field(7860, ge=1, le=65535)
     data_dir: Path = Field(default_factory=lambda: user_data_path("vlm-demo", appauthor=False))
 

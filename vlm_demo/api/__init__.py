@@ -1,0 +1,1 @@
+"""HTTP routes served on the same port as the page."""

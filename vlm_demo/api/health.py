@@ -1,0 +1,10 @@
+"""Tells a supervisor that the server is up, whatever its models are doing."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
+
+
+@router.get("/health")
+async def health() -> dict[str, str]:
+    return {"status": "ok"}

@@ -1,0 +1,1 @@
+"""The `vlm-demo` command: one file for each subcommand."""

@@ -1,0 +1,77 @@
+"""`vlm-demo ask`: one question, one answer."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
+from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.core.events import Status
+from vlm_demo.core.messages import Message
+from vlm_demo.core.settings import Settings
+
+if TYPE_CHECKING:
+    from vlm_demo.tasks.reply import ChatEvent, Reply
+
+
+@with_settings(MODEL)
+def ask(
+    settings: Settings,
+    question: Annotated[str, Option("--question", "-q", help="What to ask.")],
+    files: Annotated[
+        list[Path] | None, Argument(metavar="[FILE]...", help="Images, PDFs and videos.")
+    ] = None,
+    pages: Pages = None,
+    password: Password = None,
+    json: Json = False,
+) -> None:
+    """Ask a model about images, PDFs and videos.
+
+    \b
+    Example:
+      vlm-demo ask report.pdf --pages 2 -q "What is the total?"
+    """
+    from vlm_demo.runtime import Runtime
+    from vlm_demo.tasks.chat import Conversation
+    from vlm_demo.tasks.reply import Reply, as_json, summarise_run
+    from vlm_demo.tasks.streams import Cancellation
+
+    with Runtime(settings) as runtime:
+        options = settings.chat_options
+        runtime.chat.check(question, options)
+        message = Message("user", question, runtime.files.attach_all(files or [], pages, password))
+        conversation = Conversation()
+        conversation.remember_password(message.attachments, password)
+        reply = Reply(runtime.pool.default_model())
+        events = runtime.chat.answer(
+            reply.model, [message], options, conversation.passwords, Cancellation()
+        )
+        _follow(events, reply, echo=not json)
+        reply.notes += runtime.pool.status(reply.model).notes
+        reply.notes = list(dict.fromkeys([*reply.notes, *runtime.pool.hardware.notes]))
+    for note in reply.notes:
+        tell(note)
+    if json:
+        print_json(as_json(reply.answer()))
+    elif reply.done:
+        tell(f"{reply.model} · {summarise_run(reply.done)}")
+
+
+def _follow(events: Iterable["ChatEvent"], reply: "Reply", echo: bool) -> None:
+    with Progress() as progress:
+        try:
+            for event in events:
+                shown = len(reply.text)
+                reply.apply(event)
+                if isinstance(event, Status) and not (echo and shown):
+                    progress.show(event.text)
+                elif echo and (piece := reply.text[shown:]):
+                    progress.hide()
+                    sys.stdout.write(printable(piece))
+                    sys.stdout.flush()
+        finally:
+            if echo and reply.text:
+                print()

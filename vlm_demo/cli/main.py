@@ -1,0 +1,68 @@
+"""Gathers the subcommands, and turns failures into one line and an exit status."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from vlm_demo.cli import ask, inspect, models, serve
+from vlm_demo.cli.options import Debug
+from vlm_demo.cli.output import complain
+from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(serve.serve)
+app.command()(ask.ask)
+app.command()(inspect.inspect)
+app.add_typer(models.app, name="models")
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    debug: Debug = False,
+) -> None:
+    """Try a vision-language model on your own images, PDFs and videos.
+
+    \b
+    Example:
+      vlm-demo ask chart.png -q "Which month is highest?"
+    """
+    if show_version:
+        print(version("vlm-demo"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return app(arguments, prog_name="vlm-demo", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception as error:
+        if "--debug" in arguments or os.environ.get("VLM_DEMO_DEBUG") == "1":
+            traceback.print_exc()
+        complain(_explain(error))
+        return 2 if isinstance(error, InputError | typer.TyperException) else 1
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, PasswordError):
+        return f"{error} Give it with --password."
+    if isinstance(error, VlmDemoError):
+        return str(error)
+    if isinstance(error, typer.TyperException):
+        return f"{error.format_message()} See --help."
+    return f"{type(error).__name__}: {first_line(error)}. Run again with --debug for details."

@@ -1,0 +1,72 @@
+"""`vlm-demo models`: the catalog, and downloading ahead of a demo."""
+
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from vlm_demo.cli.options import CATALOG, Json, with_settings
+from vlm_demo.cli.output import Progress, print_json
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.settings import Settings
+
+app = typer.Typer(rich_markup_mode=None)
+_UNWRAPPED_WIDTH = 220
+
+
+@app.callback(invoke_without_command=True)
+@with_settings(CATALOG)
+def models(settings: Settings, context: typer.Context, json: Json = False) -> None:
+    """List the named models.
+
+    \b
+    Example:
+      vlm-demo models pull smolvlm-500m
+    """
+    if context.invoked_subcommand:
+        context.obj = settings.catalog  # so that --catalog may also come before `pull`
+        return
+    from vlm_demo.backends.downloads import is_downloaded
+
+    entries = Catalog.load(settings.catalog).entries
+    if json:
+        print_json([{**e.model_dump(), "downloaded": is_downloaded(e)} for e in entries])
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("Name", no_wrap=True)
+    for heading in ("Family", "Size", "Download", "Licence", "Good at"):
+        table.add_column(heading, overflow="fold")
+    for entry in entries:
+        size = f"{entry.billion_parameters:.1f}B" if entry.billion_parameters else ""
+        download = f"{entry.download_gb:.1f} GB" if entry.download_gb else ""
+        download = "on disk" if is_downloaded(entry) else download
+        cells = (entry.name, entry.family, size, download, entry.licence, entry.good_at)
+        table.add_row(*map(Text, cells))
+    (Console() if Console().is_terminal else Console(width=_UNWRAPPED_WIDTH)).print(table)
+
+
+@app.command()
+@with_settings(CATALOG)
+def pull(
+    settings: Settings,
+    context: typer.Context,
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="Catalog names or Hub ids.")
+    ],
+) -> None:
+    """Download models now, and print the folder of each.
+
+    \b
+    Example:
+      vlm-demo models pull qwen2-vl-2b llava-1.5-7b
+    """
+    from vlm_demo.backends import downloads
+
+    catalog = Catalog.load(settings.catalog or context.obj)
+    for name in names:
+        with Progress() as progress:
+            folder = downloads.pull(catalog.resolve(name), progress.show)
+        print(folder)

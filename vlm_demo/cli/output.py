@@ -1,0 +1,58 @@
+"""Results go to standard output; progress, notes and errors to standard error."""
+
+import json
+import re
+import sys
+import time
+from typing import Any, Self
+
+from rich.console import Console
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_LOG_INTERVAL_S = 5.0
+
+
+def printable(text: str) -> str:
+    """A file's name or a model's answer must not drive the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def tell(message: str) -> None:
+    print(printable(" ".join(message.splitlines())), file=sys.stderr, flush=True)
+
+
+def complain(message: str) -> None:
+    tell(f"vlm-demo: {message}")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+class Progress:
+    """A spinner on a terminal. In a log, a line every few seconds, and none for quick work."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        self._spinner = console.status("") if console.is_terminal else None
+        self._logged = ""
+        self._logged_at = time.monotonic()
+
+    def show(self, status: str) -> None:
+        if self._spinner:
+            self._spinner.update(Text(printable(status)))
+            self._spinner.start()
+        elif status != self._logged and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
+            self._logged, self._logged_at = status, time.monotonic()
+            tell(status)
+
+    def hide(self) -> None:
+        if self._spinner:
+            self._spinner.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.hide()

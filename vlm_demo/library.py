@@ -1,0 +1,120 @@
+"""The Python API."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from vlm_demo.core.events import Text
+from vlm_demo.core.messages import Message
+from vlm_demo.core.options import Detail
+from vlm_demo.core.settings import DtypeName, load_settings
+from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.chat import Conversation, Exchange
+from vlm_demo.tasks.reply import Answer, Reply
+from vlm_demo.tasks.streams import Cancellation
+
+FilePath = str | os.PathLike[str]
+
+
+class Chat:
+    """A conversation with one model, which loads at the first question.
+
+    Arguments left out come from `VLM_DEMO_<NAME>` variables, then from the defaults. Files are
+    read where they lie, so keep them in place for follow-up questions.
+    """
+
+    def __init__(
+        self,
+        model: FilePath | None = None,
+        *,
+        device: str | None = None,
+        dtype: DtypeName | None = None,
+        detail: Detail | None = None,
+        system: str | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        pictures_only: bool | None = None,
+    ) -> None:
+        settings = load_settings(
+            model=None if model is None else (os.fspath(model),),
+            device=device,
+            dtype=dtype,
+            detail=detail,
+            system=system,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_p=top_p,
+            seed=seed,
+            pictures_only=pictures_only,
+        )
+        self._runtime = Runtime(settings)
+        self._conversation = Conversation()
+
+    def ask(
+        self,
+        question: str,
+        files: FilePath | Sequence[FilePath] = (),
+        *,
+        pages: str | None = None,
+        password: str | None = None,
+    ) -> Answer:
+        """Wait for the whole answer. `pages` is a range such as "1,3-5"."""
+        for _ in self.stream(question, files, pages=pages, password=password):
+            pass
+        return self._conversation.exchanges[-1].reply.answer()
+
+    def stream(
+        self,
+        question: str,
+        files: FilePath | Sequence[FilePath] = (),
+        *,
+        pages: str | None = None,
+        password: str | None = None,
+    ) -> Iterator[str]:
+        """Yield the answer as it is written. Closing the iterator stops the model."""
+        runtime, conversation = self._runtime, self._conversation
+        options = runtime.settings.chat_options
+        runtime.chat.check(question, options)
+        paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
+        message = Message("user", question, runtime.files.attach_all(paths, pages, password))
+        conversation.remember_password(message.attachments, password)
+        reply = Reply(runtime.pool.default_model())
+        messages = [*conversation.messages(), message]
+        cancellation = Cancellation()
+        events = runtime.chat.answer(
+            reply.model, messages, options, conversation.passwords, cancellation
+        )
+        try:
+            for event in events:
+                shown = len(reply.text)
+                reply.apply(event)
+                if isinstance(event, Text) and (piece := reply.text[shown:]):
+                    yield piece
+        finally:
+            cancellation.cancel()
+            # A question that failed outright leaves no trace, so the caller can simply ask again.
+            if reply.text or reply.done:
+                conversation.exchanges.append(Exchange(message, reply))
+
+    @property
+    def last_answer(self) -> Answer | None:
+        """The newest answer, for the figures and notes of one that was streamed."""
+        exchanges = self._conversation.exchanges
+        return exchanges[-1].reply.answer() if exchanges else None
+
+    def clear(self) -> None:
+        """Forget the conversation and keep the model loaded."""
+        self._conversation = Conversation()
+
+    def close(self) -> None:
+        """Free the model."""
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

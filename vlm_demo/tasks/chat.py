@@ -1,0 +1,96 @@
+"""Answer the last message of a conversation."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from vlm_demo.backends.contract import Backend
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.events import Status
+from vlm_demo.core.limits import Limits
+from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.options import ChatOptions
+from vlm_demo.tasks.planning import Plan, Planner
+from vlm_demo.tasks.reply import ChatEvent, Reply
+from vlm_demo.tasks.streams import Cancellation
+
+
+@dataclass
+class Exchange:
+    question: Message
+    reply: Reply
+
+
+@dataclass
+class Conversation:
+    exchanges: list[Exchange] = field(default_factory=list)
+    # By digest, and apart from the messages so that nothing which saves those can leak them.
+    passwords: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def messages(self) -> list[Message]:
+        """A reply with no text is no turn, but the question's files stay for the next one."""
+        messages = []
+        for exchange in self.exchanges:
+            messages.append(exchange.question)
+            if exchange.reply.text:
+                messages.append(Message("assistant", exchange.reply.text))
+        return messages
+
+    def remember_password(self, attachments: Sequence[Attachment], password: str | None) -> None:
+        if password:
+            self.passwords.update({a.digest: password for a in attachments if a.kind == "pdf"})
+
+
+@dataclass(frozen=True)
+class ChatTask:
+    backend_for: Callable[[str], Backend]
+    planner: Planner
+    limits: Limits
+
+    def check(self, question: str, options: ChatOptions) -> None:
+        """Refuse what needs no model to refuse."""
+        if not question.strip():
+            raise InputError("The question is empty.")
+        for what, text in (("question", question), ("system prompt", options.system)):
+            if len(text) > self.limits.message_chars:
+                raise InputError(
+                    f"The {what} has {len(text):,} characters,"
+                    f" over the limit of {self.limits.message_chars:,}."
+                )
+            if any("\ud800" <= character <= "\udfff" for character in text):
+                raise InputError(f"The {what} is not valid Unicode text.")
+        options.sampling.check(self.limits)
+
+    def answer(
+        self,
+        model: str,
+        messages: Sequence[Message],
+        options: ChatOptions,
+        passwords: Mapping[str, str],
+        cancellation: Cancellation,
+    ) -> Iterator[ChatEvent]:
+        """Statuses, the plan, then the model's events. Ends early if cancelled while planning."""
+        self.check(messages[-1].text, options)
+        yield Status(f"Preparing {model}")
+        backend = self.backend_for(model)
+        planning = self.planner.plan(backend, messages, options, passwords)
+        plan = yield from _until_cancelled(planning, cancellation)
+        if plan is None:
+            return
+        stream = backend.stream(plan.request)
+        cancellation.on_cancel(stream.cancel)
+        try:
+            yield plan
+            yield from stream
+        finally:
+            stream.cancel()
+
+
+def _until_cancelled(
+    planning: Generator[Status, None, Plan], cancellation: Cancellation
+) -> Generator[Status, None, Plan | None]:
+    while not cancellation.cancelled:
+        try:
+            yield next(planning)
+        except StopIteration as finished:
+            return None if cancellation.cancelled else finished.value
+    return None

@@ -1,0 +1,106 @@
+"""Users' files: checked once on the way in, then found by digest."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cachetools import LRUCache
+from PIL import Image
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
+from vlm_demo.core.messages import Attachment
+from vlm_demo.media.file import Frame, MediaFile
+from vlm_demo.media.page_ranges import parse_pages
+from vlm_demo.media.reader import MediaReader
+from vlm_demo.media.store import FileStore
+
+_CACHE_BYTES = 256 * 2**20
+_TRIAL_PIXELS = 256 * 256
+
+
+class OpenFile:
+    """An attachment whose password has been checked. Follow-ups reuse its decoded pictures."""
+
+    def __init__(self, attachment: Attachment, media: MediaFile, cache: "_FrameCache") -> None:
+        self.attachment = attachment
+        self.media = media
+        self._cache = cache
+
+    def picture(self, page: int, max_pixels: int) -> Image.Image:
+        key = (self.attachment.digest, "page", page, max_pixels)
+        frames = self._cache.get(key) or [Frame(0.0, self.media.picture(page, max_pixels))]
+        return self._cache.put(key, frames)[0].image
+
+    def frames(self, count: int, max_pixels: int) -> list[Frame]:
+        key = (self.attachment.digest, "frames", count, max_pixels)
+        return self._cache.put(key, self._cache.get(key) or self.media.frames(count, max_pixels))
+
+
+class Files:
+    def __init__(self, store: FileStore, limits: Limits) -> None:
+        self.store = store
+        self.limits = limits
+        self._reader = MediaReader(limits)
+        self._cache = _FrameCache()
+
+    def attach(self, path: Path, name: str, password: str | None = None) -> Attachment:
+        media = self._reader.open(path, name, password)
+        if media.kind != "pdf":
+            media.picture(1, _TRIAL_PIXELS)  # a sound header says nothing of a cut-off body
+        return Attachment(self.store.add(path, name), name, media.kind, media.page_count)
+
+    def attach_all(
+        self, paths: Sequence[Path], pages: str | None = None, password: str | None = None
+    ) -> tuple[Attachment, ...]:
+        """Attach local files, with one page range and one password for all that take them."""
+        self.check_count(len(paths))
+        names = [path.name for path in paths]
+        attachments = [
+            self.attach(path, name if name and names.count(name) == 1 else str(path), password)
+            for path, name in zip(paths, names, strict=True)
+        ]
+        if pages is None:
+            return tuple(attachments)
+        if not attachments:
+            raise InputError(f"Pages {pages} were asked for, but no file was given.")
+        # With no document among the files, the range is checked against the pictures instead.
+        paged = [a for a in attachments if a.kind == "pdf" or a.page_count > 1] or attachments
+        return tuple(pick_pages(a, pages) if a in paged else a for a in attachments)
+
+    def check_count(self, count: int) -> None:
+        if count > self.limits.files:
+            raise InputError(f"{count} files is over the limit of {self.limits.files} a message.")
+
+    def open(self, attachment: Attachment, passwords: Mapping[str, str]) -> OpenFile:
+        path = self.store.path(attachment.digest, attachment.name)
+        media = self._reader.open(path, attachment.name, passwords.get(attachment.digest))
+        return OpenFile(attachment, media, self._cache)
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+def pick_pages(attachment: Attachment, pages: str) -> Attachment:
+    return replace(attachment, pages=parse_pages(pages, attachment.page_count, attachment.name))
+
+
+class _FrameCache:
+    def __init__(self) -> None:
+        self._frames: LRUCache[object, list[Frame]] = LRUCache(_CACHE_BYTES, getsizeof=_bytes)
+        self._lock = threading.Lock()
+
+    def get(self, key: object) -> list[Frame] | None:
+        with self._lock:
+            return self._frames.get(key)
+
+    def put(self, key: object, frames: list[Frame]) -> list[Frame]:
+        if _bytes(frames) <= _CACHE_BYTES:
+            with self._lock:
+                self._frames[key] = frames
+        return frames
+
+
+def _bytes(frames: list[Frame]) -> int:
+    return sum(frame.image.width * frame.image.height * 4 for frame in frames)

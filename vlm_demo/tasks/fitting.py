@@ -1,0 +1,132 @@
+"""Fit a conversation into a model's context by keeping whole turns, pages and frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.events import Status
+from vlm_demo.tasks.sources import Source
+
+
+@dataclass
+class Round:
+    """One question with its files, and the answer if it got one."""
+
+    question: str
+    answer: str | None
+    sources: list[Source] = field(default_factory=list)
+    kept: bool = False
+
+
+class Fitter:
+    """Adds one piece at a time, so that pages with no chance of fitting are never rendered."""
+
+    def __init__(self, backend: Backend, blank: Request, rounds: Sequence[Round]) -> None:
+        """`blank` holds the options and any system turn; the last round is the one to answer."""
+        self._backend = backend
+        self._blank = blank
+        self._rounds = rounds
+        context = backend.spec.context_tokens
+        # A generous length setting must not crowd out the pages.
+        self._room = context - min(blank.sampling.max_tokens, context // 4)
+
+    def fill(self) -> Iterator[Status]:
+        """In order: the question, some of each newest file, the last turn, the rest of those
+        files, then older turns from the newest back."""
+        *earlier, current = self._rounds
+        current.kept = True
+        if not self._fits():
+            raise InputError(self._too_long())
+        newest = next((r for r in reversed(self._rounds) if r.sources), current)
+        yield from self._add_pieces(newest.sources, depth=1)
+        if current.sources and not any(source.kept for source in current.sources):
+            raise InputError(self._nothing_fits(current.sources[0]))
+        last_turn = next((r for r in reversed(earlier) if r.answer is not None), None)
+        room_for_turns = last_turn is None or self._keep(last_turn)
+        yield from self._add_pieces([source for source in newest.sources if source.kept])
+        for older in reversed(earlier):
+            if older.answer is not None and not (room_for_turns and self._keep(older)):
+                break
+            if older is not newest:
+                yield from self._add_pieces(older.sources)
+
+    def request(self) -> Request:
+        turns = list(self._blank.turns)
+        waiting: list[Source] = []  # a dropped or unanswered question hands its files on
+        first_file = True
+        for round_ in self._rounds:
+            waiting += [source for source in round_.sources if source.kept]
+            if not round_.kept:
+                continue
+            labelled = len(waiting) > 1 or not first_file
+            parts = [part for source in waiting for part in source.parts(labelled)]
+            turns.append(Turn("user", _with_question(parts, round_.question)))
+            if round_.answer is not None:
+                turns.append(Turn("assistant", (round_.answer,)))
+            first_file = first_file and not waiting
+            waiting = []
+        return replace(self._blank, turns=tuple(turns))
+
+    def _fits(self) -> bool:
+        return self._backend.prepare(self.request()).prompt_tokens <= self._room
+
+    def _keep(self, round_: Round) -> bool:
+        if not round_.kept:
+            round_.kept = True
+            round_.kept = self._fits()
+        return round_.kept
+
+    def _add_pieces(self, sources: Sequence[Source], depth: int | None = None) -> Iterator[Status]:
+        """Files take turns, so that a long one cannot push out the others."""
+        queue = [source for source in sources if source.dropped]
+        while queue:
+            source = queue.pop(0)
+            number = source.dropped[0]
+            yield Status(f"Opening {source.describe([number])}")
+            there_was_room = self._add(source, number)
+            if there_was_room and source.dropped and len(source.kept) != depth:
+                queue.append(source)
+
+    def _add(self, source: Source, number: int) -> bool:
+        try:
+            for piece in source.versions(number):
+                source.kept.append(piece)
+                if self._fits():
+                    return True
+                source.kept.pop()
+                if source.kept:
+                    break
+        except InputError as error:
+            source.unreadable[number] = str(error)
+            return True
+        return False
+
+    def _too_long(self) -> str:
+        tokens = self._backend.prepare(self.request()).prompt_tokens
+        what = "The question with the system prompt" if self._blank.turns else "The question"
+        return (
+            f"{what} takes {tokens:,} tokens, and {self._backend.spec.name} has room for"
+            f" {self._room:,} beside its answer: shorten it."
+        )
+
+    def _nothing_fits(self, source: Source) -> str:
+        if not source.dropped:
+            return next(iter(source.unreadable.values()))
+        return (
+            f"{source.name} does not fit beside the question in the context of"
+            f" {self._backend.spec.name}: lower the detail or shorten the question."
+        )
+
+
+def _with_question(parts: list[Part], question: str) -> tuple[Part, ...]:
+    """A lone picture gets nothing added; among labels, each text starts on its own line."""
+    if all(not isinstance(part, str) for part in parts):
+        return (*parts, question)
+    spaced: list[Part] = []
+    for part in (*parts, question):
+        after_picture = bool(spaced) and isinstance(spaced[-1], Picture | Clip)
+        if after_picture and isinstance(part, str) and not part.startswith("\n"):
+            part = f"\n{part}"
+        spaced.append(part)
+    return tuple(spaced)

@@ -1,0 +1,89 @@
+"""Stopping work from another thread, and reading slow streams without ever blocking for long."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from vlm_demo.core.errors import VlmDemoError, first_line
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+_HEARTBEAT_S = 0.25
+_GATHER_S = 0.06  # a fast model must not redraw the page for every token
+_END = object()
+_log = logging.getLogger(__name__)
+
+
+class Cancellation:
+    """One user's Stop button. `cancel` is thread-safe and never blocks."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callbacks: list[Callable[[], None]] = []
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback()
+
+    def on_cancel(self, callback: Callable[[], None]) -> None:
+        with self._lock:
+            if not self.cancelled:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+
+def merge(
+    streams: Mapping[Key, Iterable[Item]], cancellation: Cancellation
+) -> Iterator[list[tuple[Key, Item | VlmDemoError]]]:
+    """Read streams on threads of their own, and yield whatever has arrived several times a second.
+
+    A stream's failure arrives as its last item and leaves the others running. Cancelling ends
+    the iteration at once; abandoning it cancels.
+    """
+    arrivals: queue.SimpleQueue = queue.SimpleQueue()
+    for key, stream in streams.items():
+        threading.Thread(
+            target=_pump, args=(key, stream, arrivals), name="vlm-demo-stream", daemon=True
+        ).start()
+    running = len(streams)
+    try:
+        while running and not cancellation.cancelled:
+            batch = _gather(arrivals)
+            running -= sum(item is _END for _, item in batch)
+            yield [(key, item) for key, item in batch if item is not _END]
+    finally:
+        if running:
+            cancellation.cancel()
+
+
+def _pump(key: object, stream: Iterable[object], arrivals: queue.SimpleQueue) -> None:
+    try:
+        for item in stream:
+            arrivals.put((key, item))
+    except VlmDemoError as error:
+        arrivals.put((key, error))
+    except Exception as error:
+        _log.exception("A stream failed")
+        arrivals.put((key, VlmDemoError(f"Something went wrong: {first_line(error)}.")))
+    finally:
+        arrivals.put((key, _END))
+
+
+def _gather(arrivals: queue.SimpleQueue) -> list:
+    try:
+        batch = [arrivals.get(timeout=_HEARTBEAT_S)]
+    except queue.Empty:
+        return []
+    time.sleep(_GATHER_S)
+    while not arrivals.empty():
+        batch.append(arrivals.get())
+    return batch

@@ -1,0 +1,72 @@
+"""Questions and answers as HTML. Derived from the conversation, and never read back."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from vlm_demo.core.messages import Message
+from vlm_demo.tasks.planning import Plan
+from vlm_demo.tasks.reply import Reply, summarise_run
+from vlm_demo.ui.files_view import describe_file, thumbnail_html
+from vlm_demo.ui.markdown import plain, render_markdown
+from vlm_demo.ui.previews import Previews
+from vlm_demo.ui.tray import Tray
+
+
+def question_html(question: Message, tray: Tray, actions: Sequence[str] = ()) -> str:
+    files = "".join(
+        f"<figure>{thumbnail_html(tray.thumbnail(file, (file.pages or (1,))[0]))}"
+        f"<figcaption>{plain(file.name)}<span>{describe_file(file)}</span></figcaption></figure>"
+        for file in question.attachments
+    )
+    strip = f'<div class="attached">{files}</div>' if files else ""
+    text = f'<div class="question-text">{plain(question.text)}</div>'
+    content = strip + text + actions_html(actions)
+    return f'<div class="question" data-editable="Ask again">{content}</div>'
+
+
+def reply_html(reply: Reply, seen: str = "", actions: Sequence[str] = ()) -> str:
+    parts = [f'<div class="answer-text">{render_markdown(reply.text)}</div>'] if reply.text else []
+    if not reply.finished:
+        status = "Writing" if reply.text else reply.status
+        parts.append(f'<p class="working" role="status">{plain(status)}</p>')
+    if reply.error:
+        parts.append(f'<p class="problem" role="alert">{plain(reply.error)}</p>')
+    elif reply.done and not reply.text and reply.done.finish_reason != "cancelled":
+        parts.append('<p class="hint">The model gave an empty answer. Try asking another way.</p>')
+    parts.append(notes_html(reply.notes))
+    if reply.done:
+        ending = f"ended-{reply.done.finish_reason}"
+        facts = plain(f"{reply.model} · {summarise_run(reply.done)}")
+        parts.append(f'<p class="facts {ending}">{facts}</p>')
+    if reply.finished:
+        parts += [seen, actions_html(actions)]
+    return f'<div class="reply">{"".join(parts)}</div>'
+
+
+def notes_html(notes: Sequence[str]) -> str:
+    items = "".join(f"<li>{plain(note)}</li>" for note in notes)
+    return f'<ul class="notes">{items}</ul>' if items else ""
+
+
+def actions_html(actions: Sequence[str]) -> str:
+    return f'<div class="actions">{"".join(actions)}</div>' if actions else ""
+
+
+def seen_html(plan: Plan, previews: Previews) -> str:
+    """The "What the model saw" fold: the pictures as scaled, and the prompt."""
+    figures = []
+    for view, scaled in zip(plan.views, plan.prepared.pictures, strict=True):
+        key = (view.digest, view.caption, view.image.size, scaled)
+        url = previews.url(key, partial(scaled.draw, view.image), exact=True)
+        picture = f'<a href="{url}" target="_blank"><img src="{url}" alt="" loading="lazy"></a>'
+        figures.append(
+            f"<figure>{picture if url else thumbnail_html(None)}<figcaption>{plain(view.caption)}"
+            f"<span>{scaled.canvas[0]}×{scaled.canvas[1]} pixels</span></figcaption></figure>"
+        )
+    return (
+        '<details class="seen"><summary>What the model saw</summary>'
+        f'<div class="attached">{"".join(figures)}</div>'
+        f'<p class="hint">{plan.prepared.prompt_tokens:,} prompt tokens of'
+        f" {plan.spec.context_tokens:,}, at {plan.request.detail} detail</p>"
+        f"<pre>{plain(plan.prepared.prompt)}</pre></details>"
+    )

@@ -1,0 +1,64 @@
+"""The files that a visitor has added: their state, and the page picks made on them."""
+
+import secrets
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
+from vlm_demo.core.messages import Attachment
+from vlm_demo.tasks.files import Files, pick_pages
+
+WINDOW = 12  # thumbnails shown at a time, so that a long PDF costs no more than a short one
+
+
+@dataclass
+class FileCard:
+    """Holds an attachment, or is locked, or is broken; `problem` is the sentence to show."""
+
+    upload: Path
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    attachment: Attachment | None = None
+    locked: bool = False
+    problem: str = ""
+    first_shown: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.upload.name
+
+    @property
+    def broken(self) -> bool:
+        return self.attachment is None and not self.locked
+
+    def open(self, files: Files, passwords: dict[str, str], password: str | None = None) -> None:
+        self.locked, self.problem = False, ""
+        try:
+            self.attachment = files.attach(self.upload, self.name, password)
+        except VlmDemoError as error:
+            self.locked, self.problem = isinstance(error, PasswordError), str(error)
+        else:
+            if password:
+                passwords[self.attachment.digest] = password
+
+    def pick(self, pages: str) -> None:
+        if self.attachment is None:
+            return
+        self.problem = ""
+        if not pages.strip():
+            self.attachment = replace(self.attachment, pages=None)
+            return
+        try:
+            self.attachment = pick_pages(self.attachment, pages)
+        except InputError as error:
+            self.problem = str(error)
+        else:
+            self.show_page((self.attachment.pages or (1,))[0])
+
+    def toggle(self, page: int) -> None:
+        if self.attachment and 1 <= page <= self.attachment.page_count:
+            pages = tuple(sorted(set(self.attachment.pages or ()) ^ {page}))
+            self.attachment, self.problem = replace(self.attachment, pages=pages or None), ""
+
+    def show_page(self, page: int) -> None:
+        if self.attachment and 1 <= page <= self.attachment.page_count:
+            self.first_shown = page - (page - 1) % WINDOW

@@ -1,0 +1,88 @@
+"""The message box and the files panel that follows it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gradio as gr
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
+from vlm_demo.ui.controls import QUIETLY, action_relay, notice_html, read_action
+from vlm_demo.ui.files_view import EMPTY_FILES, files_html
+from vlm_demo.ui.tray import BrokenFilesError
+from vlm_demo.ui.visitor import Visitor
+
+QUESTION_FOR_FILES_ALONE = "Describe what you see."
+
+
+class Composer:
+    def __init__(self, tab: str, limits: Limits, visitor: Callable[[gr.Request], Visitor]) -> None:
+        self._tab = tab
+        self._visitor = visitor
+        self.notice = gr.HTML(elem_id=f"{tab}-notice", elem_classes="notice")
+        # No file_types: a file's bytes decide its format, not its name.
+        self.box = gr.MultimodalTextbox(
+            elem_id=f"{tab}-input",
+            elem_classes="composer",
+            label="Your question",
+            show_label=False,
+            placeholder="Add a file and ask about it",
+            file_count="multiple",
+            max_lines=8,
+            max_plain_text_length=2**31,  # a long paste stays text
+        )
+
+    def add_files_panel(self) -> None:
+        area = f"{self._tab}-files"
+        self.files = gr.HTML(EMPTY_FILES, elem_id=area, elem_classes="files-panel")
+        # The box reports every keystroke; only a change of files should reach the server.
+        file_list = gr.Textbox(visible="hidden")
+        self.box.change(None, self.box, file_list, js="box => box.files.map(f => f.path).join()")
+        file_list.change(
+            self._follow_box, self.box, self.files, trigger_mode="always_last", **QUIETLY
+        )
+        action_relay(area).click(
+            self._act, None, [self.files, self.notice], trigger_mode="multiple", **QUIETLY
+        )
+
+    def _follow_box(self, request: gr.Request, box: dict[str, Any] | None) -> str:
+        tray = self._visitor(request).tray
+        try:
+            tray.sync(uploads(box))
+        except InputError as error:
+            return files_html(tray) + notice_html(str(error))
+        return files_html(tray)
+
+    def _act(self, request: gr.Request, event: gr.EventData) -> tuple[str, str]:
+        tray = self._visitor(request).tray
+        tray.act(read_action(event))
+        return files_html(tray), ""
+
+    def opening(self, box: dict[str, Any] | None) -> dict:
+        """The first sign of life, since checking a large file takes a moment."""
+        status = '<p class="working" role="status">Opening files</p>' if uploads(box) else ""
+        return {self.notice: status}
+
+    def refused(self, visitor: Visitor, box: dict[str, Any] | None, error: Exception) -> dict:
+        """Say why, keep the typed question, and take only broken files out of the box."""
+        updates: dict = {self.notice: notice_html(str(error)), self.files: files_html(visitor.tray)}
+        if isinstance(error, BrokenFilesError):
+            kept = [upload for upload in uploads(box) if upload not in error.uploads]
+            updates[self.box] = {"text": typed(box), "files": kept}
+        return updates
+
+    def buttons(self, busy: bool, clear: bool = False) -> dict:
+        emptied = {"value": None} if clear else {}
+        return {self.box: gr.update(submit_btn=not busy, stop_btn=busy, **emptied)}
+
+
+def uploads(box: dict[str, Any] | None) -> list[str]:
+    return list((box or {}).get("files") or [])
+
+
+def typed(box: dict[str, Any] | None) -> str:
+    return (box or {}).get("text") or ""
+
+
+def question_in(box: dict[str, Any] | None) -> str:
+    return typed(box).strip() or (QUESTION_FOR_FILES_ALONE if uploads(box) else "")

@@ -1,0 +1,48 @@
+"""Buttons and fields inside HTML that we render, and the way their clicks reach Python."""
+
+from typing import Any
+
+import gradio as gr
+
+from vlm_demo.ui.markdown import plain
+
+# For every listener: we draw our own progress, and the page's events are not an API.
+QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+
+
+def action_button(
+    action: str,
+    target: object,
+    label: str,
+    value: object = "",
+    hint: str = "",
+    enabled: bool = True,
+) -> str:
+    extra = (f' title="{plain(hint)}"' if hint else "") + ("" if enabled else " disabled")
+    return (
+        f'<button type="button" class="action" data-action="{action}" data-id="{target}"'
+        f' data-value="{plain(str(value))}"{extra}>{plain(label)}</button>'
+    )
+
+
+def action_form(
+    action: str, target: str, label: str, button: str, value: str = "", kind: str = "text"
+) -> str:
+    return (
+        f'<form class="action-form" data-action="{action}" data-id="{target}">'
+        f'<input type="{kind}" value="{plain(value)}" placeholder="{label}" aria-label="{label}"'
+        f' autocomplete="off"><button type="submit" class="action">{button}</button></form>'
+    )
+
+
+def action_relay(area_id: str) -> gr.HTML:
+    """An unseen component whose `click` event carries each action taken inside `#area_id`."""
+    return gr.HTML(js_on_load=f"vlmDemo.relay('{area_id}', trigger)", elem_classes="unseen")
+
+
+def read_action(event: gr.EventData) -> dict[str, Any]:
+    return {name: str(getattr(event, name, "")) for name in ("action", "id", "value")}
+
+
+def notice_html(message: str) -> str:
+    return f'<p class="problem" role="alert">{plain(message)}</p>' if message else ""

@@ -1,0 +1,55 @@
+"""Pictures for the page to show, in a folder that only one visitor knows."""
+
+import hashlib
+import secrets
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from PIL import Image
+
+from vlm_demo.core.errors import VlmDemoError
+
+
+class Previews:
+    def __init__(self, root: Path) -> None:
+        """`root` must lie in Gradio's upload folder, whose files it serves but never lists."""
+        self._folder = root / secrets.token_hex(16)
+        self._failed: set[str] = set()  # a page that timed out must not be tried at every redraw
+
+    def url(self, key: object, draw: Callable[[], Image.Image], exact: bool = False) -> str | None:
+        """Draw the picture unless `key` has been drawn; None if it cannot be read or saved."""
+        name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+        path = self._folder / f"{name}.{'png' if exact else 'jpg'}"
+        if name in self._failed:
+            return None
+        if not path.exists():
+            partial = path.with_stem(secrets.token_hex(8))
+            try:
+                image = draw()
+                self._folder.mkdir(parents=True, exist_ok=True)
+                image.save(partial, compress_level=1, quality=85)
+                partial.replace(path)
+            except (VlmDemoError, OSError):
+                self._failed.add(name)
+                return None
+        # Relative, so that it also works behind a proxy that adds a path.
+        return f"gradio_api/file={quote(path.as_posix())}"
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def previews_root(data_dir: Path) -> Path:
+    return (data_dir / "uploads" / "previews").resolve()
+
+
+def prune_previews(root: Path, max_age_s: float) -> None:
+    """Remove what a server that was killed left behind."""
+    for folder in root.glob("*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > max_age_s:
+                shutil.rmtree(folder)
