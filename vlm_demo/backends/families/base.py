@@ -1,0 +1,189 @@
+"""What all families share: a request becomes a prompt, and a prompt becomes model inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+from transformers.video_utils import VideoMetadata
+
+from vlm_demo.backends.contract import Clip, Part, Picture, Prepared, Request, Scaled, Size
+from vlm_demo.backends.families.shapes import redraw
+from vlm_demo.backends.families.template import Kind, Message, Slot, Template
+from vlm_demo.backends.families.vocabulary import Vocabulary
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.options import DETAILS, Detail
+
+_VIDEO_SHARE = 2 / 3  # of the context, leaving the rest for text
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one picture or video goes to the model, worked out from its size alone."""
+
+    given: Scaled  # as handed to the processor
+    seen: Scaled  # after the processor's own scaling
+    tokens: str  # what replaces its placeholder
+    options: dict[str, Any] = field(default_factory=dict)  # for the family's `_process`
+
+
+@dataclass(frozen=True)
+class View:
+    """What the vision tower reads in one go: a picture, or the frames of a native video."""
+
+    kind: Kind
+    label: str
+    images: tuple[Image.Image, ...]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    token_ids: list[int]
+    views: tuple[View, ...]
+
+
+@dataclass(frozen=True)
+class Features:
+    kind: Kind  # of the placeholder tokens that they fill
+    embeddings: torch.Tensor  # (tokens, width)
+    per_layer: tuple[torch.Tensor, ...] = ()  # added inside the first layers, by Qwen3-VL
+
+
+class Family(ABC):
+    """Holds no weights and changes nothing once made, so any thread may use it."""
+
+    title: ClassVar[str]
+    single_picture: ClassVar[bool] = False
+    _frame_limit: ClassVar[int] = 8
+
+    def __init__(self, processor: Any, config: Any, context_limit: int) -> None:
+        self.processor = processor
+        self.config = config
+        own_context = getattr(config.get_text_config(), "max_position_embeddings", None)
+        self.context_tokens: int = min(own_context or context_limit, context_limit)
+        placeholders: dict[Kind, str] = {"image": processor.image_token}
+        if getattr(processor, "video_processor", None) is not None:
+            placeholders["video"] = processor.video_token
+        self.vocabulary = Vocabulary(processor.tokenizer, placeholders.values())
+        self._template = Template(processor, placeholders)
+        self.end_of_turn = self.vocabulary.leading_control(self._template.after_answer)
+
+    @cached_property
+    def details(self) -> tuple[Detail, ...]:
+        """The levels that show more of a large picture than the level below."""
+        by_shape: dict[Scaled, Detail] = {}
+        for detail in DETAILS:
+            by_shape.setdefault(self._picture_layout((3000, 4000), detail, alone=True).seen, detail)
+        return tuple(by_shape.values())
+
+    @cached_property
+    def max_frames(self) -> int:
+        frame = Clip((Image.new("1", (1920, 1080)),), (0.0,), 1.0)
+        views = [p for p in self._pieces(frame, "high", alone=False) if isinstance(p, View)]
+        cost = len(self.vocabulary.encode(views[0].layout.tokens))
+        return max(1, min(self._frame_limit, int(self.context_tokens * _VIDEO_SHARE / cost)))
+
+    def prepare(self, request: Request) -> Prepared:
+        prompt = self.prompt(request)
+        shapes = tuple(view.layout.seen for view in prompt.views for _ in view.images)
+        return Prepared(prompt.text, len(prompt.token_ids), shapes)
+
+    def prompt(self, request: Request) -> Prompt:
+        """Everything about the model's input but the pixels."""
+        if not request.turns:
+            raise InputError("The conversation is empty; ask a question.")
+        alone = sum(isinstance(p, Picture) for turn in request.turns for p in turn.parts) == 1
+        messages: list[Message] = []
+        views: list[View] = []
+        for turn in request.turns:
+            pieces = [p for part in turn.parts for p in self._pieces(part, request.detail, alone)]
+            messages.append(
+                (turn.role, [p if isinstance(p, str) else Slot(p.kind) for p in pieces])
+            )
+            views += [piece for piece in pieces if isinstance(piece, View)]
+        text = self._template.render(messages, self.vocabulary.disarm)
+        [expanded], _ = self.processor.get_text_with_replacements(
+            [text],
+            images_replacements=[view.layout.tokens for view in views if view.kind == "image"],
+            videos_replacements=[view.layout.tokens for view in views if view.kind == "video"],
+        )
+        token_ids = self.vocabulary.encode(expanded)
+        return Prompt(self.vocabulary.printable(text), token_ids, tuple(views))
+
+    def encode(self, model: Any, view: View) -> Features:
+        """Run the vision tower on one view."""
+        images = [redraw(image, view.layout.given) for image in view.images]
+        inputs = self._process(view, images).to(device=model.device, dtype=model.dtype)
+        kind: Kind = "video" if "pixel_values_videos" in inputs else "image"
+        output = getattr(model.model, f"get_{kind}_features")(**inputs, return_dict=True)
+        per_layer = tuple(torch.cat(list(f)) for f in output.get("deepstack_features") or ())
+        return Features(kind, torch.cat(list(output.pooler_output)), per_layer)
+
+    def model_inputs(
+        self, prompt: Prompt, features: Sequence[Features], device: torch.device
+    ) -> dict[str, Any]:
+        """Arguments for `generate`, given the features of each of the prompt's views."""
+        input_ids = torch.tensor([prompt.token_ids], device=device)
+        return {
+            "input_ids": input_ids,
+            "attention_mask": torch.ones_like(input_ids),
+            "mm_encoder_outputs": {
+                kind: self._encoder_output([f for f in features if f.kind == kind])
+                for kind in {f.kind for f in features}
+            },
+        }
+
+    def reset(self, model: Any) -> None:  # noqa: B027 (most models keep nothing)
+        """Clear whatever a generation leaves on the model object."""
+
+    def _pieces(self, part: Part, detail: Detail, alone: bool) -> Iterator[str | View]:
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, Picture):
+            layout = self._picture_layout(part.image.size, detail, alone)
+            yield View("image", part.label, (part.image,), layout)
+        elif not part.frames:
+            raise InputError(f"There are no frames in {part.label}; choose another video.")
+        elif self._template.takes_video:
+            yield View("video", part.label, part.frames, self._video_layout(part, detail))
+        else:
+            yield from self._timed_pictures(part)
+
+    def _timed_pictures(self, clip: Clip) -> Iterator[str | View]:
+        layout = self._picture_layout(clip.frames[0].size, "low", alone=False)
+        for index, (frame, time_s) in enumerate(zip(clip.frames, clip.times_s, strict=True)):
+            label = f"{clip.label}, frame {index + 1} of {len(clip.frames)}"
+            yield f"Frame at {time_s:.1f} s:"
+            yield View("image", label, (frame,), layout)
+            yield "\n"
+
+    @abstractmethod
+    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
+        """`alone` says that this is the conversation's only picture."""
+
+    def _video_layout(self, clip: Clip, detail: Detail) -> Layout:
+        """Needed by the families whose processor takes video."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def _process(self, view: View, images: list[Image.Image]) -> Any:
+        """The vision tower's arguments, for images that are already in their `given` shape."""
+
+    def _encoder_output(self, features: list[Features]) -> Any:
+        return BaseModelOutputWithPooling(pooler_output=[f.embeddings for f in features])
+
+
+def video_metadata(clip: Clip) -> VideoMetadata:
+    """Processors derive times from frame numbers, so number the frames by the millisecond."""
+    return VideoMetadata(
+        total_num_frames=round(clip.duration_s * 1000),
+        fps=1000,
+        duration=clip.duration_s,
+        frames_indices=[round(time_s * 1000) for time_s in clip.times_s],
+    )

@@ -1,0 +1,146 @@
+"""The reference path: `model.generate`, streamed, on the model's own thread."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from transformers import LogitsProcessorList
+
+from vlm_demo.backends.contract import Request
+from vlm_demo.backends.families.base import Family, Prompt
+from vlm_demo.backends.sampler import Sampler
+from vlm_demo.backends.streamer import EventStreamer
+from vlm_demo.core.errors import InputError, ModelError
+from vlm_demo.core.events import Done, FinishReason, Status, Usage
+from vlm_demo.core.options import Sampling
+
+# `Sampler` does all the sampling, so a checkpoint's own choices (Qwen ships top_k 1) are cleared.
+# Its repetition penalty stays, as in plain transformers.
+_GREEDY = {
+    "do_sample": False,
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    **dict.fromkeys(["temperature", "top_k", "top_p", "top_h", "min_p", "typical_p"]),
+    **dict.fromkeys(["epsilon_cutoff", "eta_cutoff", "penalty_alpha"]),
+}
+
+
+class _Cancelled(Exception):
+    """Unwinds the model from the middle of a forward pass."""
+
+
+def generate(
+    model: Any,
+    family: Family,
+    request: Request,
+    streamer: EventStreamer,
+    cancelled: threading.Event,
+) -> Done:
+    """Send the answer's events to `streamer`, except for the last one, which is returned."""
+    started_at = time.perf_counter()
+    prompt = family.prompt(request)
+    stop_ids = _stop_ids(model, family)
+    options = _options(request.sampling, _room(family, prompt), stop_ids)
+    reason: FinishReason
+    try:
+        with (
+            torch.no_grad(),
+            _cancellable(model, cancelled),
+            _scoring(model, streamer, request.top_logprobs),
+        ):
+            inputs = _read(model, family, prompt, streamer, cancelled)
+            model.generate(**inputs, **options, streamer=streamer)
+        reason = "stop" if streamer.token_ids[-1] in stop_ids else "length"
+    except _Cancelled:
+        reason = "cancelled"
+    finally:
+        family.reset(model)
+    usage = Usage(len(prompt.token_ids), len(streamer.token_ids))
+    return Done(reason, usage, streamer.timings(started_at))
+
+
+def _room(family: Family, prompt: Prompt) -> int:
+    room = family.context_tokens - len(prompt.token_ids)
+    if room < 1:
+        raise InputError(
+            f"The prompt takes {len(prompt.token_ids):,} tokens and the model's context holds"
+            f" {family.context_tokens:,}; use fewer pages, less text or a lower detail."
+        )
+    return room
+
+
+def _stop_ids(model: Any, family: Family) -> list[int]:
+    """Some configs omit the template's end-of-turn token, and the model then talks on."""
+    own = model.generation_config.eos_token_id
+    if own is None:
+        own = family.processor.tokenizer.eos_token_id
+    ids = {*(own if isinstance(own, list | tuple) else [own]), family.end_of_turn}
+    return sorted(token_id for token_id in ids if token_id is not None)
+
+
+def _options(sampling: Sampling, room: int, stop_ids: list[int]) -> dict[str, Any]:
+    samples = sampling.temperature > 0 and sampling.top_p > 0
+    return {
+        **_GREEDY,
+        "logits_processor": LogitsProcessorList([Sampler(sampling)] if samples else []),
+        "max_new_tokens": min(sampling.max_tokens, room),
+        "max_length": None,
+        "eos_token_id": stop_ids or None,
+        "pad_token_id": stop_ids[0] if stop_ids else None,  # unused, but its absence is logged
+        "use_cache": True,  # fine-tunes are often saved with it off
+    }
+
+
+def _read(
+    model: Any, family: Family, prompt: Prompt, streamer: EventStreamer, cancelled: threading.Event
+) -> dict[str, Any]:
+    """Encode the pictures one at a time, which shows progress and bounds the memory."""
+    features = []
+    for view in prompt.views:
+        _stop_if(cancelled)
+        streamer.send(Status(f"Reading {view.label}"))
+        features.append(family.encode(model, view))
+    _stop_if(cancelled)
+    streamer.send(Status("Reading the question"))
+    return family.model_inputs(prompt, features, model.device)
+
+
+def _stop_if(cancelled: threading.Event) -> None:
+    if cancelled.is_set():
+        raise _Cancelled
+
+
+@contextmanager
+def _cancellable(model: Any, cancelled: threading.Event) -> Iterator[None]:
+    """Check before every vision and text layer: a stopping criterion would wait out the prefill."""
+    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    with ExitStack() as hooks:
+        for layer in (layer for stack in stacks for layer in stack):
+            hooks.enter_context(layer.register_forward_pre_hook(lambda *_: _stop_if(cancelled)))
+        yield
+
+
+@contextmanager
+def _scoring(model: Any, streamer: EventStreamer, alternatives: int) -> Iterator[None]:
+    """Take logits from the model itself: a logits processor sees them only after penalties."""
+
+    def score(_module: Any, _arguments: Any, output: Any) -> None:
+        logits = output.logits[0, -1].float()
+        if not logits.isfinite().all():
+            raise ModelError(_explain_overflow(model.dtype))
+        streamer.score_next(logits.log_softmax(-1).cpu(), alternatives)
+
+    with model.register_forward_hook(score):
+        yield
+
+
+def _explain_overflow(dtype: torch.dtype) -> str:
+    advice = {
+        torch.float16: "use --dtype bfloat16 or --dtype float32",
+        torch.bfloat16: "use --dtype float32",
+    }.get(dtype, "no --dtype is more precise, so its weights may be damaged")
+    name = str(dtype).removeprefix("torch.")
+    return f"The model's output is not finite (NaN or infinity) in {name}; {advice}."

@@ -1,0 +1,79 @@
+"""The queue between a model's thread and the reader of one request."""
+
+import codecs
+import time
+from collections import deque
+from dataclasses import replace
+
+import torch
+from transformers import TextIteratorStreamer
+
+from vlm_demo.backends.families.base import Family
+from vlm_demo.core.events import Event, Text, Timings, Token
+
+
+class EventStreamer(TextIteratorStreamer):
+    """Carries events in place of strings. It ends when the worker sends `Done` or an exception."""
+
+    def __init__(self, family: Family, timeout: float | None = None) -> None:
+        super().__init__(family.processor.tokenizer, skip_prompt=True, timeout=timeout)
+        self.token_ids: list[int] = []
+        self._vocabulary = family.vocabulary
+        # Holds back half a character, and drops it if the rest never comes.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        self._drop_space = self._vocabulary.drops_first_space
+        # On MPS, `generate` hands a token over a step late, so two steps' scores can be waiting.
+        self._scores: deque[tuple[torch.Tensor, int]] = deque()
+        self._first_at = self._last_at = 0.0
+
+    def send(self, item: Event | BaseException) -> None:
+        self.text_queue.put(item)
+
+    def __next__(self) -> Event | BaseException:
+        """Raises `queue.Empty` after the timeout."""
+        return self.text_queue.get(timeout=self.timeout)
+
+    def score_next(self, logprobs: torch.Tensor, alternatives: int) -> None:
+        """Give the log-probabilities of the whole vocabulary, before `put` gives the token."""
+        self._scores.append((logprobs, min(alternatives, len(logprobs))))
+
+    def put(self, value: torch.Tensor) -> None:
+        """Called by `generate`: once with the prompt, then with each new token."""
+        if self.next_tokens_are_prompt:
+            self.next_tokens_are_prompt: bool = False
+            return
+        logprobs, count = self._scores.popleft()
+        best = tuple(
+            self._token(index, logprobs) for index in logprobs.topk(count).indices.tolist()
+        )
+        self.send_token(replace(self._token(int(value), logprobs), alternatives=best))
+
+    def end(self) -> None:
+        """Called by `generate`. All whole characters have been sent already."""
+        self._scores.clear()
+
+    def send_token(self, token: Token) -> None:
+        """Send the token, then any text that it completes."""
+        self._last_at = time.perf_counter()
+        if not self.token_ids:
+            self._first_at = self._last_at
+        self.token_ids.append(token.id)
+        self.send(token)
+        if self._vocabulary.is_control(token.id):
+            return
+        text = self._decoder.decode(token.data)
+        if text and self._drop_space:
+            text, self._drop_space = text.removeprefix(" "), False
+        if text:
+            self.send(Text(text))
+
+    def timings(self, started_at: float) -> Timings:
+        """`started_at` is a reading of `time.perf_counter`."""
+        if not self.token_ids:
+            return Timings()
+        decoding_s = self._last_at - self._first_at
+        rate = (len(self.token_ids) - 1) / decoding_s if decoding_s else 0.0
+        return Timings(self._first_at - started_at, rate)
+
+    def _token(self, token_id: int, logprobs: torch.Tensor) -> Token:
+        return Token(token_id, self._vocabulary.bytes_of(token_id), float(logprobs[token_id]))
