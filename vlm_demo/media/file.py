@@ -23,7 +23,8 @@ class MediaFile(ABC):
     kind: FileKind
     page_count: int = 1
     duration_s: float = 0.0
-    notes: tuple[str, ...] = ()  # sentences about anything left unread or repaired
+    # Sentences about anything left unread or repaired. Damage that `frames` meets is added.
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def size(self, page: int) -> tuple[float, float]:
@@ -34,7 +35,10 @@ class MediaFile(ABC):
 
     @abstractmethod
     def picture(self, page: int, max_pixels: int | None = None) -> Image.Image:
-        """The page as upright 8-bit RGB. Only a PDF page is ever enlarged to fill `max_pixels`."""
+        """The page as upright 8-bit RGB, with square pixels (a fax is stretched to get them).
+
+        Only a PDF page is ever enlarged to fill `max_pixels`.
+        """
 
     def text(self, page: int) -> str:
         """A PDF page's text layer in reading order; other files have none."""

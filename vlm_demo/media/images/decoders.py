@@ -1,9 +1,11 @@
 """Pillow's decoder for each accepted format."""
 
+import ctypes
 import math
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import BinaryIO
 
 from PIL import (
@@ -22,6 +24,9 @@ from vlm_demo.media.formats import Format
 
 # Remarks on broken metadata would be printed around the one sentence that the user should see.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.\w+ImagePlugin")
+# So would libtiff's errors, which Pillow raises anyway. Some builds hide the function.
+with suppress(OSError, AttributeError):
+    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
 
 _limit_lock = threading.Lock()
 

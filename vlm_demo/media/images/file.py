@@ -42,7 +42,7 @@ class ImageFile(MediaFile):
     def picture(self, page: int, max_pixels: int | None = None) -> Image.Image:
         self._check_page(page)
         header = self._pages[page - 1]
-        size = fit_within(header.size, max_pixels)
+        size = fit_within(header.shown_size, max_pixels)
         with decoding(page_of(self.name, page)):
             picture = self._decode(header, turned(size, header.turn))
         if header.turn is not None:

@@ -1,8 +1,10 @@
 """Finding a picture file's pages, and checking that it is whole and within the limits."""
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import IO
 
 from PIL import Image
 from PIL.ExifTags import Base as Tag
@@ -25,6 +27,7 @@ _EXIF_TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _QUICKLY_DECODED_PIXELS = 16_000_000
+_QUICK_FORMATS = ("JPEG", "MPO", "BMP")  # at any size, given draft mode
 _TIFF_THUMBNAIL_OR_MASK = 0b101
 _MP_ENTRIES = 0xB002
 
@@ -32,7 +35,8 @@ _MP_ENTRIES = 0xB002
 @dataclass(frozen=True)
 class Page:
     frame: int
-    size: Size  # upright, with square pixels
+    size: Size  # upright
+    shown_size: Size  # the same, unless its pixels are not square
     turn: Image.Transpose | None = None  # what is left to do after decoding
 
 
@@ -43,19 +47,35 @@ def survey(
     check_pixels(name, image.size, limits)
     if isinstance(image, TiffImageFile):
         return _survey_tiff(image, name, file_size, limits)
+    if image.format == "HEIF" and image.fp:
+        _check_boxes(image.fp, file_size)
     frame, size, notes = image.tell(), image.size, _unread_frames(image, name)
     _try_decoding(image)
     turn = _exif_turn(image)  # only now, since a PNG's EXIF may follow its pixels
-    return [Page(frame, turned(size, turn), turn)], notes
+    return [Page(frame, turned(size, turn), turned(size, turn), turn)], notes
 
 
 def _try_decoding(image: PillowFile) -> None:
     """Find damage now, while the file can still be dropped, as far as that is quick."""
     image.draft(None, (1, 1))
-    if image.width * image.height <= _QUICKLY_DECODED_PIXELS or image.format == "BMP":
+    if image.format in _QUICK_FORMATS or image.width * image.height <= _QUICKLY_DECODED_PIXELS:
         image.load()
     else:
         image.verify()
+
+
+def _check_boxes(file: IO[bytes], file_size: int) -> None:
+    """A cut-off HEIF still opens, and its thumbnail may even decode, but its data box overruns."""
+    start = 0
+    while start + 16 <= file_size:
+        file.seek(start)
+        length, kind, long_length = struct.unpack(">I4sQ", file.read(16))
+        length = long_length if length == 1 else length
+        if length < 8:  # the box runs to the end of the file
+            return
+        start += length
+        if kind == b"mdat" and start > file_size:
+            raise OSError("the file is truncated")
 
 
 def _exif_turn(image: Image.Image) -> Image.Transpose | None:
@@ -94,7 +114,7 @@ def _survey_tiff(
             if frame and image.tag_v2.get(Tag.NewSubfileType, 0) & _TIFF_THUMBNAIL_OR_MASK:
                 continue
             page = _tiff_page(image, file_size)
-            check_pixels(name, page.size, limits)
+            check_pixels(name, page.shown_size, limits)
             pages.append(page)
     except InputError:
         raise
@@ -124,12 +144,12 @@ def _tiff_page(image: TiffImageFile, file_size: int) -> Page:
     if any(offset + length > file_size for offset, length in zip(offsets, lengths, strict=False)):
         raise OSError("the file is truncated")
     stored = (tags[Tag.ImageWidth], tags[Tag.ImageLength])
-    size = with_square_pixels(stored, _pixel_aspect(image))
+    shown = with_square_pixels(stored, _pixel_aspect(image))
     # Pillow turns a TIFF as it decodes, so only the size is turned here.
     turn = (
         _exif_turn(image) if "xmp" in image.info else _EXIF_TURNS.get(tags.get(Tag.Orientation, 1))
     )
-    return Page(image.tell(), turned(size, turn))
+    return Page(image.tell(), turned(stored, turn), turned(shown, turn))
 
 
 def _pixel_aspect(image: TiffImageFile) -> float:

@@ -29,8 +29,6 @@ class PdfFile(MediaFile):
         self._sizes: list[tuple[float, float]] | None = None
         summary: Summary = self._run(name, "summary")
         if summary.page_count == 0:
-            if summary.repaired:
-                raise damaged(name, "no page could be recovered")
             raise InputError(f"{name} has no pages; export it again.")
         check_page_count(name, summary.page_count, limits)
         self.page_count = summary.page_count

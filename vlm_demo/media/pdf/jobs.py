@@ -14,6 +14,8 @@ from vlm_demo.media.pdf.text import page_text
 _TOP_ZOOM = 300 / 72  # 300 dots an inch
 _SMALL_PAGE_SIDE = 2048  # a small page may hold a fine scan, so it can always grow to this
 _LONGEST_SIDE = 65_000  # JPEG cannot hold more
+_PAGES_TO_GLANCE_AT = 10
+_GLANCE_PIXELS = 100_000
 _LETTER = (612.0, 792.0)
 
 
@@ -36,18 +38,36 @@ def run(job: Job) -> object:
 
 @lru_cache(maxsize=4)  # the key holds the password, so an unlocked document serves nobody else
 def _open(source: Source) -> pymupdf.Document:
-    document = pymupdf.open(source.version.path, filetype="pdf")
+    path = source.version.path
+    if _is_unicode(str(path)):
+        document = pymupdf.open(path, filetype="pdf")
+    else:
+        document = pymupdf.open(stream=path.read_bytes(), filetype="pdf")
     if not document.is_pdf:  # MuPDF goes by the contents, and reads many other formats
         raise ValueError("it only resembles a PDF")
-    if document.needs_pass and not document.authenticate(source.password):
+    password = source.password if _is_unicode(source.password) else ""
+    if document.needs_pass and not document.authenticate(password):
         raise _LockedError
     return document
+
+
+def _is_unicode(text: str) -> bool:
+    """Paths and arguments in an old encoding arrive with surrogates, which MuPDF cannot take."""
+    return not re.search("[\ud800-\udfff]", text)
 
 
 def _summary(document: pymupdf.Document) -> Summary:
     if document.page_count:
         document.load_page(0)  # some damage is noticed, and repaired, only now
+    if document.is_repaired and _shows_nothing(document):
+        raise ValueError("no page could be recovered")
     return Summary(document.page_count, bool(document.is_repaired))
+
+
+def _shows_nothing(document: pymupdf.Document) -> bool:
+    """Repairing a cut-off scan can leave pages with nothing on them."""
+    pages = range(1, min(document.page_count, _PAGES_TO_GLANCE_AT) + 1)
+    return all(set(_render(document, page, _GLANCE_PIXELS)[1]) == {255} for page in pages)
 
 
 def _size(document: pymupdf.Document, page: int) -> tuple[float, float]:

@@ -86,6 +86,8 @@ class VideoFile(MediaFile):
                 container.seek(keyframe, stream=stream)
                 decoded = _decode_onwards(container, stream)
             frame = next((f for f in decoded if f.pts is not None and f.pts >= time), None)
+            if frame is None or frame.pts != time:
+                self._note_damage()
             if frame is None:
                 break
             check_pixels(self.name, (frame.width, frame.height), self._limits)
@@ -93,6 +95,10 @@ class VideoFile(MediaFile):
             yield frame
         if reached is None:
             raise damaged(self.name, "its frames cannot be decoded")
+
+    def _note_damage(self) -> None:
+        note = f"{self.name} is damaged in places; some of its frames could not be read."
+        self.notes = tuple(dict.fromkeys((*self.notes, note)))
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
@@ -126,7 +132,9 @@ def _declared_seconds(container: InputContainer, stream: VideoStream) -> float:
     with suppress(KeyError, ValueError):  # WebM gives the time at which a track ends, as a tag
         hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
         return hours * 3600 + minutes * 60 + seconds - start_s
-    return (container.duration or 0) / av.time_base - start_s
+    if container.duration and len(container.streams) == 1:
+        return container.duration / av.time_base - start_s
+    return 0
 
 
 def _decode_onwards(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:

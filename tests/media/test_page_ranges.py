@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.media.page_ranges import format_pages, parse_pages
+
+seeded = settings(derandomize=True, database=None, deadline=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "pages"),
+    [
+        ("1,3-5", (1, 3, 4, 5)),
+        (" 5 ; 1 , 3 – 4, ", (1, 3, 4, 5)),
+        ("2 4", (2, 4)),
+        ("7-", (7, 8, 9)),
+        ("8-, 1", (1, 8, 9)),
+        ("1-4,2-3,4,004", (1, 2, 3, 4)),
+    ],
+)
+def test_pages_come_back_sorted_and_unique(text, pages):
+    assert parse_pages(text, 9, "a.pdf") == pages
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0", "no page 0; it has pages 1 to 9"),
+        ("10", "no page 10"),
+        ("1-99999999999999", "no page 99999999999999"),
+        pytest.param("9" * 10_000, "no page 9999", id="huge"),
+        ("5-3", "write 3-5"),
+        ("-3", "not a page or range"),
+        ("1-2-3", "not a page or range"),
+        ("1.5", "not a page or range"),
+        ("²", "not a page or range"),
+        (" , ", "No pages"),
+    ],
+)
+def test_a_bad_list_gets_a_short_sentence(text, cause):
+    with pytest.raises(InputError, match=cause) as raised:
+        parse_pages(text, 9, "a.pdf")
+    assert "a.pdf" in str(raised.value)
+    assert len(str(raised.value)) < 100
+
+
+def test_runs_are_written_as_ranges():
+    assert format_pages([5, 1, 3, 4, 3]) == "1, 3–5"
+
+
+@seeded
+@given(st.sets(st.integers(1, 40), min_size=1))
+def test_written_pages_read_back(pages):
+    assert parse_pages(format_pages(pages), 40, "a.pdf") == tuple(sorted(pages))
+
+
+@seeded
+@given(st.text("0123456789,;-– \nx²"))
+def test_any_text_gives_real_pages_or_one_line(text):
+    try:
+        pages = parse_pages(text, 40, "a.pdf")
+    except InputError as error:
+        assert len(str(error).splitlines()) == 1
+    else:
+        assert pages and list(pages) == sorted(set(pages) & set(range(1, 41)))
