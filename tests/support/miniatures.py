@@ -220,7 +220,10 @@ def _qwen(architecture):
         tokenizer.add_tokens(["<think>", "</think>", "<tool_call>"])
         text |= {"head_dim": 16, "vocab_size": len(tokenizer)}
     processor = processor_class(
-        image_processor=tf.Qwen2VLImageProcessor(patch_size=vision["patch_size"]),
+        image_processor=tf.Qwen2VLImageProcessor(
+            patch_size=vision["patch_size"],
+            size={"shortest_edge": 3136, "longest_edge": 12_845_056},
+        ),
         video_processor=video_class(),
         tokenizer=tokenizer,
         chat_template=_TEMPLATES[architecture],

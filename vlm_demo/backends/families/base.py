@@ -175,6 +175,15 @@ class Family(ABC):
     def _process(self, view: View, images: list[Image.Image]) -> Any:
         """The vision tower's arguments, for images that are already in their `given` shape."""
 
+    def _process_video(self, frames: list[Image.Image], **options: Any) -> Any:
+        return self.processor.video_processor(
+            [frames],
+            do_sample_frames=False,
+            input_data_format="channels_last",  # or a height of 1 or 3 is taken for the channels
+            return_tensors="pt",
+            **options,
+        )
+
     def _encoder_output(self, features: list[Features]) -> Any:
         return BaseModelOutputWithPooling(pooler_output=[f.embeddings for f in features])
 

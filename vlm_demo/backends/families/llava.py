@@ -106,8 +106,7 @@ class LlavaOnevision(LlavaNext):
 
     def _process(self, view: View, images: list[Image.Image]) -> Any:
         if view.kind == "video":
-            videos = self.processor.video_processor
-            return videos([images], do_sample_frames=False, return_tensors="pt")
+            return self._process_video(images)
         if not view.layout.options.get("one_tile"):
             return super()._process(view, images)
         # The processor skips tiling only for a group, so add a companion and then drop it.

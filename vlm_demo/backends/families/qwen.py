@@ -48,7 +48,9 @@ class Qwen2Vl(Family):
     def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
         budget = PICTURE_TOKENS[detail] * self._token_side**2
         limits = _limits(self.processor.image_processor, budget)
-        given, shrunk = self._within(size, limits["longest_edge"])
+        given, shrunk = self._within(size, budget)
+        if limits["longest_edge"] < budget:
+            shrunk = given.canvas  # the checkpoint's own limit is tighter, so leave it to that
         canvas = self._processor_size(shrunk, limits)
         grid = self._grid(1, canvas)
         tokens = self.processor.replace_image_token({"image_grid_thw": torch.tensor([grid])}, 0)
@@ -73,7 +75,7 @@ class Qwen2Vl(Family):
     def _within(self, size: Size, pixels: int) -> tuple[Scaled, Size]:
         """The padded picture, and the size that qwen-vl-utils shrinks it to if over the budget."""
         two_rows_deep = pixels / (2 * self._token_side) ** 2
-        given = padded(size, max(1, min(_MAX_ASPECT, two_rows_deep)))
+        given = padded(size, min(_MAX_ASPECT, two_rows_deep))
         width, height = given.canvas
         if width * height > pixels:
             height, width = qwen_vl_utils.smart_resize(height, width, self._token_side, 1, pixels)
@@ -99,15 +101,8 @@ class Qwen2Vl(Family):
         images = [self._shrink(image, options["shrunk"]) for image in images]
         if view.kind == "image":
             return self.processor.image_processor(images, size=options["size"], return_tensors="pt")
-        videos = self.processor.video_processor
-        images += images[-1:] * (-len(images) % videos.temporal_patch_size)
-        return videos(
-            [images],
-            size=options["size"],
-            do_sample_frames=False,
-            cap_pixels_per_frame=False,
-            return_tensors="pt",
-        )
+        images += images[-1:] * (-len(images) % self.processor.video_processor.temporal_patch_size)
+        return self._process_video(images, size=options["size"], cap_pixels_per_frame=False)
 
     def _shrink(self, image: Image.Image, size: Size) -> Image.Image:
         if image.size == size:

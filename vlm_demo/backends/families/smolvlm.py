@@ -51,8 +51,7 @@ class SmolVlm(Family):
 
     def _process(self, view: View, images: list[Image.Image]) -> Any:
         if view.kind == "video":
-            videos = self.processor.video_processor
-            return videos([images], do_sample_frames=False, return_tensors="pt")
+            return self._process_video(images)
         return self.processor.image_processor([images], **view.layout.options, return_tensors="pt")
 
 

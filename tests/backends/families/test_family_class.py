@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from tests.support.generation import family_of, new_family
+from tests.support.miniatures import ARCHITECTURES, CONTEXT_TOKENS, miniature
+from vlm_demo.backends.families import family_class
+from vlm_demo.core.errors import UnusableModelError
+from vlm_demo.core.options import DETAILS
+
+TITLES = ["Qwen2-VL", "Qwen2.5-VL", "Qwen3-VL", "LLaVA-1.5", "LLaVA-NeXT", "LLaVA-OneVision"]
+TITLES += ["SmolVLM", "SmolVLM2"]
+
+
+@pytest.mark.parametrize(("architecture", "title"), list(zip(ARCHITECTURES, TITLES, strict=True)))
+def test_the_family_comes_from_the_config_and_not_the_name(architecture, title):
+    config = json.loads((miniature(architecture) / "config.json").read_text())
+    assert family_class(config, "my-llava-qwen2-vl-smolvlm").title == title
+
+
+@pytest.mark.parametrize(
+    ("config", "reason", "suggestion"),
+    [
+        ({"model_type": "qwen", "visual": {}}, "first-generation Qwen-VL", "qwen2-vl-7b"),
+        ({"model_type": "qwen2"}, "text-only", "vlm-demo models"),
+        ({"model_type": "paligemma", "vision_config": {}}, "paligemma arch", "vlm-demo models"),
+        ({"model_type": "llava", "vision_config": {"model_type": "pixtral"}}, "pixtral", "choose"),
+        ({"model_type": "llava_llama"}, "original layout", "llava-hf"),
+        ({"model_type": "llava_mistral"}, "original layout", "llava-hf"),
+        ({"model_type": "llava", "architectures": ["LlavaLlamaForCausalLM"]}, "original", "-hf"),
+        ({"model_type": "llava", "mm_vision_tower": "clip"}, "original layout", "llava-hf"),
+        ({}, "no model_type", "vlm-demo models"),
+        ({"model_type": ["llava"]}, "no model_type", "vlm-demo models"),
+    ],
+)
+def test_an_unsupported_model_gets_a_reason_and_a_suggestion(config, reason, suggestion):
+    with pytest.raises(UnusableModelError, match=f"^some/model .*{reason}.*{suggestion}"):
+        family_class(config, "some/model")
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_what_each_family_says_of_itself(architecture):
+    family = family_of(architecture)
+    assert family.context_tokens == CONTEXT_TOKENS
+    assert family.details == (("low",) if architecture == "llava" else DETAILS)
+    assert family.single_picture == (architecture in ("llava", "llava_next"))
+    assert 8 <= family.max_frames <= 32
+
+
+def test_a_shorter_context_limit_holds_and_allows_fewer_frames():
+    family = new_family("llava", context_limit=300)
+    assert family.context_tokens == 300
+    assert family.max_frames == 3
