@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import vlm_demo
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.media.disk import cause_of
 from vlm_demo.media.pdf.protocol import Failure, Job, receive, send
 
 _MOST_WORKERS = 4
 _START_SECONDS = 60
+_PACKAGE_FOLDER = Path(__file__).absolute().parents[2]
 
 
 class WorkerPool:
@@ -140,7 +140,7 @@ class _Worker:
 
 def _start_process(job_seconds: float) -> subprocess.Popen[bytes]:
     """A fresh interpreter: multiprocessing would import the app's main module, and so torch."""
-    search_path = [*map(str, sys.path), str(Path(vlm_demo.__file__).parent.parent)]
+    search_path = [*map(str, sys.path), str(_PACKAGE_FOLDER.parent)]
     try:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "vlm_demo.media.pdf.worker", str(job_seconds)],
