@@ -1,4 +1,4 @@
-"""Gets a model's files onto the disk. Imports neither torch nor transformers."""
+"""Gets a model's files onto the disk. Importing this loads neither torch nor transformers."""
 
 import difflib
 import shutil
@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from vlm_demo.backends import hub, layout, sources, transfer
-from vlm_demo.backends.families import _problem as why_unsupported
 from vlm_demo.backends.hardware import GB
 from vlm_demo.backends.hub import Snapshot
 from vlm_demo.backends.placement import size_text
@@ -43,7 +42,7 @@ def pull(entry: ModelEntry, report: Callable[[str], None], catalog: Catalog | No
 def fetch_description(entry: ModelEntry, catalog: Catalog) -> Snapshot:
     """Fetch everything but the weights, and refuse a model that could never load."""
     try:
-        snapshot = sources.fetch(entry.source, entry.revision, partial(_check_config, entry.name))
+        snapshot = sources.fetch(entry.source, entry.revision, partial(_check_config, entry))
     except sources.UnknownSourceError as error:
         raise UnusableModelError(f"{error} {_suggest(entry, catalog)}") from error
     except OSError as error:
@@ -96,17 +95,24 @@ def _share(done: int, total: int) -> str:
     return f"{min(done, total) / unit:.{digits}f} of {total / unit:.{digits}f} {name}"
 
 
-def _check_config(name: str, folder: Path) -> None:
-    if (folder / layout.CONFIG).is_file():
-        if problem := why_unsupported(layout.read_json(folder / layout.CONFIG)):
-            raise UnusableModelError(f"{name} {problem}.")
-        return
+def _check_config(entry: ModelEntry, folder: Path) -> None:
+    if not (folder / layout.CONFIG).is_file():
+        raise _no_config(entry.name, folder)
+    config = layout.read_json(folder / layout.CONFIG)
+    # Asking the families imports torch, which pulling a built-in model can do without.
+    if all(known.source != entry.source for known in Catalog.load().entries):
+        from vlm_demo.backends.families import family_class
+
+        family_class(config, entry.name)
+
+
+def _no_config(name: str, folder: Path) -> UnusableModelError:
     advice = "name the folder that holds it and the weights."
     if (folder / "adapter_config.json").is_file():
         advice = "it holds only an adapter, so merge that into its base model first."
     elif inner := sorted(folder.glob(f"*/{layout.CONFIG}")):
         advice = f"did you mean {inner[-1].parent}?"
-    raise UnusableModelError(f"The folder {name} has no config.json; {advice}")
+    return UnusableModelError(f"The folder {name} has no config.json; {advice}")
 
 
 def _check_folder(name: str, snapshot: Snapshot) -> None:

@@ -9,7 +9,7 @@ from huggingface_hub.repocard import metadata_load
 
 from vlm_demo.backends import layout, sources
 from vlm_demo.core.catalog import ModelEntry
-from vlm_demo.core.errors import UnusableModelError
+from vlm_demo.core.errors import ModelError, UnusableModelError
 
 _HOW_TO_NAME = 'name the base model as processor = "owner/name" in a --catalog file'
 
@@ -37,12 +37,21 @@ def find_processor(entry: ModelEntry, folder: Path) -> ProcessorFiles:
     if not missing:
         return ProcessorFiles(folder)
     lacking = " or ".join(missing)
-    for base in _base_models(folder):
-        with suppress(UnusableModelError):
+    unreachable = None
+    # Those on disk first, so that a model that has run once starts offline.
+    for base in sorted(_base_models(folder), key=lambda base: not _is_on_disk(base)):
+        try:
             lender = _fetch_lender(base, folder)
-            if not set(missing) & set(layout.missing_processor_parts(lender)):
-                note = f"{entry.name} has no {lacking}; using the processor of its base, {base}."
-                return ProcessorFiles(folder, tuple(missing), lender, (note,))
+        except UnusableModelError:
+            continue
+        except ModelError as error:
+            unreachable = unreachable or error
+            continue
+        if not set(missing) & set(layout.missing_processor_parts(lender)):
+            note = f"{entry.name} has no {lacking}; using the processor of its base, {base}."
+            return ProcessorFiles(folder, tuple(missing), lender, (note,))
+    if unreachable:
+        raise ModelError(f"{entry.name} has no {lacking} and needs its base's: {unreachable}")
     raise UnusableModelError(
         f"{entry.name} has no {lacking} among its processor files, and names no base model that"
         f" has; {_HOW_TO_NAME}."
@@ -73,6 +82,12 @@ def _fetch_lender(source: str, borrower: Path) -> Path:
             raise UnusableModelError(f"{source} is a {kind} model; name one of type {wanted}.")
 
     return sources.fetch(source, None, check).folder
+
+
+def _is_on_disk(source: str) -> bool:
+    with suppress(ModelError, OSError):
+        return sources.find(source) is not None
+    return False
 
 
 def _base_models(folder: Path) -> list[str]:

@@ -37,7 +37,7 @@ class Worker:
         self._thread: threading.Thread | None = None
         self._load_status = ""
         self._vacate_at: float | None = None
-        self.closed = False
+        self._closed = False
         self.loaded: Loaded | None = None
         self.last_used = 0.0
 
@@ -47,7 +47,7 @@ class Worker:
 
     def submit(self, job: Job) -> JobStream:
         with self._changed:
-            if self.closed:
+            if self._closed:
                 raise ModelError(f"{job.name} has been shut down.")
             self._jobs = self._live_jobs()
             if len(self._jobs) > self._max_waiting:
@@ -72,7 +72,7 @@ class Worker:
 
     def stop(self) -> None:
         with self._changed:
-            self.closed = True
+            self._closed = True
             for job in self._jobs:
                 job.cancelled.set()
             self._changed.notify()
@@ -95,24 +95,26 @@ class Worker:
         return "" if job.request else f"Loading {job.name}"
 
     def _serve(self) -> None:
-        while not self.closed:
-            self._next_step()()
-        self._unload()
+        while step := self._next_step():
+            step()
+            del step  # or a finished job's pictures would be kept until the next one
+        if self.loaded:
+            self._unload()
 
-    def _next_step(self) -> Callable[[], None]:
+    def _next_step(self) -> Callable[[], None] | None:
         with self._changed:
-            while not self.closed:
+            while not self._closed:
                 self._jobs = self._live_jobs()
                 job = self._jobs[0] if self._jobs else None
                 if self._vacate_at is not None and (not job or job.arrived > self._vacate_at):
-                    break
+                    return self._unload
                 if job and self.loaded is None:
                     return partial(self._bring_in, job.name)
                 if job:
                     job.started = True
                     return partial(self._answer, job)
                 self._changed.wait()
-        return self._unload
+        return None
 
     def _bring_in(self, name: str) -> None:
         """The load belongs to the whole queue: it goes on while anybody is waiting for it."""

@@ -1,0 +1,31 @@
+import gc
+
+import pytest
+
+from tests.support.hub import mock_hub
+from vlm_demo.backends.pool import ModelPool
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.settings import Settings
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with mock_hub(tmp_path / "hub-cache") as mock:
+        yield mock
+
+
+@pytest.fixture
+def make_pool(hub):
+    """Makes pools that know the built-in models and any given, and can reach only the mock Hub."""
+    pools = []
+
+    def make(*entries, **settings):
+        catalog = Catalog([*Catalog.load().entries, *entries])
+        pools.append(ModelPool(catalog, Settings(**{"device": "cpu", **settings})))
+        return pools[-1]
+
+    gc.freeze()  # every unload collects garbage, and would scan all of torch and transformers
+    yield make
+    for pool in pools:
+        pool.close()
+    gc.unfreeze()

@@ -1,0 +1,152 @@
+"""What every backend promises. A new backend joins with a fixture named in `BACKENDS`."""
+
+import pickle
+import threading
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+from tests.support.hosting import answer, question, read_until, text_of
+from tests.support.miniatures import miniature
+from vlm_demo.backends.contract import Clip, Picture, Request, Turn
+from vlm_demo.backends.pool import ModelPool
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import BusyError, InputError
+from vlm_demo.core.events import Done, Status, Token
+from vlm_demo.core.limits import Limits
+from vlm_demo.core.options import DETAILS
+from vlm_demo.core.settings import Settings
+
+LIMITS = Limits(waiting_requests=4, new_tokens=8000)
+ENDLESS = question(tokens=LIMITS.new_tokens)
+BACKENDS = ["reference_on_cpu", pytest.param("reference_on_cuda", marks=pytest.mark.gpu)]
+
+
+def _reference(device):
+    pool = ModelPool(Catalog.load(), Settings(device=device, dtype="float32", limits=LIMITS))
+    yield pool.backend(str(miniature("qwen2_vl")))
+    pool.close()
+
+
+@pytest.fixture(scope="module")
+def reference_on_cpu():
+    yield from _reference("cpu")
+
+
+@pytest.fixture(scope="module")
+def reference_on_cuda():
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs CUDA")
+    yield from _reference("cuda")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Serves a model that never ends an answer early, under `LIMITS`."""
+    return request.getfixturevalue(request.param)
+
+
+def test_spec_is_consistent(backend):
+    spec = backend.spec
+    assert spec.name and spec.family
+    assert spec.context_tokens > 0 and spec.max_frames > 0
+    assert list(spec.details) == [detail for detail in DETAILS if detail in spec.details]
+    assert spec.default_detail in DETAILS
+
+
+def test_prepare_gives_a_shape_for_each_picture_and_frame(backend):
+    wide, tall = Image.new("RGB", (200, 100)), Image.new("RGB", (100, 200))
+    parts = (Picture(wide), Clip((tall, tall), (0.0, 1.0), 2.0), "Which is wider?")
+    request = Request((Turn("user", parts),), "low")
+    prepared = backend.prepare(request)
+    assert [shape.size[0] > shape.size[1] for shape in prepared.pictures] == [True, False, False]
+    assert "Which is wider?" in prepared.prompt
+    assert backend.prepare(request) == prepared
+
+
+def test_stream_opens_with_a_status_and_ends_with_one_done(backend):
+    request = question(colour="red", tokens=5)
+    stream = backend.stream(request)
+    first, *middle, last = stream
+    assert isinstance(first, Status)
+    assert not any(isinstance(event, Done) for event in middle)
+    assert last.finish_reason == "length"
+    assert last.usage.prompt_tokens == backend.prepare(request).prompt_tokens
+    assert last.usage.completion_tokens == sum(isinstance(e, Token) for e in middle) == 5
+    assert last.timings.first_token_s > 0
+    assert list(stream) == []
+
+
+def test_tokens_spell_the_text_and_carry_alternatives(backend):
+    events = list(backend.stream(replace(question(), top_logprobs=3)))
+    tokens = [event for event in events if isinstance(event, Token)]
+    assert b"".join(token.data for token in tokens).decode().strip() == text_of(events).strip()
+    assert all(token.logprob <= 0 and len(token.alternatives) == 3 for token in tokens)
+
+
+def test_requests_and_events_pickle(backend):
+    events = list(backend.stream(pickle.loads(pickle.dumps(question(colour="red")))))
+    assert pickle.loads(pickle.dumps(events)) == events
+
+
+def test_a_seed_repeats_an_answer(backend):
+    one, again, other = (
+        answer(backend, question(tokens=12, temperature=1.5, seed=seed)) for seed in (1, 1, 2)
+    )
+    assert one == again != other
+
+
+def test_simultaneous_users_get_their_own_answers(backend):
+    requests = [question(colour=colour, tokens=8) for colour in ("red", "blue", None)]
+    alone = [answer(backend, request) for request in requests]
+    streams = [backend.stream(request) for request in requests]
+    assert [text_of(stream) for stream in reversed(streams)] == alone[::-1]
+    assert len(set(alone)) == 3
+
+
+def test_cancel_from_another_thread_stops_that_answer_only(backend):
+    expected = answer(backend)
+    stopped, other = backend.stream(ENDLESS), backend.stream(question())
+    read_until(stopped, Token)
+    threading.Thread(target=stopped.cancel).start()
+    done = read_until(stopped, Done)
+    assert done.finish_reason == "cancelled"
+    assert 0 < done.usage.completion_tokens < ENDLESS.sampling.max_tokens
+    assert text_of(other) == expected
+
+
+def test_cancel_before_reading_ends_the_stream_and_can_be_repeated(backend):
+    stream = backend.stream(ENDLESS)
+    stream.cancel()
+    stream.cancel()
+    assert list(stream)[-1].finish_reason == "cancelled"
+    stream.cancel()
+    assert list(stream) == []
+
+
+def test_a_full_queue_refuses_until_somebody_leaves(backend):
+    streams = []
+    with pytest.raises(BusyError, match="limit of 4"):
+        for _ in range(100):
+            streams.append(backend.stream(ENDLESS))
+    streams[-1].cancel()
+    late = backend.stream(question())
+    for stream in streams:
+        stream.cancel()
+    assert text_of(late)
+
+
+@pytest.mark.parametrize(
+    "sampling", [{"tokens": 0}, {"tokens": 8001}, {"temperature": -1}, {"top_p": 2}]
+)
+def test_bad_sampling_is_refused_at_once(backend, sampling):
+    with pytest.raises(InputError):
+        backend.stream(question(**sampling))
+
+
+def test_an_overlong_prompt_can_be_counted_but_not_streamed(backend):
+    request = question("many words " * backend.spec.context_tokens)
+    assert backend.prepare(request).prompt_tokens > backend.spec.context_tokens
+    with pytest.raises(InputError, match="no room"):
+        backend.stream(request)
