@@ -10,6 +10,7 @@ from pathlib import Path
 from vlm_demo.backends import hub, layout, sources, transfer
 from vlm_demo.backends.hardware import GB
 from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.placement import size_text
 from vlm_demo.backends.processor_files import find_processor
 from vlm_demo.backends.progress import Progress
@@ -101,7 +102,8 @@ def _check_config(entry: ModelEntry, folder: Path) -> None:
     config = layout.read_json(folder / layout.CONFIG)
     # Asking the families imports torch, which pulling a built-in model can do without.
     if all(known.source != entry.source for known in Catalog.load().entries):
-        from vlm_demo.backends.families import family_class
+        with IMPORTING:
+            from vlm_demo.backends.families import family_class
 
         family_class(config, entry.name)
 

@@ -12,6 +12,7 @@ from vlm_demo.backends import downloads
 from vlm_demo.backends.contract import Backend, Stream
 from vlm_demo.backends.hardware import GB, Choice, Hardware, choose_dtype
 from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.memory import MemoryLedger
 from vlm_demo.backends.placement import (
     Bytes,
@@ -35,9 +36,6 @@ if TYPE_CHECKING:
 
 SMALL_DEFAULT = "smolvlm-500m"
 GPU_DEFAULT_FAMILY = "Qwen2-VL"
-
-# transformers imports its parts lazily, and two threads doing so at once can see half a module.
-_IMPORTING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -137,7 +135,8 @@ class ModelPool:
     def _setup(self) -> _Setup:
         with self._detecting:
             if self._detected is None:
-                from vlm_demo.backends import probe
+                with IMPORTING:
+                    from vlm_demo.backends import probe
 
                 hardware = probe.detect_hardware(self._settings.device)
                 dtype = choose_dtype(hardware, self._settings.dtype)
@@ -146,9 +145,10 @@ class ModelPool:
             return self._detected
 
     def _capacity(self) -> Bytes:
+        hardware = self.hardware  # first, as it imports torch under the lock
         from vlm_demo.backends import probe
 
-        return within_budget(probe.measure_capacity(self.hardware), self._settings.memory_gb)
+        return within_budget(probe.measure_capacity(hardware), self._settings.memory_gb)
 
     def _footprint(self, entry: ModelEntry, snapshot: Snapshot | None = None) -> Footprint | None:
         parameters = (entry.billion_parameters or 0) * 1e9
@@ -174,7 +174,7 @@ class ModelPool:
         snapshot = downloads.fetch_description(entry, self._catalog)
         files = find_processor(entry, snapshot.folder)
         setup = self._setup  # only now, so that a bad name is refused without waiting for torch
-        with _IMPORTING:
+        with IMPORTING:
             from vlm_demo.backends.checkpoint import open_checkpoint
             from vlm_demo.backends.local import LocalBackend
 
