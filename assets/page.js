@@ -72,23 +72,47 @@
     return [...document.querySelectorAll(".composer")].find((box) => box.offsetParent);
   }
 
-  function attach(files) {
-    const target = activeComposer()?.querySelector("[role=group]");
-    const dataTransfer = new DataTransfer();
-    for (const file of files) dataTransfer.items.add(file);
-    target?.dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
+  // Gradio would refuse the whole batch over one large file, in a toast, and then send the
+  // question without it. A stand-in lets the server refuse that file like any other bad one.
+  function withinLimit(files) {
+    const limit = window.gradio_config.max_file_size;
+    const transfer = new DataTransfer();
+    for (const file of files) {
+      const standIn = new File([`vlm-demo: not uploaded, ${file.size} bytes`], file.name);
+      transfer.items.add(file.size > limit ? standIn : file);
+    }
+    return transfer;
   }
+
+  function attach(files) {
+    const drop = new DragEvent("drop", { dataTransfer: withinLimit(files), cancelable: true });
+    drop.redirected = true;
+    activeComposer()?.querySelector("[role=group]").dispatchEvent(drop);
+  }
+
+  document.addEventListener(
+    "change",
+    ({ target }) => {
+      if (target.matches(".composer input[type=file]")) target.files = withinLimit(target.files).files;
+    },
+    true,
+  );
 
   // Gradio takes drops only on the box itself; anywhere else the browser would open the file
   // and leave the page.
   document.addEventListener("dragover", (event) => {
     if (event.dataTransfer.types.includes("Files")) event.preventDefault();
   });
-  document.addEventListener("drop", (event) => {
-    if (event.defaultPrevented || !event.dataTransfer.files.length) return;
-    event.preventDefault();
-    attach(event.dataTransfer.files);
-  });
+  document.addEventListener(
+    "drop",
+    (event) => {
+      if (event.redirected || !event.dataTransfer.files.length) return;
+      event.preventDefault();
+      event.stopPropagation();
+      attach(event.dataTransfer.files);
+    },
+    true,
+  );
 
   // Gradio pastes only pictures, and only into the box. Text copied from an office program
   // comes with a picture of itself, and stays text.

@@ -9,8 +9,10 @@ import torch
 
 from tests.support.hosting import Gate, answer, copy_of, eventually, question, read_until, text_of
 from tests.support.miniatures import miniature
-from vlm_demo.backends import loading, probe, reference
-from vlm_demo.backends.hardware import GB, Gpu, Hardware
+from vlm_demo.backends import reference
+from vlm_demo.backends.checkpoints import loading
+from vlm_demo.backends.machine import probe
+from vlm_demo.backends.machine.hardware import GB, Gpu, Hardware
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.events import Done, Status

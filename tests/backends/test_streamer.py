@@ -54,7 +54,12 @@ def test_each_character_is_sent_as_soon_as_it_is_whole(architecture):
 def test_a_cut_off_character_is_left_out(architecture):
     cut = tokenize(architecture, "好🙂")[:-1]
     assert stream(architecture, cut).text == "好"
-    assert stream(architecture, cut + tokenize(architecture, "a!")[-1:]).text == "好!"
+
+
+@each_vocabulary
+def test_bytes_that_are_no_character_are_marked_as_the_tokenizer_marks_them(architecture):
+    broken = tokenize(architecture, "好🙂")[:-1] + tokenize(architecture, "a!")[-1:]
+    assert stream(architecture, broken).text == "好\ufffd!"
 
 
 def test_control_tokens_are_dropped_but_markers_stay():

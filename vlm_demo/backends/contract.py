@@ -75,7 +75,7 @@ class Spec:
     family: str  # from the checkpoint's config, such as "Qwen2-VL"
     context_tokens: int
     default_detail: Detail
-    details: tuple[Detail, ...]  # the levels that differ for this model, lowest first
+    details: tuple[Detail, ...]  # "low", and each level that shows more than the one below
     max_frames: int  # of one video
     single_picture: bool  # trained on one picture a conversation, so it blends several
     notes: tuple[str, ...] = ()  # what the user should know about how it was loaded

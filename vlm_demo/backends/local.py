@@ -1,9 +1,9 @@
 """The backend for a model that runs in this process."""
 
-from vlm_demo.backends.checkpoint import Checkpoint
+from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
-from vlm_demo.backends.hardware import Hardware
 from vlm_demo.backends.jobs import Job
+from vlm_demo.backends.machine.hardware import Hardware
 from vlm_demo.backends.worker import Worker
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits

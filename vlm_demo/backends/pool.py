@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from vlm_demo.backends import downloads
+from vlm_demo.backends.checkpoints import downloads
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, Stream
-from vlm_demo.backends.hardware import GB, Choice, Hardware, choose_dtype
-from vlm_demo.backends.hub import Snapshot
 from vlm_demo.backends.imports import IMPORTING
-from vlm_demo.backends.memory import MemoryLedger
-from vlm_demo.backends.placement import (
+from vlm_demo.backends.machine.hardware import GB, Choice, Hardware, choose_dtype
+from vlm_demo.backends.machine.memory import MemoryLedger
+from vlm_demo.backends.machine.placement import (
     Bytes,
     Footprint,
     Placement,
@@ -23,14 +24,13 @@ from vlm_demo.backends.placement import (
     size_text,
     within_budget,
 )
-from vlm_demo.backends.processor_files import find_processor
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.backends.loading import Loaded
+    from vlm_demo.backends.checkpoints.loading import Loaded
     from vlm_demo.backends.local import LocalBackend
     from vlm_demo.backends.worker import Worker
 
@@ -136,7 +136,7 @@ class ModelPool:
         with self._detecting:
             if self._detected is None:
                 with IMPORTING:
-                    from vlm_demo.backends import probe
+                    from vlm_demo.backends.machine import probe
 
                 hardware = probe.detect_hardware(self._settings.device)
                 dtype = choose_dtype(hardware, self._settings.dtype)
@@ -146,7 +146,7 @@ class ModelPool:
 
     def _capacity(self) -> Bytes:
         hardware = self.hardware  # first, as it imports torch under the lock
-        from vlm_demo.backends import probe
+        from vlm_demo.backends.machine import probe
 
         return within_budget(probe.measure_capacity(hardware), self._settings.memory_gb)
 
@@ -175,7 +175,7 @@ class ModelPool:
         files = find_processor(entry, snapshot.folder)
         setup = self._setup  # only now, so that a bad name is refused without waiting for torch
         with IMPORTING:
-            from vlm_demo.backends.checkpoint import open_checkpoint
+            from vlm_demo.backends.checkpoints.checkpoint import open_checkpoint
             from vlm_demo.backends.local import LocalBackend
 
             checkpoint = open_checkpoint(entry.name, snapshot, files, self._settings)
@@ -200,7 +200,7 @@ class ModelPool:
 
     def _bring_in(self, snapshot: Snapshot, worker: "Worker", progress: Progress) -> "Loaded":
         """Runs on the worker's thread."""
-        from vlm_demo.backends import loading
+        from vlm_demo.backends.checkpoints import loading
 
         setup = self._setup
         footprint = Footprint.estimate(snapshot.parameters(), setup.dtype.value)

@@ -19,8 +19,8 @@ class EventStreamer(TextIteratorStreamer):
         super().__init__(family.processor.tokenizer, skip_prompt=True, timeout=timeout)
         self.token_ids: list[int] = []
         self._vocabulary = family.vocabulary
-        # Holds back half a character, and drops it if the rest never comes.
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        # Holds back half a character, and drops it if the answer is cut off there.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._drop_space = self._vocabulary.drops_first_space
         # On MPS, `generate` hands a token over a step late, so two steps' scores can be waiting.
         self._scores: deque[tuple[torch.Tensor, int]] = deque()

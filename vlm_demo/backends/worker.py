@@ -9,9 +9,10 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 
-from vlm_demo.backends import loading, reference
+from vlm_demo.backends import reference
+from vlm_demo.backends.checkpoints import loading
+from vlm_demo.backends.checkpoints.loading import Loaded
 from vlm_demo.backends.jobs import Job, JobStream
-from vlm_demo.backends.loading import Loaded
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.errors import BusyError, ModelError, VlmDemoError, first_line
 from vlm_demo.core.events import Done

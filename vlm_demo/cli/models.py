@@ -29,7 +29,7 @@ def models(settings: Settings, context: typer.Context, json: Json = False) -> No
     if context.invoked_subcommand:
         context.obj = settings.catalog  # so that --catalog may also come before `pull`
         return
-    from vlm_demo.backends.downloads import is_downloaded
+    from vlm_demo.backends.checkpoints.downloads import is_downloaded
 
     entries = Catalog.load(settings.catalog).entries
     if json:
@@ -63,10 +63,10 @@ def pull(
     Example:
       vlm-demo models pull qwen2-vl-2b llava-1.5-7b
     """
-    from vlm_demo.backends import downloads
+    from vlm_demo.backends.checkpoints import downloads
 
     catalog = Catalog.load(settings.catalog or context.obj)
     for name in names:
         with Progress() as progress:
-            folder = downloads.pull(catalog.resolve(name), progress.show)
+            folder = downloads.pull(catalog.resolve(name), progress.show, catalog)
         print(folder)

@@ -7,7 +7,7 @@ from vlm_demo.backends.contract import Backend, Prepared, Request, Scaled, Spec,
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, Message
-from vlm_demo.core.options import ChatOptions, Detail
+from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.tasks.files import Files
 from vlm_demo.tasks.fitting import Fitter, Round
 from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View, share_pages
@@ -27,9 +27,8 @@ class Plan:
     @property
     def higher_detail(self) -> Detail | None:
         """The next level that would show this model more, if there are pictures to show."""
-        order = ("low", "medium", "high")
-        higher = [d for d in self.spec.details if order.index(d) > order.index(self.request.detail)]
-        return higher[0] if higher and self.views and len(self.spec.details) > 1 else None
+        above = DETAILS[DETAILS.index(self.request.detail) + 1 :]
+        return next((d for d in above if d in self.spec.details), None) if self.views else None
 
 
 @dataclass(frozen=True)

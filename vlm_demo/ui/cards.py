@@ -1,14 +1,20 @@
 """The files that a visitor has added: their state, and the page picks made on them."""
 
+import re
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
+from vlm_demo.media.refusals import check_file_size
 from vlm_demo.tasks.files import Files, pick_pages
 
 WINDOW = 12  # thumbnails shown at a time, so that a long PDF costs no more than a short one
+
+# What page.js uploads in place of a file that is over the limit.
+_STAND_IN = re.compile(rb"vlm-demo: not uploaded, (\d+) bytes")
 
 
 @dataclass
@@ -33,12 +39,18 @@ class FileCard:
     def open(self, files: Files, passwords: dict[str, str], password: str | None = None) -> None:
         self.locked, self.problem = False, ""
         try:
+            self._check_size_in_browser(files)
             self.attachment = files.attach(self.upload, self.name, password)
         except VlmDemoError as error:
             self.locked, self.problem = isinstance(error, PasswordError), str(error)
         else:
             if password:
                 passwords[self.attachment.digest] = password
+
+    def _check_size_in_browser(self, files: Files) -> None:
+        with suppress(OSError), self.upload.open("rb") as file:
+            if stand_in := _STAND_IN.fullmatch(file.read(64)):
+                check_file_size(self.name, int(stand_in[1]), files.limits)
 
     def pick(self, pages: str) -> None:
         if self.attachment is None:

@@ -35,14 +35,14 @@ class ChatTab:
         with gr.Row(elem_classes="workspace"):
             with gr.Column(scale=5, min_width=320, elem_classes="conversation"):
                 self._log = self._chatbot()
-                self._composer = Composer("chat", runtime.settings.limits, self._sessions.get)
+                self._composer = Composer("chat", self._sessions.get)
                 self._clear = gr.Button("Clear conversation", size="sm", elem_classes="quiet")
             with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 with gr.Column(elem_classes="panel-card"):
                     self._picker = ModelPicker(runtime, "chat-model")
-                self._composer.add_files_panel()
                 with gr.Accordion("Settings", open=False, elem_id="chat-settings"):
                     self._settings = SettingsPanel(runtime)
+                self._composer.add_files_panel()
         self._listen(page)
 
     def _chatbot(self) -> gr.Chatbot:
@@ -54,6 +54,7 @@ class ChatTab:
             show_label=False,
             height=None,
             render_markdown=False,
+            sanitize_html=False,  # it would strip the buttons' data attributes
             allow_tags=False,
             latex_delimiters=LATEX_DELIMITERS,
             buttons=[],

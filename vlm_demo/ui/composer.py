@@ -6,8 +6,7 @@ from typing import Any
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.limits import Limits
-from vlm_demo.ui.controls import QUIETLY, action_relay, notice_html, read_action
+from vlm_demo.ui.controls import QUIETLY, action_relay, html_area, notice_html, read_action
 from vlm_demo.ui.files_view import EMPTY_FILES, files_html
 from vlm_demo.ui.tray import BrokenFilesError
 from vlm_demo.ui.visitor import Visitor
@@ -16,10 +15,10 @@ QUESTION_FOR_FILES_ALONE = "Describe what you see."
 
 
 class Composer:
-    def __init__(self, tab: str, limits: Limits, visitor: Callable[[gr.Request], Visitor]) -> None:
+    def __init__(self, tab: str, visitor: Callable[[gr.Request], Visitor]) -> None:
         self._tab = tab
         self._visitor = visitor
-        self.notice = gr.HTML(elem_id=f"{tab}-notice", elem_classes="notice")
+        self.notice = html_area(elem_id=f"{tab}-notice", elem_classes="notice")
         # No file_types: a file's bytes decide its format, not its name.
         self.box = gr.MultimodalTextbox(
             elem_id=f"{tab}-input",
@@ -34,7 +33,7 @@ class Composer:
 
     def add_files_panel(self) -> None:
         area = f"{self._tab}-files"
-        self.files = gr.HTML(EMPTY_FILES, elem_id=area, elem_classes="files-panel")
+        self.files = html_area(EMPTY_FILES, elem_id=area, elem_classes="files-panel")
         # The box reports every keystroke; only a change of files should reach the server.
         file_list = gr.Textbox(visible="hidden")
         self.box.change(None, self.box, file_list, js="box => box.files.map(f => f.path).join()")

@@ -35,6 +35,11 @@ def action_form(
     )
 
 
+def html_area(value: str = "", **options: Any) -> gr.HTML:
+    """For HTML that assets/style.css styles alone."""
+    return gr.HTML(value, apply_default_css=False, js_on_load=None, **options)
+
+
 def action_relay(area_id: str) -> gr.HTML:
     """An unseen component whose `click` event carries each action taken inside `#area_id`."""
     return gr.HTML(js_on_load=f"vlmDemo.relay('{area_id}', trigger)", elem_classes="unseen")

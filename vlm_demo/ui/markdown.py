@@ -80,8 +80,8 @@ def _block_formula(state: StateBlock, line: int, end_line: int, silent: bool) ->
 
 
 def _mark(tex: str, display: bool) -> str:
-    left, right = _DISPLAY if display else _INLINE
-    return f"{left}{tex}{right}"
+    marks = _DISPLAY if display else _INLINE
+    return f"{marks[0]}{tex}{marks[1]}"
 
 
 def _times_sign(state: StateInline, silent: bool) -> bool:

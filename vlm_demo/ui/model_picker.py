@@ -5,7 +5,7 @@ import gradio as gr
 from vlm_demo.backends.pool import ModelStatus
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.answer_view import notes_html
-from vlm_demo.ui.controls import QUIETLY
+from vlm_demo.ui.controls import QUIETLY, html_area
 from vlm_demo.ui.markdown import plain
 
 _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}
@@ -18,7 +18,7 @@ class ModelPicker:
         self.dropdown = gr.Dropdown(
             self._choices(), value=default, label=label, filterable=False, elem_id=elem_id
         )
-        self.card = gr.HTML(self._card(default), elem_classes="model-card")
+        self.card = html_area(self._card(default), elem_classes="model-card")
         self.dropdown.change(self._card, self.dropdown, self.card, **QUIETLY)
 
     def refresh_after(self, event: gr.events.Dependency) -> None:

@@ -7,6 +7,7 @@ import gradio as gr
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.assets import ASSETS
 from vlm_demo.ui.chat_tab import ChatTab
+from vlm_demo.ui.controls import html_area
 from vlm_demo.ui.previews import previews_root, prune_previews
 from vlm_demo.ui.visitor import KEEP_FILES_S
 
@@ -22,7 +23,7 @@ def build_page(runtime: Runtime) -> gr.Blocks:
     with gr.Blocks(
         title="vlm-demo", analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
     ) as page:
-        gr.HTML(_HEADER)
+        html_area(_HEADER)
         with gr.Tabs(), gr.Tab("Chat"):
             ChatTab(page, runtime)
     # Models have their own queues, which can tell a visitor where they stand.

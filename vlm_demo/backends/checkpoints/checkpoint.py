@@ -13,11 +13,11 @@ from typing import Any
 
 from transformers import AutoConfig, AutoProcessor
 
-from vlm_demo.backends import layout
+from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.checkpoints.processor_files import ProcessorFiles
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.families.base import Family
-from vlm_demo.backends.hub import Snapshot
-from vlm_demo.backends.processor_files import ProcessorFiles
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 from vlm_demo.core.settings import Settings
 

@@ -9,10 +9,10 @@ from transformers import AutoModelForImageTextToText
 
 from tests.support.hosting import copy_of, edit_json
 from tests.support.miniatures import ARCHITECTURES, miniature
-from vlm_demo.backends import loading
-from vlm_demo.backends.hardware import FLASH, GB, SDPA, Choice
-from vlm_demo.backends.loading import LoadPlan, device_arguments, load_model
-from vlm_demo.backends.placement import Placement
+from vlm_demo.backends.checkpoints import loading
+from vlm_demo.backends.checkpoints.loading import LoadPlan, device_arguments, load_model
+from vlm_demo.backends.machine.hardware import FLASH, GB, SDPA, Choice
+from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError
 

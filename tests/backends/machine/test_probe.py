@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from vlm_demo.backends import container, probe
-from vlm_demo.backends.hardware import FLASH, GB, SDPA, Choice, Gpu, Hardware
+from vlm_demo.backends.machine import container, probe
+from vlm_demo.backends.machine.hardware import FLASH, GB, SDPA, Choice, Gpu, Hardware
 
 AMPERE = Hardware("cuda", True, (Gpu(0, "NVIDIA A10G", 24 * GB, (8, 6)),))
 CPU = Hardware("cpu", False)

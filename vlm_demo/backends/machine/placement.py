@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vlm_demo.backends.hardware import GB
+from vlm_demo.backends.machine.hardware import GB
 
 Bytes = Mapping[str, int]  # by device: "cpu", "mps", "cuda:0"
 

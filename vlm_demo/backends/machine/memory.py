@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from vlm_demo.backends.placement import Bytes, Placement, make_room
+from vlm_demo.backends.machine.placement import Bytes, Placement, make_room
 from vlm_demo.backends.progress import POLL_S, Progress
 
 

@@ -10,7 +10,7 @@ from huggingface_hub import constants, hf_hub_download
 
 from tests.support.hosting import answer, copy_of, eventually, question, read_until, shard, text_of
 from tests.support.miniatures import miniature
-from vlm_demo.backends.downloads import is_downloaded, pull
+from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Done
@@ -41,7 +41,9 @@ def named(source):
 def downloaders():
     children = psutil.Process().children()
     running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in running if "vlm_demo.backends.transfer" in child.cmdline()]
+    return [
+        child for child in running if "vlm_demo.backends.checkpoints.transfer" in child.cmdline()
+    ]
 
 
 @pytest.mark.parametrize("lists_sizes", [True, pytest.param(False, marks=pytest.mark.slow)])
@@ -69,7 +71,7 @@ def test_pulling_a_built_in_model_imports_neither_torch_nor_transformers(hub):
     script = """
 import sys
 import vlm_demo.backends.pool
-from vlm_demo.backends.downloads import is_downloaded, pull
+from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
 from vlm_demo.core.catalog import Catalog
 entry = Catalog.load().resolve("llava-1.5-7b")
 pull(entry, lambda _: None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub.repocard import metadata_load
 
-from vlm_demo.backends import layout, sources
+from vlm_demo.backends.checkpoints import layout, sources
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from vlm_demo.backends import container
-from vlm_demo.backends.hardware import (
+from vlm_demo.backends.machine import container
+from vlm_demo.backends.machine.hardware import (
     FLASH,
     SDPA,
     Choice,

@@ -1,6 +1,6 @@
 import pytest
 
-from vlm_demo.backends.hardware import (
+from vlm_demo.backends.machine.hardware import (
     GB,
     Gpu,
     Machine,

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from vlm_demo.backends import hub, layout
-from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.checkpoints import hub, layout
+from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.core.errors import UnusableModelError
 
 _HUB_NAME = r"[A-Za-z0-9_]+(?:[.-][A-Za-z0-9_]+)*"

@@ -15,7 +15,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import disable_progress_bars
 
-from vlm_demo.backends import layout
+from vlm_demo.backends.checkpoints import layout
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 
 _TIMEOUT_S = 15

@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForImageTextToText, modeling_utils
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
-from vlm_demo.backends.hardware import FLASH, Choice, sdpa_because
-from vlm_demo.backends.placement import Placement
+from vlm_demo.backends.machine.hardware import FLASH, Choice, sdpa_because
+from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 

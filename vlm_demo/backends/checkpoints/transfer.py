@@ -21,7 +21,7 @@ import huggingface_hub as hf
 from huggingface_hub import constants
 from huggingface_hub.utils import tqdm
 
-from vlm_demo.backends import hub
+from vlm_demo.backends.checkpoints import hub
 from vlm_demo.backends.progress import POLL_S
 from vlm_demo.core.errors import ModelError
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from vlm_demo.backends import hub, layout, sources, transfer
-from vlm_demo.backends.hardware import GB
-from vlm_demo.backends.hub import Snapshot
+from vlm_demo.backends.checkpoints import hub, layout, sources, transfer
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.imports import IMPORTING
-from vlm_demo.backends.placement import size_text
-from vlm_demo.backends.processor_files import find_processor
+from vlm_demo.backends.machine.hardware import GB
+from vlm_demo.backends.machine.placement import size_text
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError

@@ -1,5 +1,5 @@
-from vlm_demo.backends.hardware import GB
-from vlm_demo.backends.placement import (
+from vlm_demo.backends.machine.hardware import GB
+from vlm_demo.backends.machine.placement import (
     Footprint,
     Placement,
     best_placements,

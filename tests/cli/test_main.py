@@ -1,0 +1,40 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.files import write_pdf
+
+
+@pytest.mark.parametrize("name", ["", "serve", "ask", "inspect", "models", "models pull"])
+def test_help_shows_an_example(command, name):
+    result = command(*name.split(), "--help")
+    assert result.status == 0
+    assert "Example:\n    vlm-demo" in result.out
+
+
+@pytest.mark.parametrize(
+    "arguments", ["ask", "ask -q Hi --detail huge", "ask -q Hi --temperature 9", "dance"]
+)
+def test_a_wrong_flag_is_one_line_and_status_2(command, arguments):
+    result = command(*arguments.split())
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+
+
+def test_a_traceback_needs_debug(command, monkeypatch):
+    monkeypatch.setattr("vlm_demo.core.catalog.Catalog.load", lambda *_: 1 / 0)
+    quiet, loud = command("models"), command("models", "--debug")
+    assert (quiet.status, quiet.err.count("\n")) == (1, 1)
+    assert "Traceback" in loud.err
+
+
+def test_commands_without_a_model_do_not_import_torch(tmp_path):
+    script = (
+        "import sys, vlm_demo\nfrom vlm_demo.cli.main import main\nvlm_demo.Chat\n"
+        "statuses = [main(a) for a in (['models'], ['inspect', sys.argv[1]], ['ask', '--help'])]\n"
+        "statuses.append(main(['ask', 'missing.png', '-q', 'Hi']))\n"
+        "print(statuses, {'torch', 'transformers', 'gradio', 'pymupdf'} & set(sys.modules))"
+    )
+    arguments = [sys.executable, "-c", script, write_pdf(tmp_path / "a.pdf", ["a"])]
+    output = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
+    assert output.endswith("[0, 0, 0, 2] set()\n")

@@ -1,0 +1,16 @@
+import json
+
+from tests.support.miniatures import miniature
+
+
+def test_the_table_gives_family_size_licence_and_strength(command):
+    row = next(line for line in command("models").out.splitlines() if "qwen2-vl-7b" in line)
+    assert all(cell in row for cell in ("Qwen2-VL", "8.3B", "Apache-2.0", "Documents"))
+
+
+def test_a_catalog_file_adds_a_model_that_can_be_listed_and_pulled(command, tmp_path):
+    catalog, folder = tmp_path / "c.toml", miniature("llava")
+    catalog.write_text(f"[models.ours]\nsource = '{folder}'")
+    listed = json.loads(command("models", "--catalog", catalog, "--json").out)[-1]
+    assert (listed["name"], listed["downloaded"]) == ("ours", True)
+    assert command("models", "pull", "ours", "--catalog", catalog).out == f"{folder.resolve()}\n"

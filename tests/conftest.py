@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+from tests.support.scripted import ScriptedBackend
+from vlm_demo.core.limits import Limits
+from vlm_demo.media.store import FileStore
+from vlm_demo.tasks.files import Files
+
+
+def pytest_configure():
+    # The developer's own settings must not reach the tests.
+    for name in [name for name in os.environ if name.startswith("VLM_DEMO_")]:
+        del os.environ[name]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("real") or item.get_closest_marker("browser"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def user_files():
+    files = Files(FileStore(None), Limits())
+    yield files
+    files.close()
+
+
+@pytest.fixture
+def scripted():
+    return ScriptedBackend()

@@ -1,0 +1,59 @@
+"""One person at the page."""
+
+import time
+
+from playwright.sync_api import expect
+
+REAL_MODEL_MS = 400_000  # a download, a load and an answer on two slow cores
+
+
+class Visit:
+    def __init__(self, browser, url, tab, **options):
+        options = {"viewport": {"width": 1366, "height": 900}, **options}
+        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+        self.page = page = context.new_page()
+        self.problems = []
+        page.on("pageerror", lambda error: self.problems.append(f"script error: {error}"))
+
+        def refuse(route):
+            self.problems.append(f"outside request: {route.request.url}")
+            route.abort()
+
+        page.route(lambda address: not address.startswith(url.rstrip("/")), refuse)
+        page.goto(url)
+        page.get_by_role("tab", name=tab.capitalize()).click()
+        self.tab = tab
+        self.input = page.locator(f"#{tab}-input")
+        self.box = self.input.locator("textarea")
+        self.notice = page.locator(f"#{tab}-notice")
+        self.files = page.locator(f"#{tab}-files")
+        self.log = page.locator(f"#{tab}-log")
+        self.answers = self.log.locator(".answer-text")
+        self.facts = self.log.locator(".facts")
+        expect(self.box).to_be_editable()
+
+    def attach(self, *paths):
+        self.input.locator("input[type=file]").set_input_files(paths)
+
+    def ask(self, question, *paths):
+        if paths:
+            self.attach(*paths)
+        self.box.fill(question)
+        self.box.press("Enter")
+
+    def wait_for_answers(self, count, timeout=None):
+        expect(self.facts).to_have_count(count, timeout=timeout)
+        expect(self.input.get_by_role("button", name="Submit")).to_be_visible()
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def choose(self, picker, model):
+        self.page.locator(f"#{picker} input").click()
+        self.page.get_by_role("option", name=model).click()
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline
+            self.page.wait_for_timeout(50)

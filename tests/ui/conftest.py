@@ -1,0 +1,70 @@
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.browser import Visit
+from tests.support.server import free_port, serving
+from vlm_demo.core.settings import load_settings
+from vlm_demo.runtime import Runtime
+
+
+@pytest.fixture(scope="session")
+def browser():
+    expect.set_options(timeout=30_000)
+    installed = shutil.which("chromium") or shutil.which("chromium-browser")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=os.environ.get("CHROMIUM") or installed,  # None: Playwright's own
+            args=["--disable-background-networking", "--disable-component-update"],
+        )
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def visit(browser):
+    visits = []
+
+    def open_page(url, tab="chat", **options):
+        visits.append(Visit(browser, url, tab, **options))
+        return visits[-1]
+
+    yield open_page
+    for opened in visits:
+        opened.page.context.close()
+    assert [problem for opened in visits for problem in opened.problems] == []
+
+
+@pytest.fixture(scope="session")
+def page_server(tmp_path_factory):
+    """Serves the page in this process, where a test can reach its backends."""
+
+    @contextmanager
+    def serve(backends=None, **settings):
+        from vlm_demo.ui.page import launch_page
+
+        folder = tmp_path_factory.mktemp("data")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GRADIO_TEMP_DIR", str(folder / "uploads"))
+            if backends:
+                settings["model"] = tuple(backends)
+                patch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, n: backends[n])
+            settings = load_settings(port=free_port(), data_dir=folder, **settings)
+            with Runtime(settings, keep_copies=True) as runtime:
+                page = launch_page(runtime)
+                try:
+                    yield page.local_url
+                finally:
+                    page.close(verbose=False)
+
+    return serve
+
+
+@pytest.fixture(scope="session")
+def real_server(tmp_path_factory):
+    """`python app.py` as a new user on a CPU would start it."""
+    with serving(tmp_path_factory.mktemp("real"), "--device", "cpu") as (url, _):
+        yield url

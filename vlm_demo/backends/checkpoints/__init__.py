@@ -1,0 +1,1 @@
+"""Finding, downloading, checking and loading a model's files."""

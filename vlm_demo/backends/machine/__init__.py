@@ -1,0 +1,1 @@
+"""The devices and memory here, and where a model goes on them."""
