@@ -45,6 +45,7 @@ class Request:
     detail: Detail
     sampling: Sampling = Sampling()
     top_logprobs: int = 0  # alternatives reported with each token
+    answer_prefix: str = ""  # the model continues this; the stream holds only what follows it
 
 
 @dataclass(frozen=True)

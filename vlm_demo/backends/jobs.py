@@ -27,7 +27,8 @@ class Job:
     started: bool = False
 
     def __post_init__(self) -> None:
-        self.streamer = EventStreamer(self.family, timeout=POLL_S)
+        continues = bool(self.request and self.request.answer_prefix)
+        self.streamer = EventStreamer(self.family, POLL_S, continues)
 
     def done_without_tokens(self) -> Done:
         reason: FinishReason = "cancelled" if self.cancelled.is_set() else "stop"

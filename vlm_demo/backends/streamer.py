@@ -15,13 +15,16 @@ from vlm_demo.core.events import Event, Text, Timings, Token
 class EventStreamer(TextIteratorStreamer):
     """Carries events in place of strings. It ends when the worker sends `Done` or an exception."""
 
-    def __init__(self, family: Family, timeout: float | None = None) -> None:
+    def __init__(
+        self, family: Family, timeout: float | None = None, continues: bool = False
+    ) -> None:
+        """`continues` says that the answer has begun already, so a leading space counts."""
         super().__init__(family.processor.tokenizer, skip_prompt=True, timeout=timeout)
         self.token_ids: list[int] = []
         self._vocabulary = family.vocabulary
         # Holds back half a character, and drops it if the answer is cut off there.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._drop_space = self._vocabulary.drops_first_space
+        self._drop_space = self._vocabulary.drops_first_space and not continues
         # On MPS, `generate` hands a token over a step late, so two steps' scores can be waiting.
         self._scores: deque[tuple[torch.Tensor, int]] = deque()
         self._first_at = self._last_at = 0.0

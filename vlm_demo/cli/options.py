@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from vlm_demo.core.options import Detail
-from vlm_demo.core.settings import DtypeName, EngineName, load_settings
+from vlm_demo.core.settings import DtypeName, EngineName, QuantizeName, load_settings
 
 Debug = Annotated[bool, Option("--debug", help="Show a traceback on failure.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -28,9 +28,12 @@ MODEL: Flags = {
         str | None, Option(help="Catalog name, Hub id or folder. Default: suits the hardware.")
     ],
     **CATALOG,
-    "engine": Annotated[EngineName | None, Option(help="reference is model.generate.")],
+    "engine": Annotated[
+        EngineName | None, Option(help="reference is model.generate. auto is fast on a CPU.")
+    ],
     "device": Annotated[str | None, Option(help="auto, cpu, mps, cuda or cuda:N.")],
     "dtype": Annotated[DtypeName | None, Option(help="auto suits the device.")],
+    "quantize": Annotated[QuantizeName | None, Option(help="int4 needs CUDA. Default: none.")],
     "detail": Annotated[
         Detail | None, Option(help="Pixel budget. Default: high on a GPU, medium on a CPU.")
     ],

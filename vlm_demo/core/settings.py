@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from vlm_demo.core.errors import InputError
@@ -13,7 +20,8 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.options import ChatOptions, Detail, Sampling
 
 DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
-EngineName = Literal["auto", "reference"]
+EngineName = Literal["auto", "reference", "fast"]
+QuantizeName = Literal["none", "int8", "int4"]
 
 
 class Settings(BaseSettings):
@@ -24,6 +32,8 @@ class Settings(BaseSettings):
     engine: EngineName = "auto"
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: DtypeName = "auto"
+    quantize: QuantizeName = "none"
+    cache_mb: NonNegativeFloat = 1024  # for each model on the fast engine
     trust_remote_code: bool = False
     memory_gb: PositiveFloat | None = None  # for all loaded models together; None: what is free
 

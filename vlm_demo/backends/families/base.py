@@ -108,6 +108,8 @@ class Family(ABC):
             )
             views += [piece for piece in pieces if isinstance(piece, View)]
         text = self._template.render(messages, self.vocabulary.disarm)
+        if request.answer_prefix:
+            text += self._template.before_answer + self.vocabulary.disarm(request.answer_prefix)
         [expanded], _ = self.processor.get_text_with_replacements(
             [text],
             images_replacements=[view.layout.tokens for view in views if view.kind == "image"],

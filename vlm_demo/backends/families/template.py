@@ -44,7 +44,11 @@ class Template:
         system, question, answer = ("system", [_PROBE]), ("user", ["?"]), ("assistant", ["."])
         self._takes_first_system = _PROBE in self._try(system, question)
         self._takes_later_system = _PROBE in self._try(question, answer, system, question)
-        self.after_answer = self._try(question, ("assistant", [_PROBE])).partition(_PROBE)[2]
+        answered = self._try(question, ("assistant", [_PROBE]))
+        before, _, self.after_answer = answered.partition(_PROBE)
+        # The space that follows "Assistant:" in a finished turn, but not in the cue for a new one.
+        cue = self._apply([question], add_generation_prompt=True)
+        self.before_answer = " " if before.endswith(" ") and not cue[-1:].isspace() else ""
 
     def render(self, messages: Sequence[Message], disarm: Callable[[str], str]) -> str:
         """The prompt, with one placeholder for each slot, in the slots' order."""
