@@ -10,6 +10,7 @@ from vlm_demo.core.events import Event
 from vlm_demo.core.options import Detail, Sampling
 
 Size = tuple[int, int]  # width, height
+EngineKind = Literal["fast", "reference"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Request:
     sampling: Sampling = Sampling()
     top_logprobs: int = 0  # alternatives reported with each token
     answer_prefix: str = ""  # the model continues this; the stream holds only what follows it
+    # Emitted in place of the model's choices, whatever `sampling` and the stop tokens say.
+    forced_tokens: tuple[int, ...] = ()
+    # Only reads the prompt into the caches, when nobody else is waiting, and ends with `Done`.
+    background: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Spec:
     max_frames: int  # of one video
     single_picture: bool  # trained on one picture a conversation, so it blends several
     notes: tuple[str, ...] = ()  # what the user should know about how it was loaded
+    engine: EngineKind = "reference"  # as planned; loading may still fall back to the reference
 
 
 class Stream(Protocol):

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from vlm_demo.backends.checkpoints import downloads
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import find_processor
-from vlm_demo.backends.contract import Backend, Stream
+from vlm_demo.backends.contract import Backend, EngineKind, Stream
 from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.machine.hardware import GB, Choice, Hardware, choose_dtype
 from vlm_demo.backends.machine.memory import MemoryLedger
@@ -27,7 +27,7 @@ from vlm_demo.backends.machine.placement import (
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import ModelError
-from vlm_demo.core.settings import Settings
+from vlm_demo.core.settings import QuantizeName, Settings
 
 if TYPE_CHECKING:
     from vlm_demo.backends.checkpoints.loading import Loaded
@@ -40,7 +40,7 @@ GPU_DEFAULT_FAMILY = "Qwen2-VL"
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """Device, dtype and attention are those in use when loaded, and otherwise those planned."""
+    """The device and what follows it are those in use when loaded, and otherwise those planned."""
 
     entry: ModelEntry
     downloaded: bool
@@ -51,6 +51,8 @@ class ModelStatus:
     dtype: str
     attention: str
     notes: tuple[str, ...]
+    engine: EngineKind = "reference"
+    quantize: QuantizeName = "none"
 
 
 @dataclass(frozen=True)

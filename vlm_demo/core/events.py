@@ -34,6 +34,7 @@ class Token:
 class Usage:
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int = 0  # of the prompt, reused from earlier requests
 
 
 @dataclass(frozen=True)
