@@ -1,0 +1,1 @@
+"""Reasoning step by step, and reading, checking and summarising the chain."""

@@ -1,0 +1,90 @@
+"""An answer as comparable terms: lower-case words, and numbers however they were spelled."""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+Term = str | Decimal
+
+_TERM = re.compile(
+    r"(?P<sign>(?<![\w%)])-)?[$€£¥₹]?"
+    r"(?P<digits>\d{1,3}(?:,\d{3})++(?:\.\d+)?(?!\d)|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
+    r"(?P<rest>(?:[.,:/]\d+)*)"
+    r"|(?P<word>[^\W\d_]\w*(?:[+#]+(?!\w)|-$)?|[=:<>≤≥])"
+)
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"[−–]", "-"),
+        (r"n['’]t\b", " not"),
+        (r"\b(it|that|there)['’]s\b", r"\1 is"),
+        (r"['’]s\b", ""),
+        (r"(?<=\b[a-z])\.(?=[a-z]\b)", ""),
+        (r"&", " and "),
+        (r"\bat (least|most)\b", r"\1 than"),
+        (r"(?<=\d)\+(?!\w)", " or more"),
+        (r"(?<=\d)(?:st|nd|rd|th)\b|\bper ?cent\b", ""),
+        (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
+    )
+]
+_PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b")
+_SMALL_NAMES = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS_NAMES = "twenty thirty forty fifty sixty seventy eighty ninety"
+_NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL_NAMES.split())} | {
+    word: 10 * value for value, word in enumerate(_TENS_NAMES.split(), start=2)
+}
+_SCALES = {"hundred": 100, "thousand": 10**3, "k": 10**3, "million": 10**6, "billion": 10**9}
+_MAX_SPELLED_WORDS = 20
+
+
+def read_terms(text: str) -> list[Term]:
+    text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", text).casefold())
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return _join_numbers([_term(found) for found in _TERM.finditer(text)])
+
+
+def _term(found: re.Match[str]) -> Term:
+    if found["word"] or found["rest"]:  # times, dates and fractions compare as written
+        return found[0]
+    return Decimal((found["sign"] or "") + found["digits"].replace(",", ""))
+
+
+def _join_numbers(terms: list[Term]) -> list[Term]:
+    joined: list[Term] = []
+    index = 0
+    while index < len(terms):
+        number, used = _leading_number(terms[index : index + _MAX_SPELLED_WORDS])
+        is_signed = joined[-1:] in (["minus"], ["negative"])
+        if used and is_signed and not any(isinstance(term, Decimal) for term in joined[-2:]):
+            joined[-1] = number.copy_negate()
+        else:
+            joined.append(number if used else terms[index])
+        index += used or 1
+    return joined
+
+
+def _leading_number(terms: list[Term]) -> tuple[Decimal, int]:
+    """The number that `terms` begin with, and how many of them spell it."""
+    if isinstance(terms[0], Decimal):
+        scale = _SCALES.get(str(terms[1])) if len(terms) > 1 else None
+        return (terms[0] * scale, 2) if scale and terms[0].adjusted() < 20 else (terms[0], 1)
+    total = group = used = 0
+    room = 100  # the next word must be below this: "twenty one" is one number, "one two" is not
+    for index, word in enumerate(map(str, terms)):
+        if _NUMBER_WORDS.get(word, room) < room:
+            group += _NUMBER_WORDS[word]
+            room = 10 if _NUMBER_WORDS[word] >= 20 else 0
+        elif word == "hundred":
+            group, room = (group or 1) * 100, 100
+        elif word in _SCALES and word != "k":
+            total, group, room = total + (group or 1) * _SCALES[word], 0, 100
+        elif word == "and" and used and room == 100:
+            continue
+        else:
+            break
+        used = index + 1
+    return Decimal(total + group), used

@@ -1,0 +1,162 @@
+"""Recomputing the arithmetic that a step states. If any fair reading is right, it passes."""
+
+import math
+import re
+from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
+
+from vlm_demo.tasks.reasoning.arithmetic_claims import Claim, Side, find_claims
+from vlm_demo.tasks.reasoning.arithmetic_values import (
+    NOTATIONS,
+    Notation,
+    Percent,
+    UnreadableError,
+    evaluate,
+)
+
+_ESTIMATE_TOLERANCE = Fraction(5, 100)
+_ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)
+_ESTIMATE = re.compile(r"\b(?:about|approx|rough|around|estimat|round|nearest)|~", re.I)
+_DIFFERENCE = re.compile(r"\b(?:differ|gap|apart|absolute|distance|decrease|drop)", re.I)
+_SHOWN_PLACES = 2
+_MAX_EXACT_PLACES = 6
+
+
+def check_arithmetic(text: str) -> list[str]:
+    """One sentence for each wrong result, such as `12 + 30 is 42, not 52.`"""
+    return list(dict.fromkeys(filter(None, map(_problem, find_claims(text)))))
+
+
+def _problem(claim: Claim) -> str | None:
+    problems = []
+    for reading in _bullet_readings(claim):
+        for notation in NOTATIONS:
+            try:
+                if _holds(reading, notation):
+                    return None
+                problems.append(_correction(reading, notation))
+            except UnreadableError:
+                continue
+    return problems[0] if problems else None
+
+
+def _bullet_readings(claim: Claim) -> list[Claim]:
+    """The dash of "- 12 + 30" is probably a bullet, and possibly a sign."""
+    left = claim.left
+    if left.is_negative and left.text[1] == " ":
+        return [replace(claim, left=Side(left.tokens[1:], left.text[2:])), claim]
+    return [claim]
+
+
+def _holds(claim: Claim, notation: Notation) -> bool:
+    values = _values(claim.left, notation)
+    if claim.right.operators:
+        return _continues(claim, values, notation)
+    stated = evaluate(claim.right.tokens, notation, Percent.UNIT)
+    _, places = notation.read(claim.right.numbers[0].digits)
+    if _is_label(claim, values[0], stated):
+        return True
+    if claim.right.numbers[0].percent:
+        values += [value * 100 for value in values]
+    return any(_rounds_to(value, stated, places, claim) for value in values)
+
+
+def _values(side: Side, notation: Notation) -> list[Fraction]:
+    """What the side may mean, with the likeliest first."""
+    values = [evaluate(side.tokens, notation, percent) for percent in Percent]
+    kinds = [operator.kind for operator in side.operators]
+    if set(kinds[:-1]) == {"+"} and kinds[-1] == "/" and side.tokens[-1].text == str(len(kinds)):
+        # An average, written without its brackets.
+        values.append(evaluate(side.tokens[:-2], notation, Percent.UNIT) / len(kinds))
+    return values
+
+
+def _is_label(claim: Claim, value: Fraction, stated: Fraction) -> bool:
+    """Whether the two sides may be a name and its reading, as in "18 - 24 = 45" or "3/15 = 45"."""
+    left = claim.left
+    numbers = left.numbers
+    is_share = any(number.percent or number.digits == "100" for number in numbers)
+    if claim.right.numbers[0].percent and not is_share and not left.uses("/"):
+        return True  # "150 - 120 = 25%" skips a step
+    if re.fullmatch(r"[^-–(]+ [-–] [^-–(]+", left.text) and len(numbers) == 2 and value < 0:
+        only_the_sign_is_wrong = stated == -value and not _DIFFERENCE.search(claim.context)
+        return stated >= 0 and not only_the_sign_is_wrong
+    if re.fullmatch(r"[0-3]?\d/[0-3]?\d", left.text) and not claim.right.numbers[0].percent:
+        return stated.denominator == 1 and (value.denominator > 1 or stated > 2 * value)
+    return False
+
+
+def _continues(claim: Claim, values: list[Fraction], notation: Notation) -> bool:
+    """Whether the right side rewrites the left, or carries its result into a further sum."""
+    right = claim.right
+    shown = [notation.read(number.digits) for number in right.numbers]
+    is_rounded = any(places for _, places in shown) or (right.uses("/") and claim.left.uses("/"))
+    tolerance = _ROUNDED_OPERAND_TOLERANCE if is_rounded else Fraction(0)
+    if _is_estimate(claim):
+        tolerance = 2 * _ESTIMATE_TOLERANCE
+    if any(
+        number.percent or number.digits == "100" for number in claim.left.numbers + right.numbers
+    ):
+        values = [value * scale for value in values for scale in (1, 100, Fraction(1, 100))]
+    others = _values(right, notation)
+    return any(
+        any(abs(value - other) <= tolerance * abs(value) for other in others)
+        or any(_rounds_to(abs(value), number, places, claim) for number, places in shown)
+        for value in values
+    )
+
+
+def _is_estimate(claim: Claim) -> bool:
+    return claim.relation == "≈" or bool(_ESTIMATE.search(claim.context))
+
+
+def _rounds_to(value: Fraction, stated: Fraction, places: int, claim: Claim) -> bool:
+    unit = Fraction(1, 10**places)
+    error = abs(value - stated)
+    is_estimate = _is_estimate(claim)
+    # A count of things may be rounded up: 10 / 3 = 4 buses.
+    may_round_up = is_estimate or (not places and bool(claim.right.numbers[-1].unit))
+    if error < unit and (may_round_up or math.trunc(value / unit) * unit == stated):
+        return True
+    if is_estimate and error <= _ESTIMATE_TOLERANCE * abs(value):
+        return True
+    if is_estimate or (value.denominator > 1 and claim.left.uses("/")):
+        while stated and not places and stated % (unit * 10) == 0:  # 10,000 / 3 = 3,300
+            unit *= 10
+    return error <= unit / 2
+
+
+def _correction(claim: Claim, notation: Notation) -> str:
+    left, stated = claim.left, claim.right.numbers[0]
+    value = evaluate(left.tokens, notation, Percent.CHANGE)
+    in_percent = stated.percent and not claim.right.operators
+    shown, places = notation.read(stated.digits)
+    if all(number.percent for number in left.numbers) and not left.uses("*", "/", "of"):
+        value, in_percent = value * 100, True
+    elif in_percent and shown**2 > 100 * value**2:  # nearer in ratio to 100 times the value
+        value *= 100
+    digits = _format(abs(value), places, notation, claim)
+    sign = "-" if value < 0 else ""
+    currency = stated.currency if stated.text.startswith(stated.currency) else ""
+    return f"{left.text} is {sign}{currency}{digits}{'%' * in_percent}, not {_quoted(claim.right)}."
+
+
+def _quoted(side: Side) -> str:
+    """A stated result without the word after it, which need not be its unit."""
+    if side.operators or len(side.tokens) > 2:
+        return side.text
+    number = side.numbers[0]
+    return side.text[: side.text.index(number.digits)] + number.digits + "%" * number.percent
+
+
+def _format(value: Fraction, places: int, notation: Notation, claim: Claim) -> str:
+    """Write a value in the claim's own style, exactly where a few places allow."""
+    exact = (p for p in range(places, _MAX_EXACT_PLACES + 1) if (value * 10**p).denominator == 1)
+    leading_zeros = len(str(int(1 / value))) - 1 if 0 < value < 1 else 0
+    places = next(exact, max(places, _SHOWN_PLACES + leading_zeros))
+    number = Decimal(f"{round(value * 10**places)}e-{places}")
+    separator = "," if notation.point == "." else "."
+    is_grouped = any(separator in n.digits for n in claim.left.numbers + claim.right.numbers)
+    digits = f"{number:,f}" if is_grouped else f"{number:f}"
+    return digits.translate(str.maketrans(".,", notation.point + separator))
