@@ -14,7 +14,7 @@ from vlm_demo.tasks.reasoning.chain_answer import (
 
 _THOUGHTS_END = re.compile(r"</(?:think|thinking|thoughts)>|<answer>", re.I)
 _ANSWER_LINE = re.compile(r"^[#* ]{0,8}(?:final )?answer\**:", re.I | re.M)
-_LINE_MARKER = re.compile(r"\A(?:#{1,6} |[-*•>] (?!\d))")
+_LINE_MARKER = re.compile(r"\A(?:#{1,6} |[-*•>] (?!\d)|1[.)] (?=\w+\.?$|.*\n+2[.)] ))")
 _EMPHASIS = re.compile(r"\*\*|__|`|(?<![\w*])\*(?=\w)|(?<=\w)\*(?![\w*])")
 _VERDICT = re.compile(r"(yes|no|true|false)(?:$|\s*[,;:(]| [-–—]|—| (?:it|the|there|they)\b)", re.I)
 _ASIDE = re.compile(r",? (?:because|since|as shown)\b|, (?:with|at|which|as)\b| with \d| \(")
@@ -25,12 +25,17 @@ def _words(text: str) -> frozenset[str]:
 
 
 _VERBS = _words("is are was were has have had equals = :")
-_FILLERS = _VERBS | _words("in on at of it its there that this about approximately around roughly")
+_FILLERS = _VERBS | _words(
+    "in on at of with it its there that this about approximately around roughly"
+)
 _NEGATIONS = _words("not no never neither nor none cannot except without")
 # These change what a number or name next to them claims.
 _QUALIFIERS = _words(
     "than or between over under above below before after almost nearly twice half times < > ≤ ≥"
 )
+_HIGH = _words("most more highest higher largest larger biggest bigger greatest greater best top")
+_LOW = _words("least less lowest lower smallest smaller fewest fewer worst bottom")
+_RUNNERS_UP = _words("second third next")
 
 
 def short_answer(text: str) -> str:
@@ -67,7 +72,7 @@ def tally(answers: Iterable[str], question: str = "") -> list[tuple[str, int]]:
     groups: list[list[str]] = []
     for answer in filter(read_terms, map(short_answer, answers)):
         for group in groups:
-            if same_answer(min(group, key=len), answer, question):
+            if all(same_answer(member, answer, question) for member in group):
                 group.append(answer)
                 break
         else:
@@ -115,7 +120,16 @@ def _states(sentence: str, brief: list[Term], asked: list[Term]) -> bool:
         if numbers == {wanted[0]} and (verbs or _counts_something(claim, wanted[0])):
             return True
     only_repeats = "or" not in asked and set(wanted) <= set(asked)
-    return len(verbs) == 1 and _gist(subject) == wanted and not only_repeats
+    is_subject = len(verbs) == 1 and _gist(subject) == wanted and not only_repeats
+    return is_subject and not _ranks_otherwise(predicate, asked)
+
+
+def _ranks_otherwise(predicate: list[Term], asked: list[Term]) -> bool:
+    """Whether it names, say, the lowest, when the question was after something else."""
+    return bool(asked) and any(
+        rank.intersection(predicate) and not rank.intersection(asked)
+        for rank in (_HIGH, _LOW, _RUNNERS_UP)
+    )
 
 
 def _counts_something(claim: list[Term], number: Term) -> bool:

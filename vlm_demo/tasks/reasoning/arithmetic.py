@@ -17,8 +17,9 @@ from vlm_demo.tasks.reasoning.arithmetic_values import (
 
 _ESTIMATE_TOLERANCE = Fraction(5, 100)
 _ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)
-_ESTIMATE = re.compile(r"\b(?:about|approx|rough|around|estimat|round|nearest)|~", re.I)
+_ESTIMATE = re.compile(r"\b(?:approx|rough|estimat|round|nearest|(?:about|around) \W?\d)|~", re.I)
 _DIFFERENCE = re.compile(r"\b(?:differ|gap|apart|absolute|distance|decrease|drop)", re.I)
+_EURO_THOUSANDS = re.compile(r"€ ?\d+\.\d{3}|\.\d{3} ?€")
 _SHOWN_PLACES = 2
 _MAX_EXACT_PLACES = 6
 
@@ -30,8 +31,10 @@ def check_arithmetic(text: str) -> list[str]:
 
 def _problem(claim: Claim) -> str | None:
     problems = []
+    # Where both fit and neither is right, the correction is in the likelier notation.
+    notations = NOTATIONS[::-1] if _EURO_THOUSANDS.search(claim.left.text) else NOTATIONS
     for reading in _bullet_readings(claim):
-        for notation in NOTATIONS:
+        for notation in notations:
             try:
                 if _holds(reading, notation):
                     return None

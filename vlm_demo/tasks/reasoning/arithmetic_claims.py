@@ -13,24 +13,29 @@ _OPERATIONS = ("+", "-", "*", "/", "of")
 _CLEAN_START = re.compile(r"(?:^|[\n:,.;?!|\"“>→⇒=≈—(]|[^\W\d]\w )\s*\Z")
 _PARTIAL_START = re.compile(
     r"""(?:
-    (?:[+×*/÷^]|\s[-−–]\s|\b(?:plus|minus|times|divided\ by))\s*(?:[^\W\d]+\ ){0,4} # a + June 5
+    (?:[+×*/÷^]|\S\ [-−–]\s|\b(?:plus|minus|times|divided\ by))\s*(?:[^\W\d]+\ ){0,4} # a + June 5
     |\d%?\ (?!(?:and|so|then|but|while|is|was|gives)\b)[^\W\d]+\ (?:of\ )?      # 5 ft 3
     |\d\ :\s*|\d:|\w\.|\.\.\.\s*|\w\(|^[^=]*(?<![\d,])\d{1,3},\s*
     |\b(?:sqrt|root|log\w*|ln|sin|cos|tan|exp|abs|mod|modulo|twice|double|triple|half|negative
-        |average|mean|median|square|cube|power|pi|than|from|between|by|over|off|not
-        |version|scored?|won|lost|beat|ages?|aged|pages?|steps?|rows?|columns?|groups?|items?
-        |days?|weeks?|months?|quarters?|bars?|figures?|questions?|chapters?|sizes?|grades?
-        |jan\w*|feb\w*|march|april|may|june|july|aug\w*|sep\w*|oct\w*|nov\w*|dec\w*)\ \(?
+        |average|mean|median|square|cube|power|pi|than|from|between|over|off|not)\ \(?
     |(?<!sum\ )(?<!total\ )(?<!result\ )(?<!product\ )(?<!difference\ )\bof\s
     )\Z""",
     re.I | re.X,
+)
+# After these, a small number names something: "rows 1 + 2", "May 5 - 3", "won 3 - 1".
+_NAMING_WORD = re.compile(
+    r"\b(?:version|scored?|won|lost|beat|aged?|page|step|row|column|group|item|day|week|month|"
+    r"quarter|bar|figure|question|chapter|size|grade|jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|"
+    r"apr(?:il)?|may|june?|july?|aug(?:ust)?|(?:sep|sept|oct|nov|dec)(?:[eo]m?ber)?)s? \Z",
+    re.I,
 )
 _OTHER_SYSTEM = re.compile(r"\b(?:mod|modulo|binary|hex|hexadecimal|octal|base \d+|clock)\b", re.I)
 _CLEAN_END = re.compile(r"$|[\n.,;:)\]\"”|]| [^\W\d]| [(|→⇒—✓✔]| ?\\\\| \n")
 _PARTIAL_END = re.compile(
     r" \(\w ?[-+*/)]| (?:and|point) (?:a|one|two|three) | (?:to|or|in|out of|per) \d{1,3}\b"
     r"| (?:per|in a) (?:hundred|thousand|million|1,0)| (?:more|fewer|\w+er|less) than \d"
-    r"|(?:,| with| and)? ?(?:a )?\(?(?:remainder|rem\b|r ?\d)|[^.\n]{0,20}left over| [^\W\d]\b",
+    r"|(?:,| with| and)? ?(?:a )?\(?(?:remainder|rem\b|r ?\d)|[^.\n]{0,20}left over"
+    r"| (?!a \w\w)[^\W\d]\b",
     re.I,
 )
 _SCALE = re.compile(
@@ -47,6 +52,8 @@ _MEASURE = re.compile(
 _YEAR = re.compile(r"1[89]\d\d|20\d\d|2100")
 _DATE = re.compile(r"\d+([-/–])\d+\1\d+|\b(?:1[89]|20)\d\d[-/–]\d\d?\b|\b\d\d?[-/](?:19|20)\d\d\b")
 _TIGHT_RANGE = re.compile(r"([\d,.]+)%?[-–][$€£]?([\d,.]+)")
+# "6 ÷ 2/3" and "10% + 80" have no one meaning.
+_AMBIGUOUS = re.compile(r"(?:÷|/ |divided by) ?[\d.]+/\d|^[\d.]+% ?\+ ?[^%]+$")
 _SCORE_OR_SIZE = re.compile(r"^\d[-–]\d$|\dx\d", re.I)
 
 
@@ -135,6 +142,8 @@ def _first_side(tokens: list[Token], text: str) -> list[Token]:
     if not tokens:
         return []
     before = _before(text, tokens[0].start)
+    if len(tokens[0].digits) <= 2 and _NAMING_WORD.search(before):
+        return []
     if tokens[0].kind == "-":
         is_spaced = text[tokens[0].end : tokens[0].end + 1] == " "
         continues_column = re.search(r"(?:^|\n)[-+ $]*[\d.,]+ ?\n ?\Z", before)
@@ -151,6 +160,8 @@ def _last_side(tokens: list[Token], text: str) -> list[Token]:
     if not tokens:
         return []
     after = text[tokens[-1].end : tokens[-1].end + _CONTEXT_CHARS].rstrip(" ")
+    if len(tokens[-1].digits) > 1:  # too large to be meant as a factorial
+        after = after.removeprefix("!")
     return tokens if _CLEAN_END.match(after) and not _PARTIAL_END.match(after) else []
 
 
@@ -160,7 +171,9 @@ def _is_arithmetic(claim: Claim) -> bool:
         return False
     if all(_YEAR.fullmatch(number.text) for number in left.numbers):
         return False
-    if _SCORE_OR_SIZE.search(left.text) or _DATE.search(left.text) or _DATE.search(right.text):
+    if _SCORE_OR_SIZE.search(left.text) or any(
+        pattern.search(side.text) for pattern in (_DATE, _AMBIGUOUS) for side in (left, right)
+    ):
         return False
     if not right.is_negative and (_has_range(left) or _has_range(right)):
         return False
@@ -172,7 +185,8 @@ def _is_arithmetic(claim: Claim) -> bool:
 def _is_comparison(claim: Claim) -> bool:
     """As in "12 + 30 is 10 short of 52"."""
     after = claim.context.rpartition(claim.right.text)[2]
-    return bool(claim.right.operators or re.match(r" (?:of|than|more|fewer|to|\d)\b", after))
+    has_new_word = claim.right.numbers[0].unit and not any(n.unit for n in claim.left.numbers)
+    return bool(claim.right.operators or has_new_word or re.match(r" (?!and|so|in)\w", after))
 
 
 def _has_range(side: Side) -> bool:

@@ -23,6 +23,7 @@ _REWRITES = [
         (r" {2,}", " "),
         (r"(?<=[\d)])(?:\*\*(?=[-\d(])| \*\* )", "^"),
         (r"\*\*|__", ""),
+        (r"(?<!\S)\*([^\s*][^*\n]{0,200}[^\s*])\*(?![\w(])", r"\1"),
         (r"(?<![\w\\])\$([-(\d][^$\n]{0,200}[^\s$])\$(?!\d)", r"\1"),
         (r"^ ?(?:\d{1,2}[.)]|\(\d{1,2}\)|[*•]) (?![-+×*/÷=] )", ""),
         (r"\n ?(?=[=≈])", " "),
@@ -46,7 +47,7 @@ _OPERATOR = "|".join(f"(?P<op{index}>{form})" for index, form in enumerate(_OPER
 _NOT_A_UNIT = (
     r"(?:plus|minus|times|multiplied|divided|of|equals|is|gives|makes|in|on|at|for|to|and|or|so|"
     r"but|as|which|that|then|the|with|per|out|because|total|altogether|overall|each|more|fewer)\b"
-    rf"|x{_NUMBER_START}"
+    rf"|x{_NUMBER_START}|(?<= )a \w\w"
 )
 _TOKEN = re.compile(
     r"(?P<sign>[$€£¥₹] ?)?(?P<digits>(?:\d+|(?<![\w.])(?=\.\d))(?:[.,':]\d+)*+)"

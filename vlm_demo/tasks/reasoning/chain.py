@@ -55,7 +55,7 @@ def format_chain(steps: Iterable[Step]) -> str:
 
 def _split_at_tags(text: str) -> tuple[list[str], str, str]:
     """The pieces of reasoning, the reply that follows the last block, and any <answer>."""
-    text = "\n".join(text.removeprefix("\ufeff").splitlines())
+    text = "\n".join(text.removeprefix("\ufeff").replace("\xa0", " ").splitlines())
     cut = _CUT_TAG.search(text)
     if cut and any(name.startswith(cut[1].lower()) for name in _TAG_NAMES):
         text = text[: cut.start()]

@@ -8,7 +8,8 @@ _LABEL = re.compile(
     re.I,
 )
 _STATEMENT = re.compile(
-    r"\b(?:the|my|final|correct) answer is\b:?(?! not\b)|\bfinal answer\**:"
+    r"\b(?:the|my|final|correct) answer is\b:?(?! (?:not|based|found|derived|obtained)\b)"
+    r"|\bfinal answer\**:"
     r"|(?<=[.!?] )\**answer\**:",
     re.I,
 )

@@ -24,6 +24,7 @@ _OTHER_FORMATS = (
 )
 _LINE_ENDING = re.compile("[\r\v\f\x85\u2028\u2029]")
 _CONTROL = re.compile("[\0-\x06\x0e-\x19\x1c-\x1f]")  # less those that terminals leave in logs
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]{0,20}m")
 _INVISIBLE = re.compile("[\\s\ufeff\u200b-\u200d\u2060]*")
 
 
@@ -32,10 +33,10 @@ def read_chain_file(path: Path | str, name: str, max_chars: int) -> str:
 
 
 def check_chain_text(text: str, name: str, max_chars: int) -> str:
-    """A pasted or uploaded chain, with plain line endings and no blank margins."""
+    """A pasted or uploaded chain, with plain line endings and no margins or terminal colours."""
     # A browser can send half of a surrogate pair, which no tokenizer or file would accept.
     whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _checked(whole, name, max_chars).lstrip("\n").rstrip()
+    return _checked(_COLOUR_CODE.sub("", whole), name, max_chars).lstrip("\n").rstrip()
 
 
 def read_text_file(path: Path | str, name: str, max_chars: int) -> str:

@@ -12,8 +12,8 @@ _CONTENT_KEYS = ("content", "description", "explanation", "text", "thought", "re
 _COUNTER_KEYS = ("step", "step_number", "number", "id", "index")
 _LIST_KEYS = ("steps", "reasoning_steps", "reasoning", "chain", "thoughts", "analysis", "solution")
 _ACTIONS = ("continue", "final_answer", "summary")
-_STEP_KEYS = (*_TITLE_KEYS, "content", "next_action", "steps", "final_answer")
-_KNOWN_KEYS = (*_STEP_KEYS, *_CONTENT_KEYS, *_COUNTER_KEYS, *_LIST_KEYS, "answer")
+_STEP_KEYS = (*_TITLE_KEYS, "content", "next_action", "steps", "final_answer", "answer")
+_KNOWN_KEYS = (*_STEP_KEYS, *_CONTENT_KEYS, *_COUNTER_KEYS, *_LIST_KEYS)
 _MAX_DEPTH = 20
 
 _START = re.compile(r"""(?:\[\s*)?\{\s*(?:["']|\Z)|\[\s*(?:"|\Z)""")
@@ -126,6 +126,8 @@ def _is_structure(key: str, value: _Container | str) -> bool:
         return False
     if not key:  # a key whose value has yet to come
         return any(known.startswith(value.lower()) for known in _KNOWN_KEYS)
+    if value == "null" and key.lower() in _KNOWN_KEYS:
+        return True
     if key.lower() == "next_action":
         return any(action.startswith(value.lower()) for action in _ACTIONS)
     return key.lower() in _COUNTER_KEYS and value.isdecimal() and len(value) <= 2

@@ -17,7 +17,7 @@ from vlm_demo.tasks.reasoning.chain_step import ANSWER_TITLE, Step
 _FENCE = re.compile(r"```(\w*)")
 _PROSE_FENCES = ("jsonl", "text", "txt", "markdown", "md")
 _RULE = re.compile(r"-{3,}|\*{3,}|_{3,}")
-_CUT_MARKER = re.compile(r"`{1,2}|[-•]|#{0,6} ?\*{0,2}(?:Step)?|(?:#{1,6} |\*\*)(?:S|St|Ste)")
+_CUT_MARKER = re.compile(r"`{1,2}|[-•]|#{0,6} ?\*{0,2}(?:Step)?|(?:#{1,6} |\*\*)(?:S|St|Ste|\d)")
 _BANNER = re.compile(r"(?:reasoning|reason process|steps|solution|thoughts)", re.I)
 _INTRODUCTION = re.compile(r"\b(?:steps?|reasoning|think|solution|solve|let|here)\b", re.I)
 _STAGE = re.compile(

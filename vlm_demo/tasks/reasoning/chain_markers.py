@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from vlm_demo.tasks.reasoning.chain_step import ANSWER_TITLE
+
 
 class Marker(Enum):
     STEP = auto()
@@ -35,12 +37,12 @@ _MARKERS = (
 )
 _MARKER_PATTERNS = [(marker, re.compile(pattern)) for marker, pattern in _MARKERS]
 _BOLD_TITLE = re.compile(r"\*\*([^*]{1,100})(?:\*\*(:| [-–—] |$|(?<=[:.]\*\*))|\*?$)")
-_PLAIN_TITLE = re.compile(r"([^\W\d_](?:[^:.!?=<>{}\[\]*|]|\.(?=\S)){0,70})(?::(?= |$)|：)")
+_PLAIN_TITLE = re.compile(r"([^\W\d_](?:[^:.!?=<>{}\[\]*|]|\.(?=\S)){0,70})(?::(?=\s|$)|：)")
 _MAX_TITLE_WORDS = 10
 _VALUE = re.compile(
     r"(?:about |~)?[-−+]?[$€£¥]?\d[\d.,:]{0,30} ?%?(?: ?[^\W\d]{1,20}){0,2}+[.,;]?", re.I
 )
-_NAMED_VALUE = re.compile(r"[^:=]{1,40}(?:[:=]| [-–])\** (.{1,60})")
+_NAMED_VALUE = re.compile(r"[^:=+×*/]{1,40}(?:[:=]| [-–])\** (.{1,60})")
 _INLINE_MARKER = re.compile(
     r"(?<= )(?:(?:\*\*)?(?P<word>Step) (?P<step>\d{1,2})[:.]"
     r"|(?P<number>\d{1,2})(?P<closer>[.)])(?= [^\W\d_]| \*\*))"
@@ -63,7 +65,7 @@ def read_line(text: str) -> Line:
 
 
 def is_value(text: str) -> bool:
-    """Whether this is a bare reading, such as "120" or "45% of", rather than a thought."""
+    """Whether this is a bare reading, such as "45%" or "120 bikes", rather than a thought."""
     return bool(_VALUE.fullmatch(text))
 
 
@@ -107,4 +109,7 @@ def _split_title(text: str) -> tuple[str, str]:
         found = _PLAIN_TITLE.match(text)
         if not found or len(found[1].split()) > _MAX_TITLE_WORDS:
             return "", text
+    label, _, answer = found[1].partition(":")
+    if ANSWER_TITLE.fullmatch(label):  # the bold may cover the answer too
+        return label, f"{answer} {text[found.end() :]}".strip()
     return found[1].strip().removesuffix(":"), text[found.end() :].strip()
