@@ -18,6 +18,8 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import ProcessorFiles
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.families.base import Family
+from vlm_demo.backends.original_llava.description import describe
+from vlm_demo.backends.original_llava.recipe import is_original
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 from vlm_demo.core.settings import Settings
 
@@ -34,21 +36,27 @@ def open_checkpoint(
     name: str, snapshot: Snapshot, files: ProcessorFiles, settings: Settings
 ) -> Checkpoint:
     _quiet_libraries()
-    family_type = family_class(layout.read_json(snapshot.folder / layout.CONFIG), name)
+    saved = layout.read_json(snapshot.folder / layout.CONFIG)
+    family_type = family_class(saved, name)
     # Anything but a plain True or False would let transformers prompt on the terminal.
     options = {"trust_remote_code": settings.trust_remote_code, "local_files_only": True}
     reading = "config"
     try:
-        config = AutoConfig.from_pretrained(snapshot.folder, **options)
-        reading = "processor"
-        processor = _load_processor(files, options)
-        _check_processor(name, processor, files)
+        if is_original(saved):
+            reading = "config or tokenizer"
+            mapped = describe(snapshot.folder, name)
+            config, processor, notes = mapped.config, mapped.processor, mapped.notes
+        else:
+            config = AutoConfig.from_pretrained(snapshot.folder, **options)
+            reading = "processor"
+            processor, notes = _load_processor(files, options), files.notes
+            _check_processor(name, processor, files)
         family = family_type(processor, config, settings.limits.context_tokens)
     except VlmDemoError:
         raise
     except Exception as error:
         raise _explain(name, reading, error) from error
-    return Checkpoint(name, snapshot, family, files.notes)
+    return Checkpoint(name, snapshot, family, notes)
 
 
 def _load_processor(files: ProcessorFiles, options: dict[str, bool]) -> Any:

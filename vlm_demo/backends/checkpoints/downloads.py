@@ -4,15 +4,19 @@ import difflib
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from vlm_demo.backends.checkpoints import hub, layout, sources, transfer
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import find_processor
-from vlm_demo.backends.imports import IMPORTING
+from vlm_demo.backends.checkpoints.support import supported_type
 from vlm_demo.backends.machine.hardware import GB
 from vlm_demo.backends.machine.placement import size_text
+from vlm_demo.backends.original_llava import tensor_names
+from vlm_demo.backends.original_llava.recipe import Recipe, is_original, read_recipe
+from vlm_demo.backends.original_llava.tower import fetch_tower, find_tower
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
@@ -23,7 +27,13 @@ def find_on_disk(entry: ModelEntry) -> Snapshot | None:
     with suppress(ModelError, OSError, ValueError):
         snapshot = sources.find(entry.source, entry.revision)
         if snapshot and snapshot.weights and layout.read_json(snapshot.folder / layout.CONFIG):
-            return snapshot
+            recipe = _original_recipe(entry.name, snapshot)
+            if recipe is None:
+                return snapshot
+            if tower := find_tower(recipe, snapshot.folder):
+                return (
+                    snapshot if _stores_tower(snapshot) else replace(snapshot, tower=tower.snapshot)
+                )
     return None
 
 
@@ -57,11 +67,44 @@ def fetch_description(entry: ModelEntry, catalog: Catalog) -> Snapshot:
         )
     if snapshot.repo is None:
         _check_folder(entry.name, snapshot)
-    return snapshot
+    return _with_tower(entry.name, snapshot)
 
 
 def fetch_weights(snapshot: Snapshot, progress: Progress) -> None:
     """Download the files that are missing or damaged; whole ones are kept."""
+    _fetch_own_weights(snapshot, progress)
+    # Without an index, only the weights themselves say whether they include the tower.
+    if snapshot.tower and (tower := _with_tower(progress.name, snapshot).tower):
+        named = replace(progress, name=f"the vision tower of {progress.name}")
+        if not tower.weights:
+            raise UnusableModelError(
+                f"Neither {progress.name} nor {tower.repo or tower.folder} holds the weights of its"
+                " vision tower; set mm_vision_tower in its config.json to a whole checkpoint."
+            )
+        _fetch_own_weights(tower, named)
+
+
+def _with_tower(name: str, snapshot: Snapshot) -> Snapshot:
+    """Check an original-layout LLaVA as far as the files at hand allow, and find its tower."""
+    recipe = _original_recipe(name, snapshot)
+    if recipe is None:
+        return snapshot
+    tower = fetch_tower(recipe, snapshot.folder)
+    if names := layout.tensor_names(snapshot.folder, snapshot.weights):
+        tensor_names.check_names(recipe, names)
+    return replace(snapshot, tower=None if _stores_tower(snapshot) else tower.snapshot)
+
+
+def _original_recipe(name: str, snapshot: Snapshot) -> Recipe | None:
+    config = layout.read_json(snapshot.folder / layout.CONFIG)
+    return read_recipe(config, name) if is_original(config) else None
+
+
+def _stores_tower(snapshot: Snapshot) -> bool:
+    return tensor_names.stores_tower(layout.tensor_names(snapshot.folder, snapshot.weights) or ())
+
+
+def _fetch_own_weights(snapshot: Snapshot, progress: Progress) -> None:
     if snapshot.repo is None:
         _check_folder(progress.name, snapshot)
         return
@@ -99,13 +142,7 @@ def _share(done: int, total: int) -> str:
 def _check_config(entry: ModelEntry, folder: Path) -> None:
     if not (folder / layout.CONFIG).is_file():
         raise _no_config(entry.name, folder)
-    config = layout.read_json(folder / layout.CONFIG)
-    # Asking the families imports torch, which pulling a built-in model can do without.
-    if all(known.source != entry.source for known in Catalog.load().entries):
-        with IMPORTING:
-            from vlm_demo.backends.families import family_class
-
-        family_class(config, entry.name)
+    supported_type(layout.read_json(folder / layout.CONFIG), entry.name)
 
 
 def _no_config(name: str, folder: Path) -> UnusableModelError:

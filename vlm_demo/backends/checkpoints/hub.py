@@ -33,6 +33,7 @@ class Snapshot:
     weights: dict[str, int]  # the size of each file
     repo: str | None = None  # None for a folder of the user's own
     declared_parameters: int | None = None
+    tower: "Snapshot | None" = None  # a vision tower that its own weights are not known to include
 
     @classmethod
     def on_disk(cls, folder: Path, repo: str | None = None) -> "Snapshot":
@@ -43,10 +44,12 @@ class Snapshot:
         return [name for name in self.weights if not layout.is_whole(self.folder / name)]
 
     def is_complete(self) -> bool:
-        return bool(self.weights) and not self.missing_weights()
+        whole = bool(self.weights) and not self.missing_weights()
+        return whole and (self.tower is None or self.tower.is_complete())
 
     def parameters(self) -> int:
-        return layout.count_parameters(self.folder, self.weights, self.declared_parameters)
+        own = layout.count_parameters(self.folder, self.weights, self.declared_parameters)
+        return own + (self.tower.parameters() if self.tower else 0)
 
 
 def cached(repo: str, revision: str | None) -> Snapshot | None:

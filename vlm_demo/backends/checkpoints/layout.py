@@ -2,6 +2,9 @@
 
 import json
 import math
+import pickletools
+import re
+import zipfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +12,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from vlm_demo.backends.original_llava.recipe import is_original
 from vlm_demo.core.errors import UnusableModelError, first_line
 
 CONFIG = "config.json"
@@ -20,6 +24,8 @@ WEIGHT_ENTRIES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+TOWER_TYPES = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
+_TENSOR_NAME = re.compile(r"(?!torch\.)\w+(\.\w+)+")
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 # The parts of a processor. Files of one part belong together, and are never mixed.
 PROCESSOR_PARTS = {
@@ -79,7 +85,14 @@ def missing_processor_parts(folder: Path) -> list[str]:
         or combined.get("chat_template")
         or optional_json(folder / "tokenizer_config.json").get("chat_template"),
     }
-    return [part for part in PROCESSOR_PARTS if not present[part]]
+    return [part for part in _needed_parts(optional_json(folder / CONFIG)) if not present[part]]
+
+
+def _needed_parts(config: dict[str, Any]) -> Collection[str]:
+    """An original-layout LLaVA has only a tokenizer; the picture settings are its tower's."""
+    if is_original(config):
+        return ["tokenizer"]
+    return ["picture settings"] if config.get("model_type") in TOWER_TYPES else PROCESSOR_PARTS
 
 
 def weight_files(folder: Path, offered: Collection[str] | None = None) -> list[str]:
@@ -96,6 +109,31 @@ def _shards(index: Path) -> list[str]:
     if not names or any(Path(name).name != name for name in names):
         raise UnusableModelError(f"{index} does not list the files beside it; fetch it again.")
     return names
+
+
+def tensor_names(folder: Path, files: Collection[str]) -> list[str] | None:
+    """From the index, or else the one file itself; None if that cannot be read yet."""
+    for entry in WEIGHT_ENTRIES:
+        index = folder / entry
+        if entry.endswith(".json") and index.is_file() and set(_shards(index)) == set(files):
+            return list(read_json(index)["weight_map"])
+    with suppress(OSError, KeyError, ValueError, SafetensorError, zipfile.BadZipFile):
+        [path] = (folder / name for name in files)
+        if path.suffix != ".safetensors":
+            return _pickled_names(path)
+        with safe_open(path, framework="numpy") as tensors:
+            return list(tensors.keys())
+    return None
+
+
+def _pickled_names(path: Path) -> list[str]:
+    """The dotted strings in a torch.save archive's pickle, which is scanned and never run."""
+    with zipfile.ZipFile(path) as archive:
+        [member] = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+        values = [value for _, value, _ in pickletools.genops(archive.read(member))]
+    if "_metadata" in values:  # what follows names modules, not tensors
+        values = values[: values.index("_metadata")]
+    return [v for v in values if isinstance(v, str) and _TENSOR_NAME.fullmatch(v)]
 
 
 def is_whole(path: Path) -> bool:

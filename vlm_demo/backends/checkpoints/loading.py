@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,15 @@ from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForImageTextToText, modeling_utils
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
+from vlm_demo.backends.checkpoints import layout
 from vlm_demo.backends.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.machine.placement import Placement
+from vlm_demo.backends.original_llava import weights as original_llava
+from vlm_demo.backends.original_llava.recipe import is_original
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
+
+Reader = Callable[..., tuple[Any, dict[str, Any]]]  # from_pretrained, with its folder given
 
 # from_pretrained patches torch and transformers for the whole process while it runs.
 _ONE_AT_A_TIME = threading.Lock()
@@ -44,7 +50,8 @@ def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
     progress.report(f"Loading {progress.name}")
     try:
         with _sole_loader(progress):
-            model, report, attention = _load_with_best_attention(folder, plan)
+            read = _reader(folder, progress.name)
+            model, report, attention = _load_with_best_attention(read, plan)
     except (VlmDemoError, Abandoned):
         raise
     except Exception as error:
@@ -77,19 +84,24 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def _load_with_best_attention(folder: Path, plan: LoadPlan) -> tuple[Any, dict[str, Any], Choice]:
+def _reader(folder: Path, name: str) -> Reader:
+    if is_original(layout.read_json(folder / layout.CONFIG)):
+        return partial(original_llava.from_pretrained, folder, name)
+    return partial(AutoModelForImageTextToText.from_pretrained, folder)
+
+
+def _load_with_best_attention(read: Reader, plan: LoadPlan) -> tuple[Any, dict[str, Any], Choice]:
     attention = plan.attention
     if attention.value == FLASH:
         try:
-            return *_from_pretrained(folder, plan, FLASH), attention
+            return *_from_pretrained(read, plan, FLASH), attention
         except (ImportError, ValueError) as error:
             attention = sdpa_because(f"transformers cannot use it ({first_line(error)})")
-    return *_from_pretrained(folder, plan, attention.value), attention
+    return *_from_pretrained(read, plan, attention.value), attention
 
 
-def _from_pretrained(folder: Path, plan: LoadPlan, attention: str) -> tuple[Any, dict[str, Any]]:
-    return AutoModelForImageTextToText.from_pretrained(
-        folder,
+def _from_pretrained(read: Reader, plan: LoadPlan, attention: str) -> tuple[Any, dict[str, Any]]:
+    return read(
         dtype=getattr(torch, plan.dtype),
         attn_implementation=attention,
         trust_remote_code=plan.trust_remote_code,

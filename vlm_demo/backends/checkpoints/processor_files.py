@@ -8,6 +8,7 @@ from pathlib import Path
 from huggingface_hub.repocard import metadata_load
 
 from vlm_demo.backends.checkpoints import layout, sources
+from vlm_demo.backends.original_llava.recipe import is_original
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 
@@ -31,6 +32,8 @@ class ProcessorFiles:
 
 def find_processor(entry: ModelEntry, folder: Path) -> ProcessorFiles:
     """The processor that the entry names, else the checkpoint's own, completed by its base's."""
+    if is_original(layout.read_json(folder / layout.CONFIG)):
+        return _own_tokenizer(entry, folder)
     if entry.processor:
         return _named(entry.name, entry.processor, folder)
     missing = layout.missing_processor_parts(folder)
@@ -56,6 +59,20 @@ def find_processor(entry: ModelEntry, folder: Path) -> ProcessorFiles:
         f"{entry.name} has no {lacking} among its processor files, and names no base model that"
         f" has; {_HOW_TO_NAME}."
     )
+
+
+def _own_tokenizer(entry: ModelEntry, folder: Path) -> ProcessorFiles:
+    """The model's placeholder id comes from the tokenizer, so that must lie with the weights."""
+    problem = f"{entry.name} is LLaVA in its original layout, so it"
+    if entry.processor:
+        raise UnusableModelError(
+            f"{problem} cannot use the processor of {entry.processor}; drop it from the catalog."
+        )
+    if layout.missing_processor_parts(folder):
+        raise UnusableModelError(
+            f"{problem} needs its own tokenizer; copy that from its language model into its folder."
+        )
+    return ProcessorFiles(folder)
 
 
 def _named(name: str, source: str, folder: Path) -> ProcessorFiles:
