@@ -57,7 +57,8 @@ def test_several_files_are_labelled_by_name(plan, picture):
 def test_a_later_picture_stays_in_its_own_turn_and_leaves_the_first_unchanged(plan, picture):
     result = plan(user("Colour?", picture("a.png")), said("Red."), user("Now?", picture("b.png")))
     assert result.prepared.prompt == (
-        "[user]<picture>Colour?\n[assistant]Red.\n[user]b.png:\n<picture>\nNow?"
+        "[user]<picture>Colour?\n[assistant]Red.\n"
+        "[user]Here is a new, different image, b.png:\n<picture>\nLook at the new image. Now?"
     )
 
 

@@ -61,7 +61,12 @@ class Fitter:
                 continue
             labelled = len(waiting) > 1 or not first_file
             parts = [part for source in waiting for part in source.parts(labelled)]
-            turns.append(Turn("user", _with_question(parts, round_.question)))
+            question = round_.question
+            if not first_file and len(waiting) == 1 and waiting[0].file.attachment.kind == "image":
+                # Unless told twice, a small model repeats its answer about the earlier picture.
+                parts[0] = f"Here is a new, different image, {parts[0]}"
+                question = f"Look at the new image. {question}"
+            turns.append(Turn("user", _with_question(parts, question)))
             if round_.answer is not None:
                 turns.append(Turn("assistant", (round_.answer,)))
             first_file = first_file and not waiting
