@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
+from tests.support.generation import family_of, run
 from tests.support.hosting import answer, question, read_until, text_of
 from tests.support.miniatures import miniature
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
@@ -20,25 +21,41 @@ from vlm_demo.core.settings import Settings
 
 LIMITS = Limits(waiting_requests=4, new_tokens=8000)
 ENDLESS = question(tokens=LIMITS.new_tokens)
-BACKENDS = ["reference_on_cpu", pytest.param("reference_on_cuda", marks=pytest.mark.gpu)]
+BACKENDS = [
+    "reference_on_cpu",
+    "fast_on_cpu",
+    pytest.param("reference_on_cuda", marks=pytest.mark.gpu),
+    pytest.param("fast_on_cuda", marks=pytest.mark.gpu),
+]
 
 
-def _reference(device):
-    pool = ModelPool(Catalog.load(), Settings(device=device, dtype="float32", limits=LIMITS))
+def _local(engine, device):
+    if device == "cuda" and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs CUDA")
+    settings = Settings(engine=engine, device=device, dtype="float32", limits=LIMITS)
+    pool = ModelPool(Catalog.load(), settings)
     yield pool.backend(str(miniature("qwen2_vl")))
     pool.close()
 
 
 @pytest.fixture(scope="module")
 def reference_on_cpu():
-    yield from _reference("cpu")
+    yield from _local("reference", "cpu")
+
+
+@pytest.fixture(scope="module")
+def fast_on_cpu():
+    yield from _local("fast", "cpu")
 
 
 @pytest.fixture(scope="module")
 def reference_on_cuda():
-    if not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("needs CUDA")
-    yield from _reference("cuda")
+    yield from _local("reference", "cuda")
+
+
+@pytest.fixture(scope="module")
+def fast_on_cuda():
+    yield from _local("fast", "cuda")
 
 
 @pytest.fixture(params=BACKENDS)
@@ -83,6 +100,34 @@ def test_tokens_spell_the_text_and_carry_alternatives(backend):
     tokens = [event for event in events if isinstance(event, Token)]
     assert b"".join(token.data for token in tokens).decode().strip() == text_of(events).strip()
     assert all(token.logprob <= 0 and len(token.alternatives) == 3 for token in tokens)
+
+
+def test_forced_tokens_are_emitted_through_stop_tokens_with_the_models_own_scores(backend):
+    request = replace(question(tokens=2), top_logprobs=2)
+    free = [event for event in backend.stream(request) if isinstance(event, Token)]
+    stop = family_of("qwen2_vl").end_of_turn
+    forced = (free[0].id, stop, 70, stop, 71)
+    *events, done = backend.stream(replace(request, forced_tokens=forced))
+    tokens = [event for event in events if isinstance(event, Token)]
+    assert tuple(token.id for token in tokens) == forced
+    assert (done.finish_reason, done.usage.completion_tokens) == ("length", 5)
+    assert tokens[0].logprob == pytest.approx(free[0].logprob, abs=1e-4)
+    assert tokens[1].alternatives[0].id == free[1].id
+    assert tokens[1].logprob < free[1].logprob
+
+
+@pytest.mark.parametrize("forced", [(-1,), (5, 10**6), (5,) * 8001])
+def test_forced_tokens_that_are_unknown_or_too_many_are_refused(backend, forced):
+    with pytest.raises(InputError, match="force"):
+        backend.stream(replace(question(), forced_tokens=forced))
+
+
+def test_a_background_request_writes_nothing_and_changes_no_answer(backend):
+    request = question("What colour is this?", colour="green")
+    *events, done = backend.stream(replace(request, background=True))
+    assert all(isinstance(event, Status) for event in events)
+    assert (done.finish_reason, done.usage.completion_tokens) == ("stop", 0)
+    assert answer(backend, request) == run("qwen2_vl", request).text
 
 
 def test_requests_and_events_pickle(backend):

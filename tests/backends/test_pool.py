@@ -9,8 +9,8 @@ import torch
 
 from tests.support.hosting import Gate, answer, copy_of, eventually, question, read_until, text_of
 from tests.support.miniatures import miniature
-from vlm_demo.backends import reference
 from vlm_demo.backends.checkpoints import loading
+from vlm_demo.backends.engine.scheduler import Scheduler
 from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import GB, Gpu, Hardware
 from vlm_demo.core.catalog import ModelEntry
@@ -40,7 +40,7 @@ def loads(monkeypatch):
             (folder.name, sorted(name for name, tensor in weights if tensor() is not None))
         )
         loaded = load(folder, *rest)
-        weights.append((folder.name, weakref.ref(loaded.model.lm_head.weight)))
+        weights.append((folder.name, weakref.ref(loaded.model.get_input_embeddings().weight)))
         return loaded
 
     monkeypatch.setattr(loading, "load_model", record)
@@ -50,8 +50,8 @@ def loads(monkeypatch):
 @pytest.fixture
 def slow_question(monkeypatch):
     """Holds the answer to the question "slow" until it is opened."""
-    held = Gate(reference.generate, lambda *args: args[2].turns[0].parts == ("slow",))
-    monkeypatch.setattr(reference, "generate", held)
+    held = Gate(Scheduler.step, lambda self: any("slow" in s.job.prompt.text for s in self._active))
+    monkeypatch.setattr(Scheduler, "step", lambda self: held(self))
     yield held
     held.open()
 
@@ -177,8 +177,9 @@ with ThreadPoolExecutor() as threads:
     assert (run.stdout, run.stderr) == ("stop stop stop\n", "")
 
 
-def test_weights_are_gone_before_the_next_model_loads(pool_for, loads):
-    pool = pool_for(1)
+@pytest.mark.parametrize("engine", ["reference", "fast"])
+def test_weights_are_gone_before_the_next_model_loads(pool_for, loads, engine):
+    pool = pool_for(1, engine=engine)
     streams = []  # neither a finished stream nor a backend may keep weights alive
     for name in "aba":
         streams.append(pool.backend(name).stream(question(colour="red")))

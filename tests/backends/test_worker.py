@@ -18,7 +18,7 @@ from vlm_demo.core.events import Done, Status, Text, Token
 
 @pytest.fixture
 def backend(make_pool):
-    return make_pool().backend(str(miniature("llava")))
+    return make_pool(engine="reference").backend(str(miniature("llava")))
 
 
 @pytest.fixture
@@ -154,7 +154,7 @@ def test_a_failed_load_reaches_everyone_waiting_and_is_tried_again(backend, monk
 
 
 def test_closing_cancels_everything_and_ends_the_thread(make_pool, calls):
-    pool = make_pool()
+    pool = make_pool(engine="reference")
     backend = pool.backend(str(miniature("llava")))
     streams = [backend.stream(question(tokens=8000)) for _ in range(2)]
     read_until(streams[0], Token)
@@ -166,8 +166,10 @@ def test_closing_cancels_everything_and_ends_the_thread(make_pool, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("interrupted", [False, True])
-def test_the_process_exits_cleanly_and_quietly_in_mid_answer(hub, interrupted):
+@pytest.mark.parametrize(
+    ("engine", "interrupted"), [("reference", False), ("reference", True), ("fast", True)]
+)
+def test_the_process_exits_cleanly_and_quietly_in_mid_answer(hub, engine, interrupted):
     script = f"""
 import sys
 from tests.support.hosting import question, read_until
@@ -175,7 +177,7 @@ from vlm_demo.backends.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.events import Token
 from vlm_demo.core.settings import Settings
-backend = ModelPool(Catalog.load(), Settings()).backend(sys.argv[1])
+backend = ModelPool(Catalog.load(), Settings(engine="{engine}")).backend(sys.argv[1])
 stream = backend.stream(question(tokens=8000, colour="red"))
 read_until(stream, Token)
 try:

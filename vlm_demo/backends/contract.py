@@ -15,7 +15,7 @@ EngineKind = Literal["fast", "reference"]
 
 @dataclass(frozen=True)
 class Picture:
-    image: Image.Image  # upright RGB, of any size and shape
+    image: Image.Image  # upright RGB, of any size and shape; never changed afterwards
     label: str = "the picture"  # for progress ("Reading page 2 of 3"); never in the prompt
 
 

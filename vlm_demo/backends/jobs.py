@@ -3,17 +3,23 @@
 import queue
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from vlm_demo.backends.checkpoints.loading import is_out_of_memory
 from vlm_demo.backends.contract import Request
-from vlm_demo.backends.families.base import Family
+from vlm_demo.backends.families.base import Family, Prompt
 from vlm_demo.backends.progress import POLL_S
+from vlm_demo.backends.reference import answer_room
 from vlm_demo.backends.streamer import EventStreamer
+from vlm_demo.core.errors import ModelError, VlmDemoError, first_line
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Timings, Usage
 
 HEARTBEAT_S = 0.3
+
+Outcome = Done | VlmDemoError
 
 
 @dataclass(eq=False)
@@ -21,7 +27,7 @@ class Job:
     name: str  # of the model, as this user gave it
     family: Family
     request: Request | None  # None only loads the model
-    prompt_tokens: int = 0
+    prompt: Prompt | None = None
     arrived: float = field(default_factory=time.monotonic)
     cancelled: threading.Event = field(default_factory=threading.Event)
     started: bool = False
@@ -29,6 +35,21 @@ class Job:
     def __post_init__(self) -> None:
         continues = bool(self.request and self.request.answer_prefix)
         self.streamer = EventStreamer(self.family, POLL_S, continues)
+
+    @property
+    def background(self) -> bool:
+        return bool(self.request and self.request.background)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt.token_ids) if self.prompt else 0
+
+    @property
+    def most_tokens(self) -> int:
+        """Of the prompt and the longest answer together."""
+        if not (self.request and self.prompt):
+            return 0
+        return self.prompt_tokens + answer_room(self.family, self.prompt, self.request)
 
     def done_without_tokens(self) -> Done:
         reason: FinishReason = "cancelled" if self.cancelled.is_set() else "stop"
@@ -84,3 +105,18 @@ class JobStream:
         if job.started and job.request:
             return Status(self._status)
         return Status(self._describe_wait(job) or self._status)
+
+
+def explain(name: str, error: BaseException) -> VlmDemoError:
+    """A fresh exception, because the original's traceback keeps tensors and the model alive."""
+    if isinstance(error, VlmDemoError):
+        explained = type(error)(*error.args)
+    elif is_out_of_memory(error):
+        explained = ModelError(
+            f"{name} ran out of memory; use a lower detail, fewer pages or a smaller model."
+        )
+    else:
+        explained = ModelError(f"{name} failed: {first_line(error)}; try again.")
+    # Keep the trace as text, for --debug.
+    explained.__cause__ = RuntimeError("".join(traceback.format_exception(error)))
+    return explained

@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,14 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, Stream
 from vlm_demo.backends.imports import IMPORTING
-from vlm_demo.backends.machine.hardware import GB, Choice, Hardware, choose_dtype
+from vlm_demo.backends.machine.hardware import (
+    GB,
+    Choice,
+    Hardware,
+    choose_dtype,
+    choose_engine,
+    fall_back,
+)
 from vlm_demo.backends.machine.memory import MemoryLedger
 from vlm_demo.backends.machine.placement import (
     Bytes,
@@ -24,14 +31,15 @@ from vlm_demo.backends.machine.placement import (
     size_text,
     within_budget,
 )
-from vlm_demo.backends.progress import Progress
+from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.settings import QuantizeName, Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.backends.checkpoints.loading import Loaded
+    from vlm_demo.backends.families.base import Family
     from vlm_demo.backends.local import LocalBackend
+    from vlm_demo.backends.runners import Hosted
     from vlm_demo.backends.worker import Worker
 
 SMALL_DEFAULT = "smolvlm-500m"
@@ -60,6 +68,11 @@ class _Setup:
     hardware: Hardware
     dtype: Choice
     attention: Choice
+    engine: Choice
+
+    @property
+    def kind(self) -> EngineKind:
+        return "fast" if self.engine.value == "fast" else "reference"
 
 
 class ModelPool:
@@ -92,7 +105,7 @@ class ModelPool:
         """Never touches the network, and never raises for a bad name."""
         entry, setup, capacity = self._catalog.resolve(name), self._setup, self._capacity()
         snapshot = downloads.find_on_disk(entry)
-        footprint = self._footprint(entry, snapshot)
+        footprint = self._footprint(entry, capacity, snapshot)
         options = best_placements(footprint, capacity) if footprint else []
         planned = options[0].device if options else setup.hardware.device
         worker = self._workers.get(snapshot.folder) if snapshot else None
@@ -114,6 +127,8 @@ class ModelPool:
             dtype=setup.dtype.value,
             attention=attention.value,
             notes=tuple(dict.fromkeys(notes)),
+            engine=loaded.engine if loaded else backend.spec.engine if backend else setup.kind,
+            quantize=self._settings.quantize,
         )
 
     def backend(self, name: str) -> Backend:
@@ -143,7 +158,10 @@ class ModelPool:
                 hardware = probe.detect_hardware(self._settings.device)
                 dtype = choose_dtype(hardware, self._settings.dtype)
                 attention = probe.choose_attention(hardware, dtype.value)
-                self._detected = _Setup(hardware, dtype, attention)
+                engine = choose_engine(hardware, self._settings.engine, self._settings.quantize)
+                if self._quantize_at_load(hardware) != "none":
+                    probe.require_bitsandbytes(self._settings.quantize)
+                self._detected = _Setup(hardware, dtype, attention, engine)
             return self._detected
 
     def _capacity(self) -> Bytes:
@@ -152,17 +170,35 @@ class ModelPool:
 
         return within_budget(probe.measure_capacity(hardware), self._settings.memory_gb)
 
-    def _footprint(self, entry: ModelEntry, snapshot: Snapshot | None = None) -> Footprint | None:
+    def _footprint(
+        self, entry: ModelEntry, capacity: Bytes, snapshot: Snapshot | None = None
+    ) -> Footprint | None:
         parameters = (entry.billion_parameters or 0) * 1e9
         with suppress(ModelError):
             parameters = snapshot.parameters() if snapshot else parameters
-        return Footprint.estimate(parameters, self._setup.dtype.value) if parameters else None
+        return self._estimate(parameters, self._setup.engine, capacity) if parameters else None
+
+    def _estimate(self, parameters: float, engine: Choice, capacity: Bytes) -> Footprint:
+        setup = self._setup
+        rounding = self._quantize_at_load(setup.hardware)
+        cache = int(self._settings.cache_mb * 1e6) if engine.value == "fast" else 0
+        return Footprint.estimate(parameters, setup.dtype.value, rounding).with_cache(
+            cache, capacity
+        )
+
+    def _quantize_at_load(self, hardware: Hardware) -> QuantizeName:
+        """On a CPU the engine rounds the weights, once they are loaded in full."""
+        return self._settings.quantize if hardware.is_gpu else "none"
 
     def _fitting(self) -> list[ModelEntry]:
         """The catalog's models that fit, largest first."""
         capacity = self._capacity()
         entries = sorted(self._catalog.entries, key=lambda e: -(e.billion_parameters or 0))
-        return [e for e in entries if (need := self._footprint(e)) and placements(need, capacity)]
+        return [
+            e
+            for e in entries
+            if (need := self._footprint(e, capacity)) and placements(need, capacity)
+        ]
 
     def _local(self, name: str) -> "LocalBackend":
         with self._lock:
@@ -181,11 +217,20 @@ class ModelPool:
             from vlm_demo.backends.local import LocalBackend
 
             checkpoint = open_checkpoint(entry.name, snapshot, files, self._settings)
-        worker = self._worker(entry.name, snapshot)
+            engine = self._engine_for(entry.name, checkpoint.family, setup)
+        worker = self._worker(entry.name, snapshot, engine)
         notes = (*setup.dtype.notes, *setup.attention.notes)
-        return LocalBackend(checkpoint, worker, setup.hardware, self._settings.limits, notes)
+        limits, caches = self._settings.limits, self._settings.cache_mb > 0
+        return LocalBackend(checkpoint, worker, setup.hardware, limits, engine, caches, notes)
 
-    def _worker(self, name: str, snapshot: Snapshot) -> "Worker":
+    def _engine_for(self, name: str, family: "Family", setup: _Setup) -> Choice:
+        from vlm_demo.backends.engine.support import config_obstacle
+
+        if setup.kind == "fast" and (why := config_obstacle(family.config, family.context_tokens)):
+            return fall_back(name, why, setup.hardware, self._settings.quantize)
+        return setup.engine
+
+    def _worker(self, name: str, snapshot: Snapshot, engine: Choice) -> "Worker":
         """One for each folder of weights, whatever names lead to it."""
         from vlm_demo.backends.worker import Worker
 
@@ -194,28 +239,36 @@ class ModelPool:
                 raise ModelError(f"{name} cannot start, as its pool has been shut down.")
             if snapshot.folder not in self._workers:
                 self._workers[snapshot.folder] = Worker(
-                    partial(self._bring_in, snapshot),
+                    partial(self._bring_in, snapshot, engine),
                     self._memory.release,
                     self._settings.limits.waiting_requests,
                 )
             return self._workers[snapshot.folder]
 
-    def _bring_in(self, snapshot: Snapshot, worker: "Worker", progress: Progress) -> "Loaded":
-        """Runs on the worker's thread."""
+    def _bring_in(
+        self, snapshot: Snapshot, engine: Choice, worker: "Worker", progress: Progress
+    ) -> "Hosted":
+        """Runs on the worker's thread. An idle worker has only background requests."""
+        from vlm_demo.backends import runners
         from vlm_demo.backends.checkpoints import loading
 
-        setup = self._setup
-        footprint = Footprint.estimate(snapshot.parameters(), setup.dtype.value)
-        options = partial(self._options, progress.name, footprint)
+        if worker.idle and not snapshot.is_complete():
+            raise Abandoned
+        setup, settings = self._setup, self._settings
+        options = partial(self._options, progress.name, snapshot.parameters(), engine)
         options(self._capacity())  # refuses a model that is too big before it is downloaded
-        downloads.fetch_weights(snapshot, progress)
+        downloads.fetch_weights(snapshot, replace(progress, wanted=lambda: not worker.idle))
         placement = self._memory.claim(worker, options, progress)
         plan = loading.LoadPlan(
-            placement, setup.dtype.value, setup.attention, self._settings.trust_remote_code
+            placement, setup.dtype.value, setup.attention, settings.trust_remote_code
         )
-        return loading.load_model(snapshot.folder, plan, progress)
+        loaded = loading.load_model(snapshot.folder, plan, progress)
+        return runners.host(progress.name, loaded, engine, placement, setup.hardware, settings)
 
-    def _options(self, name: str, footprint: Footprint, capacity: Bytes) -> list[Placement]:
+    def _options(
+        self, name: str, parameters: float, engine: Choice, capacity: Bytes
+    ) -> list[Placement]:
+        footprint = self._estimate(parameters, engine, capacity)
         if options := best_placements(footprint, capacity):
             return options
         free = sum(capacity.values())

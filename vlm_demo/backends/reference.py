@@ -11,11 +11,10 @@ from transformers import LogitsProcessorList
 
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
-from vlm_demo.backends.sampler import Sampler
+from vlm_demo.backends.sampler import choosers
 from vlm_demo.backends.streamer import EventStreamer
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Done, FinishReason, Status, Usage
-from vlm_demo.core.options import Sampling
 
 # `Sampler` does all the sampling, so a checkpoint's own choices (Qwen ships top_k 1) are cleared.
 # Its repetition penalty stays, as in plain transformers.
@@ -42,8 +41,8 @@ def generate(
     """Send the answer's events to `streamer`, except for the last one, which is returned."""
     started_at = time.perf_counter()
     prompt = family.prompt(request)
-    stop_ids = _stop_ids(model, family)
-    options = _options(request.sampling, _room(family, prompt), stop_ids)
+    stops = stop_ids(model, family)
+    options = _options(request, answer_room(family, prompt, request), stops)
     reason: FinishReason
     try:
         with (
@@ -53,7 +52,7 @@ def generate(
         ):
             inputs = _read(model, family, prompt, streamer, cancelled)
             model.generate(**inputs, **options, streamer=streamer)
-        reason = "stop" if streamer.token_ids[-1] in stop_ids else "length"
+        reason = "stop" if streamer.token_ids[-1] in stops else "length"
     except _Cancelled:
         reason = "cancelled"
     finally:
@@ -62,17 +61,18 @@ def generate(
     return Done(reason, usage, streamer.timings(started_at))
 
 
-def _room(family: Family, prompt: Prompt) -> int:
+def answer_room(family: Family, prompt: Prompt, request: Request) -> int:
+    """The most tokens that the answer can have."""
     room = family.context_tokens - len(prompt.token_ids)
     if room < 1:
         raise InputError(
             f"The prompt takes {len(prompt.token_ids):,} tokens and the model's context holds"
             f" {family.context_tokens:,}; use fewer pages, less text or a lower detail."
         )
-    return room
+    return min(room, len(request.forced_tokens) or request.sampling.max_tokens)
 
 
-def _stop_ids(model: Any, family: Family) -> list[int]:
+def stop_ids(model: Any, family: Family) -> list[int]:
     """Some configs omit the template's end-of-turn token, and the model then talks on."""
     own = model.generation_config.eos_token_id
     if own is None:
@@ -81,15 +81,20 @@ def _stop_ids(model: Any, family: Family) -> list[int]:
     return sorted(token_id for token_id in ids if token_id is not None)
 
 
-def _options(sampling: Sampling, room: int, stop_ids: list[int]) -> dict[str, Any]:
-    samples = sampling.temperature > 0 and sampling.top_p > 0
+def checked_logprobs(logits: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if not logits.isfinite().all():
+        raise ModelError(_explain_overflow(dtype))
+    return logits.log_softmax(-1).cpu()
+
+
+def _options(request: Request, room: int, stops: list[int]) -> dict[str, Any]:
     return {
         **_GREEDY,
-        "logits_processor": LogitsProcessorList([Sampler(sampling)] if samples else []),
-        "max_new_tokens": min(sampling.max_tokens, room),
+        "logits_processor": LogitsProcessorList(choosers(request)),
+        "max_new_tokens": room,
         "max_length": None,
-        "eos_token_id": stop_ids or None,
-        "pad_token_id": stop_ids[0] if stop_ids else None,  # unused, but its absence is logged
+        "eos_token_id": stops if stops and not request.forced_tokens else None,
+        "pad_token_id": stops[0] if stops else None,  # unused, but its absence is logged
         "use_cache": True,  # fine-tunes are often saved with it off
     }
 
@@ -128,10 +133,8 @@ def _scoring(model: Any, streamer: EventStreamer, alternatives: int) -> Iterator
     """Take logits from the model itself: a logits processor sees them only after penalties."""
 
     def score(_module: Any, _arguments: Any, output: Any) -> None:
-        logits = output.logits[0, -1].float()
-        if not logits.isfinite().all():
-            raise ModelError(_explain_overflow(model.dtype))
-        streamer.score_next(logits.log_softmax(-1).cpu(), alternatives)
+        logprobs = checked_logprobs(output.logits[0, -1].float(), model.dtype)
+        streamer.score_next(logprobs, alternatives)
 
     with model.register_forward_hook(score):
         yield

@@ -1,9 +1,29 @@
-"""Temperature and top-p sampling with a random generator for each request."""
+"""How both engines choose a token: sampled with a generator for each request, or forced."""
+
+from collections.abc import Callable
 
 import torch
 from transformers import TopPLogitsWarper
 
+from vlm_demo.backends.contract import Request
 from vlm_demo.core.options import Sampling
+
+Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # token ids, scores
+
+
+def choosers(request: Request) -> list[Processor]:
+    """The logits processors after which the best score marks the token; none when greedy."""
+    if request.forced_tokens:
+        forced = iter(request.forced_tokens)
+        return [lambda _, scores: _only(next(forced, 0), scores)]  # MPS runs one step too many
+    samples = request.sampling.temperature > 0 and request.sampling.top_p > 0
+    return [Sampler(request.sampling)] if samples else []
+
+
+def _only(token_id: int, scores: torch.Tensor) -> torch.Tensor:
+    forced = torch.full_like(scores, -torch.inf)
+    forced[0, token_id] = 0
+    return forced
 
 
 class Sampler:
@@ -21,9 +41,7 @@ class Sampler:
             self._generator.manual_seed(sampling.seed)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        forced = torch.full_like(scores, -torch.inf)
-        forced[0, self.draw(scores[0])] = 0
-        return forced
+        return _only(self.draw(scores[0]), scores)
 
     def draw(self, logits: torch.Tensor) -> int:
         # In float64 and counted down from the best, so that no temperature overflows.

@@ -38,18 +38,19 @@ class EventStreamer(TextIteratorStreamer):
 
     def score_next(self, logprobs: torch.Tensor, alternatives: int) -> None:
         """Give the log-probabilities of the whole vocabulary, before `put` gives the token."""
-        self._scores.append((logprobs, min(alternatives, len(logprobs))))
+        self._scores.append((logprobs, alternatives))
 
     def put(self, value: torch.Tensor) -> None:
         """Called by `generate`: once with the prompt, then with each new token."""
         if self.next_tokens_are_prompt:
             self.next_tokens_are_prompt: bool = False
             return
-        logprobs, count = self._scores.popleft()
-        best = tuple(
-            self._token(index, logprobs) for index in logprobs.topk(count).indices.tolist()
-        )
-        self.send_token(replace(self._token(int(value), logprobs), alternatives=best))
+        self.send_scored(int(value), *self._scores.popleft())
+
+    def send_scored(self, token_id: int, logprobs: torch.Tensor, alternatives: int) -> None:
+        indexes = logprobs.topk(min(alternatives, len(logprobs))).indices.tolist()
+        best = tuple(self._token(index, logprobs) for index in indexes)
+        self.send_token(replace(self._token(token_id, logprobs), alternatives=best))
 
     def end(self) -> None:
         """Called by `generate`. All whole characters have been sent already."""

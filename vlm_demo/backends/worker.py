@@ -1,21 +1,20 @@
-"""A model's own thread, which loads it, answers its queue in order and unloads it."""
+"""A model's own thread, which loads it, takes up its queue in order and unloads it."""
 
 import atexit
 import logging
 import os
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from functools import partial
 
-from vlm_demo.backends import reference
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.checkpoints.loading import Loaded
-from vlm_demo.backends.jobs import Job, JobStream
-from vlm_demo.backends.progress import Abandoned, Progress
-from vlm_demo.core.errors import BusyError, ModelError, VlmDemoError, first_line
-from vlm_demo.core.events import Done
+from vlm_demo.backends.jobs import Job, JobStream, Outcome, explain
+from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
+from vlm_demo.backends.runners import Hosted
+from vlm_demo.core.errors import BusyError, ModelError, VlmDemoError
+
+MAX_BACKGROUND = 8  # beyond this, the oldest is cancelled
 
 _log = logging.getLogger(__name__)
 _running: set["Worker"] = set()
@@ -26,7 +25,7 @@ class Worker:
 
     def __init__(
         self,
-        load: Callable[["Worker", Progress], Loaded],
+        load: Callable[["Worker", Progress], Hosted],
         release: Callable[["Worker"], None],
         max_waiting: int,
     ) -> None:
@@ -34,24 +33,29 @@ class Worker:
         self._release = release
         self._max_waiting = max_waiting
         self._changed = threading.Condition()
-        self._jobs: list[Job] = []  # the first is being served
+        self._jobs: list[Job] = []  # in order of arrival, started or not
         self._thread: threading.Thread | None = None
         self._load_status = ""
         self._vacate_at: float | None = None
         self._closed = False
-        self.loaded: Loaded | None = None
+        self.loaded: Hosted | None = None
         self.last_used = 0.0
 
     @property
     def idle(self) -> bool:
-        return not self._live_jobs()
+        """Background work does not count. Takes no lock, as other models' threads ask."""
+        return all(job.background for job in self._live_jobs())
 
     def submit(self, job: Job) -> JobStream:
         with self._changed:
             if self._closed:
                 raise ModelError(f"{job.name} has been shut down.")
             self._jobs = self._live_jobs()
-            if len(self._jobs) > self._max_waiting:
+            if job.background:
+                earlier = [j for j in self._jobs if j.background and not j.cancelled.is_set()]
+                for old in earlier[: max(0, len(earlier) + 1 - MAX_BACKGROUND)]:
+                    old.cancelled.set()
+            elif len(self._queue([*self._jobs, job])) > self._max_waiting:
                 raise BusyError(
                     f"{job.name} has reached its limit of {self._max_waiting} waiting requests;"
                     " try again in a moment."
@@ -84,15 +88,18 @@ class Worker:
         _running.discard(self)
 
     def _live_jobs(self) -> list[Job]:
-        with self._changed:
-            return [job for job in self._jobs if job.started or not job.cancelled.is_set()]
+        return [job for job in tuple(self._jobs) if job.started or not job.cancelled.is_set()]
+
+    def _queue(self, jobs: list[Job]) -> list[Job]:
+        """Those who wait for somebody else; the first in line never does."""
+        return [job for job in [j for j in jobs if not j.background][1:] if not job.started]
 
     def _describe_wait(self, job: Job) -> str:
-        jobs = self._live_jobs()
+        queue = self._queue(self._live_jobs())
         if self.loaded is None:
             return self._load_status or f"Loading {job.name}"
-        if job in jobs[1:]:
-            return f"Waiting: {ordinal(jobs.index(job))} in the queue"
+        if job in queue:
+            return f"Waiting: {ordinal(queue.index(job) + 1)} in the queue"
         return "" if job.request else f"Loading {job.name}"
 
     def _serve(self) -> None:
@@ -104,28 +111,50 @@ class Worker:
 
     def _next_step(self) -> Callable[[], None] | None:
         with self._changed:
-            while not self._closed:
+            while not self._closed or any(job.started for job in self._jobs):
                 self._jobs = self._live_jobs()
-                job = self._jobs[0] if self._jobs else None
-                if self._vacate_at is not None and (not job or job.arrived > self._vacate_at):
-                    return self._unload
-                if job and self.loaded is None:
-                    return partial(self._bring_in, job.name)
-                if job:
-                    job.started = True
-                    return partial(self._answer, job)
-                self._changed.wait()
+                if step := self._real_step() or self._background_step():
+                    return step
+                self._changed.wait(POLL_S if self._jobs else None)
         return None
+
+    def _real_step(self) -> Callable[[], None] | None:
+        until = self._vacate_at or float("inf")
+        jobs = [j for j in self._jobs if not j.background and (j.started or j.arrived <= until)]
+        if not jobs:
+            return None if self._vacate_at is None else self._unload
+        if self.loaded is None:
+            return partial(self._bring_in, jobs[0].name)
+        first = next((job for job in jobs if not job.started), None)
+        if first and self.loaded.runner.has_room(first):
+            first.started = True
+            return partial(self._start, first)
+        return self._advance
+
+    def _background_step(self) -> Callable[[], None] | None:
+        """Models share the processor, so this waits for every model's real requests."""
+        if not self._jobs:
+            return None
+        job = self._jobs[0]
+        others_busy = any(worker.loaded and not worker.idle for worker in tuple(_running))
+        if others_busy and not job.cancelled.is_set():
+            return None
+        if job.started:
+            return self._advance
+        if self.loaded is None:
+            return partial(self._bring_in, job.name)
+        job.started = True
+        return partial(self._start, job)
 
     def _bring_in(self, name: str) -> None:
         """The load belongs to the whole queue: it goes on while anybody is waiting for it."""
-        progress = Progress(name, self._set_load_status, lambda: not self.idle)
+        progress = Progress(name, self._set_load_status, self._load_is_wanted)
         try:
             self.loaded = self._load(self, progress)
         except Abandoned:
             pass
         except BaseException as error:
-            failure = _explain(name, error)
+            failure = explain(name, error)
             with self._changed:
                 failed, self._jobs = self._jobs, []
             for job in failed:
@@ -135,58 +164,68 @@ class Worker:
         if self.loaded is None:
             self._unload()
 
+    def _load_is_wanted(self) -> bool:
+        return not self.idle or (bool(self._live_jobs()) and self._vacate_at is None)
+
     def _set_load_status(self, text: str) -> None:
         self._load_status = text
 
-    def _answer(self, job: Job) -> None:
-        outcome: Done | VlmDemoError
-        exhausted = False
-        try:
-            outcome = self._generate(job)
-        except BaseException as error:
-            exhausted = loading.is_out_of_memory(error)
-            outcome = _explain(job.name, error)
-        if exhausted:
-            loading.release_memory()
+    def _start(self, job: Job) -> None:
+        assert self.loaded
+        if job.request is None or (job.background and not self.loaded.reads_ahead):
+            self._end(job, job.done_without_tokens())
+        elif failure := _attempt(job.name, partial(self.loaded.runner.add, job)):
+            self._end(job, failure)
+
+    def _advance(self) -> None:
+        assert self.loaded
+        runner, ended = self.loaded.runner, []
+        started = [job for job in self._live_jobs() if job.started]
+        if failure := _attempt(started[0].name, lambda: ended.extend(runner.step())):
+            runner.close()
+            ended = [(job, _copy(failure)) for job in started]
+        for job, outcome in ended:
+            self._end(job, outcome)
+
+    def _end(self, job: Job, outcome: Outcome) -> None:
         self.last_used = time.monotonic()
         with self._changed:
-            self._jobs.remove(job)
+            self._jobs = [other for other in self._jobs if other is not job]
         job.streamer.send(outcome)
 
-    def _generate(self, job: Job) -> Done:
-        if job.request is None or self.loaded is None:
-            return job.done_without_tokens()
-        return reference.generate(
-            self.loaded.model, job.family, job.request, job.streamer, job.cancelled
-        )
-
     def _unload(self) -> None:
+        """Background work ends here, or it would bring the model straight back."""
+        if self.loaded:
+            self.loaded.runner.close()
         self.loaded = None
-        try:
-            loading.release_memory()
-        except Exception:  # a GPU in a failed state raises on every call
-            _log.debug("Could not release memory", exc_info=True)
+        for job in [job for job in self._live_jobs() if job.background]:
+            self._end(job, job.done_without_tokens())
+        _release_memory()
         self._release(self)
+
+
+def _attempt(name: str, work: Callable[[], None]) -> VlmDemoError | None:
+    try:
+        work()
+    except BaseException as error:
+        exhausted, failure = loading.is_out_of_memory(error), explain(name, error)
+    else:
+        return None
+    if exhausted:
+        _release_memory()
+    return failure
+
+
+def _release_memory() -> None:
+    try:
+        loading.release_memory()
+    except Exception:  # a GPU in a failed state raises on every call
+        _log.debug("Could not release memory", exc_info=True)
 
 
 def ordinal(number: int) -> str:
     suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
     return f"{number}{'th' if 11 <= number % 100 <= 13 else suffix}"
-
-
-def _explain(name: str, error: BaseException) -> VlmDemoError:
-    """A fresh exception, because the original's traceback keeps tensors and the model alive."""
-    if isinstance(error, VlmDemoError):
-        explained = type(error)(*error.args)
-    elif loading.is_out_of_memory(error):
-        explained = ModelError(
-            f"{name} ran out of memory; use a lower detail, fewer pages or a smaller model."
-        )
-    else:
-        explained = ModelError(f"{name} failed: {first_line(error)}; try again.")
-    # Keep the trace as text, for --debug.
-    explained.__cause__ = RuntimeError("".join(traceback.format_exception(error)))
-    return explained
 
 
 def _copy(error: VlmDemoError) -> VlmDemoError:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -54,6 +55,10 @@ class Features:
     embeddings: torch.Tensor  # (tokens, width)
     per_layer: tuple[torch.Tensor, ...] = ()  # added inside the first layers, by Qwen3-VL
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in (self.embeddings, *self.per_layer))
+
 
 class Family(ABC):
     """Holds no weights and changes nothing once made, so any thread may use it."""
@@ -70,6 +75,7 @@ class Family(ABC):
         placeholders: dict[Kind, str] = {"image": processor.image_token}
         if getattr(processor, "video_processor", None) is not None:
             placeholders["video"] = processor.video_token
+        self._placeholders = placeholders
         self.vocabulary = Vocabulary(processor.tokenizer, placeholders.values())
         self._template = Template(processor, placeholders)
         self.end_of_turn = self.vocabulary.leading_control(self._template.after_answer)
@@ -88,6 +94,12 @@ class Family(ABC):
         views = [p for p in self._pieces(frame, "high", alone=False) if isinstance(p, View)]
         cost = len(self.vocabulary.encode(views[0].layout.tokens))
         return max(1, min(self._frame_limit, int(self.context_tokens * _VIDEO_SHARE / cost)))
+
+    @cached_property
+    def preprocessing(self) -> str:
+        """The processor's settings for pictures and videos, which its features depend on."""
+        parts = (self.processor.image_processor, getattr(self.processor, "video_processor", None))
+        return "".join(part.to_json_string() for part in parts if part is not None)
 
     def prepare(self, request: Request) -> Prepared:
         prompt = self.prompt(request)
@@ -118,14 +130,33 @@ class Family(ABC):
         token_ids = self.vocabulary.encode(expanded)
         return Prompt(self.vocabulary.printable(text), token_ids, tuple(views))
 
-    def encode(self, model: Any, view: View) -> Features:
-        """Run the vision tower on one view."""
+    def encode(self, model: Any, view: View, in_tiles: bool = False) -> Features:
+        """Run the vision tower on one view; `in_tiles` splits it up where the family can."""
         images = [redraw(image, view.layout.given) for image in view.images]
         inputs = self._process(view, images).to(device=model.device, dtype=model.dtype)
         kind: Kind = "video" if "pixel_values_videos" in inputs else "image"
-        output = getattr(model.model, f"get_{kind}_features")(**inputs, return_dict=True)
+        tower = getattr(model.model, f"get_{kind}_features")
+        embeddings: list[torch.Tensor] = []
+        for batch in self._split(inputs) if in_tiles else [inputs]:
+            output = tower(**batch, return_dict=True)
+            embeddings += list(output.pooler_output)
         per_layer = tuple(torch.cat(list(f)) for f in output.get("deepstack_features") or ())
-        return Features(kind, torch.cat(list(output.pooler_output)), per_layer)
+        return Features(kind, torch.cat(embeddings), per_layer)
+
+    def places(self, prompt: Prompt) -> list[list[int]]:
+        """For each view, where the tokens are that its features replace."""
+        free: dict[str, Iterator[int]] = {}
+        for kind, token in self._placeholders.items():
+            token_id = getattr(self.config, f"{kind}_token_id", None)
+            free[token] = iter([i for i, found in enumerate(prompt.token_ids) if found == token_id])
+        return [
+            [i for token in free for i in islice(free[token], view.layout.tokens.count(token))]
+            for view in prompt.views
+        ]
+
+    def positions(self, model: Any, prompt: Prompt) -> torch.Tensor:
+        """As the rotary embedding takes them: (1, tokens), or (axes, 1, tokens)."""
+        return torch.arange(len(prompt.token_ids))[None]
 
     def model_inputs(
         self, prompt: Prompt, features: Sequence[Features], device: torch.device
@@ -176,6 +207,10 @@ class Family(ABC):
     @abstractmethod
     def _process(self, view: View, images: list[Image.Image]) -> Any:
         """The vision tower's arguments, for images that are already in their `given` shape."""
+
+    def _split(self, inputs: Any) -> list[Any]:
+        """The tower's arguments in parts whose features only need joining."""
+        return [inputs]
 
     def _process_video(self, frames: list[Image.Image], **options: Any) -> Any:
         return self.processor.video_processor(

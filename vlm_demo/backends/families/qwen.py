@@ -38,6 +38,10 @@ class Qwen2Vl(Family):
             inputs[f"{kind}_grid_thw"] = torch.tensor(grids, device=device)
         return inputs
 
+    def positions(self, model: Any, prompt: Prompt) -> torch.Tensor:
+        inputs = self.model_inputs(prompt, (), torch.device("cpu"))
+        return model.model.get_rope_index(**inputs)[0]
+
     def reset(self, model: Any) -> None:
         model.model.rope_deltas = None
 

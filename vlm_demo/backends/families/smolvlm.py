@@ -54,6 +54,10 @@ class SmolVlm(Family):
             return self._process_video(images)
         return self.processor.image_processor([images], **view.layout.options, return_tensors="pt")
 
+    def _split(self, inputs: Any) -> list[Any]:
+        tiles = zip(*(values.split(1, dim=1) for values in inputs.values()), strict=True)
+        return [dict(zip(inputs, tile, strict=True)) for tile in tiles]
+
 
 class SmolVlm2(SmolVlm):
     title = "SmolVLM2"

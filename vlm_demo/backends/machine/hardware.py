@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.settings import DtypeName
+from vlm_demo.core.settings import DtypeName, EngineName, QuantizeName
 
 GB = 1_000_000_000
 
@@ -53,7 +53,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Choice:
-    """A dtype or an attention implementation, with anything the user should know about it."""
+    """A dtype, engine or attention implementation, with what the user should know about it."""
 
     value: str
     notes: tuple[str, ...] = ()
@@ -100,6 +100,35 @@ def choose_dtype(hardware: Hardware, wanted: DtypeName) -> Choice:
     if wanted in ("float32", best) or (wanted == "float16" and hardware.is_gpu):
         return Choice(wanted)
     return Choice(wanted, (f"{wanted} is slow on this {hardware.title}; {best} suits it better.",))
+
+
+def choose_engine(hardware: Hardware, wanted: EngineName, quantize: QuantizeName) -> Choice:
+    """For any model. Refuses a quantisation that the device and the engine cannot give."""
+    if quantize == "none":
+        return Choice(wanted if wanted != "auto" else "reference" if hardware.is_gpu else "fast")
+    if hardware.device == "cuda":
+        note = "Using the reference engine: the fast one does not support bitsandbytes layers."
+        return Choice("reference", (note,) if wanted == "fast" else ())
+    if hardware.device == "mps":
+        raise InputError(f"--quantize {quantize} does not work on an Apple GPU; leave it out.")
+    if quantize == "int4":
+        raise InputError("--quantize int4 needs a CUDA GPU; on a CPU, use --quantize int8.")
+    if wanted == "reference":
+        raise InputError(
+            "--quantize int8 on a CPU needs the fast engine; leave out --engine reference."
+        )
+    return Choice("fast")
+
+
+def fall_back(name: str, obstacle: str, hardware: Hardware, quantize: QuantizeName) -> Choice:
+    """For a model that has something which the fast engine does not support."""
+    if quantize != "none" and not hardware.is_gpu:
+        raise InputError(
+            f"{name} cannot use --quantize {quantize}: on a CPU that needs the fast engine, which"
+            f" does not support {obstacle}; leave it out."
+        )
+    note = f"Using the reference engine: the fast one does not support {obstacle}."
+    return Choice("reference", (note,))
 
 
 def flash_attention_obstacle(hardware: Hardware, dtype: str) -> str:

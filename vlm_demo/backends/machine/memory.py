@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from vlm_demo.backends.machine.placement import Bytes, Placement, make_room
-from vlm_demo.backends.progress import POLL_S, Progress
+from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 
 
 class Resident(Protocol):
@@ -36,16 +36,22 @@ class MemoryLedger:
     def claim(
         self, claimant: Resident, options: Callable[[Bytes], list[Placement]], progress: Progress
     ) -> Placement:
-        """Blocks until there is room. `options` raises if there never can be."""
+        """Blocks until there is room. `options` raises if there never can be.
+
+        An idle claimant loads ahead of need, so it takes only what is free and never waits.
+        """
         asked_at = time.monotonic()
         with self._changed:
             self._line.append(claimant)
             try:
                 while True:
                     progress.check()
-                    if self._line[0] is claimant and (found := self._try(options, asked_at)):
+                    modest, first = claimant.idle, self._line[0] is claimant
+                    if first and (found := self._try(options, asked_at, modest)):
                         self._claims[claimant] = found
                         return found
+                    if modest:
+                        raise Abandoned
                     progress.report(f"Waiting for another model to free memory for {progress.name}")
                     self._changed.wait(POLL_S)
             finally:
@@ -61,13 +67,14 @@ class MemoryLedger:
             self._changed.notify_all()
 
     def _try(
-        self, options: Callable[[Bytes], list[Placement]], asked_at: float
+        self, options: Callable[[Bytes], list[Placement]], asked_at: float, modest: bool
     ) -> Placement | None:
         capacity = self._capacity()
         residents = sorted(self._claims, key=lambda r: (not r.idle, r.last_used))
         held = [self._claims[resident] for resident in residents]
         placement, leaving = make_room(options(capacity), capacity, held)
-        self._ask_to_leave([residents[index] for index in leaving], asked_at)
+        if not modest:
+            self._ask_to_leave([residents[index] for index in leaving], asked_at)
         return None if leaving else placement
 
     def _ask_to_leave(self, leaving: list[Resident], asked_at: float) -> None:

@@ -1,7 +1,7 @@
 """Arithmetic on memory: what a model needs, where it can go, and what must leave first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vlm_demo.backends.machine.hardware import GB
 
@@ -9,39 +9,59 @@ Bytes = Mapping[str, int]  # by device: "cpu", "mps", "cuda:0"
 
 # Layers are not split between GPUs, so a spread model needs more than its size.
 _SPREAD_SLACK = 1.15
+_KEY_VALUES_SHARE = 0.15  # of the weights' size
+_ROUNDED_WIDTH = {"int8": 1, "int4": 0.6}  # bytes for each parameter, with its share of the scales
+_UNROUNDED_PARAMETERS = 1.8e9  # the vision tower and the embeddings of a large model
 
 
 @dataclass(frozen=True)
 class Footprint:
     weights: int
     working: int  # activations and the key/value cache
+    cache: int = 0  # what the fast engine keeps between requests
 
     @classmethod
-    def estimate(cls, parameters: float, dtype: str) -> "Footprint":
-        """With room for three pages; a rule of thumb, as only the size is known in advance."""
+    def estimate(cls, parameters: float, dtype: str, quantize: str = "none") -> "Footprint":
+        """With room for three pages; a rule of thumb, as only the size is known in advance.
+
+        `quantize` is for weights that are rounded as they load, and so never take their full size.
+        """
         width = 4 if dtype == "float32" else 2
         weights = parameters * width
         # Vision towers are of much the same size in all but the smallest models.
         vision = min(2 * weights, width * GB / 2)
-        return cls(int(weights), int(vision + 0.15 * weights))
+        rounded = parameters - min(parameters / 2, _UNROUNDED_PARAMETERS)
+        saved = rounded * (width - _ROUNDED_WIDTH.get(quantize, width))
+        return cls(int(weights - saved), int(vision + _KEY_VALUES_SHARE * weights))
 
     @property
     def total(self) -> int:
-        return self.weights + self.working
+        return self.weights + self.working + self.cache
 
     @property
     def for_one_page(self) -> "Footprint":
         return Footprint(self.weights, self.working // 3)
+
+    def with_cache(self, wanted: int, capacity: Bytes) -> "Footprint":
+        """The cache shrinks to what is left, so it is never why a model is spread or refused."""
+        left = max(capacity.values()) - self.weights - self.working
+        return replace(self, cache=max(0, min(wanted, left)))
 
 
 @dataclass(frozen=True)
 class Placement:
     weights: Bytes  # the most that each device takes
     working: int  # kept spare on each
+    cache: int = 0
+
+    @property
+    def key_values(self) -> int:
+        """The part of `working` that is for the sequences being answered."""
+        return min(self.working, int(_KEY_VALUES_SHARE * sum(self.weights.values())))
 
     @property
     def claims(self) -> Bytes:
-        return {device: size + self.working for device, size in self.weights.items()}
+        return {device: size + self.working + self.cache for device, size in self.weights.items()}
 
     @property
     def device(self) -> str:
@@ -63,7 +83,9 @@ def placements(footprint: Footprint, capacity: Bytes) -> list[Placement]:
     """Each device that can hold the model alone; failing that, the fewest that can together."""
     devices = _roomiest_first(capacity)
     if alone := [device for device in devices if capacity[device] >= footprint.total]:
-        return [Placement({device: footprint.weights}, footprint.working) for device in alone]
+        return [
+            Placement({d: footprint.weights}, footprint.working, footprint.cache) for d in alone
+        ]
     wanted = footprint.weights * _SPREAD_SLACK
     spare: dict[str, int] = {}
     for device in devices:

@@ -23,7 +23,7 @@ from vlm_demo.backends.machine.hardware import (
     flash_attention_obstacle,
     sdpa_because,
 )
-from vlm_demo.core.errors import first_line
+from vlm_demo.core.errors import InputError, first_line
 
 
 def detect_hardware(device: str) -> Hardware:
@@ -48,6 +48,13 @@ def choose_attention(hardware: Hardware, dtype: str) -> Choice:
     except Exception as error:  # a build for another torch or CUDA can raise anything
         return sdpa_because(f"it cannot be imported ({first_line(error)})")
     return Choice(FLASH)
+
+
+def require_bitsandbytes(quantize: str) -> None:
+    if importlib.util.find_spec("bitsandbytes") is None:
+        raise InputError(
+            f"--quantize {quantize} on CUDA needs bitsandbytes; install vlm-demo[bitsandbytes]."
+        )
 
 
 def measure_capacity(hardware: Hardware) -> dict[str, int]:

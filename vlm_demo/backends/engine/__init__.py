@@ -1,0 +1,1 @@
+"""The tuned local path: cached prefixes, batched decoding and fast layers."""

@@ -1,0 +1,129 @@
+"""Every choice of kernel. Each private operator is tried once, and has a public stand-in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Product = Callable[[Tensor], Tensor]  # (..., inputs) -> (..., outputs)
+
+_INT8_DIRECT_ROWS = 12  # with more, it is quicker to widen the weights and multiply as usual
+_INT8_ALIGNMENT = 32  # the int8 kernel reads whole vectors, and does not check for a remainder
+_BLOCK_VALUES = 1 << 21  # of scores or widened weights at a time, to stay in the CPU's cache
+
+
+@dataclass(frozen=True)
+class Kernels:
+    packed_text: bool = False  # oneDNN's own weight layout, which it would otherwise make each call
+    packed_vision: bool = False
+    blocked_vision_attention: bool = False
+    int8: bool = False
+    direct_int8: bool = False
+
+    def text_product(self, weight: Tensor, bias: Tensor | None, shared: bool = False) -> Product:
+        """`shared` weights stay in use elsewhere, so packing them would keep two copies."""
+        if self.int8:
+            return Int8Linear(weight, bias, self.direct_int8)
+        if self.packed_text and not shared:
+            return PackedLinear(weight, bias).forward
+        return lambda rows: functional.linear(rows, weight, bias)
+
+
+def choose_kernels(device: str, dtype: torch.dtype, native_bfloat16: bool, int8: bool) -> Kernels:
+    if device != "cpu":
+        return Kernels()
+    fast_bfloat16 = native_bfloat16 and dtype == torch.bfloat16
+    packs = (fast_bfloat16 or dtype == torch.float32) and _works(PackedLinear, dtype)
+    return Kernels(
+        packed_text=packs,
+        # In float32 these two are slower than torch's own on the many rows of a picture.
+        packed_vision=packs and fast_bfloat16,
+        blocked_vision_attention=fast_bfloat16,
+        int8=int8,
+        direct_int8=int8 and _works(lambda *both: Int8Linear(*both, direct=True), dtype),
+    )
+
+
+def _works(build: Callable[[Tensor, Tensor], Product], dtype: torch.dtype) -> bool:
+    values = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
+    try:
+        found = build(values, values[0])(values[:2])
+        return torch.allclose(found, functional.linear(values[:2], values, values[0]), 0.05, 0.2)
+    except (AttributeError, RuntimeError, TypeError):  # gone, not built, or its arguments changed
+        return False
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, weight: Tensor, bias: Tensor | None, then_gelu: bool = False) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256)
+        self.bias = None if bias is None else bias.detach().clone()
+        self._then: tuple[Any, ...] = ("gelu", [], "tanh") if then_gelu else ("none", [], "")
+        self._multiply = torch.ops.mkldnn._linear_pointwise.default
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self._multiply(rows, self.weight, self.bias, *self._then)
+
+
+class Int8Linear:
+    """Rounds only the weights, with a scale for each output. Rows never affect one another."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, direct: bool) -> None:
+        self._block = max(1, _BLOCK_VALUES // weight.shape[1])
+        self._values = torch.empty_like(weight, dtype=torch.int8)
+        self._scales = (weight.abs().amax(1).float() / 127).clamp(min=1e-20).bfloat16()
+        for source, values, scales in self._blocks(weight, self._values, self._scales):
+            values.copy_((source.float() / scales[:, None]).round_().clamp_(-127, 127))
+        self._bias = bias
+        self._direct = direct and weight.shape[1] % _INT8_ALIGNMENT == 0
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if self._direct and len(rows) <= _INT8_DIRECT_ROWS:
+            # The kernel is vectorised only for bfloat16, which it widens without special hardware.
+            narrow = rows.bfloat16().contiguous()
+            result = torch._weight_int8pack_mm(narrow, self._values, self._scales).to(rows.dtype)
+        else:
+            parts = [
+                functional.linear(rows, values.to(rows.dtype)).mul_(scales)
+                for values, scales in self._blocks(self._values, self._scales)
+            ]
+            result = torch.cat(parts, -1)
+        return result if self._bias is None else result.add_(self._bias)
+
+    def _blocks(self, *tensors: Tensor) -> Any:
+        return zip(*(tensor.split(self._block) for tensor in tensors), strict=True)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """(rows, heads, size) on (1, key heads, length, size), giving (rows, heads × size)."""
+    rows, _, size = queries.shape
+    if rows == 1:
+        # Heads that share keys become rows of one head, so the cache is read only once.
+        grouped = queries.view(1, keys.shape[1], -1, size)
+        return functional.scaled_dot_product_attention(grouped, keys, values).reshape(1, -1)
+    mixed = functional.scaled_dot_product_attention(
+        queries.transpose(0, 1)[None], keys, values, mask, enable_gqa=True
+    )
+    return mixed[0].transpose(0, 1).reshape(rows, -1)
+
+
+def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    """Unmasked attention on (heads, length, size), giving (length, heads, size).
+
+    SDPA does not use the CPU's bfloat16 instructions, but a matrix product does.
+    """
+    heads, length, _ = queries.shape
+    group = max(2, _BLOCK_VALUES // length**2)
+    rows = max(64, _BLOCK_VALUES // (group * length))
+    queries = queries * scale
+    mixed = queries.new_empty(length, heads, values.shape[-1])
+    for head in range(0, heads, group):
+        some = slice(head, head + group)
+        for row in range(0, length, rows):
+            scores = torch.bmm(queries[some, row : row + rows], keys[some].mT)
+            block = torch.bmm(scores.softmax(-1), values[some])
+            mixed[row : row + rows, some] = block.transpose(0, 1)
+    return mixed
