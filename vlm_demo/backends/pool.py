@@ -259,8 +259,9 @@ class ModelPool:
         options(self._capacity())  # refuses a model that is too big before it is downloaded
         downloads.fetch_weights(snapshot, replace(progress, wanted=lambda: not worker.idle))
         placement = self._memory.claim(worker, options, progress)
+        rounding = self._quantize_at_load(setup.hardware)
         plan = loading.LoadPlan(
-            placement, setup.dtype.value, setup.attention, settings.trust_remote_code
+            placement, setup.dtype.value, setup.attention, settings.trust_remote_code, rounding
         )
         loaded = loading.load_model(snapshot.folder, plan, progress)
         return runners.host(progress.name, loaded, engine, placement, setup.hardware, settings)

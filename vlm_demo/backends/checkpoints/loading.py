@@ -17,6 +17,7 @@ from transformers import AutoModelForImageTextToText, modeling_utils
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
 from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints.quantize import quantize_arguments
 from vlm_demo.backends.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.original_llava import weights as original_llava
@@ -36,6 +37,7 @@ class LoadPlan:
     dtype: str
     attention: Choice
     trust_remote_code: bool = False
+    quantize: str = "none"
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ def _from_pretrained(read: Reader, plan: LoadPlan, attention: str) -> tuple[Any,
         ignore_mismatched_sizes=True,  # so that they are reported, and refused by name
         output_loading_info=True,
         **device_arguments(plan.placement),
+        **quantize_arguments(plan.quantize, plan.dtype),
     )
 
 

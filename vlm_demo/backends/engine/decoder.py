@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from vlm_demo.backends.engine.kernels import Kernels, Product, attend
 from vlm_demo.backends.engine.keyvalues import CacheShape, KeyValues
+from vlm_demo.backends.machine.pages import discard
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Decoder:
         self._rotary = text.rotary_emb
         self._norm = _Norm(text.norm)
         self._layers = [_Layer(text.layers.pop(0), kernels) for _ in range(self.shape.layers)]
-        self._head = kernels.text_product(head.weight, head.bias, head.weight is self._table)
+        if head.weight.data_ptr() == self._table.data_ptr():
+            self._head = kernels.text_product(head.weight, head.bias, shared=True)
+        else:
+            self._head = _fused(kernels, head)
         model.lm_head = None
 
     def embed(self, token_ids: list[int]) -> Tensor:
@@ -136,4 +140,6 @@ def _fused(kernels: Kernels, *parts: Any) -> Product:
     """One product that gives several projections of the same input, side by side."""
     weight = torch.cat([part.weight for part in parts])
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
+    for part in parts:
+        discard(part.weight)
     return kernels.text_product(weight, bias)

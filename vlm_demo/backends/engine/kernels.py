@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ def choose_kernels(device: str, dtype: torch.dtype, native_bfloat16: bool, int8:
         packed_vision=packs and fast_bfloat16,
         blocked_vision_attention=fast_bfloat16,
         int8=int8,
-        direct_int8=int8 and _works(lambda *both: Int8Linear(*both, direct=True), dtype),
+        direct_int8=int8 and _works(partial(Int8Linear, direct=True), dtype),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from greenlet import getcurrent, greenlet
+from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.activations import GELUTanh
@@ -13,6 +13,7 @@ from transformers.masking_utils import sdpa_mask
 
 from vlm_demo.backends.engine.kernels import Kernels, PackedLinear, attend_in_blocks
 from vlm_demo.backends.families.base import Features
+from vlm_demo.backends.machine.pages import discard
 
 _BLOCKED = "vlm_demo_blocked"
 
@@ -52,15 +53,16 @@ def _pause(*_: object) -> None:
 
 
 def _pack(module: Any) -> None:
-    first = getattr(module, "fc1", None)
-    if type(first) is nn.Linear and type(getattr(module, "activation_fn", None)) is GELUTanh:
-        module.fc1 = PackedLinear(first.weight, first.bias, then_gelu=True)
-        module.activation_fn = nn.Identity()
+    takes_gelu = type(getattr(module, "activation_fn", None)) is GELUTanh
     for name, child in list(module.named_children()):
-        if type(child) is nn.Linear:
-            setattr(module, name, PackedLinear(child.weight, child.bias))
-        else:
+        if type(child) is not nn.Linear:
             _pack(child)
+            continue
+        then_gelu = takes_gelu and name == "fc1"
+        setattr(module, name, PackedLinear(child.weight, child.bias, then_gelu))
+        discard(child.weight)
+        if then_gelu:
+            module.activation_fn = nn.Identity()
 
 
 def _blocked_attention(
