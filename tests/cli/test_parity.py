@@ -1,0 +1,164 @@
+import json
+import weakref
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.support.files import text_picture, write_pdf
+from tests.support.generation import noise
+from tests.support.hosting import copy_of
+from tests.support.miniatures import ARCHITECTURES, miniature
+from vlm_demo.backends.checkpoints import loading
+from vlm_demo.backends.engine import support
+from vlm_demo.backends.engine.decoder import Decoder
+
+
+@pytest.fixture
+def parity(command, tmp_path):
+    noise((300, 200)).save(tmp_path / "noise.png")
+
+    def run(*flags, model="idefics3", file=tmp_path / "noise.png"):
+        folder = miniature(model) if model in ARCHITECTURES else model
+        usual = ["--device", "cpu", "--dtype", "float32", "--detail", "low", "--max-tokens", 6]
+        return command("parity", file, "-q", "What is it?", "--model", folder, *usual, *flags)
+
+    return run
+
+
+def break_engine(monkeypatch, change):
+    forward = Decoder.forward
+    monkeypatch.setattr(
+        Decoder, "forward", lambda self, chunks: forward(self, [*map(change, chunks)])
+    )
+
+
+def late_by_one_when_writing(chunk):
+    return replace(chunk, positions=chunk.positions + (len(chunk.embeddings) == 1))
+
+
+def one_row_lost(chunk):
+    rows = chunk.embeddings.clone()
+    rows[len(rows) // 2] = 0
+    return replace(chunk, embeddings=rows) if len(rows) > 1 else chunk
+
+
+def rounded_to_bfloat16(chunk):
+    return replace(chunk, embeddings=chunk.embeddings.bfloat16().float())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [a if a == "idefics3" else pytest.param(a, marks=pytest.mark.slow) for a in ARCHITECTURES],
+)
+def test_the_engine_matches_the_reference(parity, model):
+    result = parity("--json", model=model)
+    report = json.loads(result.out)
+    assert (result.status, report["match"], report["first_divergence"]) == (0, True, None)
+    assert report["tokens_compared"] == len(report["steps"]) == 6
+    assert report["max_logprob_gap"] == max(step["gap"] for step in report["steps"])
+    assert report["max_logprob_gap"] <= report["tolerance"] <= 0.001
+    for step in report["steps"]:
+        assert len(step["reference"]) == len(step["engine"]) == 5
+        assert step["id"] == step["reference"][0]["id"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "step"),
+    [
+        (late_by_one_when_writing, 1),
+        pytest.param(one_row_lost, 0, marks=pytest.mark.slow),
+        pytest.param(rounded_to_bfloat16, 0, marks=pytest.mark.slow),
+    ],
+)
+def test_a_broken_engine_is_caught_where_it_goes_wrong(parity, monkeypatch, fault, step):
+    break_engine(monkeypatch, fault)
+    result = parity("--json")
+    report = json.loads(result.out)
+    assert (result.status, report["match"], report["first_divergence"]) == (1, False, step)
+    assert report["tokens_compared"] == 6
+
+
+@pytest.mark.slow
+def test_the_table_marks_a_divergence_unless_the_tolerance_allows_it(parity, monkeypatch):
+    break_engine(monkeypatch, late_by_one_when_writing)
+    strict, lax = parity(), parity("--tolerance", 50)
+    assert (strict.status, lax.status) == (1, 0)
+    assert "PAST" in strict.out and "Mismatch from step 1" in strict.out
+    assert "PAST" not in lax.out and "tolerance 50 (float32)" in lax.out
+
+
+@pytest.mark.slow
+def test_the_reference_has_an_untouched_copy_that_is_gone_before_the_engine_loads(
+    parity, monkeypatch
+):
+    load_model, convert, models = loading.load_model, Decoder.__init__, []
+
+    def load_alone(*arguments):
+        assert not any(model() for model in models)
+        loaded = load_model(*arguments)
+        models.append(weakref.ref(loaded.model))
+        return loaded
+
+    def spoil_and_convert(self, model, *rest):
+        with torch.no_grad():
+            model.lm_head.weight *= 1.1
+        convert(self, model, *rest)
+
+    monkeypatch.setattr(loading, "load_model", load_alone)
+    monkeypatch.setattr(Decoder, "__init__", spoil_and_convert)
+    assert json.loads(parity("--json").out)["first_divergence"] == 0
+    assert len(models) == 2
+
+
+@pytest.mark.slow
+def test_only_the_engine_is_quantised_and_its_tolerance_is_wider(parity):
+    exact, int8 = (json.loads(parity("--json", "--quantize", q).out) for q in ("none", "int8"))
+    assert [s["reference"] for s in int8["steps"]] == [s["reference"] for s in exact["steps"]]
+    assert exact["tolerance"] < int8["max_logprob_gap"] <= int8["tolerance"]
+    assert (exact["notes"], "strict check" in int8["notes"][-1]) == ([], True)
+
+
+@pytest.mark.slow
+def test_file_flags_apply_and_sampling_flags_do_not(parity, tmp_path):
+    pdf = write_pdf(tmp_path / "locked.pdf", "ab", password="key")
+
+    def steps(*flags):
+        return json.loads(parity("--json", "--password", "key", *flags, file=pdf).out)["steps"]
+
+    assert steps("--pages", 1, "--temperature", 2) == steps("--pages", 1) != steps("--pages", 2)
+
+
+def test_a_fallback_found_while_loading_is_no_match(parity, monkeypatch):
+    monkeypatch.setattr(support, "model_obstacle", lambda _: "its layers are odd")
+    result = parity("--json")
+    assert (result.status, result.out) == (1, "")
+    assert "fell back to the reference" in result.err and "its layers are odd" in result.err
+
+
+def test_a_fallback_known_from_the_config_loads_nothing(parity, monkeypatch, tmp_path):
+    path = copy_of("llava", tmp_path / "model") / "config.json"
+    config = json.loads(path.read_text())
+    config["text_config"] |= {"model_type": "mistral", "sliding_window": 16}
+    path.write_text(json.dumps(config))
+    monkeypatch.delattr(loading, "load_model")
+    result = parity(model=path.parent)
+    assert (result.status, result.out) == (1, "")
+    assert "fell back to the reference" in result.err
+
+
+@pytest.mark.parametrize("flags", ["--engine reference", "--tolerance -1", "--tolerance nan"])
+def test_a_comparison_that_means_nothing_is_refused(parity, flags):
+    result = parity(*flags.split())
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("flags", ["--dtype float32", "--dtype auto --quantize int8"])
+def test_parity_holds_on_real_weights(parity, tmp_path, flags):
+    text_picture("Invoice 4821\nTotal $73.50").save(tmp_path / "invoice.png")
+    arguments = "--json", "--max-tokens", 12, *flags.split()
+    result = parity(*arguments, model="smolvlm-256m", file=tmp_path / "invoice.png")
+    report = json.loads(result.out)
+    assert (result.status, report["match"]) == (0, True)
+    assert report["tokens_compared"] > 1

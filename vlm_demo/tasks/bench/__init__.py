@@ -1,0 +1,1 @@
+"""Times the fast engine against plain transformers, each in a process of its own."""
