@@ -3,8 +3,8 @@
 (() => {
   const relays = new Map(); // area id -> function that sends an action to Python
 
-  function send(element, value) {
-    const { action, id } = element.dataset;
+  function send(element, value, action = element.dataset.action) {
+    const { id } = element.dataset;
     for (const [areaId, trigger] of relays) {
       if (element.closest(`#${areaId}`)) trigger("click", { action, id, value });
     }
@@ -32,9 +32,11 @@
     form.className = "editor";
     Object.assign(form.dataset, { action: "edit", id: button.dataset.id });
     form.innerHTML = `<textarea rows="3" aria-label="Edited text"></textarea>
-      <div class="actions"><button type="submit" class="action main"></button>
-      <button type="reset" class="action">Cancel</button></div>`;
-    form.querySelector(".main").textContent = block.dataset.editable;
+      <div class="actions"><button type="reset" class="action">Cancel</button></div>`;
+    for (const [value, textContent] of block.dataset.editable.split(",").map((pair) => pair.split("="))) {
+      const submit = { type: "submit", className: "action main", value, textContent };
+      form.querySelector("[type=reset]").before(Object.assign(document.createElement("button"), submit));
+    }
     const field = form.querySelector("textarea");
     field.value = button.dataset.value;
     field.addEventListener("keydown", (event) => {
@@ -63,10 +65,53 @@
     if (!form.dataset.action) return;
     event.preventDefault();
     const field = form.querySelector("input, textarea");
-    send(form, field.value);
+    send(form, field.value, event.submitter?.value || form.dataset.action);
     // A changed text is redrawn by the server; if it refuses, the edit is still there.
     if (form.matches(".editor") && field.value === form.parentNode.querySelector("[data-action=edit]").dataset.value) form.remove();
   });
+
+  // A page range counts once it is typed, whether or not Pick is pressed.
+  document.addEventListener("change", ({ target }) => {
+    if (target.form?.dataset.action === "pick") send(target.form, target.value);
+  });
+
+  // The chat log follows its newest text until the reader scrolls away from it.
+  const LOG = "#chat-log .bubble-wrap";
+  let following = true;
+  let questions = 0;
+  let lastTop = 0;
+  document.addEventListener(
+    "scroll",
+    ({ target }) => {
+      if (!target.matches?.(LOG)) return;
+      const atEnd = target.scrollHeight - target.scrollTop - target.clientHeight < 8;
+      following = atEnd || (following && target.scrollTop >= lastTop);
+      lastTop = target.scrollTop;
+    },
+    true,
+  );
+  function follow() {
+    const log = document.querySelector(LOG);
+    const count = log?.querySelectorAll(".question").length ?? 0;
+    following ||= count > questions;
+    questions = count;
+    if (following && count && !log.querySelector(".editor")) log.scrollTop = log.scrollHeight;
+  }
+  new MutationObserver((changes) => {
+    if (changes.some(({ target }) => target.closest?.(LOG))) follow();
+  }).observe(document.documentElement, { childList: true, subtree: true });
+  document.addEventListener("load", ({ target }) => target.matches?.(`${LOG} .question img`) && follow(), true);
+
+  // Lets the server find this tab's work again after a reload.
+  function secret() {
+    const bytes = crypto.getRandomValues(new Uint8Array(16));
+    const fresh = Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+    try {
+      return (sessionStorage.vlmDemoSecret ??= fresh);
+    } catch {
+      return fresh; // storage can be blocked inside a frame
+    }
+  }
 
   function activeComposer() {
     return [...document.querySelectorAll(".composer")].find((box) => box.offsetParent);
@@ -128,5 +173,5 @@
     true,
   );
 
-  window.vlmDemo = { relay: (areaId, trigger) => relays.set(areaId, trigger) };
+  window.vlmDemo = { secret, relay: (areaId, trigger) => relays.set(areaId, trigger) };
 })();

@@ -79,6 +79,8 @@ def departure_board(path: Path, thumbnail: Path) -> None:
 def main() -> None:
     rentals = {"March": 120, "April": 185, "May": 240, "June": 310, "July": 275}
     bar_chart("Bicycle rentals by month", rentals).save(FOLDER / "rentals.png", optimize=True)
+    shop = {"Apples": 30, "Pears": 12, "Plums": 45}
+    bar_chart("Boxes sold", shop, "#0d9488").save(FOLDER / "fruit.png", optimize=True)
     receipt().save(FOLDER / "receipt.png", optimize=True)
     report(FOLDER / "orchard.pdf", FOLDER / "orchard-thumbnail.png")
     departure_board(FOLDER / "departures.mp4", FOLDER / "departures-thumbnail.png")

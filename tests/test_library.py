@@ -33,6 +33,14 @@ def test_a_follow_up_keeps_the_file_and_a_refused_question_leaves_no_trace(chat,
     assert second.usage.prompt_tokens > first.usage.prompt_tokens
 
 
+def test_pages_may_be_numbers_and_a_file_must_be_a_path(chat, tmp_path):
+    path = write_pdf(tmp_path / "r.pdf", "abc")
+    assert [used.page for used in chat.ask("What?", path, pages=[1, 3]).pages] == [1, 3]
+    for file, cause in ((text_picture("1"), "by its path"), ("http://127.0.0.1/a", "address")):
+        with pytest.raises(vlm_demo.InputError, match=cause):
+            chat.ask("What?", file)
+
+
 def test_closing_a_stream_keeps_what_was_written(chat):
     stream = chat.stream("Hello")
     piece = next(stream)

@@ -1,10 +1,11 @@
 """The Python API."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Text
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Detail
@@ -15,6 +16,7 @@ from vlm_demo.tasks.reply import Answer, Reply
 from vlm_demo.tasks.streams import Cancellation
 
 FilePath = str | os.PathLike[str]
+Pages = str | int | Sequence[int]
 
 
 class Chat:
@@ -58,10 +60,10 @@ class Chat:
         question: str,
         files: FilePath | Sequence[FilePath] = (),
         *,
-        pages: str | None = None,
+        pages: Pages | None = None,
         password: str | None = None,
     ) -> Answer:
-        """Wait for the whole answer. `pages` is a range such as "1,3-5"."""
+        """Wait for the whole answer. `pages` is a range such as "1,3-5", or page numbers."""
         for _ in self.stream(question, files, pages=pages, password=password):
             pass
         return self._conversation.exchanges[-1].reply.answer()
@@ -71,15 +73,15 @@ class Chat:
         question: str,
         files: FilePath | Sequence[FilePath] = (),
         *,
-        pages: str | None = None,
+        pages: Pages | None = None,
         password: str | None = None,
     ) -> Iterator[str]:
         """Yield the answer as it is written. Closing the iterator stops the model."""
         runtime, conversation = self._runtime, self._conversation
         options = runtime.settings.chat_options
         runtime.chat.check(question, options)
-        paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
-        message = Message("user", question, runtime.files.attach_all(paths, pages, password))
+        attachments = runtime.files.attach_all(_paths(files), _page_range(pages), password)
+        message = Message("user", question, attachments)
         conversation.remember_password(message.attachments, password)
         reply = Reply(runtime.pool.default_model())
         messages = [*conversation.messages(), message]
@@ -118,3 +120,21 @@ class Chat:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _paths(files: object) -> list[Path]:
+    several = isinstance(files, Iterable) and not isinstance(files, str | bytes)
+    paths = []
+    for file in files if several else [files]:  # type: ignore[attr-defined]
+        if not isinstance(file, str | os.PathLike):
+            raise InputError(f"A file must be given by its path, not as {type(file).__name__}.")
+        if "://" in str(file):
+            raise InputError(f"{file} is an address: download it and give its path.")
+        paths.append(Path(file).expanduser())
+    return paths
+
+
+def _page_range(pages: Pages | None) -> str | None:
+    if pages is None or isinstance(pages, str):
+        return pages
+    return str(pages) if isinstance(pages, int) else ",".join(map(str, pages))

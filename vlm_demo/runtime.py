@@ -4,12 +4,16 @@ from types import TracebackType
 from typing import Self
 
 from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.sizes import ModelSizes
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
 from vlm_demo.media.store import FileStore
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.files import Files
 from vlm_demo.tasks.planning import Planner
+from vlm_demo.tasks.read_ahead import ReadAhead
+from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
+from vlm_demo.tasks.reasoning.task import ReasonTask
 
 
 class Runtime:
@@ -17,16 +21,33 @@ class Runtime:
         """`keep_copies` stores files in the data folder; otherwise they are read where they lie."""
         self.settings = settings
         self.catalog = Catalog.load(settings.catalog)
+        path, max_chars = settings.prompts, settings.limits.message_chars
+        self.prompts = read_prompts(path, str(path), max_chars) if path else Prompts()
         self.pool = ModelPool(self.catalog, settings)
+        self.sizes = ModelSizes(self.pool, settings.memory_gb)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
         planner = Planner(self.files, settings.auto_pages)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
+        self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
+        self.reason = ReasonTask(self.chat, self.sizes.billion_parameters)
 
     @property
     def offered_models(self) -> list[str]:
-        named = dict.fromkeys(self.settings.model)
-        return list(named) or [entry.name for entry in self.catalog.entries]
+        named = self.settings.model or [entry.name for entry in self.catalog.entries]
+        return list(dict.fromkeys(filter(None, [*named, self.settings.summary_model])))
+
+    def default_pair(self) -> tuple[str, str]:
+        """The default model and one that fits beside it, or else the default model twice."""
+        first = self.pool.default_model()
+        others = [name for name in self.offered_models if name != first]
+        if not self.settings.model:
+            # A LLaVA beside a Qwen; beside a small default, only something as quick.
+            rival = "SmolVLM" if self.catalog.resolve(first).family == "SmolVLM" else "LLaVA"
+            others = [
+                name for name in others if self.catalog.resolve(name).family.startswith(rival)
+            ]
+        return first, next((name for name in others if self.sizes.fit_together(first, name)), first)
 
     def close(self) -> None:
         self.pool.close()

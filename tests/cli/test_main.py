@@ -6,7 +6,7 @@ import pytest
 from tests.support.files import write_pdf
 
 
-@pytest.mark.parametrize("name", ["", "serve", "ask", "inspect", "models", "models pull"])
+@pytest.mark.parametrize("name", ["", "serve", "ask", "reason", "inspect", "models", "models pull"])
 def test_help_shows_an_example(command, name):
     result = command(*name.split(), "--help")
     assert result.status == 0

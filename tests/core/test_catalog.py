@@ -40,6 +40,7 @@ def test_a_file_adds_models_with_folders_relative_to_it(tmp_path, encoding):
         ("[models.a", "not valid TOML"),
         ("[models.a]\nrevision = 'x'", "source: field required"),
         ("[models.a]\nsource = 'x'\nrevison = 'y'", "revison"),
+        ('[models.a]\nsource = "C:\\temp\\new"', "single quotes"),
         ("[models.v1.5]\nsource = 'x'", "quote a name"),
     ],
 )

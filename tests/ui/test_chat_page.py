@@ -201,3 +201,47 @@ def test_a_phone_needs_no_sideways_scrolling(visit, url, model, chart):
     assert user.page.evaluate("document.documentElement.scrollWidth") <= 375
     reply = user.log.locator(".reply").bounding_box()
     assert reply["x"] + reply["width"] <= 375
+
+
+def test_a_reload_keeps_the_conversation_for_that_tab_alone(visit, url, user, model, chart):
+    user.ask("First?", chart)
+    user.wait_for_answers(1)
+    user.page.reload()
+    expect(user.answers).to_have_text("An answer.")
+    user.ask("Next?")
+    user.wait_for_answers(2)
+    assert last_prompt(model).startswith("[user]<picture>First?")
+    expect(visit(url).log).to_contain_text("Ask about your own files")
+
+
+def test_a_reader_can_scroll_up_and_type_on_while_an_answer_streams(user, model):
+    model.script, model.delay_s = lambda _: "line\n\n" * 500, 0.03
+    user.ask("Long")
+    expect(user.box).to_have_value("")
+    user.box.press_sequentially("next question")
+    scroller = user.log.locator(".bubble-wrap")
+    user.wait_until(lambda: scroller.evaluate("e => e.scrollTop") > 500)
+    scroller.hover()
+    user.page.mouse.wheel(0, -100_000)
+    user.page.wait_for_timeout(1500)
+    assert scroller.evaluate("e => e.scrollTop") == 0
+    user.box.press("Enter")
+    expect(user.notice).to_contain_text("still answering")
+    user.button("Stop").click()
+    expect(user.notice).to_be_hidden()
+    expect(user.box).to_have_value("next question")
+    assert last_prompt(model) == "[user]Long"
+
+
+def test_a_typed_page_range_counts_without_pressing_pick(user, model, tmp_path):
+    user.attach(write_pdf(tmp_path / "r.pdf", ["One", "Two"]))
+    field = user.files.get_by_label("Pages, such as")
+    field.fill("9")
+    user.ask("Total?")
+    expect(user.notice).to_contain_text("no page 9")
+    expect(field).to_have_value("9")
+    expect(user.box).to_have_value("Total?")
+    field.fill("2")
+    user.box.press("Enter")
+    user.wait_for_answers(1)
+    assert "Two" in last_prompt(model) and "One" not in last_prompt(model)

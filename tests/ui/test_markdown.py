@@ -32,6 +32,14 @@ def formulas(text):
         "![chart](http://127.0.0.1/x.png)",
         "2*3*4 = 24 and 2**3**1 = 8",
         "42.",
+        "from $1,200 to $3,400; 5$ or 6$",
+        "$5–$ 6, $10*2=$ 20, rated $$ - $$$",
+        "***-**-1234 and **** 5678",
+        r"C:\Users\_x\*.txt, \\server\share and __init__.py",
+        "- 5%",
+        "# 12345",
+        r"$\frac{x$",
+        "|a|b|\n|-|-|\n|1|2|$6|",
         "> 50%",
         "[1]: the first source",
         "\ufffd 闫聪帮助🙂",
@@ -46,9 +54,10 @@ def test_text_is_shown_as_written(text):
     [
         ("so $x_1 * y_2 * z$ holds", ["x_1 * y_2 * z"]),
         (r"costs $5, and $\frac{a}{b}$ of $20", [r"\frac{a}{b}"]),
-        (r"\(a<b\) and \[c^2\] and $$d$$", ["a<b", "c^2", "d"]),
-        ("Sum:\n$$\na\n- b\n=\nc\n$$\nDone", ["\na\n- b\n=\nc\n"]),
-        ("1. Step\n   \\[\n   x = 1\n   \\]", ["\n   x = 1\n   "]),
+        (r"\(a<b\) and \[c^2\] and $$d$$", [r"a\lt b", "c^2", "d"]),
+        ("Sum:\n$$\na\n- b\n=\nc\n$$\nDone", [" a - b = c "]),
+        ("1. Step\n   \\[\n   x = 1\n   \\]", ["    x = 1    "]),
+        ("$x = 15% + y$", [r"x = 15\% + y"]),
         ("`$x$` and\n```\n$$y$$\n```", []),
         ("\ue000typed marks\ue001", []),
     ],
@@ -59,7 +68,12 @@ def test_formulas_are_marked_for_the_browser(text, expected):
 
 def test_markdown_renders():
     html = render_markdown("**Total** *now*\n\n1. one\n\n|a|b|\n|-|-|\n|1|2|")
-    assert all(tag in html for tag in ("<strong>Total", "<em>now", "<li>one", "<td>2"))
+    assert all(tag in html for tag in ("<strong>Total", "<em>now", '<li value="1">one', "<td>2"))
+
+
+def test_a_list_keeps_the_numbers_that_were_written():
+    html = render_markdown("2019. It rose.\n2021. It fell.")
+    assert re.findall(r'value="(\d+)"', html) == ["2019", "2021"]
 
 
 def test_code_keeps_its_indentation_on_one_line_of_html():

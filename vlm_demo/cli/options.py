@@ -49,6 +49,12 @@ MODEL: Flags = {
         bool | None, Option("--trust-remote-code", help="Let a checkpoint run its own code.")
     ],
 }
+REASON: Flags = {
+    "summary_model": Annotated[str | None, Option(help="The summariser. Default: the model.")],
+    "prompts": Annotated[
+        Path | None, Option(help="TOML file with the reasoner's and summariser's prompts.")
+    ],
+}
 
 
 def with_settings(flags: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:

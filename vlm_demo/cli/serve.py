@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from vlm_demo.cli.options import MODEL, with_settings
+from vlm_demo.cli.options import MODEL, REASON, with_settings
 from vlm_demo.cli.output import complain, tell
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.settings import Settings
@@ -24,6 +24,7 @@ _FLAGS = {
     "port": Annotated[int | None, Option(help="Default: 7860.")],
     "data_dir": Annotated[Path | None, Option(help="Folder for uploads and caches.")],
     **MODEL,
+    **REASON,
     "model": Annotated[
         list[str] | None,
         Option(help="Offer only this model; repeat for more. The first loads now."),

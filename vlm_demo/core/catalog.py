@@ -79,7 +79,12 @@ def _entry(path: Path, name: str, table: object) -> ModelEntry:
     fields = {**table, "name": name}
     for key in ("source", "processor"):
         value = fields.get(key)
-        if isinstance(value, str) and value and (path.parent / value).is_dir():
+        if isinstance(value, str) and not (value.strip() and value.isprintable()):
+            raise InputError(
+                f"{path}: model {name}, {key} is empty or holds a control character;"
+                " write a Windows path in single quotes."
+            )
+        if isinstance(value, str) and (path.parent / value).is_dir():
             fields[key] = str((path.parent / value).resolve())
     try:
         return ModelEntry(**fields)

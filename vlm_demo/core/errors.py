@@ -13,6 +13,10 @@ class PasswordError(InputError):
     """A PDF is locked and the password is missing or wrong."""
 
 
+class TooLongError(InputError):
+    """A prompt's text leaves no room in the model's context."""
+
+
 class ModelError(VlmDemoError):
     """A model could not be downloaded, loaded or run."""
 

@@ -44,6 +44,8 @@ class Settings(BaseSettings):
     seed: int | None = None
     system: str = ""
     pictures_only: bool = False
+    prompts: Path | None = None  # replaces the reasoner's and the summariser's prompts
+    summary_model: str | None = None
     auto_pages: PositiveInt = 8  # pages read from a message's files when none are picked
 
     # Spaces says where to listen through Gradio's own variable.

@@ -9,7 +9,7 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
-from vlm_demo.tasks.planning import Plan, Planner
+from vlm_demo.tasks.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.streams import Cancellation
 
@@ -67,16 +67,28 @@ class ChatTask:
         options: ChatOptions,
         passwords: Mapping[str, str],
         cancellation: Cancellation,
-    ) -> Iterator[ChatEvent]:
+        framing: Framing = Framing(),
+    ) -> Generator[ChatEvent, None, None]:
         """Statuses, the plan, then the model's events. Ends early if cancelled while planning."""
-        self.check(messages[-1].text, options)
+        plan = yield from self.plan(model, messages, options, passwords, cancellation, framing)
+        if plan is not None:
+            yield from self.generate(model, plan, cancellation)
+
+    def plan(
+        self,
+        model: str,
+        messages: Sequence[Message],
+        options: ChatOptions,
+        passwords: Mapping[str, str],
+        cancellation: Cancellation,
+        framing: Framing = Framing(),
+    ) -> Generator[Status, None, Plan | None]:
         yield Status(f"Preparing {model}")
-        backend = self.backend_for(model)
-        planning = self.planner.plan(backend, messages, options, passwords)
-        plan = yield from _until_cancelled(planning, cancellation)
-        if plan is None:
-            return
-        stream = backend.stream(plan.request)
+        planning = self.planner.plan(self.backend_for(model), messages, options, passwords, framing)
+        return (yield from _until_cancelled(planning, cancellation))
+
+    def generate(self, model: str, plan: Plan, cancellation: Cancellation) -> Iterator[ChatEvent]:
+        stream = self.backend_for(model).stream(plan.request)
         cancellation.on_cancel(stream.cancel)
         try:
             yield plan

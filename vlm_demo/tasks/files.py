@@ -83,6 +83,8 @@ class Files:
 
 
 def pick_pages(attachment: Attachment, pages: str) -> Attachment:
+    if attachment.kind == "video":
+        raise InputError(f"{attachment.name} is a video, which has no pages to pick.")
     return replace(attachment, pages=parse_pages(pages, attachment.page_count, attachment.name))
 
 

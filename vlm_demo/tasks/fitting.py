@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.events import Status
 from vlm_demo.tasks.sources import Source
+
+Pages = frozenset[tuple[str, int]]  # a file's digest, and a page or a frame of it
 
 
 @dataclass
@@ -17,16 +19,20 @@ class Round:
     answer: str | None
     sources: list[Source] = field(default_factory=list)
     kept: bool = False
+    lead: str = ""  # text ahead of the pictures
 
 
 class Fitter:
     """Adds one piece at a time, so that pages with no chance of fitting are never rendered."""
 
-    def __init__(self, backend: Backend, blank: Request, rounds: Sequence[Round]) -> None:
+    def __init__(
+        self, backend: Backend, blank: Request, rounds: Sequence[Round], only: Pages | None = None
+    ) -> None:
         """`blank` holds the options and any system turn; the last round is the one to answer."""
         self._backend = backend
         self._blank = blank
         self._rounds = rounds
+        self._only = only
         context = backend.spec.context_tokens
         # A generous length setting must not crowd out the pages.
         self._room = context - min(blank.sampling.max_tokens, context // 4)
@@ -37,11 +43,11 @@ class Fitter:
         *earlier, current = self._rounds
         current.kept = True
         if not self._fits():
-            raise InputError(self._too_long())
+            raise TooLongError(self._too_long())
         newest = next((r for r in reversed(self._rounds) if r.sources), current)
         yield from self._add_pieces(newest.sources, depth=1)
         if current.sources and not any(source.kept for source in current.sources):
-            raise InputError(self._nothing_fits(current.sources[0]))
+            raise self._nothing_fits(current.sources[0])
         last_turn = next((r for r in reversed(earlier) if r.answer is not None), None)
         room_for_turns = last_turn is None or self._keep(last_turn)
         yield from self._add_pieces([source for source in newest.sources if source.kept])
@@ -66,7 +72,8 @@ class Fitter:
                 # Unless told twice, a small model repeats its answer about the earlier picture.
                 parts[0] = f"Here is a new, different image, {parts[0]}"
                 question = f"Look at the new image. {question}"
-            turns.append(Turn("user", _with_question(parts, question)))
+            lead = (round_.lead,) if round_.lead else ()
+            turns.append(Turn("user", (*lead, *_with_question(parts, question))))
             if round_.answer is not None:
                 turns.append(Turn("assistant", (round_.answer,)))
             first_file = first_file and not waiting
@@ -94,6 +101,8 @@ class Fitter:
                 queue.append(source)
 
     def _add(self, source: Source, number: int) -> bool:
+        if self._only is not None and (source.file.attachment.digest, number) not in self._only:
+            return False
         try:
             for piece in source.versions(number):
                 source.kept.append(piece)
@@ -115,10 +124,10 @@ class Fitter:
             f" {self._room:,} beside its answer: shorten it."
         )
 
-    def _nothing_fits(self, source: Source) -> str:
+    def _nothing_fits(self, source: Source) -> InputError:
         if not source.dropped:
-            return next(iter(source.unreadable.values()))
-        return (
+            return InputError(next(iter(source.unreadable.values())))
+        return TooLongError(
             f"{source.name} does not fit beside the question in the context of"
             f" {self._backend.spec.name}: lower the detail or shorten the question."
         )

@@ -9,11 +9,23 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.tasks.files import Files
-from vlm_demo.tasks.fitting import Fitter, Round
+from vlm_demo.tasks.fitting import Fitter, Pages, Round
 from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View, share_pages
 
 _MENTION_BELOW_SCALE = 0.75
 _WARN_BELOW_SCALE = 0.4
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What other tasks add to a plain chat request."""
+
+    lead: str = ""  # text ahead of the last message's pictures
+    answer_prefix: str = ""
+    top_logprobs: int = 0
+    background: bool = False
+    peer: Spec | None = None  # a second model, whose limits on pictures apply too
+    only: Pages | None = None  # the pages that the peer has room for
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,10 @@ class Plan:
     prepared: Prepared
     views: tuple[View, ...]  # one for each of prepared.pictures
     notes: tuple[str, ...]
+
+    @property
+    def pages(self) -> Pages:
+        return frozenset((view.digest, view.page) for view in self.views)
 
     @property
     def higher_detail(self) -> Detail | None:
@@ -42,26 +58,30 @@ class Planner:
         messages: Sequence[Message],
         options: ChatOptions,
         passwords: Mapping[str, str],
+        framing: Framing = Framing(),
     ) -> Generator[Status, None, Plan]:
         """Plan the answer to the last message, reporting progress on the way."""
         spec = backend.spec
         detail = options.detail or spec.default_detail
         notes = list(spec.notes)
+        specs = [spec, framing.peer or spec]
+        forgetful = next((each for each in specs if each.single_picture), None)
+        max_frames = min(each.max_frames for each in specs)
         questions = _pair_up(messages)
         newest = next((q for q, _ in reversed(questions) if q.attachments), None)
         rounds = []
         for question, answer in questions:
             round_ = Round(question.text, answer)
             rounds.append(round_)
-            if spec.single_picture and question is not newest:
-                notes += [_superseded(attachment, spec) for attachment in question.attachments]
+            if forgetful and question is not newest:
+                notes += [_superseded(file, forgetful) for file in question.attachments]
                 continue
             for attachment, pages in self._pages(question.attachments):
                 yield Status(f"Opening {attachment.name}")
                 try:
                     file = self.files.open(attachment, passwords)
                     round_.sources.append(
-                        VideoSource(file, spec.max_frames)
+                        VideoSource(file, max_frames)
                         if attachment.kind == "video"
                         else PageSource(file, pages, backend, detail, not options.pictures_only)
                     )
@@ -71,13 +91,23 @@ class Planner:
                     notes.append(f"{error} It was left out.")
 
         system = (Turn("system", (options.system,)),) if options.system.strip() else ()
-        fitter = Fitter(backend, Request(system, detail, options.sampling), rounds)
+        blank = Request(
+            system,
+            detail,
+            options.sampling,
+            top_logprobs=framing.top_logprobs,
+            answer_prefix=framing.answer_prefix,
+            background=framing.background,
+        )
+        rounds[-1].lead = framing.lead
+        fitter = Fitter(backend, blank, rounds, framing.only)
         yield from fitter.fill()
         request = fitter.request()
         prepared = backend.prepare(request)
         sources = [source for round_ in rounds for source in round_.sources]
         views = tuple(view for source in sources for view in source.views())
-        notes += [note for source in sources for note in _source_notes(source, spec)]
+        cause = _no_room(spec) if framing.only is None else "the two sides do not both have room"
+        notes += [note for source in sources for note in _source_notes(source, cause)]
         notes += _turn_notes(rounds, spec)
         notes += _picture_notes(views, prepared.pictures, spec, messages[-1])
         return Plan(spec, request, prepared, views, tuple(dict.fromkeys(notes)))
@@ -108,11 +138,11 @@ def _no_room(spec: Spec) -> str:
     return f"no room in the model's context of {spec.context_tokens:,} tokens"
 
 
-def _source_notes(source: Source, spec: Spec) -> list[str]:
+def _source_notes(source: Source, cause: str) -> list[str]:
     notes = [*source.file.media.notes, *source.unreadable.values()]
     notes += [piece.note for piece in source.pieces if piece.note]
     if source.dropped:
-        notes.append(f"Left out {source.describe(source.dropped)}: {_no_room(spec)}.")
+        notes.append(f"Left out {source.describe(source.dropped)}: {cause}.")
     return notes + source.coverage_notes()
 
 

@@ -1,10 +1,13 @@
 """An answer as it builds up from a stream, and as it is finally reported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
+from vlm_demo.core.messages import Message
+from vlm_demo.history.record import Section
 from vlm_demo.tasks.planning import Plan
 
 ChatEvent = Event | Plan
@@ -35,12 +38,12 @@ class Reply:
     model: str
     status: str = "Starting"
     streamed: str = ""
-    tokens: int = 0
+    tokens: list[tuple[int, Token]] = field(default_factory=list)  # with where each one starts
     prompt_tokens: int = 0
     pages: tuple[PageUsed, ...] = ()
     notes: list[str] = field(default_factory=list)
     done: Done | None = None
-    error: str | None = None
+    error: VlmDemoError | None = None
 
     @property
     def text(self) -> str:
@@ -49,6 +52,10 @@ class Reply:
     @property
     def finished(self) -> bool:
         return self.done is not None or self.error is not None
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.text and self.done and self.done.finish_reason != "cancelled")
 
     def apply(self, event: ChatEvent | VlmDemoError) -> None:
         match event:
@@ -62,21 +69,21 @@ class Reply:
             case Text():
                 self.streamed += event.text
             case Token():
-                self.tokens += 1
+                self.tokens.append((len(self.streamed), event))
             case Done():
                 self.done = event
             case VlmDemoError():
-                self.error = str(event)
+                self.error = event
 
     def stop(self) -> None:
         """Close a reply whose reader did not wait for the stream's last event."""
         if not self.finished:
-            self.done = Done("cancelled", Usage(self.prompt_tokens, self.tokens), Timings())
+            self.done = Done("cancelled", Usage(self.prompt_tokens, len(self.tokens)), Timings())
 
     def answer(self) -> Answer:
         self.stop()
         if self.done is None:
-            raise VlmDemoError(self.error)
+            raise self.error or VlmDemoError("The answer did not finish.")
         done = self.done
         notes = tuple(self.notes)
         return Answer(
@@ -113,3 +120,20 @@ def summarise_run(done: Done) -> str:
         "cancelled": "stopped",
     }
     return " · ".join([*facts, endings[done.finish_reason]])
+
+
+def reply_json(reply: Reply) -> dict[str, Any]:
+    """What a reply cost and what it saw, or why it failed; without its text."""
+    if reply.error:
+        return {"model": reply.model, "error": str(reply.error)}
+    return {name: value for name, value in as_json(reply.answer()).items() if name != "answer"}
+
+
+def describe_ending(reply: Reply) -> tuple[str, ...]:
+    ending = reply.error or (reply.done and summarise_run(reply.done))
+    return (f"{reply.model} · {ending}",) if ending else ()
+
+
+def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
+    files = (f"File: {attachment.name}" for attachment in question.attachments)
+    return Section("Question", question.text, (*files, *notes))

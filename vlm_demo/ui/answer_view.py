@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 
 from vlm_demo.core.messages import Message
+from vlm_demo.history.record import Record
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
+from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.files_view import describe_file, thumbnail_html
 from vlm_demo.ui.markdown import plain, render_markdown
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.tray import Tray
 
 
-def question_html(question: Message, tray: Tray, actions: Sequence[str] = ()) -> str:
+def question_html(
+    question: Message, tray: Tray, actions: Sequence[str] = (), later: int = 0
+) -> str:
     files = "".join(
         f"<figure>{thumbnail_html(tray.thumbnail(file, (file.pages or (1,))[0]))}"
         f"<figcaption>{plain(file.name)}<span>{describe_file(file)}</span></figcaption></figure>"
@@ -21,19 +25,27 @@ def question_html(question: Message, tray: Tray, actions: Sequence[str] = ()) ->
     strip = f'<div class="attached">{files}</div>' if files else ""
     text = f'<div class="question-text">{plain(question.text)}</div>'
     content = strip + text + actions_html(actions)
-    return f'<div class="question" data-editable="Ask again">{content}</div>'
+    cost = f" and drop {later} later question{'s' * (later > 1)}" if later else ""
+    return f'<div class="question" data-editable="edit=Ask again{cost}">{content}</div>'
 
 
-def reply_html(reply: Reply, seen: str = "", actions: Sequence[str] = ()) -> str:
-    parts = [f'<div class="answer-text">{render_markdown(reply.text)}</div>'] if reply.text else []
+def reply_html(
+    reply: Reply,
+    seen: str = "",
+    actions: Sequence[str] = (),
+    body: str | None = None,
+    notes: Sequence[str] | None = None,
+) -> str:
+    """`body` and `notes` stand in for the reply's own text and notes."""
+    parts = [text_html(reply.text) if body is None else body]
     if not reply.finished:
         status = "Writing" if reply.text else reply.status
         parts.append(f'<p class="working" role="status">{plain(status)}</p>')
     if reply.error:
-        parts.append(f'<p class="problem" role="alert">{plain(reply.error)}</p>')
+        parts.append(f'<p class="problem" role="alert">{plain(str(reply.error))}</p>')
     elif reply.done and not reply.text and reply.done.finish_reason != "cancelled":
         parts.append('<p class="hint">The model gave an empty answer. Try asking another way.</p>')
-    parts.append(notes_html(reply.notes))
+    parts.append(notes_html(reply.notes if notes is None else notes))
     if reply.done:
         ending = f"ended-{reply.done.finish_reason}"
         facts = plain(f"{reply.model} · {summarise_run(reply.done)}")
@@ -41,6 +53,26 @@ def reply_html(reply: Reply, seen: str = "", actions: Sequence[str] = ()) -> str
     if reply.finished:
         parts += [seen, actions_html(actions)]
     return f'<div class="reply">{"".join(parts)}</div>'
+
+
+def text_html(text: str) -> str:
+    return f'<div class="answer-text">{render_markdown(text)}</div>' if text else ""
+
+
+def copy_button(text: str) -> list[str]:
+    return [action_button("copy", "", "Copy", text)] if text else []
+
+
+def download_links(record: Record, stem: str, previews: Previews) -> list[str]:
+    forms = {
+        "Markdown": (f"{stem}.md", record.as_markdown()),
+        "JSON": (f"{stem}.json", record.as_json()),
+    }
+    return [
+        f'<a class="action" href="{url}" download="{name}">Download {label}</a>'
+        for label, (name, text) in forms.items()
+        if (url := previews.download_url(name, text))
+    ]
 
 
 def notes_html(notes: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ class Example:
     file: Path
     thumbnail: Path
     question: str
-    answer: str  # what a right answer contains; tests check it, and the page never shows it
+    answer: str | None  # what a right answer contains; tests check it, and the page never shows it
 
 
 def load_examples(tab: str) -> list[Example]:
@@ -25,7 +25,7 @@ def load_examples(tab: str) -> list[Example]:
             folder / entry["file"],
             folder / entry.get("thumbnail", entry["file"]),
             entry["question"],
-            entry["answer"],
+            entry.get("answer"),
         )
         for entry in listing[tab]
     ]

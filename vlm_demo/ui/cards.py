@@ -26,6 +26,7 @@ class FileCard:
     attachment: Attachment | None = None
     locked: bool = False
     problem: str = ""
+    refused_pages: str = ""  # stays in the field, to be corrected
     first_shown: int = 1
 
     @property
@@ -55,21 +56,22 @@ class FileCard:
     def pick(self, pages: str) -> None:
         if self.attachment is None:
             return
-        self.problem = ""
+        self.problem = self.refused_pages = ""
         if not pages.strip():
             self.attachment = replace(self.attachment, pages=None)
             return
         try:
             self.attachment = pick_pages(self.attachment, pages)
         except InputError as error:
-            self.problem = str(error)
+            self.problem, self.refused_pages = str(error), pages
         else:
             self.show_page((self.attachment.pages or (1,))[0])
 
     def toggle(self, page: int) -> None:
         if self.attachment and 1 <= page <= self.attachment.page_count:
             pages = tuple(sorted(set(self.attachment.pages or ()) ^ {page}))
-            self.attachment, self.problem = replace(self.attachment, pages=pages or None), ""
+            self.attachment = replace(self.attachment, pages=pages or None)
+            self.problem = self.refused_pages = ""
 
     def show_page(self, page: int) -> None:
         if self.attachment and 1 <= page <= self.attachment.page_count:

@@ -30,6 +30,12 @@ class Composer:
             max_lines=8,
             max_plain_text_length=2**31,  # a long paste stays text
         )
+        self.sent = gr.MultimodalTextbox(file_count="multiple", visible=False)
+
+    def submitted(self) -> gr.events.Dependency:
+        """Moves the message to `sent` in the browser, so the next keystroke starts a new one."""
+        move = "box => [JSON.parse(JSON.stringify(box)), {text: '', files: []}]"
+        return self.box.submit(None, self.box, [self.sent, self.box], js=move)
 
     def add_files_panel(self) -> None:
         area = f"{self._tab}-files"
@@ -37,12 +43,13 @@ class Composer:
         # The box reports every keystroke; only a change of files should reach the server.
         file_list = gr.Textbox(visible="hidden")
         self.box.change(None, self.box, file_list, js="box => box.files.map(f => f.path).join()")
-        file_list.change(
+        uploaded = file_list.change(
             self._follow_box, self.box, self.files, trigger_mode="always_last", **QUIETLY
         )
-        action_relay(area).click(
+        picked = action_relay(area).click(
             self._act, None, [self.files, self.notice], trigger_mode="multiple", **QUIETLY
         )
+        self.file_events = [uploaded, picked]
 
     def _follow_box(self, request: gr.Request, box: dict[str, Any] | None) -> str:
         tray = self._visitor(request).tray
@@ -63,16 +70,16 @@ class Composer:
         return {self.notice: status}
 
     def refused(self, visitor: Visitor, box: dict[str, Any] | None, error: Exception) -> dict:
-        """Say why, keep the typed question, and take only broken files out of the box."""
+        """Say why, and put the question back in the box with all but its broken files."""
         updates: dict = {self.notice: notice_html(str(error)), self.files: files_html(visitor.tray)}
-        if isinstance(error, BrokenFilesError):
-            kept = [upload for upload in uploads(box) if upload not in error.uploads]
+        if box is not None:
+            broken = error.uploads if isinstance(error, BrokenFilesError) else ()
+            kept = [upload for upload in uploads(box) if upload not in broken]
             updates[self.box] = {"text": typed(box), "files": kept}
         return updates
 
-    def buttons(self, busy: bool, clear: bool = False) -> dict:
-        emptied = {"value": None} if clear else {}
-        return {self.box: gr.update(submit_btn=not busy, stop_btn=busy, **emptied)}
+    def buttons(self, busy: bool) -> dict:
+        return {self.box: gr.update(submit_btn=not busy, stop_btn=busy)}
 
 
 def uploads(box: dict[str, Any] | None) -> list[str]:

@@ -1,10 +1,15 @@
 """Buttons and fields inside HTML that we render, and the way their clicks reach Python."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import gradio as gr
 
+from vlm_demo.ui.formulas import LATEX_DELIMITERS
 from vlm_demo.ui.markdown import plain
+
+Item = TypeVar("Item")
 
 # For every listener: we draw our own progress, and the page's events are not an API.
 QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
@@ -40,13 +45,36 @@ def html_area(value: str = "", **options: Any) -> gr.HTML:
     return gr.HTML(value, apply_default_css=False, js_on_load=None, **options)
 
 
+def board(value: str, elem_id: str) -> gr.Markdown:
+    """For our own escaped HTML with formulas in it. Gradio redraws only the blocks that change,
+    and takes a blank line as the end of one."""
+    return gr.Markdown(
+        value,
+        elem_id=elem_id,
+        elem_classes="board",
+        sanitize_html=False,  # it would strip the buttons' data attributes
+        latex_delimiters=LATEX_DELIMITERS,
+    )
+
+
 def action_relay(area_id: str) -> gr.HTML:
     """An unseen component whose `click` event carries each action taken inside `#area_id`."""
     return gr.HTML(js_on_load=f"vlmDemo.relay('{area_id}', trigger)", elem_classes="unseen")
 
 
-def read_action(event: gr.EventData) -> dict[str, Any]:
-    return {name: str(getattr(event, name, "")) for name in ("action", "id", "value")}
+@dataclass(frozen=True)
+class Action:
+    name: str
+    id: str
+    value: str
+
+    def among(self, items: Sequence[Item]) -> Item | None:
+        """The item that `id` is the index of; the page may be out of date."""
+        return next((item for index, item in enumerate(items) if str(index) == self.id), None)
+
+
+def read_action(event: gr.EventData) -> Action:
+    return Action(*(str(getattr(event, name, "")) for name in ("action", "id", "value")))
 
 
 def notice_html(message: str) -> str:

@@ -66,6 +66,12 @@ def _page_picker(tray: Tray, card: FileCard, attachment: Attachment) -> str:
         more = shown[-1] < attachment.page_count
         on = action_button("show", card.id, "Later ›", shown[-1] + 1, enabled=more)
         pager = f'<nav>{back}<span class="hint">{shown[0]}–{shown[-1]}</span>{on}</nav>'
-    form = action_form("pick", card.id, "Pages, such as 1, 3-5", "Pick", format_pages(picked))
-    hint = "" if picked else '<p class="hint">With none picked, the first pages are read.</p>'
+    form = action_form(
+        "pick", card.id, "Pages, such as 1, 3-5", "Pick", card.refused_pages or format_pages(picked)
+    )
+    hint = (
+        ""
+        if picked or card.problem
+        else '<p class="hint">With none picked, the first pages are read.</p>'
+    )
     return f'<div class="pages">{pages}</div>{pager}{form}{hint}'

@@ -12,11 +12,13 @@ _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}
 
 
 class ModelPicker:
-    def __init__(self, runtime: Runtime, elem_id: str, label: str = "Model") -> None:
+    def __init__(
+        self, runtime: Runtime, elem_id: str, label: str = "Model", default: str | None = None
+    ) -> None:
         self._runtime = runtime
-        default = runtime.pool.default_model()
+        default = default or runtime.pool.default_model()
         self.dropdown = gr.Dropdown(
-            self._choices(), value=default, label=label, filterable=False, elem_id=elem_id
+            self.choices(), value=default, label=label, filterable=False, elem_id=elem_id
         )
         self.card = html_area(self._card(default), elem_classes="model-card")
         self.dropdown.change(self._card, self.dropdown, self.card, **QUIETLY)
@@ -26,9 +28,9 @@ class ModelPicker:
         event.then(self._refresh, self.dropdown, [self.dropdown, self.card], **QUIETLY)
 
     def _refresh(self, name: str) -> tuple[dict, str]:
-        return gr.update(choices=self._choices()), self._card(name)
+        return gr.update(choices=self.choices()), self._card(name)
 
-    def _choices(self) -> list[tuple[str, str]]:
+    def choices(self) -> list[tuple[str, str]]:
         statuses = {name: self._runtime.pool.status(name) for name in self._runtime.offered_models}
         if self._runtime.settings.model:
             return [(name, name) for name in statuses]

@@ -6,9 +6,11 @@ import gradio as gr
 
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.assets import ASSETS
-from vlm_demo.ui.chat_tab import ChatTab
+from vlm_demo.ui.chat.tab import ChatTab
+from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
 from vlm_demo.ui.previews import previews_root, prune_previews
+from vlm_demo.ui.reason.tab import ReasonTab
 from vlm_demo.ui.visitor import KEEP_FILES_S
 
 _HEADER = (
@@ -24,8 +26,10 @@ def build_page(runtime: Runtime) -> gr.Blocks:
         title="vlm-demo", analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
     ) as page:
         html_area(_HEADER)
-        with gr.Tabs(), gr.Tab("Chat"):
-            ChatTab(page, runtime)
+        with gr.Tabs():
+            for label, tab in (("Chat", ChatTab), ("Reason", ReasonTab), ("Compare", CompareTab)):
+                with gr.Tab(label):
+                    tab(page, runtime)
     # Models have their own queues, which can tell a visitor where they stand.
     return page.queue(default_concurrency_limit=None)
 
@@ -38,7 +42,7 @@ def launch_page(runtime: Runtime, routes: Sequence[object] = ()) -> gr.Blocks:
         server_name=settings.host,
         server_port=settings.port,
         theme=_theme(),
-        css_paths=[ASSETS / "style.css"],
+        css_paths=[ASSETS / "style.css", ASSETS / "boards.css"],
         head=f"<script>{script}</script>",
         favicon_path=ASSETS / "favicon.svg",
         footer_links=[],

@@ -1,4 +1,4 @@
-"""Pictures for the page to show, in a folder that only one visitor knows."""
+"""Pictures and downloads for the page, in a folder that only one visitor knows."""
 
 import hashlib
 import secrets
@@ -36,11 +36,24 @@ class Previews:
             except (VlmDemoError, OSError):
                 self._failed.add(name)
                 return None
-        # Relative, so that it also works behind a proxy that adds a path.
-        return f"gradio_api/file={quote(path.as_posix())}"
+        return _url_of(path)
+
+    def download_url(self, name: str, text: str) -> str | None:
+        path = self._folder / hashlib.sha256(text.encode()).hexdigest()[:24] / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        except OSError:
+            return None
+        return _url_of(path)
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _url_of(path: Path) -> str:
+    """Relative, so that it also works behind a proxy that adds a path."""
+    return f"gradio_api/file={quote(path.as_posix())}"
 
 
 def previews_root(data_dir: Path) -> Path:

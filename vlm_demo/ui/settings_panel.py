@@ -11,14 +11,17 @@ from vlm_demo.runtime import Runtime
 
 
 class SettingsPanel:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, offers_pictures_only: bool = True) -> None:
         settings = runtime.settings
         detail = settings.detail or ("high" if runtime.pool.hardware.is_gpu else "medium")
         self._detail = gr.Radio(
             list(DETAILS), value=detail, label="Detail", info="Higher reads smaller print, slower."
         )
         self._pictures_only = gr.Checkbox(
-            settings.pictures_only, label="Pictures only", info="Leave out a PDF's text layer."
+            settings.pictures_only,
+            label="Pictures only",
+            info="Leave out a PDF's text layer.",
+            visible=offers_pictures_only,
         )
         self._system = gr.Textbox(settings.system, label="System prompt", lines=2)
         self._temperature = gr.Slider(

@@ -3,14 +3,15 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from cachetools import LRUCache
 from PIL import Image
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.tasks.files import Files
 from vlm_demo.ui.cards import FileCard
+from vlm_demo.ui.controls import Action
 from vlm_demo.ui.previews import Previews
 
 _THUMBNAIL_PIXELS = 90_000
@@ -29,19 +30,23 @@ class Tray:
         self._previews = previews
         self._passwords = passwords
         self._lock = threading.RLock()  # Send can overtake the event that an upload fires
-        self._waiting: dict[str, FileCard] = {}
+        self._in_box: list[str] = []
+        # Outlives its place in the box, which Send empties before the server has the message.
+        self._unsent: LRUCache[str, FileCard] = LRUCache(2 * files.limits.files)
         self.sent: list[FileCard] = []
 
     @property
     def waiting(self) -> list[FileCard]:
-        return list(self._waiting.values())
+        with self._lock:
+            return [self._unsent[upload] for upload in self._in_box if upload in self._unsent]
 
     def sync(self, uploads: Sequence[str]) -> None:
         """Follow the message box, opening only what is new in it."""
         with self._lock:
-            cards = {upload: self._waiting.get(upload) for upload in uploads}
-            self._files.check_count(len(cards))
-            self._waiting = {path: card or self._open(path) for path, card in cards.items()}
+            self._files.check_count(len(set(uploads)))
+            self._in_box = list(dict.fromkeys(uploads))
+            for upload in self._in_box:
+                self._unsent[upload] = self._unsent.get(upload) or self._open(upload)
 
     def _open(self, upload: str) -> FileCard:
         card = FileCard(Path(upload))
@@ -52,12 +57,13 @@ class Tray:
         """Hand over the box's files, or raise with the problems and drop the broken ones."""
         with self._lock:
             self.sync(uploads)
-            cards = self.waiting
-            if problems := [_refusal(card) for card in cards if card.problem]:
-                broken = [path for path, card in self._waiting.items() if card.broken]
-                self._waiting = {p: card for p, card in self._waiting.items() if p not in broken}
-                raise BrokenFilesError(" ".join(problems), broken)
-            self._waiting = {}
+            if problems := [card.problem for card in self.waiting if card.problem]:
+                broken = [upload for upload in self._in_box if self._unsent[upload].broken]
+                for upload in broken:
+                    del self._unsent[upload]
+                hint = [] if broken else ["See the Files panel."]
+                raise BrokenFilesError(" ".join(problems + hint), broken)
+            cards = [self._unsent.pop(upload) for upload in self._in_box]
             self.sent += cards
             return cards
 
@@ -69,15 +75,19 @@ class Tray:
         self.sent += cards
         return cards
 
-    def act(self, action: dict[str, Any]) -> None:
+    def attachments(self, cards: Sequence[FileCard]) -> tuple[Attachment, ...]:
+        """With the pages now picked, and without the files that have been removed."""
+        return tuple(card.attachment for card in cards if card.attachment and card in self.sent)
+
+    def act(self, action: Action) -> None:
         """Apply a click or an entry from the files panel."""
         with self._lock:
-            card = next((c for c in self.waiting + self.sent if c.id == action.get("id")), None)
+            card = next((c for c in self.waiting + self.sent if c.id == action.id), None)
             if card is None:
                 return
-            value = str(action.get("value", ""))
+            value = action.value
             page = int(value) if value.isdecimal() and len(value) < 10 else 0
-            match action.get("action"):
+            match action.name:
                 case "unlock" if card.locked:
                     card.open(self._files, self._passwords, value)
                 case "pick":
@@ -97,7 +107,3 @@ class Tray:
             return image
 
         return self._previews.url((attachment.digest, page), draw)
-
-
-def _refusal(card: FileCard) -> str:
-    return f"{card.problem} Enter it under Files." if card.locked else card.problem

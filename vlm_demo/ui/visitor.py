@@ -2,8 +2,10 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import gradio as gr
@@ -16,9 +18,10 @@ from vlm_demo.ui.tray import Tray
 
 KEEP_FILES_S = 24 * 3600
 _RECONNECT_S = 3600  # a dropped connection looks like a closed tab, and may come back
+_SECRET_LENGTH = 32
 
 
-class Visitor:
+class Visitor(ABC):
     """Files, previews and the one run that may be under way; each tab adds its own work."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -27,6 +30,7 @@ class Visitor:
         self.tray = Tray(runtime.files, self.previews, self.passwords)
         self._lock = threading.Lock()
         self._run: Cancellation | None = None
+        self._reading = Cancellation()
 
     @property
     def busy(self) -> bool:
@@ -44,9 +48,29 @@ class Visitor:
         finally:
             cancellation.cancel()
 
+    def restart_reading(self) -> Cancellation:
+        """Reading ahead is for the files now in the box, so any earlier reading ends."""
+        with self._lock:
+            earlier, self._reading = self._reading, Cancellation()
+            earlier.cancel()
+            return self._reading
+
     def stop(self) -> None:
+        self._reading.cancel()
         if self._run:
             self._run.cancel()
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Mark as stopped whatever a run left unfinished."""
+
+    def reloaded(self) -> None:
+        """The page's own controls are back at their defaults."""
+        self.tray.sync([])
+
+    def clear(self) -> None:
+        self.stop()
+        self.tray.sent = []
 
     def close(self) -> None:
         self.stop()
@@ -56,29 +80,55 @@ class Visitor:
 Session = TypeVar("Session", bound=Visitor)
 
 
+@dataclass
+class _Entry(Generic[Session]):
+    session: Session
+    page_load: str | None  # Gradio's name for the connection, which changes with each reload
+    expires: float = 0.0
+
+
 class Sessions(Generic[Session]):
-    """One session for each browser tab, made at its first event."""
+    """One session for each browser tab. A secret in the tab's storage finds it after a reload."""
 
     def __init__(self, page: gr.Blocks, create: Callable[[], Session]) -> None:
         self._create = create
-        self._lock = threading.Lock()
-        self._open: dict[str | None, Session] = {}
-        self._expires: dict[str | None, float] = {}
+        self._lock = threading.RLock()
+        self._by_page_load: dict[str | None, _Entry[Session]] = {}
+        self._by_secret: dict[str, _Entry[Session]] = {}
         page.unload(self._leave)
 
     def get(self, request: gr.Request) -> Session:
-        key, now = request.session_hash, time.monotonic()
+        key = request.session_hash
         with self._lock:
-            self._expires[key] = now + KEEP_FILES_S
-            for old in [old for old, expiry in self._expires.items() if expiry < now]:
-                del self._expires[old]
-                self._open.pop(old).close()
-            if key not in self._open:
-                self._open[key] = self._create()
-            return self._open[key]
+            if key not in self._by_page_load:
+                self._forget_expired()
+                self._by_page_load[key] = _Entry(self._create(), key)
+            entry = self._by_page_load[key]
+            entry.expires = time.monotonic() + KEEP_FILES_S
+            return entry.session
+
+    def resume(self, request: gr.Request, secret: str) -> Session:
+        key = request.session_hash
+        with self._lock:
+            if (entry := self._by_secret.get(secret)) and key not in self._by_page_load:
+                entry.session.stop()
+                entry.session.settle()
+                entry.page_load, self._by_page_load[key] = key, entry
+            session = self.get(request)
+            if len(secret) == _SECRET_LENGTH:
+                self._by_secret[secret] = self._by_page_load[key]
+            return session
 
     def _leave(self, request: gr.Request) -> None:
         with self._lock:
-            if session := self._open.get(request.session_hash):
-                session.stop()
-                self._expires[request.session_hash] = time.monotonic() + _RECONNECT_S
+            entry = self._by_page_load.get(request.session_hash)
+            if entry and entry.page_load == request.session_hash:
+                entry.session.stop()
+                entry.expires = time.monotonic() + _RECONNECT_S
+
+    def _forget_expired(self) -> None:
+        now = time.monotonic()
+        for key, entry in list(self._by_page_load.items()):
+            if entry.expires < now:
+                self._by_page_load.pop(key).session.close()
+        self._by_secret = {s: entry for s, entry in self._by_secret.items() if entry.expires >= now}

@@ -9,7 +9,7 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import Conversation, Exchange
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import ChatEvent, Reply
-from vlm_demo.ui.answer_view import question_html, reply_html, seen_html
+from vlm_demo.ui.answer_view import copy_button, question_html, reply_html, seen_html
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.previews import Previews
@@ -35,7 +35,8 @@ class ChatSession(Visitor):
         self.exchanges: list[ShownExchange] = []
 
     def add(self, question: str, cards: list[FileCard], model: str) -> None:
-        self.exchanges.append(ShownExchange(Message("user", question), Reply(model), cards))
+        message = Message("user", question, self.tray.attachments(cards))
+        self.exchanges.append(ShownExchange(message, Reply(model), cards))
 
     def rewind(self, index: int, question: str, model: str) -> None:
         """Ask exchange `index` again with its files. Whatever followed it goes."""
@@ -46,17 +47,18 @@ class ChatSession(Visitor):
         self.add(question, cards, model)
 
     def messages(self) -> list[Message]:
-        """With the pages now picked, and without the files that have been removed."""
         for exchange in self.exchanges:
-            cards = [card for card in exchange.cards if card in self.tray.sent]
-            attachments = tuple(card.attachment for card in cards if card.attachment)
+            attachments = self.tray.attachments(exchange.cards)
             exchange.question = replace(exchange.question, attachments=attachments)
         return Conversation(list(self.exchanges)).messages()
 
+    def settle(self) -> None:
+        for exchange in self.exchanges:
+            exchange.reply.stop()
+
     def clear(self) -> None:
-        self.stop()
+        super().clear()
         self.exchanges = []
-        self.tray.sent = []
 
     def log(self) -> list[dict[str, str]]:
         exchanges = list(self.exchanges)
@@ -64,8 +66,12 @@ class ChatSession(Visitor):
         for index, exchange in enumerate(exchanges):
             edit = [action_button("edit", index, "Edit", exchange.question.text)]
             actions = _reply_actions(exchange, index, is_last=exchange is exchanges[-1])
+            later = len(exchanges) - index - 1
             log += [
-                {"role": "user", "content": question_html(exchange.question, self.tray, edit)},
+                {
+                    "role": "user",
+                    "content": question_html(exchange.question, self.tray, edit, later),
+                },
                 {
                     "role": "assistant",
                     "content": reply_html(exchange.reply, exchange.seen, actions),
@@ -75,9 +81,7 @@ class ChatSession(Visitor):
 
 
 def _reply_actions(exchange: ShownExchange, index: int, is_last: bool) -> list[str]:
-    actions = []
-    if exchange.reply.text:
-        actions.append(action_button("copy", index, "Copy", exchange.reply.text))
+    actions = copy_button(exchange.reply.text)
     if is_last:
         actions.append(action_button("retry", index, "Retry", hint="With the current settings"))
     if is_last and exchange.higher_detail:

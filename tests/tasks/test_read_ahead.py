@@ -1,0 +1,35 @@
+import pytest
+
+from tests.support.files import text_picture
+from tests.support.miniatures import miniature
+from vlm_demo.core.messages import Message
+from vlm_demo.core.settings import load_settings
+from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.read_ahead import ReadAhead, Upcoming
+from vlm_demo.tasks.streams import Cancellation
+
+
+@pytest.mark.parametrize("architecture", ["idefics3", "qwen2_vl", "llava"])
+def test_the_real_question_finds_its_picture_already_read(architecture, tmp_path):
+    text_picture("42").save(tmp_path / "a.png")
+    model, question = str(miniature(architecture)), "How many?"
+    with Runtime(load_settings(engine="fast", device="cpu", max_tokens=2)) as runtime:
+        files, options = (
+            runtime.files.attach_all([tmp_path / "a.png"]),
+            runtime.settings.chat_options,
+        )
+        runtime.read_ahead.start([Upcoming(model, options)], files, {}, Cancellation()).join()
+        message = Message("user", question, files)
+        *_, done = runtime.chat.answer(model, [message], options, {}, Cancellation())
+    assert done.usage.prompt_tokens - done.usage.cached_tokens < len(question) + 16
+    assert done.usage.cached_tokens > 0
+
+
+def test_a_model_that_is_not_on_disk_is_left_alone():
+    with Runtime(load_settings()) as runtime:
+        asked = []
+        ahead = ReadAhead(runtime.chat, lambda name: asked.append(name))
+        upcoming = Upcoming("qwen2-vl-7b", runtime.settings.chat_options)
+        ahead.start([upcoming], (), {}, Cancellation()).join()
+        assert asked == ["qwen2-vl-7b"]
+        assert not runtime.pool._backends

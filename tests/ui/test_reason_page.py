@@ -1,0 +1,118 @@
+"""The Reason tab in a browser, with scripted answers."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.files import text_picture
+from tests.support.scripted import ScriptedBackend, prompt_of
+
+pytestmark = pytest.mark.browser
+BACKENDS = {}
+CHAIN = "1. Read: The bars are $12 and $30, and $a<b$.\n2. Add: 12 + 30 = 52\nFinal answer: 52"
+
+
+def script(request):
+    prompt = prompt_of(request)
+    if request.answer_prefix:
+        return " Go on: A new ending.\nFinal answer: 42"
+    if "notes" in prompt:
+        return "42\nThe notes were checked." if "30 = 52" not in prompt else "52\nAs the notes say."
+    return CHAIN if "step by step" in prompt else "It is 42."
+
+
+@pytest.fixture(scope="module")
+def url(page_server):
+    BACKENDS.update(first=None, second=None)
+    with page_server(BACKENDS) as url:
+        yield url
+
+
+@pytest.fixture
+def model(url):
+    BACKENDS.update(first=ScriptedBackend(script), second=ScriptedBackend(script))
+    return BACKENDS["first"]
+
+
+@pytest.fixture
+def chart(tmp_path):
+    text_picture("42").save(tmp_path / "chart.png")
+    return tmp_path / "chart.png"
+
+
+@pytest.fixture
+def user(visit, url, model):
+    return visit(url, "reason")
+
+
+def summary_of(user):
+    return user.log.locator(".summary .answer-text p").first
+
+
+def test_a_wrong_sum_is_flagged_and_an_edit_reruns_the_summary_beside_the_old(user, model, chart):
+    user.ask("Total?", chart)
+    expect(user.log.locator(".mark")).to_contain_text("differ")
+    expect(user.log.locator(".step-title")).to_have_text(["1Read", "2Add"])
+    expect(user.log.locator(".step").first).to_contain_text("$12 and $30")
+    expect(user.log.locator(".katex-html")).to_have_text("a<b")
+    expect(user.log.locator(".step .problem")).to_have_text("Arithmetic: 12 + 30 is 42, not 52.")
+
+    user.button("Edit").last.click()
+    user.log.get_by_label("Edited text").fill("12 + 30 = 42 <b>")
+    user.button("Save and summarise").click()
+    expect(user.log.locator(".outcome .mark")).to_contain_text("agree")
+    expect(user.log.locator(".chain .problem")).to_have_count(0)
+    expect(user.log.locator(".earlier")).to_contain_text("As the notes say")
+    assert len(model.requests) == 4
+
+    with user.page.expect_download() as download:
+        user.log.get_by_role("link", name="Download JSON").click()
+    saved = json.loads(download.value.path().read_text())
+    assert saved["chains"][0]["steps"][1]["content"] == "12 + 30 = 42 <b>"
+    assert (saved["agree"], saved["earlier"][0]["agree"]) == (True, False)
+
+
+def test_a_step_is_deleted_and_the_chain_continued_on_two_models(user, model, chart):
+    user.choose("reason-summariser", "second")
+    user.ask("Total?", chart)
+    user.button("Delete").last.click()
+    expect(user.log.locator(".summary")).to_contain_text("The chain has changed")
+    user.button("Continue").click()
+    expect(user.log.locator(".chain .step-title")).to_have_text(["1Read", "2Go on"])
+    expect(summary_of(user)).to_contain_text("42")
+    expect(user.log.locator(".earlier")).to_have_count(1)
+    assert (len(model.requests), len(BACKENDS["second"].requests)) == (3, 2)
+
+
+def test_a_chain_file_is_refused_if_binary_and_summarised_if_text(user, model, chart, tmp_path):
+    panel = user.page.locator("#reason-own-chain")
+    panel.get_by_role("button").first.click()
+    panel.locator("input[type=file]").set_input_files(chart)
+    expect(user.notice).to_contain_text("chart.png")
+    (tmp_path / "chain.txt").write_text("<thoughts>Look: I see <image> here.</thoughts>")
+    panel.locator("input[type=file]").set_input_files(tmp_path / "chain.txt")
+    expect(panel.locator("textarea")).not_to_be_empty()
+    user.ask("Total?", chart)
+    expect(summary_of(user)).to_contain_text("42")
+    expect(user.log.locator(".step")).to_contain_text("I see <image> here.")
+    assert len(model.requests) == 2
+
+
+def test_sampled_chains_stand_side_by_side_with_a_tally(user, chart):
+    user.page.locator("#reason-chains").get_by_label("3").check()
+    user.ask("Total?", chart)
+    expect(user.log.locator(".tally")).to_have_text("52 3 of 3")
+    expect(user.log.locator(".mark")).to_be_visible()
+    assert len({draft.bounding_box()["y"] for draft in user.log.locator(".draft").all()}) == 1
+
+
+@pytest.mark.parametrize(("width", "axis"), [(1366, "x"), (375, "y")])
+def test_the_columns_stand_in_order_and_stack_on_a_phone(visit, url, model, chart, width, axis):
+    user = visit(url, "reason", viewport={"width": width, "height": 800})
+    user.ask("Total?", chart)
+    expect(user.button("Summarise again")).to_be_visible()
+    expect(user.log.locator("h3")).to_have_text(["Direct answer", "Reasoning chain", "Summary"])
+    first, second, third = (pane.bounding_box()[axis] for pane in user.log.locator(".pane").all())
+    assert first < second < third
+    assert user.page.evaluate("document.documentElement.scrollWidth") <= width

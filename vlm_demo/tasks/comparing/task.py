@@ -1,0 +1,93 @@
+"""Answer on both sides from the same pages."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from vlm_demo.backends.contract import Spec
+from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.core.events import Status
+from vlm_demo.core.options import ChatOptions
+from vlm_demo.tasks.chat import ChatTask, Conversation
+from vlm_demo.tasks.fitting import Pages
+from vlm_demo.tasks.planning import Framing, Plan
+from vlm_demo.tasks.reply import ChatEvent, Reply
+from vlm_demo.tasks.streams import Cancellation, merge
+
+ALTERNATIVES = 5
+IN_TURN = "These two models do not fit in memory together, so they answer in turn."
+
+
+@dataclass
+class Side:
+    """Its conversation ends with the question to answer, and holds only this side's answers."""
+
+    conversation: Conversation
+    options: ChatOptions
+    spec: Spec | None = None
+    plan: Plan | None = None
+
+    @property
+    def reply(self) -> Reply:
+        return self.conversation.exchanges[-1].reply
+
+    def apply(self, event: ChatEvent | Spec | VlmDemoError) -> None:
+        if isinstance(event, Spec):
+            self.spec = event
+            return
+        self.plan = event if isinstance(event, Plan) else self.plan
+        self.reply.apply(event)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One question, answered by both sides. A side that fails drops out and the other goes on."""
+
+    chat: ChatTask
+    sides: Sequence[Side]
+    passwords: Mapping[str, str]
+    cancellation: Cancellation
+
+    def advance(self, in_turn: bool) -> Iterator[None]:
+        """Fill in both replies, yielding a few times a second."""
+        sides = self.sides
+        try:
+            yield from self._run(self._open, sides)
+            yield from self._run(self._plan, sides)
+            seen = [side.plan.pages for side in sides if side.plan]
+            if len(set(seen)) > 1:
+                yield from self._run(partial(self._plan, only=frozenset.intersection(*seen)), sides)
+            for side in sides:
+                side.reply.status = "Waiting for its turn" if in_turn else "Starting"
+            for group in [[side] for side in sides] if in_turn else [sides]:
+                yield from self._run(self._generate, group)
+        finally:
+            for side in sides:
+                side.reply.stop()
+
+    def _run(
+        self, stage: Callable[[Side], Iterable[ChatEvent | Spec]], sides: Sequence[Side]
+    ) -> Iterator[None]:
+        going = [side for side in sides if not (side.reply.finished or self.cancellation.cancelled)]
+        for arrivals in merge(dict(enumerate(map(stage, going))), self.cancellation):
+            for index, event in arrivals:
+                going[index].apply(event)
+            yield
+
+    def _open(self, side: Side) -> Iterator[Status | Spec]:
+        yield Status(f"Preparing {side.reply.model}")
+        yield self.chat.backend_for(side.reply.model).spec
+
+    def _plan(self, side: Side, only: Pages | None = None) -> Iterator[ChatEvent]:
+        peer = next((other.spec for other in self.sides if other is not side), None)
+        framing = Framing(top_logprobs=ALTERNATIVES, peer=peer, only=only)
+        messages = side.conversation.messages()
+        plan = yield from self.chat.plan(
+            side.reply.model, messages, side.options, self.passwords, self.cancellation, framing
+        )
+        if plan:
+            yield plan
+
+    def _generate(self, side: Side) -> Iterator[ChatEvent]:
+        if side.plan:
+            yield from self.chat.generate(side.reply.model, side.plan, self.cancellation)

@@ -1,0 +1,62 @@
+"""Reading files into a model's caches before their question has been typed."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.options import ChatOptions
+from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.planning import Framing
+from vlm_demo.tasks.streams import Cancellation
+
+_ANY_QUESTION = "?"  # pictures come first in a prompt, so all before this is shared
+
+
+@dataclass(frozen=True)
+class Upcoming:
+    model: str
+    options: ChatOptions
+    earlier: Sequence[Message] = ()
+
+
+@dataclass(frozen=True)
+class ReadAhead:
+    chat: ChatTask
+    is_downloaded: Callable[[str], bool]
+
+    def start(
+        self,
+        upcoming: Sequence[Upcoming],
+        attachments: tuple[Attachment, ...],
+        passwords: Mapping[str, str],
+        cancellation: Cancellation,
+    ) -> threading.Thread:
+        """Returns at once. Nothing is downloaded, and any real request goes first."""
+        question = Message("user", _ANY_QUESTION, attachments)
+
+        def read_all() -> None:
+            for each in upcoming:
+                with suppress(VlmDemoError):  # the real question will meet it again, and say so
+                    self._read(each, question, passwords, cancellation)
+
+        thread = threading.Thread(target=read_all, name="vlm-demo-read-ahead", daemon=True)
+        thread.start()
+        return thread
+
+    def _read(
+        self,
+        upcoming: Upcoming,
+        question: Message,
+        passwords: Mapping[str, str],
+        cancellation: Cancellation,
+    ) -> None:
+        model = upcoming.model
+        if self.is_downloaded(model) and self.chat.backend_for(model).spec.engine == "fast":
+            messages, framing = [*upcoming.earlier, question], Framing(background=True)
+            for _ in self.chat.answer(
+                model, messages, upcoming.options, passwords, cancellation, framing
+            ):
+                pass

@@ -1,0 +1,67 @@
+"""The reasoner's and the summariser's prompts, ours or those of a file."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.tasks.reasoning.chain_file import read_text_file
+
+ASK_FOR_STEPS = (
+    "{question}\n\nReason step by step about what you see. Number the steps, and write each as"
+    ' "Title: content". End with a line that starts "Final answer:".'
+)
+ASK_FOR_SUMMARY = (
+    "Someone made these notes. They may hold mistakes.\n\n{chain}\n\nCheck the notes against what"
+    " you see. Use them if they are sound, and discard them if not. Give the final answer alone"
+    " on the first line, then your reasoning in a sentence or two.\n\nQuestion: {question}"
+)
+
+# A small model ignores requests for a format, so each part is started for it.
+GUIDED_QUESTION = "{question}\nThink step by step."
+GUIDED_STEPS = ("What the picture shows", "The values needed", "Conclusion")
+GUIDED_SUMMARY = (
+    "Notes, which may be wrong:\n{chain}\n\nLook at the picture to answer.\n{question}\n"
+    "Answer with a single word or number."
+)
+GUIDED_REASON = "The picture shows that"
+
+_PLACEHOLDER = re.compile(r"\{(question|chain)\}")
+_PICTURES = "{pictures}"
+_NEEDS = {"reasoner": ("{question}",), "summariser": ("{question}", "{chain}")}
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """A prompt from a file is sent as it is, and no step is started for its model."""
+
+    reasoner: str | None = None
+    summariser: str | None = None
+
+
+def fill(template: str, question: str, chain: str = "") -> tuple[str, str]:
+    """The text before the pictures and the text after. Braces that a user typed stay as text."""
+    values = {"question": question, "chain": chain}
+    before, _, after = template.rpartition(_PICTURES)
+    return _PLACEHOLDER.sub(lambda m: values[m[1]], before), _PLACEHOLDER.sub(
+        lambda m: values[m[1]], after
+    )
+
+
+def read_prompts(path: Path, name: str, max_chars: int) -> Prompts:
+    try:
+        found = tomllib.loads(read_text_file(path, name, max_chars))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{name} is not valid TOML: {first_line(error)}.") from error
+    found = {key.lower().replace("summarizer", "summariser"): value for key, value in found.items()}
+    if not found or not found.keys() <= _NEEDS.keys():
+        raise InputError(f"{name} must set reasoner, summariser or both, and nothing else.")
+    for key, template in found.items():
+        if not isinstance(template, str):
+            raise InputError(f"{name}: {key} must be a text in quotes.")
+        if missing := [need for need in _NEEDS[key] if need not in template]:
+            raise InputError(f"{name}: {key} needs the placeholder {missing[0]}.")
+        if "<image>" in template or template.count(_PICTURES) > 1:
+            raise InputError(f"{name}: in {key}, mark the pictures' place once, with {_PICTURES}.")
+    return Prompts(**found)

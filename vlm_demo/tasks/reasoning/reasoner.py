@@ -1,0 +1,77 @@
+"""Writing a chain: freely for a capable model, or with each step started for a small one."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+
+from vlm_demo.core.events import Done, Text
+from vlm_demo.tasks.reasoning.agreement import short_answer
+from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain, parse_chain
+from vlm_demo.tasks.reasoning.prompts import ASK_FOR_STEPS, GUIDED_QUESTION, GUIDED_STEPS
+from vlm_demo.tasks.reasoning.speaker import Speaker
+from vlm_demo.tasks.reply import ChatEvent
+
+ChainEvent = ChatEvent | Chain  # each Chain is the whole of it so far
+
+_STEP_TOKENS = 72
+_STEP_SENTENCES = 2
+_ANSWER_TOKENS = 24
+_PARSE_EVERY_S = 0.1  # parsing starts from the top each time
+
+
+def guided_chain(speaker: Speaker, kept: Sequence[Step] = ()) -> Iterator[ChainEvent]:
+    steps = list(kept)
+    for title in _titles_after(kept):
+        start = f"{_lines(steps)}{title}:"
+        passage = speaker.passage(GUIDED_QUESTION, "", start, _STEP_TOKENS, _STEP_SENTENCES)
+        content = ""
+        for event in passage:
+            yield event
+            if isinstance(event, Text):
+                content += event.text
+                yield Chain((*steps, Step(title, content.strip())), "")
+        if content.strip():
+            steps.append(Step(title, content.strip()))
+    start = f"{_lines(steps)}Final answer:"
+    answer = yield from speaker.passage(GUIDED_QUESTION, "", start, _ANSWER_TOKENS, 1)
+    yield Chain(tuple(steps), short_answer(answer))
+    yield speaker.done()
+
+
+def _titles_after(kept: Sequence[Step]) -> Sequence[str]:
+    if not kept:
+        return GUIDED_STEPS
+    if kept[-1].title in GUIDED_STEPS:
+        return GUIDED_STEPS[GUIDED_STEPS.index(kept[-1].title) + 1 :]
+    return GUIDED_STEPS[-1:]  # a chain from elsewhere only needs concluding
+
+
+def _lines(steps: Sequence[Step]) -> str:
+    return f"{format_chain(steps)}\n" if steps else ""
+
+
+def free_chain(
+    speaker: Speaker, template: str | None, kept: Sequence[Step] = (), opening: str = ""
+) -> Generator[ChainEvent, None, None]:
+    """`opening` is the tag, such as <thoughts>, with which the model began the kept steps."""
+    numbered = template is None
+    lines = [f"{n}. {format_chain([step])}" for n, step in enumerate(kept, 1)]
+    earlier = "".join(f"{line}\n" for line in lines) if numbered else _lines(kept)
+    cue = f"{len(kept) + 1}." if numbered and kept else ""
+    written = opening + cue if kept else ""
+
+    def so_far() -> Chain:
+        new = parse_chain(written)
+        return Chain((*kept, *new.steps), new.answer)
+
+    parsed_at = 0.0
+    start = f"{opening}{earlier}{cue}" if kept else ""
+    try:
+        for event in speaker.reply(template or ASK_FOR_STEPS, start=start):
+            written += event.text if isinstance(event, Text) else ""
+            if isinstance(event, Done) or time.monotonic() - parsed_at > _PARSE_EVERY_S:
+                parsed_at = time.monotonic()
+                yield so_far()
+            yield event
+    except Exception:
+        yield so_far()  # a failure must not cost the last few words
+        raise

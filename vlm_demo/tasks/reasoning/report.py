@@ -1,0 +1,76 @@
+"""A reasoning run as JSON and as a document."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vlm_demo.history.record import Record, Section
+from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
+from vlm_demo.tasks.reasoning.summariser import problems_in
+from vlm_demo.tasks.reply import describe_ending, question_section, reply_json
+
+AGREEMENT = {
+    True: "The direct answer and the summary agree.",
+    False: "The direct answer and the summary differ.",
+}
+
+
+def run_json(run: ReasonRun) -> dict[str, Any]:
+    replies = {"direct": run.direct, "summary": run.summary}
+    return {
+        "question": run.question.text,
+        "files": [attachment.name for attachment in run.question.attachments],
+        "direct": run.direct.text,
+        "chains": [_chain_json(draft) for draft in run.drafts],
+        "summary": run.summary.text if run.summary else "",
+        "answer": run.answer,
+        "agree": bool(run.agree),
+        "tally": [{"answer": answer, "chains": count} for answer, count in run.votes],
+        "notes": run.notes,
+        "stages": {name: reply_json(reply) for name, reply in replies.items() if reply},
+    }
+
+
+def _chain_json(draft: Draft) -> dict[str, Any]:
+    steps = [
+        {"title": step.title or f"Step {n}", "content": step.content, "problems": problems_in(step)}
+        for n, step in enumerate(draft.chain.steps, 1)
+    ]
+    written = {"stage": reply_json(draft.reply)} if draft.reply else {}
+    return {"steps": steps, "answer": draft.chain.answer, **written}
+
+
+def reason_record(run: ReasonRun, earlier: Sequence[ReasonRun] = ()) -> Record:
+    data = run_json(run)
+    sections = [question_section(run.question, run.notes), *_sections(run)]
+    if earlier:
+        data["earlier"] = [{"origin": old.origin, **run_json(old)} for old in earlier]
+        sections += [
+            Section(f"Earlier: {old.origin}", children=_sections(old)[1:]) for old in earlier
+        ]
+    return Record(Section("Reasoning run", children=tuple(sections)), data)
+
+
+def _sections(run: ReasonRun) -> tuple[Section, ...]:
+    sections = [Section("Direct answer", run.direct.text, describe_ending(run.direct))]
+    for number, draft in enumerate(run.drafts, 1):
+        steps = [
+            Section(
+                f"{n}. {step.title}" if step.title else f"Step {n}",
+                step.content,
+                tuple(f"Arithmetic: {flag}" for flag in problems_in(step)),
+            )
+            for n, step in enumerate(draft.chain.steps, 1)
+        ]
+        steps += [Section("Its answer", draft.chain.answer)] if draft.chain.answer else []
+        heading = "Reasoning chain" + (f" {number}" if len(run.drafts) > 1 else "")
+        remarks = describe_ending(draft.reply) if draft.reply else ("Supplied or edited by hand",)
+        sections.append(Section(heading, "", remarks, tuple(steps)))
+    if len(run.drafts) > 1:
+        votes = tuple(f"{answer}: {count} of {len(run.drafts)}" for answer, count in run.votes)
+        sections.append(Section("Tally", remarks=votes))
+    if run.summary:
+        mark = () if run.agree is None else (AGREEMENT[run.agree],)
+        sections.append(
+            Section("Summary", run.summary.text, (*mark, *describe_ending(run.summary)))
+        )
+    return tuple(sections)

@@ -1,0 +1,104 @@
+"""One model's part in a reasoning run: whole replies, or short passages from a given start."""
+
+import re
+import time
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from vlm_demo.core.events import Done, Text, Timings, Token, Usage
+from vlm_demo.core.messages import Message
+from vlm_demo.core.options import ChatOptions
+from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.planning import Framing, Plan
+from vlm_demo.tasks.reasoning.prompts import fill
+from vlm_demo.tasks.reply import ChatEvent
+from vlm_demo.tasks.streams import Cancellation
+
+# Looks at what follows, so that neither "3.5" nor a list's "1." ends a sentence.
+_SENTENCE_END = re.compile(r"(?<=[^\s\d][.!?])(?=\s)|(?<=\d[.!?])(?<!\n\d\.)(?=\s+[A-Z])")
+# A line break ends a passage unless a list goes on; undecided until the next line shows.
+_PASSAGE_END = re.compile(r"(?<=[^\s:])[ \t]*\n\s*(?=[^\s\-*•\d])")
+
+
+@dataclass
+class Speaker:
+    chat: ChatTask
+    model: str
+    question: Message
+    options: ChatOptions
+    passwords: Mapping[str, str]
+    cancellation: Cancellation
+    _started_at: float = field(default_factory=time.perf_counter)
+    _token_times: list[float] = field(default_factory=list)
+    _prompt_tokens: int = 0
+    _cut_short: bool = False
+
+    def reply(
+        self, template: str, chain: str = "", start: str = "", max_tokens: int | None = None
+    ) -> Generator[ChatEvent, None, None]:
+        lead, text = fill(template, self.question.text, chain)
+        sampling = self.options.sampling
+        length = min(sampling.max_tokens, max_tokens or sampling.max_tokens)
+        options = replace(self.options, sampling=replace(sampling, max_tokens=length))
+        message, framing = replace(self.question, text=text), Framing(lead, start)
+        return self.chat.answer(
+            self.model, [message], options, self.passwords, self.cancellation, framing
+        )
+
+    def passage(
+        self, template: str, chain: str, start: str, max_tokens: int, sentences: int
+    ) -> Generator[ChatEvent, None, str]:
+        """Continue `start` for a paragraph or so many sentences, and return what was added."""
+        written = shown = ""
+        with closing(self.reply(template, chain, start, max_tokens)) as events:
+            for event in events:
+                self._count(event)
+                if not isinstance(event, Text | Done):
+                    yield event
+                    continue
+                written += _text_of(event, written)
+                end = _end_of_passage(written, sentences)
+                kept = written[:end].rstrip()
+                if len(kept) > len(shown):
+                    yield Text(kept[len(shown) :])
+                    shown = kept
+                if end is not None:
+                    break
+        return shown
+
+    def done(self) -> Done:
+        """One last event for all the passages, timed by the clock since they span requests."""
+        times = self._token_times
+        writing_s = times[-1] - times[0] if times else 0
+        timings = Timings(
+            times[0] - self._started_at if times else 0,
+            (len(times) - 1) / writing_s if writing_s else 0,
+        )
+        usage = Usage(self._prompt_tokens, len(times))
+        if self.cancellation.cancelled:
+            return Done("cancelled", usage, timings)
+        return Done("length" if self._cut_short else "stop", usage, timings)
+
+    def _count(self, event: ChatEvent) -> None:
+        if isinstance(event, Token):
+            self._token_times.append(time.perf_counter())
+        elif isinstance(event, Plan):
+            self._prompt_tokens = event.prepared.prompt_tokens
+        elif isinstance(event, Done) and event.finish_reason == "length":
+            # Our own cap on a passage shows as an ellipsis; only the user's counts as cut short.
+            self._cut_short |= event.usage.completion_tokens >= self.options.sampling.max_tokens
+
+
+def _text_of(event: Text | Done, written: str) -> str:
+    if isinstance(event, Text):
+        return event.text
+    unfinished = event.finish_reason == "length" and written.strip()[-1:] not in ".!?"
+    return "…" if unfinished else ""
+
+
+def _end_of_passage(text: str, sentences: int) -> int | None:
+    ends = [match.start() for match in _SENTENCE_END.finditer(text)][sentences - 1 : sentences]
+    if paragraph := _PASSAGE_END.search(text):
+        ends.append(paragraph.start())
+    return min(ends, default=None)
