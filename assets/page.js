@@ -53,8 +53,12 @@
   }
 
   document.addEventListener("click", (event) => {
-    const button = event.target.closest?.("button[data-action]");
+    const button = event.target.closest?.("button[data-action], button.example");
     if (!button) return;
+    // Set here, because Gradio strips data attributes from a chat log's placeholder.
+    if (button.matches(".example")) {
+      Object.assign(button.dataset, { action: "example", id: [...button.parentNode.children].indexOf(button) });
+    }
     const local = { copy, edit }[button.dataset.action];
     if (local) local(button);
     else send(button, button.dataset.value);

@@ -203,6 +203,14 @@ def test_a_phone_needs_no_sideways_scrolling(visit, url, model, chart):
     assert reply["x"] + reply["width"] <= 375
 
 
+def test_an_example_is_one_click_and_leaves_the_box_alone(user, model):
+    user.box.fill("A draft")
+    user.log.get_by_text("In this PDF").click()
+    user.wait_for_answers(1)
+    assert "184 tonnes" in last_prompt(model)
+    expect(user.box).to_have_value("A draft")
+
+
 def test_a_reload_keeps_the_conversation_for_that_tab_alone(visit, url, user, model, chart):
     user.ask("First?", chart)
     user.wait_for_answers(1)

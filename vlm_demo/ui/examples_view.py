@@ -9,9 +9,9 @@ from vlm_demo.ui.markdown import plain
 
 def welcome_html(heading: str, invitation: str, examples: Sequence[Example]) -> str:
     cards = "".join(
-        f'<button type="button" class="example" data-action="example" data-id="{index}">'
+        '<button type="button" class="example">'
         f'<img src="{_inline(example)}" alt=""><span>{plain(example.question)}</span></button>'
-        for index, example in enumerate(examples)
+        for example in examples
     )
     return (
         f'<div class="welcome"><h2>{heading}</h2><p>{invitation}</p>'

@@ -11,7 +11,7 @@ from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.reasoning import revisions
 from vlm_demo.tasks.reasoning.chain import Step
-from vlm_demo.tasks.reasoning.prompts import GUIDED_STEPS, Prompts, read_prompts
+from vlm_demo.tasks.reasoning.prompts import GUIDED_ANSWER, GUIDED_STEPS, Prompts, read_prompts
 from vlm_demo.tasks.reasoning.report import run_json
 from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run
 from vlm_demo.tasks.streams import Cancellation
@@ -64,19 +64,19 @@ def test_a_small_model_has_each_step_and_the_summarys_reason_started_for_it(pair
     pair.summariser.script = lambda r: " it is 3.5. And more." if r.answer_prefix else " 3.5."
     run = pair.finish()
     assert run.drafts[0].chain.steps == tuple(
-        Step(t, "It is 3.5 high. So it is.") for t in GUIDED_STEPS
+        Step(title, f"{start} It is 3.5 high. So it is.") for title, start in GUIDED_STEPS.items()
     )
-    assert pair.reasoner.requests[-1].answer_prefix.endswith("So it is.\nFinal answer:")
-    assert run.summary.text == "3.5.\n\nThe picture shows that it is 3.5."
+    assert pair.reasoner.requests[-1].answer_prefix.endswith(f"So it is.\n{GUIDED_ANSWER}")
+    assert run.summary.text == "3.5.\n\nExplanation: According to the picture, it is 3.5."
     assert run.drafts[0].reply.done.finish_reason == "stop"
 
 
 def test_a_started_step_keeps_its_list_and_shows_where_it_was_cut(pair):
     pair.billions = 0.5
     scripts = dict(zip(GUIDED_STEPS, ["\n- a: 1\n- b: 2\nMore", " on" * 200, ""], strict=True))
-    pair.reasoner.script = lambda r: scripts.get(r.answer_prefix.split("\n")[-1][:-1], "7")
+    pair.reasoner.script = lambda r: scripts.get(r.answer_prefix.split("\n")[-1].split(":")[0], "7")
     listed, cut = pair.finish().drafts[0].chain.steps
-    assert listed.content == "- a: 1\n- b: 2"
+    assert listed.content == "The picture shows\n- a: 1\n- b: 2"
     assert cut.content.endswith("on on…")
 
 

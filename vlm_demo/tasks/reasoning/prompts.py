@@ -19,13 +19,18 @@ ASK_FOR_SUMMARY = (
 )
 
 # A small model ignores requests for a format, so each part is started for it.
-GUIDED_QUESTION = "{question}\nThink step by step."
-GUIDED_STEPS = ("What the picture shows", "The values needed", "Conclusion")
-GUIDED_SUMMARY = (
-    "Notes, which may be wrong:\n{chain}\n\nLook at the picture to answer.\n{question}\n"
-    "Answer with a single word or number."
+GUIDED_QUESTION = (
+    "Describe the picture in detail, then explain your reasoning for this question: {question}"
 )
-GUIDED_REASON = "The picture shows that"
+GUIDED_STEPS = {  # each title, and the first words of its step
+    "Look": "The picture shows",
+    "Read the values": "From the picture, we can read that",
+    "Conclude": "Therefore,",
+}
+GUIDED_ANSWER = "Answer:"
+# The question comes last: with the chain last, a small model just repeats the chain.
+GUIDED_SUMMARY = "{chain}\n\n{question}\nAnswer with a single word or number."
+GUIDED_REASON = "Explanation: According to the picture,"
 
 _PLACEHOLDER = re.compile(r"\{(question|chain)\}")
 _PICTURES = "{pictures}"

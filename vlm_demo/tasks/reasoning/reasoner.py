@@ -6,7 +6,12 @@ from collections.abc import Generator, Iterator, Sequence
 from vlm_demo.core.events import Done, Text
 from vlm_demo.tasks.reasoning.agreement import short_answer
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain, parse_chain
-from vlm_demo.tasks.reasoning.prompts import ASK_FOR_STEPS, GUIDED_QUESTION, GUIDED_STEPS
+from vlm_demo.tasks.reasoning.prompts import (
+    ASK_FOR_STEPS,
+    GUIDED_ANSWER,
+    GUIDED_QUESTION,
+    GUIDED_STEPS,
+)
 from vlm_demo.tasks.reasoning.speaker import Speaker
 from vlm_demo.tasks.reply import ChatEvent
 
@@ -21,28 +26,29 @@ _PARSE_EVERY_S = 0.1  # parsing starts from the top each time
 def guided_chain(speaker: Speaker, kept: Sequence[Step] = ()) -> Iterator[ChainEvent]:
     steps = list(kept)
     for title in _titles_after(kept):
-        start = f"{_lines(steps)}{title}:"
+        start = f"{_lines(steps)}{title}: {GUIDED_STEPS[title]}"
         passage = speaker.passage(GUIDED_QUESTION, "", start, _STEP_TOKENS, _STEP_SENTENCES)
-        content = ""
+        content = GUIDED_STEPS[title]
         for event in passage:
             yield event
             if isinstance(event, Text):
                 content += event.text
                 yield Chain((*steps, Step(title, content.strip())), "")
-        if content.strip():
+        if content != GUIDED_STEPS[title]:
             steps.append(Step(title, content.strip()))
-    start = f"{_lines(steps)}Final answer:"
+    start = f"{_lines(steps)}{GUIDED_ANSWER}"
     answer = yield from speaker.passage(GUIDED_QUESTION, "", start, _ANSWER_TOKENS, 1)
     yield Chain(tuple(steps), short_answer(answer))
     yield speaker.done()
 
 
 def _titles_after(kept: Sequence[Step]) -> Sequence[str]:
+    titles = list(GUIDED_STEPS)
     if not kept:
-        return GUIDED_STEPS
-    if kept[-1].title in GUIDED_STEPS:
-        return GUIDED_STEPS[GUIDED_STEPS.index(kept[-1].title) + 1 :]
-    return GUIDED_STEPS[-1:]  # a chain from elsewhere only needs concluding
+        return titles
+    if kept[-1].title in titles:
+        return titles[titles.index(kept[-1].title) + 1 :]
+    return titles[-1:]  # a chain from elsewhere only needs concluding
 
 
 def _lines(steps: Sequence[Step]) -> str:
