@@ -11,6 +11,7 @@ from tests.support.generation import assistant, clip, drain, new_model, picture,
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.engine import scheduler
 from vlm_demo.backends.engine.keyvalues import KeyValues
+from vlm_demo.backends.engine.spans import SharedSpan
 from vlm_demo.core.errors import ModelError
 
 SMOL = "idefics3"
@@ -244,6 +245,27 @@ def test_output_that_is_not_finite_fails_only_its_own_request_and_is_not_cached(
     assert "not finite" in str(engine.outcomes[bad]) and not drain(bad.streamer).ids
     assert engine.caches.nbytes == 0
     assert_same(engine.finish(good), run(SMOL, request(user("Hello?"))))
+
+
+def test_answers_that_share_a_page_attend_to_it_together_and_keep_their_own_caches(monkeypatch):
+    sizes, finish = [], SharedSpan.finish
+    monkeypatch.setattr(SharedSpan, "finish", lambda self: sizes.append(self.rows) or finish(self))
+    engine = Engine(SMOL)
+    lengths = {"What?": 20, "What is the total?": 60, "Why?": 90}  # the host leaves first
+    requests = [about(text, max_tokens=n, top_logprobs=2) for text, n in lengths.items()]
+    requests.insert(1, request(user("Unrelated."), max_tokens=90))
+    for answer, asked in zip(engine.answers(*requests), requests, strict=True):
+        assert_same(answer, run(SMOL, asked))
+    assert set(sizes) == {2, 3}
+
+
+def test_a_nan_does_not_spread_to_those_who_share_a_page():
+    model = new_model(SMOL)
+    engine, poisoned = Engine(SMOL, model), 150
+    model.get_input_embeddings().weight.data[poisoned] = torch.nan
+    bad = engine.add(replace(about("Why?"), forced_tokens=(40, 41, poisoned, 42)))
+    assert_same(engine.answer(about("What?")), run(SMOL, about("What?")))
+    assert "not finite" in str(engine.outcomes[bad])
 
 
 def test_a_processor_that_disagrees_with_the_tower_is_named(engine):

@@ -1,5 +1,6 @@
 """int8 and int4 weights on CUDA, through bitsandbytes. On a CPU the engine does it itself."""
 
+import logging
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ def quantize_arguments(quantize: str, dtype: str) -> dict[str, Any]:
     """For `from_pretrained`."""
     if quantize == "none":
         return {}
+    # In bfloat16 it warns about a cast at every int8 product.
+    logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
     config = BitsAndBytesConfig(
         load_in_8bit=quantize == "int8",
         load_in_4bit=quantize == "int4",

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vlm_demo.backends.engine.kernels import Kernels, Product, attend
+from vlm_demo.backends.engine.kernels import Kernels, Product
 from vlm_demo.backends.engine.keyvalues import CacheShape, KeyValues
+from vlm_demo.backends.engine.spans import SharedSpan, Span, worth_sharing
 from vlm_demo.backends.machine.pages import discard
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chunk:
     """The next tokens of one sequence."""
 
@@ -22,6 +24,10 @@ class Chunk:
     positions: Tensor  # (1, rows), or (axes, 1, rows) where a position has several parts
     additions: Tensor | None = None  # (first layers, rows, width), added after those layers
     scored: bool = True  # whether the token after the last row is wanted
+
+    @property
+    def is_step(self) -> bool:
+        return self.scored and len(self.embeddings) == 1
 
 
 class Decoder:
@@ -47,39 +53,41 @@ class Decoder:
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Tensor | None]:
         """Each scored chunk's logits. Writes past the end of each cache, without extending it."""
-        hidden = torch.cat([chunk.embeddings for chunk in chunks])
-        positions = torch.cat([chunk.positions for chunk in chunks], -1).to(hidden.device)
+        groups = _grouped(chunks)
+        spans = [_span(group) for group in groups]
+        ordered = [chunk for group in groups for chunk in group]
+        ends = list(accumulate(len(chunk.embeddings) for chunk in ordered))
+        hidden = torch.cat([chunk.embeddings for chunk in ordered])
+        positions = torch.cat([chunk.positions for chunk in ordered], -1).to(hidden.device)
         rotation = _Rotation(*self._rotary(hidden, positions))
-        spans: list[_Span] = []
-        for chunk in chunks:
-            spans.append(_Span(chunk, spans[-1].rows.stop if spans else 0))
         for index, layer in enumerate(self._layers):
             hidden = layer.forward(hidden, rotation, spans, index)
-            for chunk, span in zip(chunks, spans, strict=True):
+            for chunk, end in zip(ordered, ends, strict=True):
                 if chunk.additions is not None and index < len(chunk.additions):
-                    hidden[span.rows] += chunk.additions[index]
-        ends = [s.rows.stop - 1 for chunk, s in zip(chunks, spans, strict=True) if chunk.scored]
-        logits = iter(self._head(self._norm(hidden[ends])).float().cpu() if ends else ())
-        return [next(logits) if chunk.scored else None for chunk in chunks]
+                    hidden[end - len(chunk.embeddings) : end] += chunk.additions[index]
+        for span in spans:
+            span.finish()
+        last = {chunk: end - 1 for chunk, end in zip(ordered, ends, strict=True) if chunk.scored}
+        logits = self._head(self._norm(hidden[list(last.values())])).float().cpu() if last else ()
+        by_chunk = dict(zip(last, logits, strict=True))
+        return [by_chunk.get(chunk) for chunk in chunks]
 
 
-class _Span:
-    """One chunk's rows in a pass, with every layer's view of its cache made up front."""
+def _grouped(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
+    groups: list[list[Chunk]] = []
+    for chunk in chunks:
+        alike = (g for g in groups if g[0].is_step and worth_sharing(g[0].cache, chunk.cache))
+        if chunk.is_step and (group := next(alike, None)):
+            group.append(chunk)
+        else:
+            groups.append([chunk])
+    return groups
 
-    def __init__(self, chunk: Chunk, first_row: int) -> None:
-        count, past = len(chunk.embeddings), len(chunk.cache)
-        chunk.cache.reserve(past + count)
-        block = chunk.cache.block[:, :, :, : past + count]
-        self.rows = slice(first_row, first_row + count)
-        self._new = block[:, :, :, past:].flatten(1, 2).transpose(1, 2).unbind()
-        self._keys, self._values = block[:, :1].unbind(), block[:, 1:].unbind()
-        self._mask = None
-        if count > 1:
-            self._mask = block.new_full((count, past + count), -torch.inf).triu_(past + 1)
 
-    def attend(self, layer: int, queries: Tensor, keys_and_values: Tensor) -> Tensor:
-        self._new[layer].copy_(keys_and_values[self.rows])
-        return attend(queries[self.rows], self._keys[layer], self._values[layer], self._mask)
+def _span(group: list[Chunk]) -> Span:
+    if len(group) > 1:
+        return SharedSpan([chunk.cache for chunk in group])
+    return Span(group[0].cache, len(group[0].cache), len(group[0].embeddings))
 
 
 class _Rotation:
@@ -119,9 +127,7 @@ class _Layer:
         self._down = _fused(kernels, mlp.down_proj)
         self._activation = mlp.act_fn.forward
 
-    def forward(
-        self, hidden: Tensor, rotation: _Rotation, spans: list[_Span], index: int
-    ) -> Tensor:
+    def forward(self, hidden: Tensor, rotation: _Rotation, spans: list[Span], index: int) -> Tensor:
         heads = self._into_heads(self._before_attention(hidden))
         heads = heads.view(len(hidden), -1, self._head_size)  # queries, then keys, then values
         queries, keys_and_values = heads.tensor_split([self._query_heads], 1)
@@ -130,7 +136,9 @@ class _Layer:
             queries.copy_(self._head_norms[0](queries))
             keys.copy_(self._head_norms[1](keys))
         rotation.apply(heads[:, : -self._key_heads])
-        mixed = [span.attend(index, queries, keys_and_values) for span in spans]
+        sizes = [span.rows for span in spans]
+        parts = zip(spans, queries.split(sizes), keys_and_values.split(sizes), strict=True)
+        mixed = [span.attend(index, own_queries, new) for span, own_queries, new in parts]
         hidden = self._out_of_heads(mixed[0] if len(mixed) == 1 else torch.cat(mixed)).add_(hidden)
         gate, up = self._gate_and_up(self._before_mlp(hidden)).chunk(2, -1)
         return self._down(self._activation(gate).mul_(up)).add_(hidden)

@@ -13,6 +13,7 @@ Product = Callable[[Tensor], Tensor]  # (..., inputs) -> (..., outputs)
 
 _INT8_DIRECT_ROWS = 12  # with more, it is quicker to widen the weights and multiply as usual
 _INT8_ALIGNMENT = 32  # the int8 kernel reads whole vectors, and does not check for a remainder
+_FOLDED_ROWS = 16  # with more, repeating the mask costs more than it saves
 _BLOCK_VALUES = 1 << 21  # of scores or widened weights at a time, to stay in the CPU's cache
 
 
@@ -101,14 +102,19 @@ class Int8Linear:
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """(rows, heads, size) on (1, key heads, length, size), giving (rows, heads × size)."""
     rows, _, size = queries.shape
-    if rows == 1:
+    key_heads = keys.shape[1]
+    grouped = queries.view(rows, key_heads, -1, size)
+    group = grouped.shape[2]
+    if rows <= _FOLDED_ROWS:
         # Heads that share keys become rows of one head, so the cache is read only once.
-        grouped = queries.view(1, keys.shape[1], -1, size)
-        return functional.scaled_dot_product_attention(grouped, keys, values).reshape(1, -1)
-    mixed = functional.scaled_dot_product_attention(
-        queries.transpose(0, 1)[None], keys, values, mask, enable_gqa=True
-    )
-    return mixed[0].transpose(0, 1).reshape(rows, -1)
+        folded = grouped.transpose(0, 1).reshape(1, key_heads, -1, size)
+        mask = None if mask is None else mask.repeat_interleave(group, 0)
+        mixed = functional.scaled_dot_product_attention(folded, keys, values, mask)
+        return mixed.view(key_heads, rows, group, size).transpose(0, 1).reshape(rows, -1)
+    # With key heads as the batch: CUDA's lean kernel takes a mask, but not `enable_gqa`.
+    keys, values = (t.transpose(0, 1).expand(-1, group, -1, -1) for t in (keys, values))
+    mixed = functional.scaled_dot_product_attention(grouped.permute(1, 2, 0, 3), keys, values, mask)
+    return mixed.permute(2, 0, 1, 3).reshape(rows, -1)
 
 
 def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
@@ -119,7 +125,8 @@ def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, scale: float
     heads, length, _ = queries.shape
     group = max(2, _BLOCK_VALUES // length**2)
     rows = max(64, _BLOCK_VALUES // (group * length))
-    queries = queries * scale
+    # Or each product would copy its own operands, the keys by a slow transposition.
+    queries, keys, values = (queries * scale).contiguous(), keys.contiguous(), values.contiguous()
     mixed = queries.new_empty(length, heads, values.shape[-1])
     for head in range(0, heads, group):
         some = slice(head, head + group)

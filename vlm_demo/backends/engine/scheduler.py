@@ -167,7 +167,10 @@ class Scheduler:
 
     def _forward(self, plan: dict[Sequence, int]) -> list[torch.Tensor | None]:
         chunks = [sequence.chunk(count) for sequence, count in plan.items()]
-        return self._decoder.forward(chunks) if chunks else []
+        logits = self._decoder.forward(chunks) if chunks else []
+        if len(plan) > 1 and not all(row is None or row.isfinite().all() for row in logits):
+            raise FloatingPointError  # no mask stops a NaN, so it may have been somebody else's
+        return logits
 
     def _finish(self, sequence: Sequence) -> None:
         self._shelve(sequence)
