@@ -55,6 +55,8 @@
   document.addEventListener("click", (event) => {
     const button = event.target.closest?.("button[data-action], button.example");
     if (!button) return;
+    // A double click's second half would land on whatever has moved up under the pointer.
+    if (event.detail > 1 && !button.closest(".files-panel nav, .pages")) return;
     // Set here, because Gradio strips data attributes from a chat log's placeholder.
     if (button.matches(".example")) {
       Object.assign(button.dataset, { action: "example", id: [...button.parentNode.children].indexOf(button) });
@@ -158,7 +160,10 @@
       if (event.redirected || !event.dataTransfer.files.length) return;
       event.preventDefault();
       event.stopPropagation();
-      attach(event.dataTransfer.files);
+      const ownInput = event.target.closest?.(".takes-drops")?.querySelector("input[type=file]");
+      if (!ownInput) return attach(event.dataTransfer.files);
+      ownInput.files = event.dataTransfer.files;
+      ownInput.dispatchEvent(new Event("change", { bubbles: true }));
     },
     true,
   );

@@ -116,3 +116,31 @@ def test_the_columns_stand_in_order_and_stack_on_a_phone(visit, url, model, char
     first, second, third = (pane.bounding_box()[axis] for pane in user.log.locator(".pane").all())
     assert first < second < third
     assert user.page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_double_click_deletes_one_step_and_a_removed_file_is_no_longer_sent(user, model, chart):
+    user.ask("Total?", chart)
+    user.button("Delete").first.dblclick(delay=150)
+    expect(user.log.locator(".summary")).to_contain_text("The chain has changed")
+    user.button("Remove").click()
+    expect(user.files).not_to_contain_text("chart.png")
+    user.button("Summarise again").click()
+    expect(user.log.locator(".outcome .mark")).to_be_visible()
+    expect(user.log.locator(".chain .step")).to_have_count(1)
+    assert ["<picture>" in prompt_of(r) for r in model.requests] == [True] * 3 + [False] * 2
+
+
+def test_a_prompts_file_dropped_on_its_own_box_replaces_the_prompt(user, model):
+    settings = user.page.locator("#reason-settings")
+    settings.get_by_role("button").first.click()
+    settings.locator(".takes-drops").evaluate(
+        """box => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File(["reasoner = 'Ours: {question}'"], "prompts.toml"));
+            box.dispatchEvent(new DragEvent("drop", {bubbles: true, dataTransfer}));
+        }"""
+    )
+    expect(settings.locator(".file-preview")).to_contain_text("prompts")
+    user.ask("Total?")
+    expect(user.button("Summarise again")).to_be_visible()
+    assert "[user]Ours: Total?" in map(prompt_of, model.requests)

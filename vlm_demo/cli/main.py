@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from vlm_demo.cli import ask, bench, inspect, models, parity, serve
+from vlm_demo.cli import ask, bench, inspect, models, parity, reason, serve
 from vlm_demo.cli.options import Debug
 from vlm_demo.cli.output import complain
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(ask.ask)
+app.command()(reason.reason)
 app.command()(inspect.inspect)
 app.command()(parity.parity)
 app.command()(bench.bench)

@@ -95,7 +95,11 @@ def as_json(answer: Answer) -> dict[str, Any]:
     return {
         "answer": answer.text,
         "finish_reason": answer.finish_reason,
-        "usage": vars(answer.usage),
+        # Not cached_tokens: on a shared server it would hint at what other people have asked.
+        "usage": {
+            "prompt_tokens": answer.usage.prompt_tokens,
+            "completion_tokens": answer.usage.completion_tokens,
+        },
         "timings": {name: round(value, 3) for name, value in vars(answer.timings).items()},
         "pages": [
             {name: value for name, value in vars(page).items() if value is not None}

@@ -71,6 +71,8 @@ class Tab(ABC, Generic[Session]):
                 picker.refresh_after(event)
         for event in composer.file_events:
             event.then(self._read_ahead, inputs, **_EVERY_TIME)
+        choices = [each.change for each in inputs if isinstance(each, gr.Dropdown | gr.Radio)]
+        gr.on(choices, self._read_ahead, inputs, **_EVERY_TIME)  # another model, or detail
         composer.box.stop(self._stop, queue=False, **_EVERY_TIME)
         clear.click(self._clear, None, outputs, **QUIETLY)
 
@@ -83,10 +85,10 @@ class Tab(ABC, Generic[Session]):
         """Let the models look at new files while their owner types."""
         session = self.sessions.get(request)
         attachments = tuple(card.attachment for card in session.tray.waiting if card.attachment)
+        cancellation = session.restart_reading()
         if attachments:
             with suppress(InputError):  # Send will report a bad setting
                 upcoming = self.upcoming(session, values)
-                cancellation = session.restart_reading()
                 self.runtime.read_ahead.start(
                     upcoming, attachments, session.passwords, cancellation
                 )

@@ -127,6 +127,7 @@ def test_a_trained_pair_gets_its_own_prompts_and_its_own_opening_tag(pair, tmp_p
     [
         ("Think hard", "not valid TOML"),
         ("reasonr = '{question}'", "must set reasoner"),
+        (r'reasoner = "{question} Use \boxed{}"', "read as an escape"),
         ("reasoner = 3", "must be a text"),
         ("summariser = '{question}'", "needs the placeholder {chain}"),
         ("reasoner = '<image> {question}'", "{pictures}"),
@@ -144,6 +145,11 @@ def test_a_chain_that_fails_halfway_is_kept_and_summarised(pair):
     assert run.drafts[0].chain.steps == (Step("Read", "12 and"),)
     assert "12 and" in pair.summary_prompt
     assert run.agree is None
+
+
+def test_a_wrong_sum_in_the_chains_answer_is_reported_too(pair):
+    (chain,) = run_json(pair.finish(given="<think>12, 30</think>It is 12 + 30 = 52."))["chains"]
+    assert chain["answer_problems"] == ["12 + 30 is 42, not 52."]
 
 
 def test_with_no_chain_there_is_no_summary(pair):

@@ -34,6 +34,8 @@ GUIDED_REASON = "Explanation: According to the picture,"
 
 _PLACEHOLDER = re.compile(r"\{(question|chain)\}")
 _PICTURES = "{pictures}"
+_QUOTING = "Put a prompt between three single quotes to keep its backslashes."
+_ESCAPED_TEX = re.compile(r"[\b\f]|\t(?:imes|ext)|\right")  # what TOML makes of \boxed or \frac
 _NEEDS = {"reasoner": ("{question}",), "summariser": ("{question}", "{chain}")}
 
 
@@ -58,13 +60,15 @@ def read_prompts(path: Path, name: str, max_chars: int) -> Prompts:
     try:
         found = tomllib.loads(read_text_file(path, name, max_chars))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{name} is not valid TOML: {first_line(error)}.") from error
+        raise InputError(f"{name} is not valid TOML: {first_line(error)}. {_QUOTING}") from error
     found = {key.lower().replace("summarizer", "summariser"): value for key, value in found.items()}
     if not found or not found.keys() <= _NEEDS.keys():
         raise InputError(f"{name} must set reasoner, summariser or both, and nothing else.")
     for key, template in found.items():
         if not isinstance(template, str):
             raise InputError(f"{name}: {key} must be a text in quotes.")
+        if _ESCAPED_TEX.search(template):
+            raise InputError(f"{name}: a backslash in {key} was read as an escape. {_QUOTING}")
         if missing := [need for need in _NEEDS[key] if need not in template]:
             raise InputError(f"{name}: {key} needs the placeholder {missing[0]}.")
         if "<image>" in template or template.count(_PICTURES) > 1:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vlm_demo.history.record import Record, Section
+from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.summariser import problems_in
 from vlm_demo.tasks.reply import describe_ending, question_section, reply_json
@@ -23,7 +24,7 @@ def run_json(run: ReasonRun) -> dict[str, Any]:
         "chains": [_chain_json(draft) for draft in run.drafts],
         "summary": run.summary.text if run.summary else "",
         "answer": run.answer,
-        "agree": bool(run.agree),
+        "agree": run.agree,
         "tally": [{"answer": answer, "chains": count} for answer, count in run.votes],
         "notes": run.notes,
         "stages": {name: reply_json(reply) for name, reply in replies.items() if reply},
@@ -35,8 +36,14 @@ def _chain_json(draft: Draft) -> dict[str, Any]:
         {"title": step.title or f"Step {n}", "content": step.content, "problems": problems_in(step)}
         for n, step in enumerate(draft.chain.steps, 1)
     ]
+    answer = draft.chain.answer
     written = {"stage": reply_json(draft.reply)} if draft.reply else {}
-    return {"steps": steps, "answer": draft.chain.answer, **written}
+    return {
+        "steps": steps,
+        "answer": answer,
+        "answer_problems": check_arithmetic(answer),
+        **written,
+    }
 
 
 def reason_record(run: ReasonRun, earlier: Sequence[ReasonRun] = ()) -> Record:
@@ -50,6 +57,10 @@ def reason_record(run: ReasonRun, earlier: Sequence[ReasonRun] = ()) -> Record:
     return Record(Section("Reasoning run", children=tuple(sections)), data)
 
 
+def _flags(problems: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"Arithmetic: {problem}" for problem in problems)
+
+
 def _sections(run: ReasonRun) -> tuple[Section, ...]:
     sections = [Section("Direct answer", run.direct.text, describe_ending(run.direct))]
     for number, draft in enumerate(run.drafts, 1):
@@ -57,11 +68,12 @@ def _sections(run: ReasonRun) -> tuple[Section, ...]:
             Section(
                 f"{n}. {step.title}" if step.title else f"Step {n}",
                 step.content,
-                tuple(f"Arithmetic: {flag}" for flag in problems_in(step)),
+                _flags(problems_in(step)),
             )
             for n, step in enumerate(draft.chain.steps, 1)
         ]
-        steps += [Section("Its answer", draft.chain.answer)] if draft.chain.answer else []
+        if answer := draft.chain.answer:
+            steps.append(Section("Its answer", answer, _flags(check_arithmetic(answer))))
         heading = "Reasoning chain" + (f" {number}" if len(run.drafts) > 1 else "")
         remarks = describe_ending(draft.reply) if draft.reply else ("Supplied or edited by hand",)
         sections.append(Section(heading, "", remarks, tuple(steps)))

@@ -16,6 +16,7 @@ from vlm_demo.tasks.reasoning.chain_file import check_chain_text, read_chain_fil
 from vlm_demo.tasks.reasoning.prompts import read_prompts
 from vlm_demo.tasks.reasoning.run import ReasonRun
 from vlm_demo.tasks.reasoning.task import MAX_CHAINS, ReasonOptions, new_run
+from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.answer_view import seen_html
 from vlm_demo.ui.cards import FileCard
@@ -67,7 +68,12 @@ class ReasonTab(Tab[ReasonSession]):
             self._count = gr.Radio(
                 list(range(1, MAX_CHAINS + 1)), value=1, label="Chains", elem_id="reason-chains"
             )
-        with gr.Accordion("Bring your own chain", open=False, elem_id="reason-own-chain"):
+        with gr.Accordion(
+            "Bring your own chain",
+            open=False,
+            elem_id="reason-own-chain",
+            elem_classes="takes-drops",
+        ):
             self._given = gr.Textbox(
                 label="Chain",
                 info="While this holds text, Send summarises it and writes no new chain.",
@@ -77,7 +83,9 @@ class ReasonTab(Tab[ReasonSession]):
             self._chain_file = gr.UploadButton("Load from a file", size="sm")
         with gr.Accordion("Settings", open=False, elem_id="reason-settings"):
             self._settings = SettingsPanel(runtime)
-            self._prompts = gr.File(label="Replace the prompts (TOML)", height=130)
+            self._prompts = gr.File(
+                label="Replace the prompts (TOML)", height=130, elem_classes="takes-drops"
+            )
         self.composer.add_files_panel()
 
     def _load_chain(self, upload: str) -> tuple[str | dict, str]:
@@ -115,6 +123,9 @@ class ReasonTab(Tab[ReasonSession]):
         if run is None:
             return None
         options = self._options(session, values, run.question.text)
+        question = session.question(run.question.text, [])
+        if question != run.question and action.name != "delete":  # other pages, or a file less
+            run = replace(run, question=question, direct=Reply(options.model))
         if action.name == "summarise":
             revised = revisions.summarised(replace(run, origin="Summarised again"), options)
         elif place := revisions.find_step(run, action.id):

@@ -1,5 +1,6 @@
 """A reasoning run as HTML: three columns, and the earlier results below them."""
 
+from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.chain import Step
 from vlm_demo.tasks.reasoning.report import AGREEMENT, reason_record
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
@@ -65,6 +66,8 @@ def _tally(run: ReasonRun) -> str:
         f"<li>{plain(answer)} <b>{count} of {len(run.drafts)}</b></li>"
         for answer, count in run.votes
     )
+    silent = sum(not (draft.unwritten or draft.chain.answer) for draft in run.drafts)
+    votes += f"<li>No answer stated <b>{silent} of {len(run.drafts)}</b></li>" if silent else ""
     return f'<ul class="tally" aria-label="Answers of the chains">{votes}</ul>' if votes else ""
 
 
@@ -89,11 +92,15 @@ def _chain(draft: Draft, index: int | None) -> str:
     ending = (
         f'<div class="chain-answer"><b>Its answer</b>{text_html(answer)}</div>' if answer else ""
     )
-    return f'<div class="steps" role="list">{steps}</div>{ending}'
+    return f'<div class="steps" role="list">{steps}</div>{ending}{_flags(check_arithmetic(answer))}'
+
+
+def _flags(problems: list[str]) -> str:
+    return "".join(f'<p class="problem">Arithmetic: {plain(problem)}</p>' for problem in problems)
 
 
 def _step(step: Step, number: int, target: str | None) -> str:
-    flags = "".join(f'<p class="problem">Arithmetic: {plain(f)}</p>' for f in problems_in(step))
+    flags = _flags(problems_in(step))
     buttons = target and [
         action_button("edit", target, "Edit", step.content),
         action_button("delete", target, "Delete"),
