@@ -67,7 +67,7 @@ def test_a_small_model_has_each_step_and_the_summarys_reason_started_for_it(pair
         Step(title, f"{start} It is 3.5 high. So it is.") for title, start in GUIDED_STEPS.items()
     )
     assert pair.reasoner.requests[-1].answer_prefix.endswith(f"So it is.\n{GUIDED_ANSWER}")
-    assert run.summary.text == "3.5.\n\nExplanation: According to the picture, it is 3.5."
+    assert run.summary.text == "3.5.\n\nAccording to the picture, it is 3.5."
     assert run.drafts[0].reply.done.finish_reason == "stop"
 
 

@@ -30,7 +30,8 @@ GUIDED_STEPS = {  # each title, and the first words of its step
 GUIDED_ANSWER = "Answer:"
 # The question comes last: with the chain last, a small model just repeats the chain.
 GUIDED_SUMMARY = "{chain}\n\n{question}\nAnswer with a single word or number."
-GUIDED_REASON = "Explanation: According to the picture,"
+GUIDED_EXPLANATION = "{chain}\n\n{question}\nExplain your answer."
+GUIDED_REASON = "According to the picture,"
 
 _PLACEHOLDER = re.compile(r"\{(question|chain)\}")
 _PICTURES = "{pictures}"

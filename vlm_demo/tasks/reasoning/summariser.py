@@ -4,10 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from vlm_demo.core.errors import TooLongError
 from vlm_demo.core.events import Text
-from vlm_demo.tasks.reasoning.agreement import tally
+from vlm_demo.tasks.reasoning.agreement import short_answer, tally
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain
-from vlm_demo.tasks.reasoning.prompts import ASK_FOR_SUMMARY, GUIDED_REASON, GUIDED_SUMMARY
+from vlm_demo.tasks.reasoning.prompts import (
+    ASK_FOR_SUMMARY,
+    GUIDED_EXPLANATION,
+    GUIDED_REASON,
+    GUIDED_SUMMARY,
+)
 from vlm_demo.tasks.reasoning.speaker import Speaker
 from vlm_demo.tasks.reply import ChatEvent
 
@@ -36,8 +41,8 @@ def _guided(speaker: Speaker, notes: str) -> Iterator[ChatEvent]:
     answer = yield from speaker.passage(GUIDED_SUMMARY, notes, "", _ANSWER_TOKENS, 1)
     if answer.strip() and not speaker.cancellation.cancelled:
         lead_in = f"\n\n{GUIDED_REASON}"
-        start = answer.strip() + lead_in
-        for event in speaker.passage(GUIDED_SUMMARY, notes, start, _REASON_TOKENS, 1):
+        start = f"The answer is {short_answer(answer)}. {GUIDED_REASON}"
+        for event in speaker.passage(GUIDED_EXPLANATION, notes, start, _REASON_TOKENS, 1):
             if isinstance(event, Text):  # shown only once the model has words to follow it
                 event, lead_in = Text(lead_in + event.text), ""
             yield event
