@@ -33,6 +33,13 @@ COUNT = "How many rentals were there in 2019?"
         ("1. June", "June"),
         ("42. The bars add up to it.", "42"),
         (" \n", ""),
+        ("J. Smith", "J. Smith"),
+        ("No. 42", "No. 42"),
+        ("Sure! The total is 42.", "The total is 42"),
+        ("- June\n- July", "June, July"),
+        ("42\n\nThe notes say the answer is 52, so they are wrong.", "42"),
+        ("It is June.\nExplanation: July is 3, so the answer is clear.", "It is June"),
+        ("The image shows a cat.\nIt has whiskers, so it is no dog.", "The image shows a cat"),
     ],
 )
 def test_the_short_answer_is_the_answer_alone(text, answer):
@@ -105,6 +112,63 @@ def test_the_same_answer_in_other_words_agrees(a, b, question):
 def test_different_answers_do_not_agree(a, b, question):
     assert not same_answer(a, b, question)
     assert not same_answer(b, a, question)
+
+
+GAP = "How much higher is June than March?"
+TOTAL = "What is the total?"
+
+
+@pytest.mark.parametrize(
+    ("wordy", "brief", "question"),
+    [
+        ("According to the chart, June had the most rentals.", "June", BUSIEST),
+        ("Based on the chart, June had the most rentals.", "June", BUSIEST),
+        ("June had the most rentals. It had 310, so it was busy.", "June", BUSIEST),
+        ("June had 45 and March had 30, so the difference is 15.", "15", GAP),
+        ("To find the difference, subtract. June is 45. So June is 15 higher.", "15", GAP),
+        ("June is 45. March is 30. The difference is 15.", "15\nExplanation: 45 - 30.", GAP),
+        ("The difference is 15. June is 45 and March is 30.", "15", GAP),
+        ("The image shows a receipt.\n\nThe total is 42.", "42", TOTAL),
+        ("The image shows a cat. It is asleep.", "Cat", "What animal is this?"),
+        ("B) 42", "B", ""),
+        ("B. 42", "42", ""),
+        ("$4.2M", "4.2 million", ""),
+        ("- June\n- July", "June and July", ""),
+        (
+            "The soup costs $6.50 and the flat white costs $4.00, so together they cost $10.50.",
+            "10.5",
+            "How much are the soup and the flat white?",
+        ),
+    ],
+)
+def test_the_answer_is_found_in_a_wordy_reply(wordy, brief, question):
+    for asked in (question, ""):
+        assert same_answer(wordy, brief, asked)
+        assert same_answer(brief, wordy, asked)
+
+
+@pytest.mark.parametrize(
+    ("frame", "a", "b", "question"),
+    [
+        ("The image shows a receipt. The total is {}.", "42", "52", TOTAL),
+        ("The image shows a receipt.\n\nThe total is {}.", "42", "52", TOTAL),
+        ("The image shows a shop. {}.", "It is called Acme", "The sign says Bob", "Which shop?"),
+        ("Sure! The total is {}.", "42", "52", TOTAL),
+        ("{}", "June is 45. March is 30. The difference is 15.", "45", GAP),
+        ("{}", "June is 45.\nMarch is 30.\nJune leads by 15.", "45", GAP),
+        ("J. {}", "Smith", "Brown", "Who signed?"),
+        ("B. {}", "Smith", "Brown", "Who signed?"),
+        ("- June\n- {}", "July", "March", "Which months?"),
+        ("No, it is {}.", "A", "B", "Is it C?"),
+        ("No, it is {}.", "A", "B", "Is it A or B?"),
+        ("No. It is {}.", "A", "B", "Is it C?"),
+        ("{}", "5m", "5 million", ""),
+    ],
+)
+def test_replies_that_only_begin_alike_do_not_agree(frame, a, b, question):
+    for asked in (question, ""):
+        assert not same_answer(frame.format(a), frame.format(b), asked)
+        assert not same_answer(frame.format(b), frame.format(a), asked)
 
 
 def test_the_tally_puts_the_commonest_first_in_its_shortest_wording():

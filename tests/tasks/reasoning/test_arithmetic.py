@@ -44,6 +44,23 @@ WRONG = {
     "(12 + 30) / 2 = 52 / 2 = 26": "(12 + 30) / 2 is 21, not 52 / 2.",
     r"$6 \times 7 = 48$": "6 × 7 is 42, not 48.",
     r"\[ \frac{84}{2} = \boxed{41} \]": "(84/2) is 42, not 41.",
+    "$12 million + $30 million = $52 million": (
+        "$12 million + $30 million is $42 million, not $52 million."
+    ),
+    "12k + 30k = 52k": "12k + 30k is 42k, not 52k.",
+    "$1.2B + $3.0B = $5.2B": "$1.2B + $3.0B is $4.2B, not $5.2B.",
+    "180 - 60 - 50 = 80°": "180 - 60 - 50 is 70, not 80.",
+    "3 × 4.50 = 14.50 dollars": "3 × 4.50 is 13.50, not 14.50.",
+    "12 + 30 = 52 kg": "12 + 30 is 42, not 52.",
+    "2000 + 1900 = 4900": "2000 + 1900 is 3900, not 4900.",
+    "2020 - 2015 = 7 years": "2020 - 2015 is 5, not 7.",
+    "an increase of 45 - 30 = 25": "45 - 30 is 15, not 25.",
+    "a cost of 3 × 4 = 14": "3 × 4 is 12, not 14.",
+    "Round 1: 12 + 30 = 43": "12 + 30 is 42, not 43.",
+    "The sum of 12 and 30 is 52.": "12 + 30 is 42, not 52.",
+    "The difference between 45 and 30 is 25": "45 minus 30 is 15, not 25.",
+    "So the difference between 30 and 45 is 25.": "45 minus 30 is 15, not 25.",
+    "(120 - 150) / 150 = 30% decrease": "(120 - 150) / 150 is -20%, not 30%.",
 }
 RIGHT = r"""
 15% of 80 = 12 | 45% - 30% = 15% | 45% - 30% = 15 points | 30/120 = 25% | 30/120 × 100 = 25%
@@ -54,6 +71,13 @@ RIGHT = r"""
 120 + 185 ≈ 300 | 120 + 185 = about 300 | Roughly, 120 + 185 = 300 | 0.1 + 0.2 = 0.3
 - 12 + 30 = 18 | 5 − 8 = −3 | $5 - $8 = -$3 | 10 + 20 + 30 / 3 = 20 | 3 × $4.50 = $13.50
 The gap is 120 - 310 = 190 | 150 - 120 = 25% | \frac{12 + 30}{2} = 21 | 1{,}200 + 1 = 1{,}201
+(120 - 150) / 150 = 20% decrease | Percentage decrease = (120 - 150) / 150 × 100 = 20%
+120 - 150 = 30 fewer bikes | $200 - $350 = $150 loss | $200 - $350 = ($150) | 12k + 30k = 42k
+Percentage = 30 / 120 = 25 | 150 / 120 = 25% increase | Percent change = 150 - 120 / 120 = 25%
+Slope = 8 - 2 / 4 - 1 = 2 | 150 - 120 / 120 × 100 = 25% | 2020 - 2015 = 6 years | 350 + 20 = 10°
+2015 - 2020 = 5 years | 60 + 40 = 45.4 kg | 50 + 75 = 1.25 dollars | 45 + 45 = 1 hour and 30 minutes
+The sum of 12, 30 and 8 is 50 | Half the sum of 12 and 30 is 21 | €10 + €10 = 22 dollars
+The difference between 2019 and 2020 is 45 | 2019 + 2020 = 4500 | 2k × 3k = 6000k
 """
 NOT_ARITHMETIC = r"""
 2019-2020 = 45 | 2019 - 2020 = 45 | 2019/20 = 45 | 2019 + 2020 = 305 | 2020 – 2019 = 45

@@ -24,6 +24,7 @@ TITLED_FORMS = [
     "1. Read: June is tallest. 2. Add up: 12 + 30 = 42",
     "Step 1: Read: June is tallest. Step 2: Add up: 12 + 30 = 42",
     "**Step 1: Read**\nJune is tallest.\n\n**Step 2: Add up**\n12 + 30 = 42",
+    "Step 1: Read\nJune is tallest.\nStep 2: Add up\n12 + 30 = 42",
     "**1. Read**\nJune is tallest.\n**2. Add up**\n12 + 30 = 42",
     "### Read\nJune is tallest.\n\n---\n### Step 2: Add up\n\n12 + 30 = 42",
     "**Read**\nJune is tallest.\n**Add up**\n12 + 30 = 42",
@@ -140,6 +141,20 @@ def test_a_labelled_answer_is_lifted_out(ending):
 )
 def test_an_answer_in_passing_stays_in_its_step(text, answer):
     assert parse_chain(text) == Chain((Step("", text),), answer)
+
+
+@pytest.mark.parametrize(
+    ("ending", "answer"),
+    [
+        ("2. Conclusion: The difference is 15.", "The difference is 15"),
+        ("Conclusion: The difference is 15.", "The difference is 15"),
+        ("So June is 15 higher.", "June is 15 higher"),
+        ("So we need to subtract.", ""),
+        ("So June is higher.\n2. Check: the axis.", ""),
+    ],
+)
+def test_a_closing_conclusion_is_the_answer(ending, answer):
+    assert parse_chain(f"1. Read: 45 and 30.\n{ending}").answer == answer
 
 
 def test_reasoning_after_a_block_is_kept_as_steps():

@@ -6,6 +6,20 @@ from decimal import Decimal
 
 Term = str | Decimal
 
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+VERBS = words("is are was were has have had equals = :")
+_FILLERS = VERBS | words(
+    "in on at of with it its there that this about approximately around roughly"
+)
+# A small "m" is a million only after a currency sign; elsewhere it may be metres.
+_SHORT_SCALES = [
+    (re.compile(rf"([$€£¥₹][\d.,]+) ?(?i:{letter})\b|(\d)(?:{letter}| ?(?i:{letter}n))\b"), name)
+    for letter, name in (("M", "million"), ("B", "billion"))
+]
 _TERM = re.compile(
     r"(?P<sign>(?<![\w%)])-)?[$€£¥₹]?"
     r"(?P<digits>\d{1,3}(?:,\d{3})++(?:\.\d+)?(?!\d)|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
@@ -40,7 +54,13 @@ _SCALES = {"hundred": 100, "thousand": 10**3, "k": 10**3, "million": 10**6, "bil
 _MAX_SPELLED_WORDS = 20
 
 
+def gist(terms: list[Term]) -> list[Term]:
+    return [term for term in terms if term not in _FILLERS]
+
+
 def read_terms(text: str) -> list[Term]:
+    for pattern, name in _SHORT_SCALES:
+        text = pattern.sub(rf"\1\2 {name}", text)
     text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", text).casefold())
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)

@@ -2,11 +2,14 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
 from vlm_demo.tasks.reasoning.arithmetic_claims import Claim, Side, find_claims
+from vlm_demo.tasks.reasoning.arithmetic_tokens import Token
+from vlm_demo.tasks.reasoning.arithmetic_units import conversions
 from vlm_demo.tasks.reasoning.arithmetic_values import (
     NOTATIONS,
     Notation,
@@ -17,8 +20,20 @@ from vlm_demo.tasks.reasoning.arithmetic_values import (
 
 _ESTIMATE_TOLERANCE = Fraction(5, 100)
 _ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)
-_ESTIMATE = re.compile(r"\b(?:approx|rough|estimat|round|nearest|(?:about|around) \W?\d)|~", re.I)
-_DIFFERENCE = re.compile(r"\b(?:differ|gap|apart|absolute|distance|decrease|drop)", re.I)
+_CONVERSION_TOLERANCE = Fraction(2, 100)
+_ESTIMATE = re.compile(
+    r"\b(?:approx|rough|estimat|round(?! \d+ ?[:,)] )|nearest|(?:about|around) \W?\d)|~", re.I
+)
+# With one of these words, a negative value may be given by its size alone.
+_DIRECTION = re.compile(
+    r"\b(?:differ|gap|apart|absolute|distance|decreas|declin|drop|reduc|loss|los[te]|deficit|fall|"
+    r"fell|down|fewer|less|lower|smaller|cheaper|short|below|under|behind|ow(?:e|ing)|debt|sav[ei]|"
+    r"discount|shr[aiu]nk|over(?:spen|dra| budget))",
+    re.I,
+)
+_GROWTH = re.compile(r"\b(?:increas|gr[eo]w|ris[ei]|rose|gain|chang|more|higher|larger|up\b)", re.I)
+_SHARE = re.compile(r"\b(?:per ?cent|pct|share|rate\b|proportion|margin)|%", re.I)
+_OPEN, _CLOSE = (Token(bracket, bracket, 0, 0) for bracket in "()")
 _EURO_THOUSANDS = re.compile(r"€ ?\d+\.\d{3}|\.\d{3} ?€")
 _SHOWN_PLACES = 2
 _MAX_EXACT_PLACES = 6
@@ -60,9 +75,31 @@ def _holds(claim: Claim, notation: Notation) -> bool:
     _, places = notation.read(claim.right.numbers[0].digits)
     if _is_label(claim, values[0], stated):
         return True
-    if claim.right.numbers[0].percent:
-        values += [value * 100 for value in values]
+    converted = conversions(values[0], claim.new_unit)
+    if any(abs(value - stated) <= _CONVERSION_TOLERANCE * abs(value) for value in converted):
+        return True
+    values = _as_meant(values, claim) + converted
     return any(_rounds_to(value, stated, places, claim) for value in values)
+
+
+def _as_meant(values: list[Fraction], claim: Claim) -> list[Fraction]:
+    """The values, and the other ways in which the wording allows them to be reported."""
+    is_ratio = claim.left.uses("/")
+    has_direction = _DIRECTION.search(claim.context)
+    if claim.right.numbers[0].percent or (is_ratio and _SHARE.search(claim.context)):
+        percents = [value * 100 for value in values]
+        if (
+            is_ratio
+            and not claim.left.uses("-")
+            and (has_direction or _GROWTH.search(claim.context))
+        ):
+            percents += [value - 100 for value in values + percents]  # 150 / 120 = 25% increase
+        values = values + percents
+    if has_direction or claim.right.tokens[0].kind == "(":  # accountants bracket a loss
+        values = values + [abs(value) for value in values]
+    if claim.new_unit in ("days", "years") and claim.left.uses("-"):
+        values = [*values, values[0] + 1]  # both ends counted
+    return values
 
 
 def _values(side: Side, notation: Notation) -> list[Fraction]:
@@ -72,7 +109,24 @@ def _values(side: Side, notation: Notation) -> list[Fraction]:
     if set(kinds[:-1]) == {"+"} and kinds[-1] == "/" and side.tokens[-1].text == str(len(kinds)):
         # An average, written without its brackets.
         values.append(evaluate(side.tokens[:-2], notation, Percent.UNIT) / len(kinds))
+    for tokens in _as_fractions(side):
+        with suppress(UnreadableError):
+            values.append(evaluate(tokens, notation, Percent.UNIT))
     return values
+
+
+def _as_fractions(side: Side) -> list[tuple[Token, ...]]:
+    """A fraction copied onto one line may have lost its brackets: "8 - 2 / 4 - 1"."""
+    kinds = [token.kind for token in side.tokens]
+    if kinds.count("/") != 1:
+        return []
+    bar = kinds.index("/")
+    top, slash, rest = side.tokens[:bar], side.tokens[bar], side.tokens[bar + 1 :]
+    # The denominator may stop short of a closing "× 100".
+    ends = [len(rest), *(index for index, token in enumerate(rest) if token.kind == "*")]
+    return [
+        (_OPEN, *top, _CLOSE, slash, _OPEN, *rest[:end], _CLOSE, *rest[end:]) for end in ends[:2]
+    ]
 
 
 def _is_label(claim: Claim, value: Fraction, stated: Fraction) -> bool:
@@ -83,7 +137,7 @@ def _is_label(claim: Claim, value: Fraction, stated: Fraction) -> bool:
     if claim.right.numbers[0].percent and not is_share and not left.uses("/"):
         return True  # "150 - 120 = 25%" skips a step
     if re.fullmatch(r"[^-–(]+ [-–] [^-–(]+", left.text) and len(numbers) == 2 and value < 0:
-        only_the_sign_is_wrong = stated == -value and not _DIFFERENCE.search(claim.context)
+        only_the_sign_is_wrong = stated == -value and not _DIRECTION.search(claim.context)
         return stated >= 0 and not only_the_sign_is_wrong
     if re.fullmatch(r"[0-3]?\d/[0-3]?\d", left.text) and not claim.right.numbers[0].percent:
         return stated.denominator == 1 and (value.denominator > 1 or stated > 2 * value)
@@ -102,6 +156,8 @@ def _continues(claim: Claim, values: list[Fraction], notation: Notation) -> bool
         number.percent or number.digits == "100" for number in claim.left.numbers + right.numbers
     ):
         values = [value * scale for value in values for scale in (1, 100, Fraction(1, 100))]
+    if _DIRECTION.search(claim.context):
+        values = values + [abs(value) for value in values]
     others = _values(right, notation)
     return any(
         any(abs(value - other) <= tolerance * abs(value) for other in others)
@@ -142,7 +198,9 @@ def _correction(claim: Claim, notation: Notation) -> str:
     digits = _format(abs(value), places, notation, claim)
     sign = "-" if value < 0 else ""
     currency = stated.currency if stated.text.startswith(stated.currency) else ""
-    return f"{left.text} is {sign}{currency}{digits}{'%' * in_percent}, not {_quoted(claim.right)}."
+    right = f"{sign}{currency}{digits}{'%' * in_percent}{claim.scale}"
+    wrong = claim.right.text if claim.scale else _quoted(claim.right)
+    return f"{left.text} is {right}, not {wrong}."
 
 
 def _quoted(side: Side) -> str:

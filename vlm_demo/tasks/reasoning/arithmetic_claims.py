@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vlm_demo.tasks.reasoning.arithmetic_tokens import Token, find_runs, plain_text
+from vlm_demo.tasks.reasoning.arithmetic_units import is_convertible
 from vlm_demo.tasks.reasoning.arithmetic_values import MAX_TOKENS
 
 _CONTEXT_CHARS = 80
@@ -21,6 +22,12 @@ _PARTIAL_START = re.compile(
     |(?<!sum\ )(?<!total\ )(?<!result\ )(?<!product\ )(?<!difference\ )\bof\s
     )\Z""",
     re.I | re.X,
+)
+# Here "of" introduces the amount itself, where in "half of" it is an operation.
+_AMOUNT_OF = re.compile(
+    r"(\ban? (?:\w+ )?(?:increase|decrease|rise|drop|gain|loss|change|gap|cost|price|profit|saving|"
+    r"balance|value|amount|count|area|perimeter|volume|length|distance|weight) )of \Z",
+    re.I,
 )
 # After these, a small number names something: "rows 1 + 2", "May 5 - 3", "won 3 - 1".
 _NAMING_WORD = re.compile(
@@ -43,6 +50,7 @@ _SCALE = re.compile(
     r"fifth|tenth|squared|cubed|factorial|pi|am|pm|remainder|rem|bn|mn|mm?n|mil|st|nd|rd|th)s?\b",
     re.I,
 )
+_MULTIPLE = re.compile(r"[kmb]|[mb]n|thousand|[mb]illion|trillion|lakh|crore")
 _MEASURE = re.compile(
     r"(?:[kcm]?[gml]|[kmgt]b|mp|[hs]|hr|min|sec|ms|lb|oz|ft|yd|mi|k?wh?|°[cf]?|second|minute|hour|"
     r"day|week|month|year|decade|cent|dollar|euro|pound|pence|ounce|ton|tonne|inch|inche|foot|feet|"
@@ -50,6 +58,7 @@ _MEASURE = re.compile(
     r"\w*(?:gram|met(?:er|re)|lit(?:er|re)|byte|pixel|watt))s?"
 )
 _YEAR = re.compile(r"1[89]\d\d|20\d\d|2100")
+_MAX_YEARS_APART = 50
 _DATE = re.compile(r"\d+([-/–])\d+\1\d+|\b(?:1[89]|20)\d\d[-/–]\d\d?\b|\b\d\d?[-/](?:19|20)\d\d\b")
 _TIGHT_RANGE = re.compile(r"([\d,.]+)%?[-–][$€£]?([\d,.]+)")
 # "6 ÷ 2/3" and "10% + 80" have no one meaning.
@@ -88,6 +97,22 @@ class Claim:
     relation: str
     right: Side
     context: str
+
+    @property
+    def scale(self) -> str:
+        """The "k" or " million", as written, of a sum in which every number has it."""
+        numbers = self.left.numbers + self.right.numbers
+        unit, last = numbers[0].unit, numbers[-1]
+        is_sum = not any(side.uses("*", "/", "of") for side in (self.left, self.right))
+        if is_sum and _MULTIPLE.fullmatch(unit) and all(n.unit == unit for n in numbers):
+            return last.text.partition(last.digits)[2].partition(" (")[0]
+        return ""
+
+    @property
+    def new_unit(self) -> str:
+        """The unit of a result whose operands have none."""
+        is_new = not self.right.operators and not any(n.unit for n in self.left.numbers)
+        return self.right.numbers[0].unit if is_new else ""
 
 
 def find_claims(text: str) -> Iterator[Claim]:
@@ -141,7 +166,7 @@ def _first_side(tokens: list[Token], text: str) -> list[Token]:
         tokens = tokens[1:]
     if not tokens:
         return []
-    before = _before(text, tokens[0].start)
+    before = _AMOUNT_OF.sub(r"\1", _before(text, tokens[0].start))
     if len(tokens[0].digits) <= 2 and _NAMING_WORD.search(before):
         return []
     if tokens[0].kind == "-":
@@ -169,7 +194,7 @@ def _is_arithmetic(claim: Claim) -> bool:
     left, right = claim.left, claim.right
     if not left.operators or not right.numbers or _OTHER_SYSTEM.search(claim.context):
         return False
-    if all(_YEAR.fullmatch(number.text) for number in left.numbers):
+    if all(_YEAR.fullmatch(number.text) for number in left.numbers) and _names_years(claim):
         return False
     if _SCORE_OR_SIZE.search(left.text) or any(
         pattern.search(side.text) for pattern in (_DATE, _AMBIGUOUS) for side in (left, right)
@@ -180,6 +205,17 @@ def _is_arithmetic(claim: Claim) -> bool:
     is_in_words = claim.relation == "is"
     only_dashes = all(operator.text in "-–/" for operator in left.operators)
     return not (is_in_words and (only_dashes or _is_comparison(claim)))
+
+
+def _names_years(claim: Claim) -> bool:
+    """Whether year-like operands may stand for those years' values, as in "2019 + 2020 = 305"."""
+    years = [int(number.digits) for number in claim.left.numbers]
+    kinds = [operator.kind for operator in claim.left.operators]
+    if kinds == ["-"]:
+        return years[0] <= years[1] or claim.new_unit not in ("year", "years")
+    result = claim.right.numbers[0].digits.replace(",", "")
+    could_be_their_sum = set(kinds) == {"+"} and result.isdecimal() and len(result) == 4
+    return not could_be_their_sum or max(years) - min(years) <= _MAX_YEARS_APART
 
 
 def _is_comparison(claim: Claim) -> bool:
@@ -204,6 +240,8 @@ def _units_agree(claim: Claim) -> bool:
     units = {number.unit.removesuffix("s") or "s" for number in numbers if number.unit}
     if len(units) > 1 or len({number.currency for number in numbers} - {""}) > 1:
         return False
+    if claim.scale:
+        return True
     if any(_SCALE.search(number.text.lstrip("$€£¥₹0123456789.,")) for number in numbers):
         return False
     if not units:
@@ -211,6 +249,8 @@ def _units_agree(claim: Claim) -> bool:
     unit = units.pop()
     on_left, on_right = (any(number.unit for number in side) for side in (left, right))
     if _MEASURE.fullmatch(unit):
-        return on_left and on_right
+        # A sign on the operands and a name on the result may be two currencies.
+        is_plain = claim.new_unit and not any(number.currency for number in left)
+        return (on_left and on_right) or bool(is_plain and is_convertible(unit))
     is_variable = len(unit) == 1
     return not is_variable and (on_right or all(number.unit for number in left))

@@ -29,6 +29,14 @@ _REWRITES = [
         (r"\n ?(?=[=≈])", " "),
     )
 ]
+_AMOUNT = r"[$€£¥₹]?\d[\d,]{0,30}(?:\.\d+)?(?<!,)"
+# Only at the start of a clause: "half the sum of 12 and 30" is something else.
+_IN_WORDS = re.compile(
+    r"(?:^|(?<=[-.:,;] )|(?<=\bso )|(?<=\bthat ))the (sum|total|product|difference) (?:of|between) "
+    rf"((?:{_AMOUNT}, ){{0,20}}{_AMOUNT},? and {_AMOUNT})(?= (?:is|equals|=) )",
+    re.I | re.M,
+)
+_OPERATION_WORDS = {"sum": "+", "total": "+", "product": "×", "difference": "minus"}
 _NUMBER_START = r"(?= ?[$€£¥₹]?[\d(])"
 _OPERATORS = {
     "+": r"\+|plus\b",
@@ -81,7 +89,16 @@ def plain_text(text: str) -> str:
             text = pattern.sub(replacement, text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    return text
+    return _IN_WORDS.sub(_as_expression, text)
+
+
+def _as_expression(found: re.Match[str]) -> str:
+    name, operands = found[1].lower(), re.findall(_AMOUNT, found[2])
+    if name == "difference":
+        if len(operands) > 2:
+            return found[0]
+        operands.sort(key=lambda amount: -float(re.sub(r"[^\d.]", "", amount)))
+    return f"{name}: " + f" {_OPERATION_WORDS[name]} ".join(operands)
 
 
 def find_runs(text: str) -> Iterator[list[Token]]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vlm_demo.tasks.reasoning.chain_answer import bare_answer, stated_answer
+from vlm_demo.tasks.reasoning.chain_answer import bare_answer, concluded_answer, stated_answer
 from vlm_demo.tasks.reasoning.chain_json import split_json
 from vlm_demo.tasks.reasoning.chain_lines import read_lines
 from vlm_demo.tasks.reasoning.chain_markers import is_value
@@ -92,7 +92,7 @@ def _read_reply(reply: str) -> Chain:
 
 
 def _take_answer(steps: list[Step]) -> Chain:
-    """Lift out the last step titled as the answer, or else quote an answer stated in passing."""
+    """Lift out the last step titled as the answer, or else quote one stated or concluded."""
     for index in reversed(range(len(steps))):
         step = steps[index]
         if ANSWER_TITLE.fullmatch(step.title):
@@ -100,4 +100,5 @@ def _take_answer(steps: list[Step]) -> Chain:
             remarks = [Step("", remark.strip()) for remark in more]
             return Chain((*steps[:index], *remarks, *steps[index + 1 :]), bare_answer(answer))
     stated = (stated_answer(f"{step.title}\n{step.content}") for step in reversed(steps))
-    return Chain(tuple(steps), next(filter(None, stated), ""))
+    concluded = concluded_answer(steps[-1]) if steps else ""
+    return Chain(tuple(steps), next(filter(None, stated), concluded))

@@ -2,6 +2,9 @@
 
 import re
 
+from vlm_demo.tasks.reasoning.chain_sentences import first_sentence, split_sentences
+from vlm_demo.tasks.reasoning.chain_step import Step
+
 _LABEL = re.compile(
     r"[#*_ ]{0,8}(?:(?:so|thus|therefore|hence),? )?(?:the |my )?(?:final |correct |short )?answer"
     r"[*_]{0,2}(?: is\b:?|:)(?:[*_]{1,2}(?=\s|$))?\s*",
@@ -19,12 +22,15 @@ _WRAPPED = re.compile(
     r"|\\(?:boxed|text)\{((?:[^{}]|\{[^{}]*\})+)\}"
 )
 _MAX_WRAPPERS = 4
-_SENTENCE_END = re.compile(r"[.!?](?=[*\"”]{0,3}(?:\s|$))|[。\n]")
-_INITIALS = re.compile(r"(?:\b[A-Za-z]\.){2}\Z|\b(?:Inc|Ltd|Co|Jr|etc)\.\Z")
-_ABBREVIATION = re.compile(r"\b(?:Mrs?|Ms|Dr|Prof|St|Mt|vs|approx|Fig)\.\Z")
-_NUMBERED_NAME = re.compile(r"(?:\b(?:Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)|\w No)\. \d\Z")
-_MIDDLE_INITIAL = re.compile(r"[A-Z][a-z]+ [A-Z]\. (?!The\b|It\b|This\b)[A-Z][a-z]+\b(?! [a-z])")
-_NEW_SENTENCE = re.compile(r" (?:The|It|Its|This|That|There|We|I)\b")
+CONCLUDING = re.compile(
+    r"(?:so(?! far\b)|therefore|thus|hence|(?:this|that|which) means(?: that)?"
+    r"|(?:in )?conclusion)[,:]? (?=\S)",
+    re.I,
+)
+_CONCLUSION_TITLE = re.compile(r"(?:final )?(?:conclusion|result)|conclude", re.I)
+_PLAN = re.compile(
+    r"\b(?:let['’]s|let (?:me|us)|(?:we|I)(?: need| must| should| will|['’]ll))\b|:$", re.I
+)
 
 
 def stated_answer(text: str) -> str:
@@ -33,6 +39,16 @@ def stated_answer(text: str) -> str:
         return bare_answer(boxed[-1])
     ends = [statement.end() for statement in _STATEMENT.finditer(text)]
     return bare_answer(first_sentence(text[ends[-1] :].lstrip("* \n"))) if ends else ""
+
+
+def concluded_answer(step: Step) -> str:
+    """What a last step concludes, by its title or by closing with "So ...", or nothing."""
+    last = "".join(split_sentences(step.content.replace("**", ""))[-1:])
+    if opening := CONCLUDING.match(last):
+        answer = last[opening.end() :]
+    else:
+        answer = step.content if _CONCLUSION_TITLE.fullmatch(step.title) else ""
+    return "" if _PLAN.search(answer) else bare_answer(answer)
 
 
 def bare_answer(text: str) -> str:
@@ -51,27 +67,3 @@ def without_label(text: str) -> str:
     text = text.strip()
     label = _LABEL.match(text)
     return text[label.end() :] if label else text
-
-
-def first_sentence(text: str) -> str:
-    """Up to the first line break or closing mark; the stop of "U.S." belongs to the word."""
-    for mark in _SENTENCE_END.finditer(text):
-        start, end = mark.span()
-        if mark[0] != ".":
-            return text[:start].rstrip()
-        nearby = max(0, start - 20)
-        if _INITIALS.search(text, nearby, end):
-            if _NEW_SENTENCE.match(text, end):
-                return text[:end]
-        elif not _is_abbreviation(text, nearby, end):
-            return text[:start].rstrip()
-    return text.rstrip()
-
-
-def _is_abbreviation(text: str, nearby: int, end: int) -> bool:
-    name = _MIDDLE_INITIAL.search(text[nearby : end + 30])
-    return bool(
-        _ABBREVIATION.search(text, nearby, end)
-        or _NUMBERED_NAME.search(text, nearby, end + 2)
-        or (name and name.start() < end - nearby < name.end())
-    )

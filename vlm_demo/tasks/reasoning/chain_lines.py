@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from vlm_demo.tasks.reasoning.chain_markers import (
     Line,
     Marker,
+    is_heading,
     is_list_entry,
     is_value,
     read_line,
@@ -53,7 +54,10 @@ class _Draft:
 
     def finish(self) -> Step:
         rest = textwrap.dedent("\n".join(self.lines))
-        return Step(self.opening.title, f"{self.opening.content}\n{rest}".strip())
+        title, content = self.opening.title, self.opening.content
+        if self.opening.marker is Marker.STEP and not title and rest and is_heading(content):
+            return Step(content, rest.strip())
+        return Step(title, f"{content}\n{rest}".strip())
 
 
 @dataclass

@@ -69,6 +69,13 @@ def is_value(text: str) -> bool:
     return bool(_VALUE.fullmatch(text))
 
 
+def is_heading(text: str) -> bool:
+    """Whether this could be a title, such as "Read the values", rather than a statement."""
+    is_reading = re.search(r"\b(?:is|are|was|were|has|had)\b.*\d|[-+×/,]$", text)
+    fits = len(text.split()) <= _MAX_TITLE_WORDS and not text.endswith(".")
+    return fits and not is_reading and bool(_PLAIN_TITLE.fullmatch(f"{text}:"))
+
+
 def is_list_entry(line: Line) -> bool:
     named = _NAMED_VALUE.fullmatch(line.content)
     return is_value(named[1] if named and not line.title else line.content)

@@ -11,12 +11,11 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.planning import Framing, Plan
+from vlm_demo.tasks.reasoning.chain_sentences import sentence_ends, settled
 from vlm_demo.tasks.reasoning.prompts import fill
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Cancellation
 
-# Looks at what follows, so that neither "3.5" nor a list's "1." ends a sentence.
-_SENTENCE_END = re.compile(r"(?<=[^\s\d][.!?])(?=\s)|(?<=\d[.!?])(?<!\n\d\.)(?=\s+[A-Z])")
 # A line break ends a passage unless a list goes on; undecided until the next line shows.
 _PASSAGE_END = re.compile(r"(?<=[^\s:])[ \t]*\n\s*(?=[^\s\-*•\d])")
 
@@ -58,8 +57,12 @@ class Speaker:
                     yield event
                     continue
                 written += _text_of(event, written)
+                # What is shown stays, so words after a stop such as "Dr." wait until it is judged.
+                ready = settled(written) if isinstance(event, Text) else written
                 end = _end_of_passage(written, sentences)
-                kept = written[:end].rstrip()
+                if end is not None and end >= len(ready) and ready != written:
+                    end = None
+                kept = ready[:end].rstrip()
                 if len(kept) > len(shown):
                     yield Text(kept[len(shown) :])
                     shown = kept
@@ -98,7 +101,7 @@ def _text_of(event: Text | Done, written: str) -> str:
 
 
 def _end_of_passage(text: str, sentences: int) -> int | None:
-    ends = [match.start() for match in _SENTENCE_END.finditer(text)][sentences - 1 : sentences]
+    ends = list(sentence_ends(text))[sentences - 1 : sentences]
     if paragraph := _PASSAGE_END.search(text):
         ends.append(paragraph.start())
     return min(ends, default=None)

@@ -1,0 +1,164 @@
+"""Which part of a reply is its answer."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+from vlm_demo.tasks.reasoning.agreement_terms import VERBS, Term, gist, read_terms, words
+from vlm_demo.tasks.reasoning.chain_answer import (
+    CONCLUDING,
+    bare_answer,
+    stated_answer,
+    without_label,
+)
+from vlm_demo.tasks.reasoning.chain_sentences import split_sentences
+
+_THOUGHTS_END = re.compile(r"</(?:think|thinking|thoughts)>|<answer>", re.I)
+_ANSWER_LINE = re.compile(r"^[#* ]{0,8}(?:final )?answer\**:", re.I | re.M)
+_EXPLANATION = re.compile(r"\n[#* ]{0,8}(?:explanation|reason(?:ing)?)\**:", re.I)
+_LINE_MARKER = re.compile(r"^ *(?:#{1,6} |[-*•>] (?!\d)|1[.)] (?=\w+\.?$))", re.M)
+_ITEM = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +(.+)", re.M)
+_LIST = re.compile(rf"{_ITEM.pattern}(?:\n+{_ITEM.pattern})+", re.M)
+_EMPHASIS = re.compile(r"\*\*|__|`|(?<![\w*])\*(?=\w)|(?<=\w)\*(?![\w*])")
+_VERDICT = re.compile(r"(yes|no|true|false)(?:$|\s*[,;:(]| [-–—]|—| (?:it|the|there|they)\b)", re.I)
+_PREAMBLE = re.compile(
+    r"(?:sure(?: thing)?|certainly|of course|ok(?:ay)?|alright|\w+ question|.*\bto help|.*:)$"
+    r"|(?:let['’]s|let (?:me|us)|first,|(?:we|I) (?:need|will|must)"
+    r"|to (?:find|determine|answer|calculate|solve|work)\b.*, (?!.*\d))",
+    re.I,
+)
+_CONCLUDING_CLAUSE = re.compile(rf"[,;] (?:and )?(?={CONCLUDING.pattern})", re.I)
+_PICTURE = r"(?:image|picture|photo(?:graph)?|chart|graph|figure|diagram|table|document|page)"
+SCENE = re.compile(
+    rf"\A(?:(?:the|this) (?:\w+ )?{_PICTURE} (?:shows|depicts|features|displays|contains|is of)"
+    rf"|(?:this|it) is an? {_PICTURE} of) (?:that )?",
+    re.I,
+)
+_MAX_BARE_WORDS = 5
+_SENTENCE_WORDS = VERBS | words("i we it they shows show depicts features")
+_ASKS_FOR_A_NAME = words("which who whose where")
+_LINKS = words("and or to for from by than what how many much do does did") | _ASKS_FOR_A_NAME
+# The words of a question that ask for a result, and those of a sentence that gives it.
+_RESULTS = [
+    (words(asking), words(giving))
+    for asking, giving in (
+        ("difference gap than", "difference gap"),
+        ("total sum together altogether combined", "total sum together altogether combined"),
+        ("average mean", "average mean"),
+    )
+]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`readings` has several sentences when nothing tells which of them is meant."""
+
+    readings: list[str]
+    remarks: list[str]
+
+
+def verdict(answer: str) -> str:
+    found = _VERDICT.match(answer)
+    return "" if not found else "yes" if found[1].lower() in ("yes", "true") else "no"
+
+
+def answer_as_written(text: str) -> str:
+    """A sentence that has the first line to itself, as in a summary, or else the likeliest."""
+    lines = _answer_lines(text)
+    if len(lines) > 1 and len(lines[0]) == 1:
+        return bare_answer(lines[0][0])
+    return next(iter(find_answer(text, []).readings), "")
+
+
+def find_answer(text: str, asked: list[Term]) -> Answer:
+    lines = _answer_lines(text)
+    sentences = [bare_answer(sentence) for line in lines for sentence in line]
+    if len(lines) > 1 and _opens_with_answer(lines):
+        return Answer(sentences[:1], [])
+    if not sentences or verdict(sentences[0]) or (len(sentences) > 1 and _is_bare(sentences[0])):
+        return Answer(sentences[:1], sentences[1:])
+    clauses = [clause for sentence in sentences for clause in _CONCLUDING_CLAUSE.split(sentence)]
+    best = _likeliest(clauses, asked)
+    readings = [bare_answer(_without_concluding_word(clause)) or clause for clause in best]
+    return Answer(readings, [clause for clause in clauses if clause not in best])
+
+
+def _answer_lines(text: str) -> list[list[str]]:
+    """The sentences of each line, less the thoughts, courtesies and labelled explanation."""
+    text = _THOUGHTS_END.split(text)[-1].split("</answer>")[0].strip()
+    if labelled := _ANSWER_LINE.search(text):
+        return [line[:1] for line in _lines(text[labelled.start() :])[:1]]
+    head = _EXPLANATION.split(text)[0]
+    lines = _lines(head)
+    stands_alone = len(lines) > 1 and len(lines[0]) == 1 and _is_bare(lines[0][0])
+    if not stands_alone and (stated := stated_answer(head)):
+        return [[_EMPHASIS.sub("", stated).strip()]]
+    return lines
+
+
+def _lines(text: str) -> list[list[str]]:
+    text = _LINE_MARKER.sub("", _LIST.sub(_flatten_list, text))
+    lines = [split_sentences(line) for line in without_label(_EMPHASIS.sub("", text)).split("\n")]
+    kept = [[sentence for sentence in line if not _PREAMBLE.match(sentence)] for line in lines]
+    return list(filter(None, kept)) or list(filter(None, lines))
+
+
+def _flatten_list(found: re.Match[str]) -> str:
+    """Short items make one answer between them; long ones are sentences."""
+    items = [item.strip() for item in _ITEM.findall(found[0])]
+    if all(len(item.split()) <= _MAX_BARE_WORDS for item in items):
+        return ", ".join(item.removesuffix(".") for item in items)
+    return " ".join(f"{item.removesuffix('.')}." for item in items)
+
+
+def _is_bare(sentence: str) -> bool:
+    """Whether this is a name or a value, rather than a statement."""
+    count = len(sentence.split())
+    limit = 2 if sentence.startswith("The ") else _MAX_BARE_WORDS
+    return count <= limit and _SENTENCE_WORDS.isdisjoint(read_terms(sentence))
+
+
+def _opens_with_answer(lines: list[list[str]]) -> bool:
+    """Whether this is an answer on a line of its own and then the reason for it."""
+    first, *others = lines[0]
+    if others or SCENE.match(first):
+        return False
+    is_explained = len(lines) == 2 and not CONCLUDING.match(lines[1][0])
+    return _is_bare(first) or (is_explained and len(_numbers(read_terms(first))) < 2)
+
+
+def _likeliest(clauses: list[str], asked: list[Term]) -> list[str]:
+    ranks = [_rank(clause, asked) for clause in clauses]
+    top = max(ranks)
+    best = [clause for clause, rank in zip(clauses, ranks, strict=True) if rank == top]
+    if CONCLUDING.match(best[-1]) and top[2]:
+        return best[-1:]
+    numbers = [_numbers(read_terms(clause)) for clause in best]
+    are_rivals = numbers[0] and any(other and other != numbers[0] for other in numbers)
+    return best if are_rivals else best[:1]
+
+
+def _rank(clause: str, asked: list[Term]) -> tuple[bool, bool, bool, int]:
+    """Whether it could be the answer, names the result, concludes, and echoes the question."""
+    terms = gist(read_terms(_without_concluding_word(clause)))
+    news = [term for term in terms if term not in asked]
+    echoes = len(set(terms).intersection(asked) - _LINKS)
+    has_value = bool(_numbers(news)) and _ASKS_FOR_A_NAME.isdisjoint(asked)
+    could_answer = has_value if {"many", "much"}.intersection(asked) else bool(terms)
+    names_result = has_value and any(
+        giving.intersection(terms) and (not asked or asking.intersection(asked))
+        for asking, giving in _RESULTS
+    )
+    refers_back = re.match(r"(?:it|they|this|that)\b", _without_concluding_word(clause), re.I)
+    is_relevant = has_value or (not refers_back and (echoes > 0 or not asked))
+    concludes = is_relevant and bool(CONCLUDING.match(clause))
+    return could_answer, names_result, concludes, echoes if news or "or" in asked else 0
+
+
+def _without_concluding_word(clause: str) -> str:
+    found = CONCLUDING.match(clause)
+    return clause[found.end() :] if found else clause
+
+
+def _numbers(terms: list[Term]) -> set[Decimal]:
+    return {term for term in terms if isinstance(term, Decimal)}
