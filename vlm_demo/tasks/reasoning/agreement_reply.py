@@ -24,7 +24,7 @@ _VERDICT = re.compile(r"(yes|no|true|false)(?:$|\s*[,;:(]| [-–—]|—| (?:it|
 _PREAMBLE = re.compile(
     r"(?:sure(?: thing)?|certainly|of course|ok(?:ay)?|alright|\w+ question|.*\bto help|.*:)$"
     r"|(?:let['’]s|let (?:me|us)|first,|(?:we|I) (?:need|will|must)"
-    r"|to (?:find|determine|answer|calculate|solve|work)\b.*, (?!.*\d))",
+    r"|to (?:find|determine|answer|calculate|solve|work)\b(?:.*, (?!.*\d)|[^,]*$))",
     re.I,
 )
 _CONCLUDING_CLAUSE = re.compile(rf"[,;] (?:and )?(?={CONCLUDING.pattern})", re.I)
@@ -86,9 +86,10 @@ def find_answer(text: str, asked: list[Term]) -> Answer:
 def _answer_lines(text: str) -> list[list[str]]:
     """The sentences of each line, less the thoughts, courtesies and labelled explanation."""
     text = _THOUGHTS_END.split(text)[-1].split("</answer>")[0].strip()
-    if labelled := _ANSWER_LINE.search(text):
+    head = _EXPLANATION.split(text)[0].strip()
+    is_summary = head != text and "\n" not in head and _is_bare(head) and not _PREAMBLE.match(head)
+    if not is_summary and (labelled := _ANSWER_LINE.search(text)):
         return [line[:1] for line in _lines(text[labelled.start() :])[:1]]
-    head = _EXPLANATION.split(text)[0]
     lines = _lines(head)
     stands_alone = len(lines) > 1 and len(lines[0]) == 1 and _is_bare(lines[0][0])
     if not stands_alone and (stated := stated_answer(head)):
