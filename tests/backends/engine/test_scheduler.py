@@ -275,3 +275,12 @@ def test_a_processor_that_disagrees_with_the_tower_is_named(engine):
     assert "made 75 tokens of the picture, but its processor expects 80" in str(
         engine.outcomes[job]
     )
+
+
+def test_one_picture_does_not_wait_for_all_of_an_earlier_document(engine):
+    pages = [picture((700, 700), seed=seed) for seed in range(1, 9)]
+    document = engine.add(request(user(*pages, "Total?"), detail="medium"))
+    single = engine.add(about("What?"))
+    engine.step_until(lambda: written(single))
+    assert engine.vision_layers < 4 * PAGE_LAYERS
+    assert engine.finish(document).done.finish_reason == "length"

@@ -108,7 +108,7 @@ class Scheduler:
         sequence.report(position)
 
     def _read_a_layer(self) -> None:
-        """Pictures are read in order of arrival, so that few are half-read at once."""
+        """Requests take turns by whole pictures: few are half-read, and a PDF holds nobody up."""
         waiting = (s for s in self._active if s.cache is not None and not s.ready_tokens)
         if not (sequence := next(waiting, None)) or not (sight := sequence.unseen(sequence.length)):
             return
@@ -117,6 +117,7 @@ class Scheduler:
             reading = self._readings.pop(sight.key, None) or Reading(encode)
             if features := reading.advance():
                 self._share(sight, features)
+                self._sequences.append(self._sequences.pop(self._sequences.index(sequence)))
                 sequence.report(sequence.length)
             else:
                 self._readings[sight.key] = reading
