@@ -7,6 +7,8 @@ from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.sizes import ModelSizes
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
+from vlm_demo.documents.search.cache import IndexCache
+from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.store import FileStore
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.files import Files
@@ -27,6 +29,7 @@ class Runtime:
         self.sizes = ModelSizes(self.pool, settings.memory_gb)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
+        self.documents = Documents(IndexCache(settings.data_dir / "index"))
         planner = Planner(self.files, settings.auto_pages)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
@@ -51,6 +54,7 @@ class Runtime:
 
     def close(self) -> None:
         self.pool.close()
+        self.documents.close()
         self.files.close()
 
     def __enter__(self) -> Self:

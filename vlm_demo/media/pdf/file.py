@@ -24,6 +24,7 @@ class PdfFile(MediaFile):
     ) -> None:
         self.name = name
         self._source = Source(version, password)
+        self.has_password = bool(password)
         self._limits = limits
         self._workers = workers
         self._sizes: list[tuple[float, float]] | None = None
@@ -53,11 +54,21 @@ class PdfFile(MediaFile):
     def text(self, page: int) -> str:
         return self._run_on_page("text", page)
 
-    def _run_on_page(self, action: Action, page: int, *arguments: int) -> Any:
+    def run(self, function: str, page: int, **arguments: object) -> Any:
+        """Call `function`, named as "package.module:name", on a `pymupdf.Page` in a worker.
+
+        It gets the page and the keyword arguments; those and its result must pickle. Only the
+        worker imports its module, within the page's time limit. The document stays open for
+        later jobs, so the function must leave it as it was. Whatever it raises, and a crash or
+        a hang, arrives as an `InputError` that names the page.
+        """
+        return self._run_on_page("call", page, function, arguments)
+
+    def _run_on_page(self, action: Action, page: int, *arguments: object) -> Any:
         self._check_page(page)
         return self._run(page_of(self.name, page), action, page, *arguments)
 
-    def _run(self, subject: str, action: Action, *arguments: int) -> Any:
+    def _run(self, subject: str, action: Action, *arguments: object) -> Any:
         reply = self._workers.run(Job(self._source, action, arguments))
         if isinstance(reply, Failure):
             file_version(self._source.version.path, self.name)  # it may be gone, not damaged

@@ -1,5 +1,6 @@
 """What a worker does with PyMuPDF. Never imported by the app's own process."""
 
+import pkgutil
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -102,10 +103,15 @@ def _text(document: pymupdf.Document, page: int) -> str:
     return page_text(document[page - 1])
 
 
+def _call(document: pymupdf.Document, page: int, function: str, arguments: dict) -> object:
+    return pkgutil.resolve_name(function)(document[page - 1], **arguments)
+
+
 _ACTIONS: dict[Action, Callable[..., object]] = {
     "summary": _summary,
     "size": _size,
     "sizes": _sizes,
     "render": _render,
     "text": _text,
+    "call": _call,
 }

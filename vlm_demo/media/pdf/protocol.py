@@ -6,7 +6,7 @@ from typing import IO, Any, Literal
 
 from vlm_demo.media.disk import FileVersion
 
-Action = Literal["summary", "size", "sizes", "render", "text"]
+Action = Literal["summary", "size", "sizes", "render", "text", "call"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Source:
 class Job:
     source: Source
     action: Action
-    arguments: tuple[int, ...] = ()
+    arguments: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Finding the pages of a document that a question is about."""

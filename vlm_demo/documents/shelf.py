@@ -1,0 +1,112 @@
+"""The documents that have been read, found by the digest of their contents."""
+
+import threading
+from functools import partial
+
+from cachetools import LRUCache
+
+from vlm_demo.documents import ocr
+from vlm_demo.documents.contents import Contents
+from vlm_demo.documents.page_text import PageText
+from vlm_demo.documents.search.cache import IndexCache
+from vlm_demo.documents.search.indexing import Indexer, Indexing
+from vlm_demo.documents.words import Word, as_fractions, is_centred_in
+from vlm_demo.media.file import MediaFile
+from vlm_demo.media.pdf.file import PdfFile
+
+_CONTENTS_BYTES = 256 * 2**20
+_REMEMBERED_WORDS = 200_000
+_PDF_PIXELS = 1_500_000
+_PICTURE_PIXELS = 4_000_000
+
+_Scan = tuple[list[ocr.Line], tuple[int, int]]  # with the size of the picture that was read
+
+
+class Documents:
+    """Thread-safe. Every method takes the opened file, which only its password can have given."""
+
+    def __init__(self, cache: IndexCache | None = None) -> None:
+        self.cache = cache
+        self._lock = threading.Lock()
+        self._busy: dict[str, Indexer] = {}  # work in progress must outlast the bounded cache
+        self._indexers: LRUCache[str, Indexer] = LRUCache(
+            _CONTENTS_BYTES, getsizeof=lambda each: min(each.contents.size(), _CONTENTS_BYTES)
+        )
+        self._scans: LRUCache[tuple[str, int], _Scan] = LRUCache(_REMEMBERED_WORDS, _word_count)
+
+    def index(self, media: MediaFile, digest: str, *, insist: bool = True) -> Indexing:
+        """Start reading every page, or share the work that is under way. Returns at once.
+
+        Without `insist`, OCR that its last caller cancelled is not taken up again.
+        """
+        indexer = self._indexer(media, digest)
+        with self._lock:
+            self._busy = {key: each for key, each in self._busy.items() if each.running}
+            self._busy[digest] = indexer
+            return indexer.join(media, insist)
+
+    def contents(self, media: MediaFile, digest: str) -> Contents:
+        return self._indexer(media, digest).contents
+
+    def text(self, media: MediaFile, digest: str, page: int) -> PageText:
+        """The page's text, after OCR if it needs that. Raises `OcrError` if OCR cannot run."""
+        return self.contents(media, digest).read(media, page)
+
+    def words(self, media: MediaFile, digest: str, page: int) -> list[Word]:
+        """The words of a PDF page or a picture, with boxes in fractions of `media.picture(page)`.
+
+        Raises `OcrError` if the page needs OCR and that cannot run.
+        """
+        text = self.text(media, digest, page)
+        words: list[Word] = []
+        if text.trusted_layer and isinstance(media, PdfFile):
+            words = media.run("vlm_demo.documents.text_layer:words", page)
+        if text.reason is None:
+            return words
+        lines, size = self._scan(digest, media, page)
+        read = (Word(w.text, as_fractions(w.box, *size)) for line in lines for w in line.words)
+        return words + [w for w in read if not any(is_centred_in(w.box, x.box) for x in words)]
+
+    def close(self) -> None:
+        with self._lock:
+            busy, self._busy = self._busy, {}
+        for indexer in busy.values():
+            indexer.close()
+        with self._lock:
+            self._indexers.clear()
+            self._scans.clear()
+
+    def _indexer(self, media: MediaFile, digest: str) -> Indexer:
+        cache = None if isinstance(media, PdfFile) and media.has_password else self.cache
+        with self._lock:
+            indexer = self._indexers.get(digest) or self._busy.get(digest)
+            if indexer is None:
+                contents = Contents(
+                    media.page_count,
+                    cache.load(digest) if cache else {},
+                    lambda media, page: self._scan(digest, media, page)[0],
+                )
+                indexer = Indexer(contents, partial(self._save, digest, contents, cache))
+                self._indexers[digest] = indexer
+            return indexer
+
+    def _save(self, digest: str, contents: Contents, cache: IndexCache | None) -> None:
+        if cache:
+            cache.save(digest, contents.pages.copy())
+        with self._lock:
+            if digest in self._busy:
+                self._indexers[digest] = self._busy[digest]  # counts its size anew
+
+    def _scan(self, digest: str, media: MediaFile, page: int) -> _Scan:
+        with self._lock:
+            scan = self._scans.get((digest, page))
+        if scan is None:
+            image = media.picture(page, _PDF_PIXELS if media.kind == "pdf" else _PICTURE_PIXELS)
+            scan = ocr.read_lines(image), image.size
+            with self._lock:
+                self._scans[digest, page] = scan
+        return scan
+
+
+def _word_count(scan: _Scan) -> int:
+    return 1 + sum(len(line.words) for line in scan[0])

@@ -1,0 +1,66 @@
+"""Whether a page's text layer can be trusted, or the page needs OCR."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+from vlm_demo.media.file import MediaFile
+from vlm_demo.media.pdf.file import PdfFile
+
+# "missing": no text. "nonsense": text that is not what the page shows. "partial": some true
+# text, such as a stamp, on a page whose body is a picture.
+Reason = Literal["missing", "nonsense", "partial"]
+
+_STAMP_CHARS = 400
+_SCAN_SHARE = 0.3
+_OUTLINED_TEXT_SHAPES = 150  # letters that were turned into curves
+_MOST_UNMAPPED = 0.25
+_FEWEST_TO_JUDGE = 30
+_FEWEST_VOWELS = 0.22  # of the letters; languages in Latin script have a third or more
+_MOST_ODD = 0.3
+_ODD_CATEGORIES = {"Co", "Cn", "Cc", "Cs"}
+_LATIN_WORD = re.compile("[a-z]{3,}")
+_ACCENTED = re.compile("[\xa1-\xff]")
+
+
+@dataclass(frozen=True)
+class Survey:
+    text: str
+    unmapped_share: float = 0.0  # of the glyphs: those that have no Unicode value
+    picture_share: float = 0.0  # of the page's area
+    shapes: int = 0
+    label: str = ""  # the page number that the file declares, such as "iv"
+
+
+def survey_page(media: MediaFile, page: int) -> Survey:
+    if isinstance(media, PdfFile):
+        return media.run("vlm_demo.documents.text_layer:survey", page)
+    return Survey(media.text(page), picture_share=1.0)
+
+
+def needs_ocr(survey: Survey) -> Reason | None:
+    """Why the page needs OCR; None when its text layer will do, or the page is blank."""
+    if survey.unmapped_share > _MOST_UNMAPPED or is_nonsense(survey.text):
+        return "nonsense"
+    if not survey.text.strip():
+        return "missing" if survey.picture_share or survey.shapes else None
+    is_drawn = survey.picture_share >= _SCAN_SHARE or survey.shapes >= _OUTLINED_TEXT_SHAPES
+    return "partial" if is_drawn and len(survey.text) < _STAMP_CHARS else None
+
+
+def is_nonsense(text: str) -> bool:
+    """Whether the characters look like a font's own codes instead of a language."""
+    characters = "".join(text.split())
+    odd = sum(c == "\ufffd" or unicodedata.category(c) in _ODD_CATEGORIES for c in characters)
+    if odd > _MOST_ODD * len(characters):
+        return True
+    if len(characters) < _FEWEST_TO_JUDGE:
+        return False
+    if len(_ACCENTED.findall(characters)) > len(characters) / 2:
+        return True  # another script's bytes, read as Western European
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.lower()))
+    letters = "".join(_LATIN_WORD.findall(unaccented))
+    if len(letters) < max(_FEWEST_TO_JUDGE, len(characters) / 2):
+        return False  # mostly numbers, or another script
+    return sum(map(letters.count, "aeiouy")) < _FEWEST_VOWELS * len(letters)
