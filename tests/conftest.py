@@ -12,6 +12,12 @@ def pytest_configure():
     # The developer's own settings must not reach the tests.
     for name in [name for name in os.environ if name.startswith("VLM_DEMO_")]:
         del os.environ[name]
+    os.environ["VLM_DEMO_RERANKER"] = "none"  # only tests marked `real` may download it
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_data_folder(tmp_path_factory):
+    os.environ["VLM_DEMO_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
 
 
 def pytest_collection_modifyitems(items):

@@ -16,6 +16,8 @@ from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reasoning.task import ReasonTask
+from vlm_demo.tasks.transcribing.task import Transcriber
+from vlm_demo.tasks.reranker_files import make_reranker
 
 
 class Runtime:
@@ -29,11 +31,17 @@ class Runtime:
         self.sizes = ModelSizes(self.pool, settings.memory_gb)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
-        self.documents = Documents(IndexCache(settings.data_dir / "index"))
-        planner = Planner(self.files, settings.auto_pages)
+        self.documents = Documents(
+            IndexCache(settings.data_dir / "index"), make_reranker(settings.reranker)
+        )
+        planner = Planner(self.files, settings.auto_pages, self.documents, self._spares_pages)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.sizes.billion_parameters)
+        named = settings.model[0] if settings.model else None
+        self.transcriber = Transcriber(
+            self.files, self.catalog, self.pool.backend, self.pool.default_model, named
+        )
 
     @property
     def offered_models(self) -> list[str]:
@@ -52,9 +60,13 @@ class Runtime:
             ]
         return first, next((name for name in others if self.sizes.fit_together(first, name)), first)
 
+    def _spares_pages(self) -> bool:
+        return "auto_pages" not in self.settings.model_fields_set and not self.pool.hardware.is_gpu
+
     def close(self) -> None:
         self.pool.close()
         self.documents.close()
+        self.transcriber.close()
         self.files.close()
 
     def __enter__(self) -> Self:

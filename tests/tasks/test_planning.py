@@ -6,8 +6,8 @@ from vlm_demo.backends.contract import Picture
 from vlm_demo.core.errors import InputError, PasswordError
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
+from vlm_demo.tasks.page_shares import share_pages
 from vlm_demo.tasks.planning import Planner
-from vlm_demo.tasks.sources import share_pages
 
 
 @pytest.fixture
@@ -84,10 +84,10 @@ def test_a_page_with_no_text_layer_is_still_sent(plan, pdf):
     )
 
 
-def test_with_no_pick_the_first_pages_are_read_and_the_rest_are_named(plan, pdf):
-    result = plan(user("Total?", pdf(numbered(20))))
+def test_with_no_pick_a_short_document_is_read_whole(plan, pdf):
+    result = plan(user("Total?", pdf(numbered(8))))
     assert [view.page for view in result.views] == list(range(1, 9))
-    assert result.notes[0].startswith("Left out pages 9–20 of report.pdf")
+    assert result.notes == ()
 
 
 def test_pages_past_the_context_are_dropped_whole_and_named(plan, pdf):

@@ -54,19 +54,26 @@ def pull(
     settings: Settings,
     context: typer.Context,
     names: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="Catalog names or Hub ids.")
+        list[str], typer.Argument(metavar="NAME...", help="Catalog names, Hub ids, or `reranker`.")
     ],
 ) -> None:
     """Download models now, and print the folder of each.
 
+    `reranker` is the small model that orders the pages of a long PDF.
+
     \b
     Example:
-      vlm-demo models pull qwen2-vl-2b llava-1.5-7b
+      vlm-demo models pull qwen2-vl-2b llava-1.5-7b reranker
     """
     from vlm_demo.backends.checkpoints import downloads
+    from vlm_demo.tasks.reranker_files import pull_reranker
 
     catalog = Catalog.load(settings.catalog or context.obj)
     for name in names:
         with Progress() as progress:
-            folder = downloads.pull(catalog.resolve(name), progress.show, catalog)
+            if name in ("reranker", settings.reranker):
+                progress.show(f"Downloading {settings.reranker}")
+                folder = pull_reranker(settings.reranker)
+            else:
+                folder = downloads.pull(catalog.resolve(name), progress.show, catalog)
         print(folder)

@@ -46,7 +46,8 @@ class Settings(BaseSettings):
     pictures_only: bool = False
     prompts: Path | None = None  # replaces the reasoner's and the summariser's prompts
     summary_model: str | None = None
-    auto_pages: PositiveInt = 8  # pages read from a message's files when none are picked
+    auto_pages: PositiveInt = 8  # read when none are picked; unless it is set, fewer on a CPU
+    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a Hub id, a folder or "none"
 
     # Spaces says where to listen through Gradio's own variable.
     host: str = Field(default_factory=lambda: os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1"))

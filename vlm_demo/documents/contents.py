@@ -1,14 +1,19 @@
 """The text of one document, as far as it has been read."""
 
+import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from vlm_demo.documents.ocr import Line
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.text_quality import survey_page
 from vlm_demo.media.file import MediaFile
 
+if TYPE_CHECKING:
+    from vlm_demo.documents.search.ranking import PageIndex
+
 _BYTES_A_PAGE = 500
-_BYTES_A_CHARACTER = 4  # with its share of the search index
+_BYTES_A_CHARACTER = 20  # with its share of the search index
 
 
 class Contents:
@@ -25,6 +30,8 @@ class Contents:
         self.unreadable: set[int] = set()
         self.problem = ""  # why indexing ended early, if it was not cancelled
         self._ocr = ocr
+        self._building = threading.Lock()
+        self._index: tuple[dict[int, PageText], PageIndex] | None = None
 
     def survey(self, media: MediaFile, page: int) -> PageText:
         """The page as it is known without further OCR."""
@@ -38,6 +45,15 @@ class Contents:
             text = self.pages[page] = text.with_ocr(self._ocr(media, page))
         self.unreadable.discard(page)
         return text
+
+    def page_index(self) -> "PageIndex":
+        from vlm_demo.documents.search.ranking import PageIndex  # loads numpy
+
+        with self._building:
+            pages = self.pages.copy()
+            if self._index is None or self._index[0] != pages:
+                self._index = pages, PageIndex(pages, self.page_count)
+            return self._index[1]
 
     def unsurveyed(self) -> list[int]:
         pages = range(1, self.page_count + 1)

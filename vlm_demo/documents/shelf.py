@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
@@ -10,11 +11,16 @@ from vlm_demo.documents.contents import Contents
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.search.indexing import Indexer, Indexing
+from vlm_demo.documents.search.reranker import Reranker
 from vlm_demo.documents.words import Word, as_fractions, is_centred_in
 from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.file import PdfFile
 
+if TYPE_CHECKING:
+    from vlm_demo.documents.search.ranking import PageIndex
+
 _CONTENTS_BYTES = 256 * 2**20
+_TOO_SHORT_TO_SEARCH = 4
 _REMEMBERED_WORDS = 200_000
 _PDF_PIXELS = 1_500_000
 _PICTURE_PIXELS = 4_000_000
@@ -25,8 +31,9 @@ _Scan = tuple[list[ocr.Line], tuple[int, int]]  # with the size of the picture t
 class Documents:
     """Thread-safe. Every method takes the opened file, which only its password can have given."""
 
-    def __init__(self, cache: IndexCache | None = None) -> None:
+    def __init__(self, cache: IndexCache | None = None, reranker: Reranker | None = None) -> None:
         self.cache = cache
+        self.reranker = reranker
         self._lock = threading.Lock()
         self._busy: dict[str, Indexer] = {}  # work in progress must outlast the bounded cache
         self._indexers: LRUCache[str, Indexer] = LRUCache(
@@ -39,6 +46,8 @@ class Documents:
 
         Without `insist`, OCR that its last caller cancelled is not taken up again.
         """
+        if self.reranker and media.page_count > _TOO_SHORT_TO_SEARCH:
+            self.reranker.start()
         indexer = self._indexer(media, digest)
         with self._lock:
             self._busy = {key: each for key, each in self._busy.items() if each.running}
@@ -47,6 +56,10 @@ class Documents:
 
     def contents(self, media: MediaFile, digest: str) -> Contents:
         return self._indexer(media, digest).contents
+
+    def page_index(self, media: MediaFile, digest: str) -> "PageIndex":
+        """A search over what has been read so far."""
+        return self.contents(media, digest).page_index()
 
     def text(self, media: MediaFile, digest: str, page: int) -> PageText:
         """The page's text, after OCR if it needs that. Raises `OcrError` if OCR cannot run."""
@@ -72,6 +85,8 @@ class Documents:
             busy, self._busy = self._busy, {}
         for indexer in busy.values():
             indexer.close()
+        if self.reranker:
+            self.reranker.close()
         with self._lock:
             self._indexers.clear()
             self._scans.clear()

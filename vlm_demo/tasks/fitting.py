@@ -91,18 +91,20 @@ class Fitter:
 
     def _add_pieces(self, sources: Sequence[Source], depth: int | None = None) -> Iterator[Status]:
         """Files take turns, so that a long one cannot push out the others."""
-        queue = [source for source in sources if source.dropped]
+        queue = [source for source in sources if self._waiting(source)]
         while queue:
             source = queue.pop(0)
-            number = source.dropped[0]
+            number = self._waiting(source)[0]
             yield Status(f"Opening {source.describe([number])}")
             there_was_room = self._add(source, number)
-            if there_was_room and source.dropped and len(source.kept) != depth:
+            if there_was_room and self._waiting(source) and len(source.kept) != depth:
                 queue.append(source)
 
+    def _waiting(self, source: Source) -> list[int]:
+        digest = source.file.attachment.digest
+        return [n for n in source.dropped if self._only is None or (digest, n) in self._only]
+
     def _add(self, source: Source, number: int) -> bool:
-        if self._only is not None and (source.file.attachment.digest, number) not in self._only:
-            return False
         try:
             for piece in source.versions(number):
                 source.kept.append(piece)

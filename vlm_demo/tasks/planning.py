@@ -1,16 +1,19 @@
 """From messages to one request, with an account of what was scaled or left out."""
 
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 from vlm_demo.backends.contract import Backend, Prepared, Request, Scaled, Spec, Turn
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
-from vlm_demo.tasks.files import Files
+from vlm_demo.documents.shelf import Documents
+from vlm_demo.tasks.files import Files, OpenFile
 from vlm_demo.tasks.fitting import Fitter, Pages, Round
-from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View, share_pages
+from vlm_demo.tasks.page_search import Choice, PageSearch
+from vlm_demo.tasks.page_shares import is_open_ended, page_budget, page_shares
+from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View
 
 _MENTION_BELOW_SCALE = 0.75
 _WARN_BELOW_SCALE = 0.4
@@ -26,6 +29,7 @@ class Framing:
     background: bool = False
     peer: Spec | None = None  # a second model, whose limits on pictures apply too
     only: Pages | None = None  # the pages that the peer has room for
+    asked: str = ""  # the user's own question, which chooses the pages, if the message adds to it
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,13 @@ class Plan:
 class Planner:
     files: Files
     auto_pages: int
+    documents: Documents = field(default_factory=Documents)
+    spares_pages: Callable[[], bool] = lambda: False  # true where each page is slow to read
+
+    @property
+    def pages_read(self) -> int:
+        """A document with more pages than this is searched."""
+        return page_budget(1, self.auto_pages, self.spares_pages())
 
     def plan(
         self,
@@ -61,64 +72,117 @@ class Planner:
         framing: Framing = Framing(),
     ) -> Generator[Status, None, Plan]:
         """Plan the answer to the last message, reporting progress on the way."""
-        spec = backend.spec
-        detail = options.detail or spec.default_detail
-        notes = list(spec.notes)
-        specs = [spec, framing.peer or spec]
-        forgetful = next((each for each in specs if each.single_picture), None)
-        max_frames = min(each.max_frames for each in specs)
-        questions = _pair_up(messages)
-        newest = next((q for q, _ in reversed(questions) if q.attachments), None)
-        rounds = []
-        for question, answer in questions:
-            round_ = Round(question.text, answer)
-            rounds.append(round_)
-            if forgetful and question is not newest:
-                notes += [_superseded(file, forgetful) for file in question.attachments]
-                continue
-            for attachment, pages in self._pages(question.attachments):
-                yield Status(f"Opening {attachment.name}")
-                try:
-                    file = self.files.open(attachment, passwords)
-                    round_.sources.append(
-                        VideoSource(file, max_frames)
-                        if attachment.kind == "video"
-                        else PageSource(file, pages, backend, detail, not options.pictures_only)
-                    )
-                except InputError as error:
-                    if question is messages[-1]:
-                        raise
-                    notes.append(f"{error} It was left out.")
+        draft = _Draft(self, backend, messages, options, passwords, framing)
+        plan = yield from draft.plan()
+        # A short document that overflows the context is searched too, so the right pages stay.
+        crowded = {
+            source.file.attachment.digest
+            for source in draft.newest_sources
+            if isinstance(source, PageSource)
+            and is_open_ended(source.file.attachment)
+            and source.dropped
+            and not source.choice
+        }
+        if crowded and not framing.background:
+            draft = _Draft(self, backend, messages, options, passwords, framing, crowded)
+            plan = yield from draft.plan()
+        return plan
 
-        system = (Turn("system", (options.system,)),) if options.system.strip() else ()
-        blank = Request(
-            system,
-            detail,
-            options.sampling,
-            top_logprobs=framing.top_logprobs,
-            answer_prefix=framing.answer_prefix,
-            background=framing.background,
-        )
+
+@dataclass
+class _Draft:
+    """One attempt at a plan."""
+
+    planner: Planner
+    backend: Backend
+    messages: Sequence[Message]
+    options: ChatOptions
+    passwords: Mapping[str, str]
+    framing: Framing
+    crowded: Set[str] = frozenset()  # digests of documents to search however short they are
+
+    def __post_init__(self) -> None:
+        self._spec = self.backend.spec
+        self._specs = [self._spec, self.framing.peer or self._spec]
+        self._detail = self.options.detail or self._spec.default_detail
+        self._notes = list(self._spec.notes)
+        pairs = _pair_up(self.messages)
+        self._questions = [question for question, _ in pairs]
+        self._rounds = [Round(question.text, answer) for question, answer in pairs]
+
+    @property
+    def newest_sources(self) -> list[Source]:
+        return next((r.sources for r in reversed(self._rounds) if r.sources), [])
+
+    def plan(self) -> Generator[Status, None, Plan]:
+        spec, rounds, framing, notes = self._spec, self._rounds, self.framing, self._notes
+        for turn in range(len(rounds)):
+            yield from self._open_files(turn)
         rounds[-1].lead = framing.lead
-        fitter = Fitter(backend, blank, rounds, framing.only)
+        fitter = Fitter(self.backend, self._blank_request(), rounds, framing.only)
         yield from fitter.fill()
         request = fitter.request()
-        prepared = backend.prepare(request)
+        prepared = self.backend.prepare(request)
         sources = [source for round_ in rounds for source in round_.sources]
         views = tuple(view for source in sources for view in source.views())
         cause = _no_room(spec) if framing.only is None else "the two sides do not both have room"
         notes += [note for source in sources for note in _source_notes(source, cause)]
         notes += _turn_notes(rounds, spec)
-        notes += _picture_notes(views, prepared.pictures, spec, messages[-1])
+        notes += _picture_notes(views, prepared.pictures, spec, self.messages[-1])
         return Plan(spec, request, prepared, views, tuple(dict.fromkeys(notes)))
 
-    def _pages(self, attachments: Sequence[Attachment]) -> list[tuple[Attachment, Sequence[int]]]:
-        open_ended = [a.page_count for a in attachments if a.pages is None and a.page_count > 1]
-        shares = iter(share_pages(open_ended, self.auto_pages))
-        return [
-            (a, a.pages or range(1, (next(shares) if a.page_count > 1 else 1) + 1))
-            for a in attachments
-        ]
+    def _blank_request(self) -> Request:
+        options, framing = self.options, self.framing
+        system = (Turn("system", (options.system,)),) if options.system.strip() else ()
+        return Request(
+            system,
+            self._detail,
+            options.sampling,
+            top_logprobs=framing.top_logprobs,
+            answer_prefix=framing.answer_prefix,
+            background=framing.background,
+        )
+
+    def _open_files(self, turn: int) -> Iterator[Status]:
+        question = self._questions[turn]
+        if not question.attachments:
+            return
+        later = [file for each in self._questions[turn + 1 :] for file in each.attachments]
+        forgetful = next((spec for spec in self._specs if spec.single_picture), None)
+        if forgetful and later:
+            self._notes += [_superseded(file, forgetful) for file in question.attachments]
+            return
+        planner = self.planner
+        shares = page_shares(question.attachments, planner.auto_pages, planner.spares_pages())
+        for attachment, share in zip(question.attachments, shares, strict=True):
+            is_searched = share < attachment.page_count or (
+                attachment.digest in self.crowded and is_open_ended(attachment)
+            )
+            is_back_later = any(file.digest == attachment.digest for file in later)
+            if is_searched and (self.framing.background or is_back_later):
+                continue  # its pages depend on a question not yet typed, or on the later message
+            yield Status(f"Opening {attachment.name}")
+            try:
+                file = planner.files.open(attachment, self.passwords)
+                choice = (yield from self._choose(file, share, turn)) if is_searched else None
+                # Pages stand beside the question that chose them, unless newer files came since.
+                place = -1 - choice.asked_ago if choice and not later else turn
+                self._rounds[place].sources.append(self._source(file, choice))
+            except InputError as error:
+                if question is self.messages[-1]:
+                    raise
+                self._notes.append(f"{error} It was left out.")
+
+    def _choose(self, file: OpenFile, count: int, turn: int) -> Generator[Status, None, Choice]:
+        *earlier, last = (question.text for question in self._questions[turn:])
+        search = PageSearch(self.planner.documents, file, count)
+        return (yield from search.follow([*earlier, self.framing.asked or last]))
+
+    def _source(self, file: OpenFile, choice: Choice | None) -> Source:
+        if file.attachment.kind == "video":
+            return VideoSource(file, min(spec.max_frames for spec in self._specs))
+        documents, with_text = self.planner.documents, not self.options.pictures_only
+        return PageSource(file, choice, documents, self.backend, self._detail, with_text)
 
 
 def _pair_up(messages: Sequence[Message]) -> list[tuple[Message, str | None]]:

@@ -8,10 +8,14 @@ from PIL import Image
 
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.options import Detail
+from vlm_demo.documents.ocr import OcrError
+from vlm_demo.documents.search.numbering import declared_number
+from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.file import Frame
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.media.strips import split_long_picture
 from vlm_demo.tasks.files import OpenFile
+from vlm_demo.tasks.page_search import Choice
 
 # Above every family's own budget, so that only the model's preprocessing costs legibility.
 _PHOTO_PIXELS = 16_000_000
@@ -41,6 +45,7 @@ class View:
     image: Image.Image
     time_s: float | None = None
     full_size: tuple[float, float] | None = None  # in pixels, for a picture that has such a size
+    printed: str = ""  # the number on the page, where it differs from `page`
 
 
 class Source(ABC):
@@ -83,9 +88,21 @@ class Source(ABC):
 
 class PageSource(Source):
     def __init__(
-        self, file: OpenFile, pages: Sequence[int], backend: Backend, detail: Detail, text: bool
+        self,
+        file: OpenFile,
+        choice: Choice | None,
+        documents: Documents,
+        backend: Backend,
+        detail: Detail,
+        text: bool,
     ) -> None:
-        super().__init__(file, pages)
+        """Without a choice it offers the pages that the user picked, or else all of them."""
+        own = file.attachment.pages or range(1, file.attachment.page_count + 1)
+        super().__init__(file, choice.pages if choice else own)
+        self.choice = choice
+        self._documents = documents
+        self._printed = dict(choice.printed) if choice else {}
+        self._text_notes: dict[int, str] = {}
         self._backend = backend
         self._detail = detail
         self._with_text = text
@@ -95,7 +112,7 @@ class PageSource(Source):
     def versions(self, number: int) -> Iterator[Piece]:
         budget = _PAGE_PIXELS[self._detail] if self._is_pdf else _PHOTO_PIXELS
         image = self.file.picture(number, budget)
-        text = self.file.media.text(number).strip() if self._with_text else ""
+        text = self._text(number) if self._is_pdf else ""
         what = self.describe([number])
         forms = [
             Piece(number, strips, note=f"Cut {what} into {len(strips)} parts to keep it legible.")
@@ -107,6 +124,25 @@ class PageSource(Source):
             no_text = f"Left out the text layer of {what}: it does not fit."
             forms = [replace(form, note=f"{form.note} {no_text}".strip()) for form in forms]
         yield from forms
+
+    def _text(self, number: int) -> str:
+        """Never the nonsense of a broken text layer. OCR stands in for that, and for none."""
+        media = self.file.media
+        contents = self._documents.contents(media, self.file.attachment.digest)
+        page = contents.survey(media, number)
+        self._printed.setdefault(number, declared_number(page, number))
+        if not self._with_text:
+            return ""
+        try:
+            page = contents.read(media, number)
+        except OcrError as error:
+            self._text_notes[number] = (
+                f"Scanned text in {self.name} goes as a picture only. {error}"
+            )
+            return page.text
+        if page.reason == "nonsense":
+            self._text_notes[number] = f"OCR stands in for the garbled text layer of {self.name}."
+        return page.text
 
     def _strips(self, image: Image.Image) -> list[tuple[Image.Image, ...]]:
         splits = {len(s): tuple(s) for s in (split_long_picture(image, n) for n in _STRIP_COUNTS)}
@@ -136,7 +172,10 @@ class PageSource(Source):
             for index, image in enumerate(piece.images):
                 caption = self._caption(piece, index)
                 size = self._full_size(piece, image)
-                views.append(View(digest, self.name, piece.number, caption, image, None, size))
+                printed = self._printed.get(piece.number, "")
+                views.append(
+                    View(digest, self.name, piece.number, caption, image, None, size, printed)
+                )
         return views
 
     def _full_size(self, piece: Piece, image: Image.Image) -> tuple[float, float] | None:
@@ -145,9 +184,13 @@ class PageSource(Source):
         return image.size if len(piece.images) > 1 else self.file.media.size(piece.number)
 
     def _caption(self, piece: Piece, index: int) -> str:
-        page = f", page {piece.number}" if self._page_count > 1 else ""
+        page = f", page {self._both_numbers(piece.number)}" if self._page_count > 1 else ""
         part = f", part {index + 1} of {len(piece.images)}" if len(piece.images) > 1 else ""
         return f"{self.name}{page}{part}"
+
+    def _both_numbers(self, number: int) -> str:
+        printed = self._printed.get(number)
+        return f"{number} (printed {printed})" if printed else str(number)
 
     def _progress(self, piece: Piece, index: int) -> str:
         if self._page_count > 1 and len(piece.images) == 1:
@@ -161,10 +204,14 @@ class PageSource(Source):
         return f"{noun} {format_pages(sorted(numbers))} of {self.name}"
 
     def coverage_notes(self) -> list[str]:
-        unread = range(len(self.wanted) + 1, self._page_count + 1)
-        if self.file.attachment.pages is not None or not unread:
-            return []
-        return [f"Left out {self.describe(unread)}: with no pages picked, only the first are read."]
+        numbers = [piece.number for piece in self.pieces]
+        notes = [self._text_notes[number] for number in numbers if number in self._text_notes]
+        if not (self.choice and numbers):
+            return notes
+        noun = "page" if len(numbers) == 1 else "pages"
+        pages = f"{noun} {', '.join(map(self._both_numbers, numbers))}"
+        seen = f"Read {pages} of the {self._page_count:,} in {self.name}: {self.choice.how}."
+        return [seen, *self.choice.notes, *notes]
 
 
 class VideoSource(Source):
@@ -230,13 +277,3 @@ def _spread(count: int) -> list[int]:
         rest.remove(farthest)
         order.append(farthest)
     return order
-
-
-def share_pages(page_counts: Sequence[int], total: int) -> list[int]:
-    """Deal `total` pages among files, at least one each; short files leave theirs to the rest."""
-    shares = [1] * len(page_counts)
-    for depth in range(2, total + 1):
-        for index, count in enumerate(page_counts):
-            if count >= depth and sum(shares) < total:
-                shares[index] += 1
-    return shares

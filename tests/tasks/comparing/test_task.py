@@ -33,9 +33,12 @@ def compare(user_files):
 
 def test_both_sides_get_only_the_pages_that_both_have_room_for(compare, pdf):
     roomy, tight = compare(ScriptedBackend(), ScriptedBackend(context_tokens=400), pdf("abcdef"))
-    assert [used.page for used in roomy.pages] == [1, 2, 3]
+    assert [used.page for used in roomy.pages] == [1, 3, 5]
     assert roomy.pages == tight.pages
-    assert roomy.notes == ["Left out pages 4–6 of report.pdf: the two sides do not both have room."]
+    assert (
+        roomy.notes[0]
+        == "Left out pages 2, 4, 6 of report.pdf: the two sides do not both have room."
+    )
 
 
 def test_both_sides_get_the_same_frames(compare, user_files, tmp_path):

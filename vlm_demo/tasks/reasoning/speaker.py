@@ -41,7 +41,8 @@ class Speaker:
         sampling = self.options.sampling
         length = min(sampling.max_tokens, max_tokens or sampling.max_tokens)
         options = replace(self.options, sampling=replace(sampling, max_tokens=length))
-        message, framing = replace(self.question, text=text), Framing(lead, start)
+        message = replace(self.question, text=text)
+        framing = Framing(lead, start, asked=self.question.text)
         return self.chat.answer(
             self.model, [message], options, self.passwords, self.cancellation, framing
         )

@@ -1,0 +1,126 @@
+"""A document's pages in the order in which they may answer a question."""
+
+import logging
+import math
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import bm25s
+from cachetools import LRUCache
+
+from vlm_demo.documents.page_text import PageText
+from vlm_demo.documents.search.numbering import printed_numbers
+from vlm_demo.documents.search.questions import subject
+from vlm_demo.documents.search.references import named_pages
+from vlm_demo.documents.search.reranker import Reranker
+from vlm_demo.documents.search.terms import fold, terms, with_pairs
+
+_CANDIDATES = 16
+_PASSAGE_WORDS = 150
+_PAIR_WEIGHT = 0.3
+_CONTEXT_WEIGHT = 0.5
+_FUSION_OFFSET = 2
+_REMEMBERED_QUESTIONS = 256
+
+logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
+
+
+@dataclass(frozen=True)
+class Ranking:
+    named: tuple[int, ...]  # by the question itself
+    matching: tuple[int, ...]  # the other pages that share a word with it, best first
+
+    @property
+    def pages(self) -> tuple[int, ...]:
+        return self.named + self.matching
+
+
+class PageIndex:
+    """BM25 over the pages as they were when it was built."""
+
+    def __init__(self, pages: Mapping[int, PageText], page_count: int) -> None:
+        self.page_count = page_count
+        self.printed = printed_numbers(pages)
+        self._texts = {page: pages[page].text for page in sorted(pages) if pages[page].text}
+        self._vocabulary: dict[str, int] = {}
+        self._pages_with: Counter[str] = Counter()
+        corpus = [self._enter(text) for text in self._texts.values()]
+        self._bm25 = bm25s.BM25()
+        if self._vocabulary:
+            self._bm25.index(
+                (corpus, self._vocabulary), create_empty_token=False, show_progress=False
+            )
+        self._lock = threading.Lock()
+        self._rankings: LRUCache[object, Ranking] = LRUCache(_REMEMBERED_QUESTIONS)
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self._vocabulary)
+
+    def found_only_elsewhere(self, wanted: set[str], pages: Sequence[int]) -> bool:
+        """Whether the document has one of these terms, but not on these pages."""
+        here = {term for page in pages for term in terms(self._texts.get(page, ""))}
+        return any(term in self._vocabulary for term in wanted - here)
+
+    def rank(self, question: str, reranker: Reranker | None = None, context: str = "") -> Ranking:
+        """`context` is an earlier question; it only reorders the pages that match this one."""
+        question, context = subject(question), subject(context)
+        key = (question, context, reranker is not None)
+        with self._lock:  # stages and sides that ask at the same moment share one search
+            if key not in self._rankings:
+                named = named_pages(question, self.page_count, self._texts, self.printed)
+                pages = [page for page in self._by_words(question, context) if page not in named]
+                if reranker and len(pages) > 1 and _is_in_latin_script(question):
+                    both = f"{context} {question}".strip()
+                    pages[:_CANDIDATES] = self._reranked(both, pages[:_CANDIDATES], reranker)
+                self._rankings[key] = Ranking(tuple(named), tuple(pages))
+            return self._rankings[key]
+
+    def _enter(self, text: str) -> list[int]:
+        words = terms(text)
+        self._pages_with.update(set(words))
+        vocabulary = self._vocabulary
+        return [vocabulary.setdefault(term, len(vocabulary)) for term in with_pairs(words)]
+
+    def _by_words(self, question: str, context: str) -> list[int]:
+        own, earlier = self._scores(question), self._scores(context)
+        matching = [page for page in own if own[page] > 0]
+        return sorted(matching, key=lambda p: -own[p] - _CONTEXT_WEIGHT * earlier.get(p, 0.0))
+
+    def _scores(self, question: str) -> dict[int, float]:
+        known = [t for t in dict.fromkeys(with_pairs(terms(question))) if t in self._vocabulary]
+        if not known:
+            return {}
+        scores = self._bm25.get_scores([term for term in known if " " not in term])
+        if pairs := [term for term in known if " " in term]:
+            scores = scores + _PAIR_WEIGHT * self._bm25.get_scores(pairs)
+        return dict(zip(self._texts, scores.tolist(), strict=True))
+
+    def _reranked(self, question: str, pages: list[int], reranker: Reranker) -> list[int]:
+        """Neither order is reliable alone, so each page scores by its place in both."""
+        weights = {
+            term: math.log(1 + len(self._texts) / self._pages_with[term])
+            for term in terms(question)
+            if term in self._pages_with
+        }
+        passages = [_best_passage(self._texts[page], weights) for page in pages]
+        scores = dict(zip(pages, reranker.scores(question, passages), strict=True))
+        orders = (pages, sorted(pages, key=lambda page: -scores[page]))
+        return sorted(pages, key=lambda p: -sum(1 / (_FUSION_OFFSET + o.index(p)) for o in orders))
+
+
+def _best_passage(text: str, weights: Mapping[str, float]) -> str:
+    """The stretch of a page that holds most of the question's rarer words."""
+    step = _PASSAGE_WORDS // 3
+    words = [word for word in text.split() if word.strip(".")]
+    starts = range(0, max(1, len(words) - _PASSAGE_WORDS + step), step)
+    passages = (" ".join(words[start : start + _PASSAGE_WORDS]) for start in starts)
+    return max(passages, key=lambda p: sum(weights[t] for t in sorted(weights.keys() & terms(p))))
+
+
+def _is_in_latin_script(question: str) -> bool:
+    """The reranker was trained on English, and cannot even spell most other scripts."""
+    letters = [character for character in fold(question) if character.isalpha()]
+    return sum(map(str.isascii, letters)) > 0.8 * len(letters)

@@ -1,0 +1,48 @@
+"""Text as the terms that a search compares."""
+
+import re
+import unicodedata
+from itertools import pairwise
+
+import Stemmer
+
+# Scripts that put no spaces between words, or that join particles to them.
+_UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+_TERM = re.compile(rf"([{_UNSPACED}]+)|(\d+|[^\W\d_{_UNSPACED}]+)")
+_BREAK_INSIDE_A_WORD = re.compile(
+    rf"(?<=[a-z])[-\xad]\n(?=[a-z])|\xad|(?<=[{_UNSPACED}])\s+(?=[{_UNSPACED}])"
+)
+_ACCENT = re.compile("[\u0300-\u036f]")
+_PLAIN_LETTERS = str.maketrans(
+    {"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "´": "", "¨": "", "˜": ""}
+)
+_FUNCTION_WORDS = """
+    a about according all also am an and any are as at be been being both but by can could did do
+    does each for from give had has have he her here him his how i if in into is it its just many
+    me much my of on or our please s she should show so some such t tell than that the their them
+    then there these they this those to was we were what when where which while who whom whose why
+    will with would you your
+"""
+STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+
+def fold(text: str) -> str:
+    """Lower case, without accents, ligatures or full-width forms."""
+    decomposed = unicodedata.normalize("NFKD", text.casefold().translate(_PLAIN_LETTERS))
+    return unicodedata.normalize("NFC", _ACCENT.sub("", decomposed)).lower()
+
+
+def terms(text: str) -> list[str]:
+    """Stems and numbers in order; in Chinese or Japanese, each character and each pair."""
+    found: list[str] = []
+    for unspaced, word in _TERM.findall(_BREAK_INSIDE_A_WORD.sub("", fold(text))):
+        if unspaced:
+            found += [*unspaced, *map("".join, pairwise(unspaced))]
+        elif word not in STOP_WORDS:
+            found.append(word)
+    return Stemmer.Stemmer("english", 0).stemWords(found)  # a stemmer cannot be shared by threads
+
+
+def with_pairs(words: list[str]) -> list[str]:
+    """Neighbours count once more as a pair, so that a phrase beats its scattered words."""
+    return [*words, *map(" ".join, pairwise(words))]
