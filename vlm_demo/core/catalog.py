@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
 
@@ -25,6 +26,10 @@ class ModelEntry(BaseModel):
     download_gb: PositiveFloat | None = None
     licence: str = ""
     good_at: str = ""
+    # Not for display. It marks the model as fit to transcribe; "general" is our own prompt.
+    transcribe_prompt: Literal["general", "olmocr-anchored", "olmocr-yaml", "olmocr-v4"] | None = (
+        None
+    )
 
 
 class Catalog:

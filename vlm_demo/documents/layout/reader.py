@@ -1,0 +1,174 @@
+"""Decides for each page between its text layer, OCR and both."""
+
+import io
+import re
+import tempfile
+import threading
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageOps
+
+from vlm_demo.core.limits import Limits
+from vlm_demo.documents.layout import scans
+from vlm_demo.documents.layout.assembly import assemble
+from vlm_demo.documents.layout.blocks import Block, Layer, ReadLine
+from vlm_demo.documents.layout.ink import measure_ink
+from vlm_demo.documents.layout.scans import Scan
+from vlm_demo.documents.ocr import OcrError
+from vlm_demo.documents.text_quality import Survey, needs_ocr, survey_page
+from vlm_demo.documents.words import as_fractions, is_centred_in
+from vlm_demo.media.file import MediaFile
+from vlm_demo.media.pdf.file import PdfFile
+from vlm_demo.media.reader import MediaReader
+
+_IN_WORKER = "vlm_demo.documents.layout."
+_PIXELS = 3_000_000  # about 175 dots an inch on A4
+_MOST_PIXELS = 24_000_000
+_GLANCE_PIXELS = 1_500_000
+_LARGE_PICTURES = 0.2  # of the page's area; they may be tables or text
+_BODY = (0.0, 0.1, 1.0, 0.9)
+_SURE = 0.9
+_AGREED = 0.9
+_MOST_OF_IT = 0.7
+_OCR_SCRIPTS = ("LATIN", "CJK", "HIRAGANA", "KATAKANA")
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    markdown: str = ""
+    turn: int = 0  # degrees anticlockwise
+    is_table: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def is_blank(media: MediaFile, page: int) -> bool:
+    if media.text(page).strip() and not _layer(media, page).hidden:
+        return False
+    picture = media.picture(page, _budget(media, page, _GLANCE_PIXELS))
+    ink = measure_ink(picture)
+    return ink == "none" or (ink == "faint" and scans.shows_through(picture))
+
+
+class LayoutReader:
+    """Thread-safe. `read` raises `InputError` for a bad page, and `OcrError`."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._media = MediaReader(limits)
+        self._lock = threading.Lock()
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def read(self, media: MediaFile, page: int) -> LaidOut:
+        survey, layer = survey_page(media, page), _layer(media, page)
+        reason = needs_ocr(survey)
+        if not isinstance(media, PdfFile) or not layer.boxes or reason == "nonsense":
+            return self._from_scan(media, page, scans.read_upright(_picture(media, page)))
+        try:
+            if layer.hidden:
+                return self._from_scan_or_layer(media, page, survey, layer)
+            if reason == "partial" or survey.picture_share >= _LARGE_PICTURES:
+                return self._from_both(media, page, layer, is_sparse=reason == "partial")
+        except OcrError as error:
+            return _from_layer(media, page, layer, [], f"Only the text layer was read: {error}")
+        return _from_layer(media, page, layer, [])
+
+    def close(self) -> None:
+        self._media.close()
+        with self._lock:
+            if self._folder:
+                self._folder.cleanup()
+            self._folder = None
+
+    def _from_scan_or_layer(self, pdf: PdfFile, page: int, survey: Survey, layer: Layer) -> LaidOut:
+        """Somebody's OCR is kept if ours confirms it, or cannot read as much."""
+        scan = scans.read_upright(_picture(pdf, page))
+        ours = " ".join(line.text for line in scan.lines)
+        words, seen = re.findall(r"\w+", survey.text), set(re.findall(r"\w+", ours))
+        confirmed = sum(word in seen for word in words) >= _AGREED * max(len(words), len(seen))
+        letters = [unicodedata.name(c, "") for c in survey.text if c.isalpha()]
+        legible = sum(name.startswith(_OCR_SCRIPTS) for name in letters) >= len(letters) / 2
+        if confirmed or not legible or len(ours) < _MOST_OF_IT * len(" ".join(words)):
+            return _from_layer(pdf, page, layer, [])
+        return self._from_scan(pdf, page, scan)
+
+    def _from_both(self, pdf: PdfFile, page: int, layer: Layer, is_sparse: bool) -> LaidOut:
+        picture = _picture(pdf, page).rotate(layer.turn, expand=True)
+        rest = _without_layer(picture, layer)
+        scan = scans.read_upright(rest) if is_sparse else scans.read_as_it_is(rest)
+        if scan.turn and len(scan.lines) > len(layer.boxes):  # an upright stamp on a turned scan
+            turn = (layer.turn + scan.turn) % 360
+            return self._from_scan(pdf, page, Scan(scan.image, scan.lines, turn))
+        if scan.turn:
+            scan = scans.read_as_it_is(rest)
+        is_scan = is_sparse and len(scan.lines) > 2 * len(layer.boxes)
+        kept = [line for line in scan.lines if is_scan or line.confidence >= _SURE]
+        lines = _as_read(Scan(scan.image, kept))
+        lines = [line for line in lines if is_sparse or is_centred_in(line.box, _BODY)]
+        return _from_layer(pdf, page, layer, lines)
+
+    def _from_scan(self, media: MediaFile, page: int, scan: Scan) -> LaidOut:
+        if not scan.lines:
+            return LaidOut()
+        pdf, page = (media, page) if isinstance(media, PdfFile) else (self._empty_pdf(media), 1)
+        jpeg = io.BytesIO()
+        scan.image.save(jpeg, "JPEG")
+        function = _IN_WORKER + "analysis:analyse_picture"
+        blocks = pdf.run(function, page, jpeg=jpeg.getvalue(), lines=_as_read(scan))
+        return _laid_out(blocks, scan.turn)
+
+    def _empty_pdf(self, picture: MediaFile) -> PdfFile:
+        """A worker's jobs are about a PDF, so a picture borrows one."""
+        with self._lock:
+            if self._folder is None:
+                self._folder = tempfile.TemporaryDirectory(prefix="vlm-demo-")
+            path = Path(self._folder.name) / "empty.pdf"
+            if not path.exists():
+                path.parent.mkdir(mode=0o700, exist_ok=True)  # the system may have tidied it away
+                Image.new("L", (72, 72), "white").save(path)
+        pdf = self._media.open(path, picture.name)
+        assert isinstance(pdf, PdfFile)
+        return pdf
+
+
+def _layer(media: MediaFile, page: int) -> Layer:
+    if isinstance(media, PdfFile):
+        return media.run(_IN_WORKER + "sheets:survey_layer", page)
+    return Layer()
+
+
+def _from_layer(
+    pdf: PdfFile, page: int, layer: Layer, added: list[ReadLine], *notes: str
+) -> LaidOut:
+    blocks = pdf.run(_IN_WORKER + "analysis:analyse_page", page, turn=layer.turn, lines=added)
+    return _laid_out(blocks, layer.turn, *notes)
+
+
+def _laid_out(blocks: list[Block], turn: int, *notes: str) -> LaidOut:
+    in_tables = sum(len(block.text) for block in blocks if block.kind == "table")
+    is_table = in_tables > sum(len(block.text) for block in blocks) / 2
+    return LaidOut(assemble(blocks), turn, is_table, notes)
+
+
+def _budget(media: MediaFile, page: int, pixels: int) -> int:
+    """A long strip gets as much as the pages that it could be cut into."""
+    breadth, length = sorted(media.size(page))
+    return int(min(_MOST_PIXELS, pixels * max(1, length / max(breadth, 1) / 2)))
+
+
+def _picture(media: MediaFile, page: int) -> Image.Image:
+    picture = media.picture(page, _budget(media, page, _PIXELS))
+    return ImageOps.autocontrast(picture, preserve_tone=True)
+
+
+def _without_layer(picture: Image.Image, layer: Layer) -> Image.Image:
+    """Blanks what the text layer already says, so that OCR neither repeats it nor waits for it."""
+    rest = picture.copy()
+    draw, (width, height) = ImageDraw.Draw(rest), rest.size
+    for left, top, right, bottom in layer.boxes:
+        draw.rectangle((left * width, top * height, right * width, bottom * height), "white")
+    return rest
+
+
+def _as_read(scan: Scan) -> list[ReadLine]:
+    return [ReadLine(line.text, as_fractions(line.box, *scan.image.size)) for line in scan.lines]

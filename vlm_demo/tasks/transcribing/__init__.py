@@ -1,0 +1,1 @@
+"""Pages to Markdown, by a model or by layout analysis."""

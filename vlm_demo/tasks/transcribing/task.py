@@ -1,0 +1,185 @@
+"""Transcribe the pages of a PDF or picture."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from vlm_demo.backends.contract import Backend, Request
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import InputError, UnusableModelError, VlmDemoError, first_line
+from vlm_demo.core.events import Status
+from vlm_demo.core.messages import Attachment
+from vlm_demo.core.options import Sampling
+from vlm_demo.documents.layout.reader import LayoutReader, is_blank
+from vlm_demo.media.file import MediaFile
+from vlm_demo.tasks.files import Files
+from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.transcribing import fitness
+from vlm_demo.tasks.transcribing.asking import Asker
+from vlm_demo.tasks.transcribing.attempts import Attempts
+from vlm_demo.tasks.transcribing.prompts import recipe_for
+from vlm_demo.tasks.transcribing.result import Method, MethodChoice, PageResult, TranscribeOptions
+from vlm_demo.tasks.transcribing.source import SourcePage
+
+_REVISION = 1  # raise it whenever a page would be transcribed differently
+_REMEMBERED_CHARACTERS = 30_000_000
+_LONGEST_SHAPE = 4  # of a page that a model can still read once it is scaled down
+_log = logging.getLogger(__name__)
+
+
+class Transcriber:
+    def __init__(
+        self,
+        files: Files,
+        catalog: Catalog,
+        backend_for: Callable[[str], Backend],
+        default_model: Callable[[], str],
+        named_model: str | None = None,
+    ) -> None:
+        """`named_model` is the operator's. `default_model` may import torch, so it is put off."""
+        self._files = files
+        self._catalog = catalog
+        self._backend_for = backend_for
+        self._default_model = default_model
+        self._named_model = named_model
+        self._layout = LayoutReader(files.limits)
+        self._lock = threading.Lock()
+        self._done: LRUCache[tuple[str, str, int], PageResult] = LRUCache(
+            _REMEMBERED_CHARACTERS, getsizeof=lambda result: 1000 + len(result.markdown)
+        )
+
+    def method_for(self, method: MethodChoice, model: str | None) -> tuple[Method, str]:
+        """The method that will be used, and a sentence on why. Downloads nothing."""
+        if method == "layout":
+            return "layout", "Layout analysis and OCR, with no language model."
+        model = model or self._named_model
+        # Neither of the models that the hardware may choose is fit.
+        weakness = fitness.weakness(self._catalog.resolve(model)) if model else "is not made for it"
+        name = model or "The default model"
+        if weakness is None:
+            return "model", f"{name} reads each page."
+        if method == "model":
+            return "model", f"{name} reads each page, but {weakness}; {fitness.ADVICE}."
+        return "layout", f"{name} {weakness}, so the layout method is used; {fitness.ADVICE}."
+
+    def fingerprint(self, options: TranscribeOptions) -> str:
+        """Equal for options that would give the same pages."""
+        settings: tuple[object, ...] = (_REVISION,)
+        if self.method_for(options.method, options.model)[0] == "model":
+            chat = options.chat_options
+            chat = replace(chat, sampling=replace(chat.sampling, max_tokens=0))
+            settings += (self._catalog.resolve(self._model(options)), chat, options.max_tokens)
+        return hashlib.sha256(ascii(settings).encode()).hexdigest()
+
+    def pages(
+        self,
+        attachment: Attachment,
+        options: TranscribeOptions,
+        passwords: Mapping[str, str],
+        cancellation: Cancellation,
+    ) -> Iterator[Status | PageResult]:
+        """The picked pages, or all. Raises for a file or model that is unusable, never a page."""
+        media = self._open(attachment, passwords)
+        fingerprint, asker = self.fingerprint(options), None
+        for number in attachment.pages or range(1, attachment.page_count + 1):
+            if cancellation.cancelled:
+                return
+            key = attachment.digest, fingerprint, number
+            with self._lock:
+                result = self._done.get(key)
+            if result is None:
+                where = f"Page {number} of {attachment.page_count}"
+                yield Status(where)
+                if not asker and self.method_for(options.method, options.model)[0] == "model":
+                    asker = self._asker(self._backend_for(self._model(options)), options)
+                work = self._page(SourcePage(media, number, self._layout), asker, cancellation)
+                result = yield from _prefixed(where, work)
+            if result is None:
+                return
+            if result.finished:
+                with self._lock:
+                    self._done[key] = result
+            yield result
+
+    def first_request(
+        self,
+        backend: Backend,
+        attachment: Attachment,
+        options: TranscribeOptions,
+        passwords: Mapping[str, str],
+    ) -> Request:
+        """What the model is first asked about the first picked page, but greedy."""
+        number = (attachment.pages or (1,))[0]
+        page = SourcePage(self._open(attachment, passwords), number, self._layout)
+        return self._asker(backend, options).request(page, Sampling())
+
+    def close(self) -> None:
+        self._layout.close()
+
+    def _open(self, attachment: Attachment, passwords: Mapping[str, str]) -> MediaFile:
+        if attachment.kind == "video":
+            raise InputError(f"{attachment.name} is a video; transcribe a PDF or a picture.")
+        return self._files.open(attachment, passwords).media
+
+    def _model(self, options: TranscribeOptions) -> str:
+        return options.model or self._named_model or self._default_model()
+
+    def _asker(self, backend: Backend, options: TranscribeOptions) -> Asker:
+        recipe = recipe_for(self._catalog.resolve(self._model(options)))
+        return Asker(backend, recipe, options, self._files.limits.new_tokens)
+
+    def _page(
+        self, page: SourcePage, asker: Asker | None, cancellation: Cancellation
+    ) -> Generator[Status, None, PageResult | None]:
+        """None if it was cancelled."""
+        result = PageResult(page.number)
+        try:
+            if is_blank(page.media, page.number):
+                return replace(result, blank=True)
+            breadth, length = sorted(page.media.size(page.number))
+            if asker and length > max(_LONGEST_SHAPE * breadth, asker.recipe.longest_side):
+                note = "The page is too long for a model to read, so the layout method was used."
+                result = replace(result, fallback=True, notes=(note,))
+            elif asker:
+                result = yield from Attempts(asker, page, cancellation).run()
+                if not result.fallback:
+                    return result
+            if cancellation.cancelled:
+                return None
+            result = replace(result, method="layout")
+            return _by_layout(page, result)
+        except UnusableModelError:
+            raise
+        except VlmDemoError as error:
+            return replace(result, error=str(error))
+        except Exception as error:
+            _log.debug("Transcribing a page failed", exc_info=True)
+            return replace(result, error=f"The page could not be read ({first_line(error)}).")
+
+
+def _by_layout(page: SourcePage, result: PageResult) -> PageResult:
+    laid_out = page.laid_out
+    return replace(
+        result,
+        markdown=laid_out.markdown,
+        rotation=laid_out.turn,
+        is_table=laid_out.is_table,
+        notes=(*result.notes, *laid_out.notes),
+        error=None if laid_out.markdown else "The page is not blank, but no text was found on it.",
+    )
+
+
+def _prefixed(
+    where: str, work: Generator[Status, None, PageResult | None]
+) -> Generator[Status, None, PageResult | None]:
+    try:
+        while True:
+            yield Status(f"{where} · {next(work).text}")
+    except StopIteration as finished:
+        return finished.value
+    finally:
+        work.close()
