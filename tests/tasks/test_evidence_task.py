@@ -1,0 +1,81 @@
+"""An answer held against real pages."""
+
+import pymupdf
+import pytest
+
+from tests.support.files import write_pdf, write_video
+from vlm_demo.documents import ocr
+from vlm_demo.documents.shelf import Documents
+from vlm_demo.tasks.evidence import EvidenceTask, picture_meant
+from vlm_demo.tasks.streams import Cancellation
+
+TEXT = "The harvest of the northern orchards came to 1.234,56 tonnes in all."
+
+
+@pytest.fixture
+def task(user_files):
+    return EvidenceTask(user_files, Documents(), {})
+
+
+def attach(task, path):
+    return task.files.attach(path, path.name)
+
+
+def test_only_the_pages_used_count(task, tmp_path):
+    file = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT, f"{TEXT} And 77 more."]))
+    answer = "1,234.56 and 77"
+    assert task.not_found(answer, [(file, 1)], Cancellation()) == ["77"]
+    assert task.not_found(answer, [(file, 1), (file, 2)], Cancellation()) == []
+
+
+def test_a_cancelled_check_has_no_result(task, tmp_path):
+    cancellation = Cancellation()
+    cancellation.cancel()
+    file = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT]))
+    assert task.not_found("77", [(file, 1)], cancellation) is None
+
+
+def test_nothing_is_said_if_a_number_may_be_where_no_text_can_be_had(task, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise ocr.OcrError("OCR cannot run.")
+
+    monkeypatch.setattr(ocr, "read_lines", refuse)
+    text = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT]))
+    scan = attach(task, write_pdf(tmp_path / "b.pdf", ["77"], as_pictures=True))
+    video = attach(task, write_video(tmp_path / "c.mp4", ["77"]))
+    for other in (scan, video):
+        assert task.not_found("77", [(text, 1), (other, 1)], Cancellation()) == []
+
+
+@pytest.mark.parametrize("scanned", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rotation", [90, 180])
+def test_a_highlight_covers_its_ink_on_a_rotated_page(task, tmp_path, rotation, scanned):
+    with pymupdf.open() as typed, pymupdf.open() as scan:
+        page = typed.new_page(width=500, height=300)
+        page.insert_text((30, 60), "Tonnes of apples picked in the orchard", fontsize=20)
+        page.insert_text((330, 220), "4821", fontsize=28, color=(0.7, 0, 0))
+        if scanned:
+            pixels = page.get_pixmap(dpi=120)
+            page = scan.new_page(width=500, height=300)
+            page.insert_image(page.rect, pixmap=pixels)
+        page.set_rotation(rotation)
+        page.parent.save(tmp_path / "turned.pdf")
+    file = attach(task, tmp_path / "turned.pdf")
+    image = task.files.open(file, {}).picture(1, 150_000)
+    red = [
+        (x / image.width, y / image.height)
+        for x in range(image.width)
+        for y in range(image.height)
+        if (pixel := image.getpixel((x, y)))[0] > pixel[1] + 120
+    ]
+
+    (mark,) = task.highlights("It is 4,821.", file, 1)
+    left, top, right, bottom = mark.box
+    assert sum(left <= x <= right and top <= y <= bottom for x, y in red) > 0.85 * len(red)
+    assert (right - left) * (bottom - top) < 0.04
+
+
+def test_boxes_go_on_the_only_picture_or_the_page_that_is_named():
+    assert picture_meant("here", [7]) == 0
+    assert picture_meant("On page 9.", [7, 9, 11]) == 1
+    assert picture_meant("here", [7, 9]) is None
