@@ -130,6 +130,11 @@
   }
 
   function attach(files) {
+    const picker = activeComposer()?.querySelector(".dropzone input[type=file]");
+    if (picker) {
+      picker.files = withinLimit(files).files;
+      return picker.dispatchEvent(new Event("change", { bubbles: true }));
+    }
     const drop = new DragEvent("drop", { dataTransfer: withinLimit(files), cancelable: true });
     drop.redirected = true;
     activeComposer()?.querySelector("[role=group]").dispatchEvent(drop);
@@ -173,5 +178,6 @@
     true,
   );
 
-  window.vlmDemo = { secret, relay: (areaId, trigger) => relays.set(areaId, trigger) };
+  const tell = (areaId, action) => relays.get(areaId)?.("click", action);
+  window.vlmDemo = { secret, tell, relay: (areaId, trigger) => relays.set(areaId, trigger) };
 })();

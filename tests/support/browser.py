@@ -30,7 +30,10 @@ class Visit:
         self.log = page.locator(f"#{tab}-log")
         self.answers = self.log.locator(".answer-text")
         self.facts = self.log.locator(".facts")
-        expect(self.box).to_be_editable()
+        if tab == "transcribe":  # it has no message box
+            expect(self.input).to_be_visible()
+        else:
+            expect(self.box).to_be_editable()
 
     def attach(self, *paths):
         self.input.locator("input[type=file]").set_input_files(paths)

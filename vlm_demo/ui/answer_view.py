@@ -1,13 +1,15 @@
 """Questions and answers as HTML. Derived from the conversation, and never read back."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from vlm_demo.core.messages import Message
 from vlm_demo.history.record import Record
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
 from vlm_demo.ui.controls import action_button
+from vlm_demo.ui.evidence.seen import Seen, scaled_url
+from vlm_demo.ui.evidence.state import Evidence
+from vlm_demo.ui.evidence.view import evidence_html, mark_not_found
 from vlm_demo.ui.files_view import describe_file, thumbnail_html
 from vlm_demo.ui.markdown import plain, render_markdown
 from vlm_demo.ui.previews import Previews
@@ -35,9 +37,13 @@ def reply_html(
     actions: Sequence[str] = (),
     body: str | None = None,
     notes: Sequence[str] | None = None,
+    evidence: Evidence | None = None,
 ) -> str:
     """`body` and `notes` stand in for the reply's own text and notes."""
     parts = [text_html(reply.text) if body is None else body]
+    if evidence:
+        text = mark_not_found(text_html(evidence.answer.text), evidence.not_found or ())
+        parts = [text if body is None else body, evidence_html(evidence)]
     if not reply.finished:
         status = "Writing" if reply.text else reply.status
         parts.append(f'<p class="working" role="status">{plain(status)}</p>')
@@ -84,21 +90,21 @@ def actions_html(actions: Sequence[str]) -> str:
     return f'<div class="actions">{"".join(actions)}</div>' if actions else ""
 
 
-def seen_html(plan: Plan, previews: Previews) -> str:
+def seen_html(plan: Plan, previews: Previews) -> Seen:
     """The "What the model saw" fold: the pictures as scaled, and the prompt."""
     figures = []
     for view, scaled in zip(plan.views, plan.prepared.pictures, strict=True):
-        key = (view.digest, view.caption, view.image.size, scaled)
-        url = previews.url(key, partial(scaled.draw, view.image), exact=True)
+        url = scaled_url(view, scaled, previews)
         picture = f'<a href="{url}" target="_blank"><img src="{url}" alt="" loading="lazy"></a>'
         figures.append(
             f"<figure>{picture if url else thumbnail_html(None)}<figcaption>{plain(view.caption)}"
             f"<span>{scaled.canvas[0]}×{scaled.canvas[1]} pixels</span></figcaption></figure>"
         )
-    return (
+    html = (
         '<details class="seen"><summary>What the model saw</summary>'
         f'<div class="attached">{"".join(figures)}</div>'
         f'<p class="hint">{plan.prepared.prompt_tokens:,} prompt tokens of'
         f" {plan.spec.context_tokens:,}, at {plan.request.detail} detail</p>"
         f"<pre>{plain(plan.prepared.prompt)}</pre></details>"
     )
+    return Seen.of(html, plan, previews)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
+from vlm_demo.documents.search.indexing import Indexing
 from vlm_demo.media.refusals import check_file_size
 from vlm_demo.tasks.files import Files, pick_pages
 
@@ -28,6 +29,8 @@ class FileCard:
     problem: str = ""
     refused_pages: str = ""  # stays in the field, to be corrected
     first_shown: int = 1
+    indexing: Indexing | None = None
+    index_cancelled: bool = False
 
     @property
     def name(self) -> str:
@@ -66,6 +69,11 @@ class FileCard:
             self.problem, self.refused_pages = str(error), pages
         else:
             self.show_page((self.attachment.pages or (1,))[0])
+
+    def cancel_indexing(self) -> None:
+        if self.indexing and not self.indexing.finished:
+            self.indexing.cancel()
+            self.index_cancelled = True
 
     def toggle(self, page: int) -> None:
         if self.attachment and 1 <= page <= self.attachment.page_count:

@@ -4,6 +4,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.ui.cards import WINDOW, FileCard
 from vlm_demo.ui.controls import action_button, action_form
+from vlm_demo.ui.indexing import indexing_html
 from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.tray import Tray
 
@@ -14,6 +15,7 @@ EMPTY_FILES = (
 
 
 def files_html(tray: Tray) -> str:
+    tray.follow_indexes()  # every change of files is drawn, so this one place sees them all
     cards = [_card(tray, card, sent=False) for card in tray.waiting]
     cards += [_card(tray, card, sent=True) for card in reversed(tray.sent)]
     return f"<h2>Files</h2>{''.join(cards)}" if cards else EMPTY_FILES
@@ -39,7 +41,7 @@ def _card(tray: Tray, card: FileCard, sent: bool) -> str:
     elif attachment:
         facts = describe_file(attachment) + ("" if sent else " · not sent yet")
         if attachment.page_count > 1:
-            body = _page_picker(tray, card, attachment)
+            body = indexing_html(card) + _page_picker(tray, card, attachment)
         else:
             picture = thumbnail_html(tray.thumbnail(attachment))
     remove = action_button("remove", card.id, "Remove", hint=f"Remove {card.name}") if sent else ""
@@ -69,9 +71,13 @@ def _page_picker(tray: Tray, card: FileCard, attachment: Attachment) -> str:
     form = action_form(
         "pick", card.id, "Pages, such as 1, 3-5", "Pick", card.refused_pages or format_pages(picked)
     )
-    hint = (
-        ""
-        if picked or card.problem
-        else '<p class="hint">With none picked, the first pages are read.</p>'
-    )
+    hint = "" if picked or card.problem else f'<p class="hint">{_unpicked(tray, attachment)}</p>'
     return f'<div class="pages">{pages}</div>{pager}{form}{hint}'
+
+
+def _unpicked(tray: Tray, attachment: Attachment) -> str:
+    if tray.indexes is None:
+        return "With none picked, every page is read."
+    if tray.indexes.searches(attachment):
+        return "With none picked, each question searches for its own pages."
+    return "With none picked, all are read if there is room."

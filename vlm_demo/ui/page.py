@@ -11,6 +11,7 @@ from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
 from vlm_demo.ui.previews import previews_root, prune_previews
 from vlm_demo.ui.reason.tab import ReasonTab
+from vlm_demo.ui.transcribe.tab import TranscribeTab
 from vlm_demo.ui.visitor import KEEP_FILES_S
 
 _HEADER = (
@@ -30,6 +31,8 @@ def build_page(runtime: Runtime) -> gr.Blocks:
             for label, tab in (("Chat", ChatTab), ("Reason", ReasonTab), ("Compare", CompareTab)):
                 with gr.Tab(label):
                     tab(page, runtime)
+            with gr.Tab("Transcribe"):
+                TranscribeTab(page, runtime)
     # Models have their own queues, which can tell a visitor where they stand.
     return page.queue(default_concurrency_limit=None)
 
@@ -37,12 +40,12 @@ def build_page(runtime: Runtime) -> gr.Blocks:
 def launch_page(runtime: Runtime, routes: Sequence[object] = ()) -> gr.Blocks:
     settings = runtime.settings
     page = build_page(runtime)
-    script = (ASSETS / "page.js").read_text(encoding="utf-8")
+    script = "".join((ASSETS / name).read_text("utf-8") for name in ("page.js", "documents.js"))
     page.launch(
         server_name=settings.host,
         server_port=settings.port,
         theme=_theme(),
-        css_paths=[ASSETS / "style.css", ASSETS / "boards.css"],
+        css_paths=[ASSETS / "style.css", ASSETS / "boards.css", ASSETS / "documents.css"],
         head=f"<script>{script}</script>",
         favicon_path=ASSETS / "favicon.svg",
         footer_links=[],

@@ -15,6 +15,7 @@ from vlm_demo.ui.assets import load_examples
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.composer import Composer, question_in, uploads
 from vlm_demo.ui.controls import QUIETLY, Action, action_relay, notice_html, read_action
+from vlm_demo.ui.evidence.events import DocumentEvents
 from vlm_demo.ui.files_view import files_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.visitor import Session, Sessions
@@ -57,6 +58,10 @@ class Tab(ABC, Generic[Session]):
     def upcoming(self, session: Session, values: Values) -> list[Upcoming]:
         """Who would answer the next question, and after which messages."""
 
+    def ask_again(self, session: Session, values: Values, question: str) -> Work | None:
+        """Put an earlier question once more, now that other pages are picked."""
+        return self.prepare(session, values, question)([])
+
     def listen(self, inputs: set, pickers: Iterable[ModelPicker], clear: gr.Button) -> None:
         composer = self.composer
         outputs = [self.log, composer.box, composer.notice, composer.files]
@@ -73,6 +78,7 @@ class Tab(ABC, Generic[Session]):
             event.then(self._read_ahead, inputs, **_EVERY_TIME)
         composer.box.stop(self._stop, queue=False, **_EVERY_TIME)
         clear.click(self._clear, None, outputs, **QUIETLY)
+        DocumentEvents(self.name, self.sessions.get, self.log, self.draw)
 
     def _resume(self, request: gr.Request, secret: str) -> dict:
         session = self.sessions.resume(request, secret or "")
@@ -106,12 +112,18 @@ class Tab(ABC, Generic[Session]):
             return
         try:
             with session.run() as cancellation:
-                if work := self.act(session, values, action):
+                if work := self._work_for(session, values, action):
                     yield from self._follow(session, work(cancellation))
         except InputError as error:
             yield {self.composer.notice: notice_html(str(error))}
         else:
             yield self._redraw(session)
+
+    def _work_for(self, session: Session, values: Values, action: Action) -> Work | None:
+        if action.name != "again":
+            return self.act(session, values, action)
+        evidence = session.evidence.get(action.id)
+        return self.ask_again(session, values, evidence.question) if evidence else None
 
     def _ask(self, session: Session, values: Values, box: dict, from_box: bool) -> Iterator[dict]:
         try:

@@ -7,15 +7,17 @@ from pathlib import Path
 from cachetools import LRUCache
 from PIL import Image
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.tasks.files import Files
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import Action
+from vlm_demo.ui.indexing import Indexes
 from vlm_demo.ui.previews import Previews
 
 _THUMBNAIL_PIXELS = 90_000
 _THUMBNAIL_SIDE = 640
+_LARGE_PIXELS = 2_500_000
 
 
 class BrokenFilesError(InputError):
@@ -34,6 +36,19 @@ class Tray:
         # Outlives its place in the box, which Send empties before the server has the message.
         self._unsent: LRUCache[str, FileCard] = LRUCache(2 * files.limits.files)
         self.sent: list[FileCard] = []
+        self.indexes: Indexes | None = None  # None on a tab that reads every page
+
+    @property
+    def cards(self) -> list[FileCard]:
+        return self.waiting + self.sent
+
+    def follow_indexes(self) -> None:
+        with self._lock:
+            if self.indexes:
+                self.indexes.follow(self.cards)
+
+    def cards_of(self, digest: str) -> list[FileCard]:
+        return [card for card in self.sent if card.attachment and card.attachment.digest == digest]
 
     @property
     def waiting(self) -> list[FileCard]:
@@ -65,6 +80,7 @@ class Tray:
                 raise BrokenFilesError(" ".join(problems + hint), broken)
             cards = [self._unsent.pop(upload) for upload in self._in_box]
             self.sent += cards
+            self.follow_indexes()  # emptying the box cancelled them, and a search would heed that
             return cards
 
     def take_example(self, paths: Sequence[str]) -> list[FileCard]:
@@ -74,6 +90,16 @@ class Tray:
             raise InputError(" ".join(problems))
         self.sent += cards
         return cards
+
+    def add(self, uploads: Sequence[str]) -> list[FileCard]:
+        """For a tab with no message box. Returns the new cards, locked and broken ones too."""
+        with self._lock:
+            held = {str(card.upload) for card in self.sent}
+            new = [upload for upload in dict.fromkeys(uploads) if upload not in held]
+            self._files.check_count(len(held) + len(new))
+            cards = [self._open(upload) for upload in new]
+            self.sent += cards
+            return cards
 
     def attachments(self, cards: Sequence[FileCard]) -> tuple[Attachment, ...]:
         """With the pages now picked, and without the files that have been removed."""
@@ -96,6 +122,10 @@ class Tray:
                     card.toggle(page)
                 case "show":
                     card.show_page(page)
+                case "cancel-index":
+                    card.cancel_indexing()
+                case "resume-index" if card.index_cancelled:
+                    card.indexing, card.index_cancelled = None, False
                 case "remove" if card in self.sent:
                     self.sent.remove(card)
 
@@ -107,3 +137,18 @@ class Tray:
             return image
 
         return self._previews.url((attachment.digest, page), draw)
+
+    def large_page(
+        self, attachment: Attachment, page: int, rotation: int = 0
+    ) -> tuple[str, float] | None:
+        """The address of a page that is large enough to read, and its width over its height."""
+        try:
+            media = self._files.open(attachment, self._passwords).media
+            width, height = media.size(page)[:: -1 if rotation % 180 else 1]
+        except VlmDemoError:
+            return None
+        url = self._previews.url(
+            (attachment.digest, page, "large", rotation),
+            lambda: media.picture(page, _LARGE_PIXELS).rotate(rotation, expand=True),
+        )
+        return (url, width / height) if url else None

@@ -12,7 +12,10 @@ import gradio as gr
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.ui.evidence.state import EvidenceBook
+from vlm_demo.ui.indexing import Indexes
 from vlm_demo.ui.previews import Previews, previews_root
 from vlm_demo.ui.tray import Tray
 
@@ -31,6 +34,9 @@ class Visitor(ABC):
         self._lock = threading.Lock()
         self._run: Cancellation | None = None
         self._reading = Cancellation()
+        self.tray.indexes = Indexes(runtime, self.passwords)
+        task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
+        self.evidence = EvidenceBook(task, self.tray)
 
     @property
     def busy(self) -> bool:
@@ -60,6 +66,13 @@ class Visitor(ABC):
         if self._run:
             self._run.cancel()
 
+    def leave(self) -> None:
+        """The tab has closed, so work in the background ends too."""
+        self.stop()
+        self.evidence.pause()
+        if self.tray.indexes:
+            self.tray.indexes.follow([])
+
     @abstractmethod
     def settle(self) -> None:
         """Mark as stopped whatever a run left unfinished."""
@@ -71,9 +84,10 @@ class Visitor(ABC):
     def clear(self) -> None:
         self.stop()
         self.tray.sent = []
+        self.evidence.clear()
 
     def close(self) -> None:
-        self.stop()
+        self.leave()
         self.previews.clear()
 
 
@@ -123,7 +137,7 @@ class Sessions(Generic[Session]):
         with self._lock:
             entry = self._by_page_load.get(request.session_hash)
             if entry and entry.page_load == request.session_hash:
-                entry.session.stop()
+                entry.session.leave()
                 entry.expires = time.monotonic() + _RECONNECT_S
 
     def _forget_expired(self) -> None:

@@ -67,6 +67,7 @@ class ChatSession(Visitor):
             edit = [action_button("edit", index, "Edit", exchange.question.text)]
             actions = _reply_actions(exchange, index, is_last=exchange is exchanges[-1])
             later = len(exchanges) - index - 1
+            evidence = self.evidence.of(exchange.reply, exchange.seen, exchange.question.text)
             log += [
                 {
                     "role": "user",
@@ -74,7 +75,9 @@ class ChatSession(Visitor):
                 },
                 {
                     "role": "assistant",
-                    "content": reply_html(exchange.reply, exchange.seen, actions),
+                    "content": reply_html(
+                        exchange.reply, exchange.seen, actions, evidence=evidence
+                    ),
                 },
             ]
         return log

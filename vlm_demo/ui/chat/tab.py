@@ -90,6 +90,12 @@ class ChatTab(Tab[ChatSession]):
         session.rewind(int(action.id), question, values[self._picker.dropdown])
         return partial(self._answer, session, options)
 
+    def ask_again(self, session: ChatSession, values: Values, question: str) -> Work | None:
+        """The newest answer is replaced, or the model would only repeat it."""
+        if session.exchanges and session.exchanges[-1].question.text == question:
+            return self.act(session, values, Action("retry", str(len(session.exchanges) - 1), ""))
+        return super().ask_again(session, values, question)
+
     def _answer(
         self, session: ChatSession, options: ChatOptions, cancellation: Cancellation
     ) -> Iterator[None]:

@@ -105,6 +105,11 @@ class CompareTab(Tab[CompareSession]):
         record = self.prepare(session, values, session.turns[-1].question.text)
         return record(session.turns.pop().cards)
 
+    def ask_again(self, session: CompareSession, values: Values, question: str) -> Work | None:
+        if session.turns and session.turns[-1].question.text == question:
+            return self.act(session, values, Action("retry", "", ""))
+        return super().ask_again(session, values, question)
+
     def _advance(
         self, session: CompareSession, turn: CompareTurn, cancellation: Cancellation
     ) -> Iterator[None]:

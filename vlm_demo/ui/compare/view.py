@@ -37,12 +37,13 @@ def comparison_html(session: CompareSession) -> str:
         blocks += [
             f'<div class="asked">{question_html(turn.question, session.tray)}</div>',
             f'<div class="outcome">{buttons}{notes_html(notes)}</div>',
-            *_panes(turn, session.mark_words, session.shade_tokens),
+            *_panes(session, turn),
         ]
     return "\n\n".join(blocks)
 
 
-def _panes(turn: CompareTurn, mark_words: bool, shade_tokens: bool) -> list[str]:
+def _panes(session: CompareSession, turn: CompareTurn) -> list[str]:
+    mark_words, shade_tokens = session.mark_words, session.shade_tokens
     replies = [side.reply for side in turn.sides]
     comparable = mark_words and all(reply.finished and reply.text for reply in replies)
     changed = differing_words(*(r.streamed for r in replies)) if comparable else ([], [])
@@ -51,7 +52,9 @@ def _panes(turn: CompareTurn, mark_words: bool, shade_tokens: bool) -> list[str]
         body = None
         if reply.text and (mark_words or shade_tokens):
             body = marked_html(reply, changed[index], shades(reply) if shade_tokens else [])
-        answer = reply_html(reply, turn.seen.get(index, ""), copy_button(reply.text), body)
+        seen = turn.seen.get(index, "")
+        evidence = session.evidence.of(reply, seen, turn.question.text)
+        answer = reply_html(reply, seen, copy_button(reply.text), body, evidence=evidence)
         panes.append(
             f'<section class="pane half"><h3>{SIDE_NAMES[index]} · {plain(reply.model)}</h3>'
             f'<p class="hint setup">{describe_options(side.options)}</p>'

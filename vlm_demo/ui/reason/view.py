@@ -4,6 +4,7 @@ from vlm_demo.tasks.reasoning.chain import Step
 from vlm_demo.tasks.reasoning.report import AGREEMENT, reason_record
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.summariser import problems_in
+from vlm_demo.tasks.reply import Reply
 from vlm_demo.ui.answer_view import (
     actions_html,
     copy_button,
@@ -27,9 +28,7 @@ def run_html(session: ReasonSession, run: ReasonRun) -> str:
         if idle
         else []
     )
-    direct = reply_html(
-        run.direct, session.seen.get("direct", ""), copy_button(run.direct.text), notes=()
-    )
+    direct = _answer(session, run, run.direct, "direct", [])
     chains = "".join(
         _draft(run, index, session.seen.get("chain", ""), idle) for index in range(len(run.drafts))
     )
@@ -43,7 +42,7 @@ def run_html(session: ReasonSession, run: ReasonRun) -> str:
             f"{len(run.drafts)} reasoning chains" if several else "Reasoning chain",
             f'{_tally(run) if several else ""}<div class="drafts">{chains}</div>',
         ),
-        _column("summary", "Summary", _summary(run, session.seen.get("summary", ""), idle)),
+        _column("summary", "Summary", _summary(session, run, idle)),
         *(_earlier(old) for old in reversed(session.earlier)),
     ]
     return "\n\n".join(blocks)
@@ -106,11 +105,19 @@ def _step(step: Step, number: int, target: str | None) -> str:
     )
 
 
-def _summary(run: ReasonRun, seen: str, idle: bool) -> str:
+def _summary(session: ReasonSession, run: ReasonRun, idle: bool) -> str:
     again = [action_button("summarise", "", "Summarise again")] if idle else []
     if run.summary is None:
         return f'<p class="hint">The chain has changed.</p>{actions_html(again)}'
-    return reply_html(run.summary, seen, [*copy_button(run.summary.text), *again], notes=())
+    return _answer(session, run, run.summary, "summary", again)
+
+
+def _answer(
+    session: ReasonSession, run: ReasonRun, reply: Reply, column: str, actions: list[str]
+) -> str:
+    seen = session.seen.get(column, "")
+    evidence = session.evidence.of(reply, seen, run.question.text)
+    return reply_html(reply, seen, copy_button(reply.text) + actions, notes=(), evidence=evidence)
 
 
 def _earlier(run: ReasonRun) -> str:

@@ -1,0 +1,157 @@
+"""The pages behind an answer, boxes, and indexing, in a browser with scripted answers."""
+
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.files import text_picture, write_pdf
+from tests.support.scripted import ScriptedBackend, prompt_of
+from vlm_demo.documents.contents import Contents
+from vlm_demo.documents.shelf import Documents
+
+pytestmark = pytest.mark.browser
+BACKENDS = {"model": None}
+QUESTION = "What did the new lighthouse cost?"
+ANSWER = "The lighthouse cost 1,234.56 euros, up from 987."
+
+
+def report(path, mark=""):
+    pages = [
+        f"Minutes of meeting {n + 1}{mark}. The committee talked about roads." for n in range(40)
+    ]
+    pages[36] = "The new lighthouse was finished in spring and cost 1.234,56 euros."
+    return write_pdf(path, pages)
+
+
+@pytest.fixture(scope="module")
+def url(page_server):
+    with page_server(BACKENDS, reranker="none") as url:
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def model():
+    BACKENDS["model"] = ScriptedBackend(lambda _: ANSWER)
+    return BACKENDS["model"]
+
+
+def open_page(user, number):
+    user.log.get_by_role("button", name=f"Open page {number} of").first.click()
+    return user.page.get_by_role("dialog")
+
+
+def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(visit, url, model, tmp_path):
+    user = visit(url)
+    user.ask(QUESTION, report(tmp_path / "report.pdf"))
+    expect(user.log.locator(".verdict")).to_contain_text("987: not found in the text")
+    expect(user.log.locator(".not-found")).to_have_text(["987"])
+
+    link = user.log.get_by_role("button", name="Open page 37 of report.pdf")
+    link.press("Enter")
+    dialog = user.page.get_by_role("dialog", name="report.pdf, page 37 of 40")
+    expect(dialog.locator("mark.number")).to_have_attribute("title", "1.234,56")
+    expect(dialog.locator("mark.number")).to_be_in_viewport()
+    words = dialog.locator("mark.word").evaluate_all("marks => marks.map(mark => mark.title)")
+    assert words == ["lighthouse", "cost", "euros."]
+    user.page.keyboard.press("ArrowRight")
+    expect(user.page.get_by_role("dialog")).to_contain_text("page 38 of 40")
+    user.page.keyboard.press("Escape")
+    expect(link).to_be_focused()
+
+    dialog = open_page(user, 37)
+    pages = dialog.get_by_role("textbox")
+    pages.fill("99")
+    pages.press("Enter")
+    expect(dialog.get_by_role("alert")).to_contain_text("99")
+    pages.fill("2")
+    pages.press("Enter")
+    expect(user.log.locator(".page-link")).to_have_text(["2"])
+    expect(user.log.locator(".not-found")).to_have_text(["1,234.56", "987"])
+    assert prompt_of(model.requests[-1]).count("<picture>") == 1
+
+
+def test_a_scan_is_highlighted_on_a_phone_and_never_holds_up_the_tab(
+    visit, url, tmp_path, monkeypatch
+):
+    allowed, words = threading.Event(), Documents.words
+    monkeypatch.setattr(Documents, "words", lambda *given: allowed.wait(60) and words(*given))
+    user = visit(url, viewport={"width": 390, "height": 800})
+    user.ask(QUESTION, write_pdf(tmp_path / "scan.pdf", ["Cost 1.234,56"], as_pictures=True))
+    user.wait_for_answers(1)
+    expect(user.log).to_contain_text("Checking the numbers")
+    dialog = open_page(user, 1)
+    expect(dialog.get_by_role("img")).to_be_visible()
+
+    allowed.set()
+    expect(dialog.locator("mark.number")).to_be_in_viewport(ratio=1)
+    mark, sheet = (dialog.locator(part).bounding_box() for part in ("mark.number", "img"))
+    assert sheet["width"] <= 390
+    assert mark["y"] < sheet["y"] + sheet["height"] / 2 < mark["y"] + mark["height"]
+    expect(dialog.get_by_role("button", name="Ask again")).to_be_in_viewport()
+    dialog.get_by_role("button", name="Close").click()
+    expect(user.log.locator(".not-found")).to_have_text(["987"])
+
+
+@pytest.mark.parametrize("tab", ["reason", "compare"])
+def test_both_answers_list_their_pages_and_can_be_asked_again(visit, url, tab, tmp_path):
+    user = visit(url, tab)
+    user.ask(QUESTION, write_pdf(tmp_path / "short.pdf", ["It cost 1.234,56 euros", "Nothing"]))
+    expect(user.log.locator(".verdict")).to_have_count(2)
+    dialog = open_page(user, 1)
+    expect(dialog.locator("mark.number")).to_have_count(1)
+    dialog.get_by_role("textbox").fill("2")
+    dialog.get_by_role("button", name="Ask again").click()
+    expect(user.log.locator(".page-link")).to_have_text(["2", "2"])
+
+
+def test_a_qwen_box_is_drawn_with_its_label(visit, url, tmp_path):
+    answer = '```json\n[{"bbox_2d": [256, 128, 768, 384], "label": "<b>sign</b>"}]\n```'
+    BACKENDS["model"] = ScriptedBackend(lambda _: answer, family="Qwen2.5-VL")
+    text_picture("EXIT", (2048, 1024)).save(tmp_path / "sign.png")
+    user = visit(url)
+    user.ask("Where is the sign?", tmp_path / "sign.png")
+    expect(user.log.locator(".shape")).to_have_text("1 <b>sign</b>")
+    expect(user.answers).to_have_text("<b>sign</b> [1]")
+    box, image = (user.log.locator(f".grounding {p}").bounding_box() for p in (".shape", "img"))
+    for start, length in (("x", "width"), ("y", "height")):
+        assert (box[start] - image[start]) / image[length] == pytest.approx(0.25, abs=0.01)
+        assert box[length] / image[length] == pytest.approx(0.5, abs=0.01)
+
+
+def test_indexing_shows_progress_and_ends_with_cancel_removal_or_the_tab(
+    visit, url, tmp_path, monkeypatch
+):
+    allowed, jobs = threading.Semaphore(0), []
+    survey, index = Contents.survey, Documents.index
+    monkeypatch.setattr(Contents, "survey", lambda *a: allowed.acquire(timeout=60) and survey(*a))
+    monkeypatch.setattr(Documents, "index", lambda *a: jobs.append(index(*a)) or jobs[-1])
+    path = report(tmp_path / "slow.pdf", mark="b")
+    user = visit(url)
+    try:
+        user.attach(path)
+        line, field = user.files.locator(".indexing"), user.files.get_by_role("textbox")
+        expect(line).to_contain_text("Indexing page 1 of 40")
+        expect(user.files).to_contain_text("each question searches")
+        field.press_sequentially("3-")
+        allowed.release(4)
+        expect(line).to_contain_text("Indexing page 5 of 40")
+        expect(field).to_have_value("3-")
+        expect(field).to_be_focused()
+        field.fill("")
+
+        user.button("Cancel").click()
+        expect(line).to_contain_text("Indexed 4 of 40 pages")
+        user.button("Resume").click()
+        expect(line).to_contain_text("Indexing page 5")
+        assert [job.finished for job in jobs] == [True, False]
+        user.input.locator(".delete-button").dispatch_event("click")
+        user.wait_until(lambda: jobs[1].finished)
+        expect(line).to_have_count(0)
+
+        user.attach(path)
+        expect(line).to_contain_text("Indexing page 5")
+        user.page.goto("about:blank")
+        assert jobs[2].wait(30)
+    finally:
+        allowed.release(100)

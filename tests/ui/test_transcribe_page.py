@@ -1,0 +1,140 @@
+"""The Transcribe tab in a browser: a scripted model, and the real layout method."""
+
+import json
+import re
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.files import write_pdf
+from tests.support.scripted import ScriptedBackend, prompt_of
+from vlm_demo.core.limits import Limits
+from vlm_demo.ui.assets import load_examples
+
+pytestmark = pytest.mark.browser
+BACKENDS = {"scribe": None}
+HEADER = (
+    "---\nprimary_language: en\nis_rotation_valid: true\nrotation_correction: 0\n"
+    "is_table: true\nis_diagram: false\n---\n"
+)
+TABLE = (
+    '<table><tr><th colspan="2">Both<img src="/missing.png"></th></tr>'
+    r"<tr><td>$5</td><td>\(x^2\)</td></tr></table>"
+)
+
+
+@pytest.fixture(scope="module")
+def url(page_server):
+    with page_server(BACKENDS, reranker="none", limits=Limits(file_mb=0.2)) as url:
+        yield url
+
+
+@pytest.fixture
+def user(visit, url):
+    user = visit(url, "transcribe")
+    user.pages = user.log.locator(".transcript")
+    user.progress = user.page.locator("#transcribe-progress")
+    return user
+
+
+def use_model(user, script):
+    BACKENDS["scribe"] = ScriptedBackend(script, context_tokens=20_000)
+    user.page.locator("#transcribe-method").get_by_label("model").check()
+    expect(user.page.locator("#transcribe-advice")).to_contain_text("scribe reads each page")
+
+
+def download(user, label):
+    with user.page.expect_download() as started:
+        user.progress.get_by_role("link", name=f"Download {label}").click()
+    return started.value.path().read_text()
+
+
+def drop(user, path):
+    user.log.evaluate(
+        """(log, [name, bytes]) => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+            log.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+        }""",
+        [path.name, list(path.read_bytes())],
+    )
+
+
+def test_the_example_is_transcribed_in_one_click(user):
+    (example,) = load_examples("transcribe")
+    user.log.get_by_text(example.question).click()
+    expect(user.progress).to_contain_text("2 of 2 pages done", timeout=120_000)
+    expect(user.pages.first.get_by_role("cell", name="86,300")).to_be_visible()
+    expect(user.pages.last.locator(".answer-text")).to_contain_text(example.answer)
+    expect(user.log.locator(".badge")).to_have_text(["Made by layout"] * 2)
+
+
+def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
+    allowed, asked = threading.Event(), []
+
+    def script(request):
+        asked.append(int(re.search(r"Sheet (\d+)", prompt_of(request))[1]))
+        if asked[-1] == 3:
+            allowed.wait(60)
+        return f"{HEADER}Sheet {asked[-1]}\n\n{TABLE}"
+
+    use_model(user, script)
+    user.attach(write_pdf(tmp_path / "long.pdf", [f"Sheet {n}" for n in range(1, 13)]))
+    expect(user.files).to_contain_text("every page is read")
+    user.button("Transcribe").click()
+    expect(user.pages).to_have_count(2)
+    expect(user.pages.first.locator("th")).to_have_attribute("colspan", "2")
+    expect(user.pages.first.locator("td .katex")).to_have_count(1)
+    expect(user.pages.first.locator("img")).to_have_count(1)
+    user.button("Stop").click()
+    assert download(user, "Markdown") == f"Sheet 1\n\n{TABLE}\n\nSheet 2\n\n{TABLE}\n"
+    allowed.set()
+
+    user.page.reload()
+    user.page.get_by_role("tab", name="Transcribe").click()
+    expect(user.progress).to_contain_text("2 of 12 pages done")
+    user.page.locator("#transcribe-method").get_by_label("model").check()
+    user.button("Continue").click()
+    record = json.loads(download(user, "Dolma JSONL"))
+    assert record["attributes"]["method"] == ["model"] * 12
+    assert asked == [1, 2, 3, *range(3, 13)]
+
+    expect(user.pages).to_have_count(5)
+    user.log.get_by_role("button", name="Later").first.click()
+    expect(user.pages.first).to_contain_text("long.pdf, page 6")
+    user.log.get_by_label("Page number").fill("12")
+    user.button("Go").click()
+    expect(user.pages.locator("h3")).to_have_text(["long.pdf, page 11", "long.pdf, page 12"])
+
+
+def test_fallback_cut_short_and_blank_pages_are_marked(user, tmp_path):
+    use_model(user, lambda _: HEADER + "round and round we go " * 400)
+    drop(user, write_pdf(tmp_path / "loop.pdf", ["The minutes of the annual meeting", ""]))
+    expect(user.files).to_contain_text("loop.pdf")
+    user.button("Transcribe").click()
+    marks = ["Made by layout", "Fallback: the model failed", "Cut short", "Blank page"]
+    expect(user.log.locator(".badge")).to_have_text(marks)
+    expect(user.pages.first.locator(".answer-text")).to_contain_text("annual meeting")
+
+
+def test_bad_files_are_dropped_and_a_locked_one_is_unlocked_and_picked(user, tmp_path):
+    user.button("Transcribe").click()
+    expect(user.notice).to_contain_text("Add a PDF or a picture first")
+    (tmp_path / "empty.png").touch()
+    (tmp_path / "huge.pdf").write_bytes(bytes(300_000))
+    texts = ["The first sheet of minutes", "The second sheet of minutes"]
+    locked = write_pdf(tmp_path / "locked.pdf", texts, password="sesame")
+    user.attach(tmp_path / "empty.png", tmp_path / "huge.pdf", locked)
+    expect(user.notice).to_contain_text(re.compile(r"empty\.png.*huge\.pdf.*limit"))
+    expect(user.files.locator(".file-card")).to_have_count(1)
+
+    user.files.get_by_label("Password").fill("sesame")
+    user.button("Unlock").click()
+    user.button("Page 2").click()
+    expect(user.files).to_contain_text("page 2 of 2")
+    user.button("Transcribe").click()
+    expect(user.progress).to_contain_text("1 of 1 page done")
+    expect(user.answers).to_have_text(texts[1])
+    user.button("Remove").click()
+    expect(user.pages).to_have_count(0)

@@ -1,0 +1,1 @@
+"""The pages behind an answer: their list, their dialog, and what is drawn on them."""

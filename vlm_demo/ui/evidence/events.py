@@ -1,0 +1,97 @@
+"""The page dialog's events, and the news that the page asks for while it waits for some.
+
+Answers go to assets/documents.js, which puts each in its place. Redrawing a whole component
+would wipe whatever is being typed in it.
+"""
+
+import json
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gradio as gr
+
+from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.tasks.files import pick_pages
+from vlm_demo.ui.controls import QUIETLY, Action, action_relay, html_area, notice_html, read_action
+from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
+from vlm_demo.ui.indexing import indexing_html
+from vlm_demo.ui.visitor import Visitor
+
+_WAIT_S = 0.5  # long enough for a text layer, so that its check takes one round trip
+
+
+class DocumentEvents:
+    def __init__(
+        self, tab: str, visitor: Callable[[gr.Request], Any], log: Any, draw: Callable[[Any], Any]
+    ) -> None:
+        self._visitor = visitor
+        self._draw = draw
+        html_area(dialog_html(tab), elem_classes="afloat")
+        options = {"trigger_mode": "multiple", **QUIETLY}
+        action_relay(f"{tab}-viewer").click(self._view, None, _mailbox(tab, "view"), **options)
+        action_relay(f"{tab}-news").click(self._news, None, [_mailbox(tab, "news"), log], **options)
+
+    def _news(self, request: gr.Request, event: gr.EventData) -> tuple[str, Any]:
+        visitor: Visitor = self._visitor(request)
+        ids = read_action(event).value.split()
+        # The model has the processor while it answers.
+        checked = not visitor.busy and visitor.evidence.check(ids, _WAIT_S)
+        cards = {card.id: indexing_html(card) for card in visitor.tray.cards}
+        log = self._draw(visitor) if checked and not visitor.busy else gr.skip()
+        return _letter(cards=cards), log
+
+    def _view(self, request: gr.Request, event: gr.EventData) -> Iterator[str]:
+        visitor, action = self._visitor(request), read_action(event)
+        about = f"{action.id} {action.value}"
+        shown = _find(visitor, action)
+        if shown is None:
+            gone = notice_html("This answer is no longer here.")
+            yield _letter(about=about, parts={"status": gone})
+        elif action.name == "pick":
+            yield _letter(about=about, **_pick(shown, action.value))
+        else:
+            parts = shown.frame() | shown.sheet() | {"status": READING}
+            yield _letter(about=about, parts=parts)
+            yield _letter(about=about, parts=parts | _highlighted(visitor, shown))
+
+
+def _find(visitor: Visitor, action: Action) -> OpenPage | None:
+    seen_id, _, file = action.id.partition(".")
+    evidence = visitor.evidence.get(seen_id)
+    document = evidence and Action("", file, "").among(evidence.documents)
+    if not (evidence and document):
+        return None
+    page = int(action.value) if action.value.isdecimal() and len(action.value) < 10 else 1
+    return OpenPage(evidence, int(file), min(max(page, 1), document.page_count), visitor.tray)
+
+
+def _highlighted(visitor: Visitor, shown: OpenPage) -> dict[str, str]:
+    answer = shown.evidence.answer.prose
+    try:
+        marks = visitor.evidence.task.highlights(answer, shown.document, shown.page)
+    except VlmDemoError as error:
+        return shown.status(None, f"Nothing is highlighted. {error}")
+    return shown.sheet(marks or ()) | shown.status(marks)
+
+
+def _pick(shown: OpenPage, pages: str) -> dict[str, Any]:
+    """A range that cannot be used is refused in the dialog, and changes nothing."""
+    try:
+        if pages.strip():
+            pick_pages(shown.document, pages)
+    except InputError as error:
+        return {"parts": {"problem": notice_html(str(error))}}
+    for card in shown.tray.cards_of(shown.document.digest):
+        card.pick(pages)
+    return {"again": shown.evidence.seen.id}
+
+
+def _mailbox(tab: str, kind: str) -> gr.Textbox:
+    box = gr.Textbox(visible="hidden")
+    box.change(None, box, None, js=f"letter => {{ vlmDemo.receive('{tab}', '{kind}', letter) }}")
+    return box
+
+
+def _letter(**content: Any) -> str:
+    return json.dumps({**content, "stamp": secrets.token_hex(4)})  # so that each is a change

@@ -1,0 +1,105 @@
+"""One visitor's answers with their pages, and the checks that run after they are shown."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from vlm_demo.core.messages import Attachment
+from vlm_demo.documents.boxes import Grounded, gives_boxes, read_shapes
+from vlm_demo.documents.evidence import claimed_numbers
+from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document
+from vlm_demo.tasks.reply import Reply
+from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.ui.evidence.seen import Seen
+from vlm_demo.ui.tray import Tray
+
+
+@dataclass
+class Evidence:
+    seen: Seen
+    question: str
+    answer: Grounded
+    pages: list[Page]
+    not_found: list[str] | None  # None until checked
+    check: threading.Thread | None = field(default=None, repr=False)
+
+    @property
+    def documents(self) -> list[Attachment]:
+        return list(dict.fromkeys(file for file, _ in self.pages if is_document(file)))
+
+    def pages_of(self, document: Attachment) -> list[int]:
+        return [page for file, page in self.pages if file == document]
+
+    def label(self, document: Attachment, page: int) -> str:
+        """With the number printed on the page, where that is known to differ."""
+        same = (p for p in self.seen.pictures if (p.digest, p.page) == (document.digest, page))
+        printed = next((picture.printed for picture in same), "")
+        return f"{page} (printed {printed})" if printed else str(page)
+
+
+class EvidenceBook:
+    def __init__(self, task: EvidenceTask, tray: Tray) -> None:
+        self.task = task
+        self._tray = tray
+        self._by_id: dict[str, Evidence] = {}
+        self._cancellation = Cancellation()
+        self._one_at_a_time = threading.Lock()  # so that two answers never OCR the same page
+
+    def get(self, seen_id: str) -> Evidence | None:
+        return self._by_id.get(seen_id)
+
+    def of(self, reply: Reply, seen: str, question: str) -> Evidence | None:
+        """Cheap enough for every redraw: nothing is read until `check`."""
+        if not (isinstance(seen, Seen) and reply.finished and reply.text):
+            return None
+        if seen.id not in self._by_id:
+            self._by_id.setdefault(seen.id, self._gather(reply, seen, question))
+        return self._by_id[seen.id]
+
+    def _gather(self, reply: Reply, seen: Seen, question: str) -> Evidence:
+        text = reply.text
+        points = gives_boxes(seen.family) and seen.pictures
+        answer = read_shapes(text) if points else Grounded(text, (), text)
+        files = {file.digest: file for file in self._tray.attachments(self._tray.sent)}
+        used = dict.fromkeys((picture.digest, picture.page) for picture in seen.pictures)
+        pages = [(files[digest], page) for digest, page in used if digest in files]
+        evidence = Evidence(seen, question, answer, pages, [])
+        whole = reply.answered and len(pages) == len(used)
+        if whole and evidence.documents and claimed_numbers(answer.prose):
+            evidence.not_found = None
+        return evidence
+
+    def check(self, ids: Sequence[str], wait_s: float) -> bool:
+        """Start checking these answers' numbers. Returns whether any has a result by now."""
+        asked = [self.get(seen_id) for seen_id in ids]
+        waiting = [each for each in asked if each and each.not_found is None]
+        for evidence in waiting:
+            if not (evidence.check and evidence.check.is_alive()):
+                evidence.check = threading.Thread(
+                    target=self._check,
+                    args=(evidence, self._cancellation),
+                    name="vlm-demo-evidence",
+                    daemon=True,
+                )
+                evidence.check.start()
+        for evidence in waiting:
+            if evidence.check:
+                evidence.check.join(wait_s / len(waiting))
+        return any(each is None or each.not_found is not None for each in asked)
+
+    def _check(self, evidence: Evidence, cancellation: Cancellation) -> None:
+        result: list[str] | None = []
+        with self._one_at_a_time:
+            try:
+                result = self.task.not_found(evidence.answer.prose, evidence.pages, cancellation)
+            finally:
+                evidence.not_found = result
+
+    def pause(self) -> None:
+        """The next `check` takes up what is left."""
+        earlier, self._cancellation = self._cancellation, Cancellation()
+        earlier.cancel()
+
+    def clear(self) -> None:
+        self.pause()
+        self._by_id = {}
