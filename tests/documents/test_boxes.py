@@ -64,6 +64,11 @@ def test_a_list_that_was_cut_short_keeps_its_whole_entries():
     assert found.shapes == (Shape("a", 1, 2, 3, 4),)
 
 
+def test_an_entry_with_no_place_stays_in_the_text():
+    found = read_shapes('[{"point_2d": [1, 2], "label": "a"}, {"label": "no dog"}]')
+    assert found.text == '- a [1]\n- {"label": "no dog"}'
+
+
 @pytest.mark.parametrize(
     "answer",
     [

@@ -64,6 +64,7 @@ class _Markup:
     end: int
     shapes: list[Shape]
     listed: bool = False  # a block of its own, not a part of a sentence
+    others: tuple[str, ...] = ()  # entries of the list that give no place, as written
 
 
 def gives_boxes(family: str) -> bool:
@@ -114,7 +115,7 @@ def _numbered(markup: _Markup, first: int) -> str:
         names.append(f"{label} [{number}]".strip())
         last_label = shape.label
     if markup.listed:
-        return "\n\n" + "".join(f"- {name}\n" for name in names) + "\n"
+        return "\n\n" + "".join(f"- {name}\n" for name in (*names, *markup.others)) + "\n"
     return " ".join(names)
 
 
@@ -167,9 +168,13 @@ def _xml(answer: str) -> Iterator[_Markup]:
 
 def _json(answer: str) -> Iterator[_Markup]:
     for match in _JSON_LIST.finditer(answer):
-        places = [(entry, _JSON_PLACE.search(entry)) for entry in _JSON_OBJECT.findall(match[0])]
-        shapes = [s for entry, at in places if at for s in _shapes(_json_label(entry), at[1])]
-        yield _Markup(*match.span(), shapes, listed=True)
+        shapes, others = [], []
+        for entry in _JSON_OBJECT.findall(match[0]):
+            place = _JSON_PLACE.search(entry)
+            found = _shapes(_json_label(entry), place[1]) if place else []
+            shapes += found
+            others += [] if found else [" ".join(entry.split())]
+        yield _Markup(*match.span(), shapes, listed=True, others=tuple(others))
 
 
 def _json_label(entry: str) -> str:
