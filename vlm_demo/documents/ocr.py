@@ -82,7 +82,8 @@ def _on_canvas(image: Image.Image) -> tuple[Image.Image, float]:
 
 def _words(text: str, pieces: Sequence[Any], scale: float) -> Iterator[Word]:
     """RapidOCR's pieces are words or single characters; join those that no space divides."""
-    word, corners, position = "", [], 0
+    word, position = "", 0
+    corners: list[Sequence[float]] = []
     for piece, _, piece_corners in pieces:
         start = text.find(piece, position)
         if not piece.strip() or start < 0:

@@ -18,6 +18,7 @@ _OUTLINED_TEXT_SHAPES = 150  # letters that were turned into curves
 _MOST_UNMAPPED = 0.25
 _FEWEST_TO_JUDGE = 30
 _FEWEST_VOWELS = 0.22  # of the letters; languages in Latin script have a third or more
+_FEWEST_COMMON = 0.33  # the eight commonest letters make half or more
 _MOST_ODD = 0.3
 _ODD_CATEGORIES = {"Co", "Cn", "Cc", "Cs"}
 _LATIN_WORD = re.compile("[a-z]{3,}")
@@ -63,4 +64,7 @@ def is_nonsense(text: str) -> bool:
     letters = "".join(_LATIN_WORD.findall(unaccented))
     if len(letters) < max(_FEWEST_TO_JUDGE, len(characters) / 2):
         return False  # mostly numbers, or another script
-    return sum(map(letters.count, "aeiouy")) < _FEWEST_VOWELS * len(letters)
+    vowels, common = (
+        sum(map(letters.count, kind)) / len(letters) for kind in ("aeiouy", "aeinorst")
+    )
+    return vowels < _FEWEST_VOWELS or common < _FEWEST_COMMON

@@ -6,7 +6,12 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal
 
 from vlm_demo.core.events import Status
-from vlm_demo.documents.search.questions import may_follow_up, topic_terms, wants_overview
+from vlm_demo.documents.search.questions import (
+    may_follow_up,
+    refers_back,
+    topic_terms,
+    wants_overview,
+)
 from vlm_demo.documents.search.references import missing_pages, names_pages
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.page_ranges import format_pages
@@ -65,7 +70,8 @@ class PageSearch:
         if topic := topic_terms(question):
             index = yield from self._index()
             if index.found_only_elsewhere(topic, before.pages):
-                return (yield from self.find(question, context=earlier[-1 - before.asked_ago]))
+                new = yield from self.find(question, context=earlier[-1 - before.asked_ago])
+                return _with_both(before, new) if refers_back(question) else new
         return replace(before, asked_ago=before.asked_ago + 1)
 
     def find(self, question: str, context: str = "") -> Generator[Status, None, Choice]:
@@ -132,7 +138,7 @@ class PageSearch:
 
     def _naming_notes(self, question: str, named: Sequence[int], index: "PageIndex") -> list[str]:
         name, notes = self.file.attachment.name, []
-        if missing := missing_pages(question, index.page_count, index.printed):
+        if missing := missing_pages(question, index.page_count, index.numbers):
             notes.append(f"{name} has no page {missing[0]}; it has {index.page_count} pages.")
         if len(named) > self.count:
             notes.append(
@@ -140,6 +146,12 @@ class PageSearch:
                 " pick pages to read more at once."
             )
         return notes
+
+
+def _with_both(before: Choice, new: Choice) -> Choice:
+    """For a question that needs what "it" stands for, and something from elsewhere too."""
+    in_turn = dict.fromkeys(chain.from_iterable(zip(before.pages, new.pages, strict=True)))
+    return replace(new, pages=tuple(in_turn)[: len(new.pages)])
 
 
 def _is_about_the_answer(question: str) -> bool:

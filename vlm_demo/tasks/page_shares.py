@@ -7,14 +7,11 @@ from vlm_demo.core.messages import Attachment
 _ON_A_CPU = 4  # where each page takes seconds to read
 
 
-def page_budget(documents: int, most: int, on_cpu: bool) -> int:
-    return min(most, max(_ON_A_CPU, 2 * documents)) if on_cpu else most
-
-
 def page_shares(attachments: Sequence[Attachment], most: int, on_cpu: bool) -> list[int]:
     """For each attachment, how many pages are read if none are picked."""
     counts = [a.page_count for a in attachments if is_open_ended(a)]
-    shares = iter(share_pages(counts, page_budget(len(counts), most, on_cpu)))
+    total = min(most, max(_ON_A_CPU, 2 * len(counts))) if on_cpu else most
+    shares = iter(share_pages(counts, total))
     return [next(shares) if is_open_ended(a) else a.page_count for a in attachments]
 
 

@@ -12,7 +12,7 @@ from vlm_demo.documents.shelf import Documents
 from vlm_demo.tasks.files import Files, OpenFile
 from vlm_demo.tasks.fitting import Fitter, Pages, Round
 from vlm_demo.tasks.page_search import Choice, PageSearch
-from vlm_demo.tasks.page_shares import is_open_ended, page_budget, page_shares
+from vlm_demo.tasks.page_shares import is_open_ended, page_shares
 from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View
 
 _MENTION_BELOW_SCALE = 0.75
@@ -57,11 +57,6 @@ class Planner:
     auto_pages: int
     documents: Documents = field(default_factory=Documents)
     spares_pages: Callable[[], bool] = lambda: False  # true where each page is slow to read
-
-    @property
-    def pages_read(self) -> int:
-        """A document with more pages than this is searched."""
-        return page_budget(1, self.auto_pages, self.spares_pages())
 
     def plan(
         self,

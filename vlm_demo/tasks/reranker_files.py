@@ -7,6 +7,8 @@ from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents.search.reranker import Reranker
 
+_NEEDED = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
 
 def make_reranker(name: str) -> Reranker | None:
     return None if name.lower() == "none" else Reranker(partial(pull_reranker, name), IMPORTING)
@@ -18,12 +20,15 @@ def pull_reranker(name: str) -> Path:
         raise InputError("The reranker is turned off; unset VLM_DEMO_RERANKER to download it.")
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     from vlm_demo.backends.checkpoints import hub
 
     with hub.explained(name):
-        snapshot = hub.cached(name, None) or hub.fetch(name, None, lambda folder: None)
+        cached = [try_to_load_from_cache(name, file) for file in _NEEDED]
+        if all(isinstance(path, str) for path in cached):
+            return Path(str(cached[0])).parent
+        snapshot = hub.fetch(name, None, lambda folder: None)
         for file in snapshot.missing_weights():
             hf_hub_download(name, file, revision=snapshot.folder.name)
     return snapshot.folder

@@ -34,7 +34,7 @@ def declared_number(text: PageText, page: int) -> str:
 
 
 def printed_numbers(pages: Mapping[int, PageText]) -> dict[int, str]:
-    """Only where they differ. A number at a page's edge counts if its neighbours count along."""
+    """A number at a page's edge counts if its neighbours count along."""
     found = {page: _edge_numbers(text.text, page) for page, text in pages.items()}
     counted = {}
     for page, candidates in found.items():
@@ -45,7 +45,7 @@ def printed_numbers(pages: Mapping[int, PageText]) -> dict[int, str]:
             counted[page] = candidates[best]
     counted = _with_gaps_filled(counted)
     numbers = {n: declared_number(text, n) or counted.get(n, "") for n, text in pages.items()}
-    return {page: number for page, number in numbers.items() if number not in ("", str(page))}
+    return {page: number for page, number in numbers.items() if number}
 
 
 def _edge_numbers(text: str, page: int) -> dict[tuple[bool, int], str]:

@@ -29,9 +29,9 @@ _WHOLE_DOCUMENT_UNSPACED = re.compile(
 )
 _CARRIES_ON = re.compile(
     r"^\W*(and|but|also|so|then|or|same|ok|okay|why\W*$|what about|how about|und|et|y)\b"
-    r"|\b(it|its|that|those|these|they|them|their|he|she|his|her|this(?=\W*$))\b"
     r"|^那|呢\W*$|^では|は\W*$"
 )
+_PRONOUN = re.compile(r"\b(it|its|that|those|these|they|them|their|he|she|his|her|this(?=\W*$))\b")
 _SMALL_TALK = frozenset(
     terms("""
     again answer continue detail elaborate else exactly explain go mean more no not now ok okay
@@ -64,8 +64,12 @@ def topic_terms(question: str) -> set[str]:
     return {term for term in terms(plain) if not term.isdigit()} - _SMALL_TALK
 
 
+def refers_back(question: str) -> bool:
+    return bool(_PRONOUN.search(fold(subject(question))))
+
+
 def may_follow_up(question: str) -> bool:
     """Whether it leans on the question before, as "and in 2019?" does."""
     topic = topic_terms(question)
-    leans = bool(_CARRIES_ON.search(fold(subject(question))))
+    leans = refers_back(question) or bool(_CARRIES_ON.search(fold(subject(question))))
     return not topic or (leans and len(topic) <= _MOST_FOLLOW_UP_TERMS)

@@ -42,7 +42,8 @@ class PageIndex:
 
     def __init__(self, pages: Mapping[int, PageText], page_count: int) -> None:
         self.page_count = page_count
-        self.printed = printed_numbers(pages)
+        self.numbers = printed_numbers(pages)
+        self.printed = {page: shown for page, shown in self.numbers.items() if shown != str(page)}
         self._texts = {page: pages[page].text for page in sorted(pages) if pages[page].text}
         self._vocabulary: dict[str, int] = {}
         self._pages_with: Counter[str] = Counter()
@@ -70,7 +71,7 @@ class PageIndex:
         key = (question, context, reranker is not None)
         with self._lock:  # stages and sides that ask at the same moment share one search
             if key not in self._rankings:
-                named = named_pages(question, self.page_count, self._texts, self.printed)
+                named = named_pages(question, self.page_count, self._texts, self.numbers)
                 pages = [page for page in self._by_words(question, context) if page not in named]
                 if reranker and len(pages) > 1 and _is_in_latin_script(question):
                     both = f"{context} {question}".strip()

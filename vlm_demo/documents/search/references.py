@@ -24,7 +24,7 @@ _PAGE_LIST = re.compile(
     r"|第\s*(\d{1,4})\s*[页頁]|(\d{1,4})\s*ページ"
 )
 _NTH_PAGE = re.compile(
-    rf"\b(?:({'|'.join(_ORDINALS.split())})|(\d{{1,4}})(?:st|nd|rd|th)) (?:cover )?(?:page|slide)\b"
+    rf"\b(?:({'|'.join(_ORDINALS.split())})|(\d{{1,4}})(?:st|nd|rd|th)) (?:page|slide)\b"
 )
 _SOME_PAGES = re.compile(rf"\b(first|last|final) ({_NUMBER}) (?:pages|slides)\b")
 _NEXT_TO_LAST = re.compile(r"\b(?:(?:second|next)[ -](?:to[ -])?last|penultimate) (?:page|slide)\b")
@@ -60,6 +60,7 @@ def named_pages(
     """Each thing named gets its likeliest page before any gets its second."""
     text = fold(question)
     readings = [_pages_numbered(number, printed) for number in _page_numbers(text)]
+    readings += [_nth_page(int(n or _SPELLED[word]), texts) for word, n in _NTH_PAGE.findall(text)]
     readings += [[page] for page in _places(text, page_count)]
     readings += [_pages_labelled(kind, label, texts) for kind, label in _labels(text)]
     ranked = sorted(
@@ -89,8 +90,6 @@ def _page_numbers(text: str) -> Iterator[str]:
                 yield from map(str, range(int(first), int(last) + 1)[:_LONGEST_RANGE])
             else:
                 yield from filter(None, (first, last))
-    for spelled, digits in _NTH_PAGE.findall(text):
-        yield digits or _SPELLED[spelled]
 
 
 def _pages_numbered(number: str, printed: Mapping[int, str]) -> list[int]:
@@ -98,6 +97,11 @@ def _pages_numbered(number: str, printed: Mapping[int, str]) -> list[int]:
     showing = sorted(page for page, shown in printed.items() if shown.lower() == number)
     place = [int(number)] if number.isdecimal() else []
     return [*showing[:1], *place]
+
+
+def _nth_page(place: int, texts: Mapping[int, str]) -> list[int]:
+    """People may not count blank pages."""
+    return [place, *sorted(texts)[place - 1 : place]]
 
 
 def _places(text: str, page_count: int) -> Iterator[int]:

@@ -55,7 +55,7 @@ class Reranker:
         import torch
 
         by_length = sorted(range(len(passages)), key=lambda index: len(passages[index]))
-        scores = {}
+        scores: dict[int, float] = {}
         with self._in_use, torch.inference_mode():
             for start in range(0, len(passages), _BATCH):
                 batch = by_length[start : start + _BATCH]

@@ -1,0 +1,92 @@
+import json
+import os
+
+import pytest
+
+from tests.support.files import write_pdf
+from tests.support.scans import ScriptedOcr, write_mixed_pdf
+from vlm_demo.documents.search.cache import IndexCache
+from vlm_demo.documents.shelf import Documents
+
+
+@pytest.fixture
+def ocr(monkeypatch):
+    return ScriptedOcr(monkeypatch)
+
+
+@pytest.fixture
+def mixed(user_files, tmp_path):
+    path = write_mixed_pdf(tmp_path / "a.pdf", [None, None, "Apples", None])
+    attachment = user_files.attach(path, "a.pdf")
+    return user_files.open(attachment, {}).media, attachment.digest
+
+
+def indexed(folder, file):
+    documents = Documents(IndexCache(folder))
+    indexing = documents.index(*file)
+    assert indexing.wait(30)
+    return documents, indexing
+
+
+def test_text_is_searchable_before_ocr_and_after_cancelling(ocr, mixed):
+    documents = Documents()
+    ocr.may_read.clear()
+    indexing = documents.index(*mixed)
+    assert ocr.started.wait(30)
+    assert (indexing.status, indexing.finished) == ("Indexing scanned page 1 of 3", False)
+    indexing.cancel()
+    assert (indexing.status, indexing.finished) == ("Indexed 1 of 4 pages", True)
+    assert documents.page_index(*mixed).rank("apples").pages == (3,)
+    ocr.may_read.set()
+    assert documents.index(*mixed, insist=False).wait(30)
+    assert ocr.calls == 1
+    assert documents.index(*mixed).wait(30)
+    assert ocr.calls == 3
+    assert documents.page_index(*mixed).rank("zeppelin").pages == (1, 2, 4)
+
+
+def test_one_callers_cancel_leaves_the_others_work_running(ocr, mixed):
+    documents = Documents()
+    ocr.may_read.clear()
+    first, second = documents.index(*mixed), documents.index(*mixed)
+    first.cancel()
+    ocr.may_read.set()
+    assert second.wait(30)
+    assert (second.status, ocr.calls) == ("Indexed 4 pages", 3)
+
+
+def test_a_second_start_reads_the_index_from_disk(ocr, mixed, tmp_path):
+    indexed(tmp_path / "index", mixed)
+    documents, _ = indexed(tmp_path / "index", mixed)
+    assert ocr.calls == 3
+    assert documents.page_index(*mixed).rank("zeppelin").pages == (1, 2, 4)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:40]),
+        lambda path: path.write_text('{"format": 1, "pages": {"1": {"layer": 5}}}'),
+        lambda path: path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99})),
+        lambda path: os.utime(path, (0, 0)),
+    ],
+    ids=["cut off", "wrong types", "newer", "expired"],
+)
+def test_an_unusable_cache_is_rebuilt(ocr, mixed, tmp_path, spoil):
+    indexed(tmp_path / "index", mixed)
+    (saved,) = (tmp_path / "index").iterdir()
+    spoil(saved)
+    assert indexed(tmp_path / "index", mixed)[1].status == "Indexed 4 pages"
+    assert ocr.calls == 6
+
+
+def test_a_data_folder_that_cannot_be_written_costs_only_the_cache(ocr, mixed, tmp_path):
+    assert indexed(tmp_path / "a.pdf" / "index", mixed)[1].status == "Indexed 4 pages"
+
+
+def test_a_locked_pdfs_text_never_reaches_the_disk(user_files, tmp_path):
+    locked = user_files.attach(write_pdf(tmp_path / "a.pdf", ["Secret"], password="pw"), "a", "pw")
+    file = user_files.open(locked, {locked.digest: "pw"}).media, locked.digest
+    documents, _ = indexed(tmp_path / "index", file)
+    assert documents.page_index(*file).rank("secret").pages == (1,)
+    assert not (tmp_path / "index").exists()

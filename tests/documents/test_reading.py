@@ -1,0 +1,153 @@
+import io
+import subprocess
+import sys
+
+import pymupdf
+import pytest
+
+from tests.support.files import text_picture, write_pdf
+from vlm_demo.core.errors import InputError
+from vlm_demo.documents import ocr
+from vlm_demo.documents.ocr import Line
+from vlm_demo.documents.page_text import PageText
+from vlm_demo.documents.shelf import Documents
+from vlm_demo.documents.text_quality import Survey, is_nonsense, needs_ocr
+
+SENTENCE = "The quarterly revenue of the northern region rose to 4821 thousand"
+
+
+@pytest.fixture
+def opened(user_files):
+    def open_file(path):
+        attachment = user_files.attach(path, path.name)
+        return user_files.open(attachment, {}).media, attachment.digest
+
+    return open_file
+
+
+def has_ink(image, box):
+    left, top, right, bottom = box
+    width, height = image.size
+    crop = image.crop((left * width, top * height, right * width, bottom * height))
+    return crop.convert("L").getextrema()[0] < 100
+
+
+def test_a_function_from_another_package_runs_on_a_page_in_the_worker(opened, tmp_path):
+    media, _ = opened(write_pdf(tmp_path / "a.pdf", ["One", "Two"]))
+    assert media.run("pymupdf:Page.get_text", 2, option="words")[0][4] == "Two"
+    with pytest.raises(InputError, match=r"(?i)page 1 of a\.pdf"):
+        media.run("pymupdf:Page.get_text", 1, no_such_argument=1)
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+def test_words_stand_where_a_turned_and_cropped_page_shows_them(opened, tmp_path, rotation):
+    with pymupdf.open() as document:
+        page = document.new_page()
+        page.insert_text((120, 200), "Total")
+        page.set_cropbox(pymupdf.Rect(100, 150, 500, 700))
+        page.set_rotation(rotation)
+        document.save(tmp_path / "a.pdf")
+    media, digest = opened(tmp_path / "a.pdf")
+    (word,) = Documents().words(media, digest, 1)
+    assert word.text == "Total"
+    assert has_ink(media.picture(1, 200_000), word.box)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SENTENCE,
+        "Strč prst skrz krk, řekl učitel žákům, když přišli čtvrtého dne do školy.",
+        "Chrząszcz brzmi w trzcinie w Szczebrzeszynie, a Szczebrzeszyn z tego słynie.",
+        "公司二〇一八年的营业收入比上一年增长了百分之十二，主要来自海外市场的销售。",
+        "Выручка компании за прошлый год выросла на двенадцать процентов.",
+        "12.5 13.1 14.8 15.0 16.2 17.9 18.4 19.3 20.1 21.7 22.6 23.0",
+        "",
+    ],
+)
+def test_real_languages_and_tables_are_not_nonsense(text):
+    assert not is_nonsense(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(chr(ord(c) - 29) if c.isalpha() else c for c in SENTENCE * 2),
+        "\ue041\ue042\ue043 \ue044\ue045",
+        "Выручка компании за прошлый год выросла на двенадцать".encode("cp1251").decode("latin-1"),
+    ],
+)
+def test_glyph_codes_are_nonsense(text):
+    assert is_nonsense(text)
+
+
+def test_only_pages_that_show_more_than_their_text_need_ocr():
+    assert needs_ocr(Survey("")) is None
+    assert needs_ocr(Survey("Short", picture_share=0.02)) is None
+    assert needs_ocr(Survey(SENTENCE * 10, picture_share=1)) is None
+    assert needs_ocr(Survey("", shapes=30)) == "missing"
+    assert needs_ocr(Survey("Received 3 May", picture_share=1)) == "partial"
+
+
+def test_a_layer_that_only_looks_like_nonsense_is_kept_once_ocr_agrees():
+    codes = "XKCD BRTZ MNPQ WXTZ GHJK LMNB VCXZ QWRT PLKJ"
+    page = PageText.surveyed(Survey(codes))
+    assert page.text == ""
+    assert page.with_ocr([Line(codes, (0, 0, 9, 9), 1, ())]).trusted_layer == codes
+
+
+@pytest.mark.slow
+def test_a_font_with_no_unicode_map_is_read_by_ocr(opened, tmp_path):
+    with pymupdf.open() as document:
+        page = document.new_page(width=500, height=300)
+        font = page.insert_font("own", fontbuffer=pymupdf.Font("tiro").buffer)
+        page.insert_text((20, 100), SENTENCE, fontname="own", fontsize=14)
+        document.subset_fonts()
+        document.xref_set_key(font, "ToUnicode", "null")
+        document.save(tmp_path / "a.pdf")
+    media, digest = opened(tmp_path / "a.pdf")
+    assert "revenue" not in media.text(1)
+    text = Documents().text(media, digest, 1)
+    assert (text.reason, text.text) == ("nonsense", SENTENCE)
+
+
+@pytest.mark.slow
+def test_the_body_of_a_scan_under_a_digital_stamp_is_read(opened, tmp_path):
+    png = io.BytesIO()
+    text_picture("Total 4821", (800, 480)).save(png, "PNG")
+    with pymupdf.open() as document:
+        page = document.new_page(width=500, height=300)
+        page.insert_image(page.rect, stream=png.getvalue())
+        page.insert_text((20, 30), "Received by accounts")
+        document.save(tmp_path / "a.pdf")
+    media, digest = opened(tmp_path / "a.pdf")
+    documents = Documents()
+    assert documents.text(media, digest, 1).text == "Received by accounts\nTotal 4821"
+    words = documents.words(media, digest, 1)
+    assert [word.text for word in words] == ["Received", "by", "accounts", "Total", "4821"]
+    assert all(has_ink(media.picture(1, 200_000), word.box) for word in words)
+
+
+@pytest.mark.slow
+def test_ocr_reads_a_picture_silently_without_a_desktop_library():
+    program = """
+import psutil
+from tests.support.files import text_picture
+from vlm_demo.documents.ocr import read_lines
+print([line.text for line in read_lines(text_picture("Total 4821"))])
+maps = getattr(psutil.Process(), "memory_maps", list)()
+print([each.path for each in maps if "libGL." in each.path])
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (run.stdout, run.stderr) == ("['Total 4821']\n[]\n", "")
+
+
+def test_ocr_that_cannot_be_imported_says_why(monkeypatch):
+    class Broken:
+        def __getattr__(self, name):
+            raise ImportError("libGL.so.1: cannot open shared object file")
+
+    monkeypatch.setitem(sys.modules, "rapidocr", Broken())
+    ocr._engine.cache_clear()
+    with pytest.raises(ocr.OcrError, match=r"libGL.*opencv-python-headless"):
+        ocr.read_lines(text_picture("7"))
