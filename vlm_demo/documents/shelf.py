@@ -80,6 +80,11 @@ class Documents:
         read = (Word(w.text, as_fractions(w.box, *size)) for line in lines for w in line.words)
         return words + [w for w in read if not any(is_centred_in(w.box, x.box) for x in words)]
 
+    def prune(self, max_age_s: float) -> None:
+        """Delete saved indexes unused for that long, so that a file's text goes with the file."""
+        if self.cache:
+            self.cache.prune(max_age_s)
+
     def close(self) -> None:
         with self._lock:
             busy, self._busy = self._busy, {}

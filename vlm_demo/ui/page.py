@@ -62,6 +62,7 @@ def launch_page(runtime: Runtime, routes: Sequence[object] = ()) -> gr.Blocks:
 
 def remove_old_files(runtime: Runtime) -> None:
     runtime.files.store.prune(KEEP_FILES_S)
+    runtime.documents.prune(KEEP_FILES_S)
     prune_previews(previews_root(runtime.settings.data_dir), KEEP_FILES_S)
 
 

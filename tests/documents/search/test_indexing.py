@@ -80,6 +80,15 @@ def test_an_unusable_cache_is_rebuilt(ocr, mixed, tmp_path, spoil):
     assert ocr.calls == 6
 
 
+def test_pruning_deletes_only_indexes_that_have_gone_unused(ocr, mixed, tmp_path):
+    documents, _ = indexed(tmp_path / "index", mixed)
+    documents.prune(60)
+    (saved,) = (tmp_path / "index").iterdir()
+    os.utime(saved, (0, 0))
+    documents.prune(60)
+    assert not saved.exists()
+
+
 def test_a_data_folder_that_cannot_be_written_costs_only_the_cache(ocr, mixed, tmp_path):
     assert indexed(tmp_path / "a.pdf" / "index", mixed)[1].status == "Indexed 4 pages"
 
