@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from vlm_demo.cli import ask, bench, inspect, models, parity, search, serve
+from vlm_demo.cli import ask, bench, inspect, models, parity, search, serve, transcribe
 from vlm_demo.cli.options import Debug
 from vlm_demo.cli.output import complain
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
@@ -24,6 +24,7 @@ app.command()(serve.serve)
 app.command()(ask.ask)
 app.command()(inspect.inspect)
 app.command()(search.search)
+app.command()(transcribe.transcribe)
 app.command()(parity.parity)
 app.command()(bench.bench)
 app.add_typer(models.app, name="models")

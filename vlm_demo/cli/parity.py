@@ -12,6 +12,7 @@ from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, print_json, tell
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
 
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 def parity(
     settings: Settings,
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Images, PDFs and videos.")],
-    question: Annotated[str, Option("--question", "-q", help="What to ask.")],
+    question: Annotated[str | None, Option("--question", "-q", help="What to ask.")] = None,
+    transcribe: Annotated[
+        bool, Option("--transcribe", help="Ask for a transcription of one page instead.")
+    ] = False,
     tolerance: Annotated[
         float | None,
         Option(help="Largest gap in a log-probability. Default: suits the dtype and --quantize."),
@@ -45,14 +49,28 @@ def parity(
     from vlm_demo.runtime import Runtime
     from vlm_demo.tasks.chat import Conversation
     from vlm_demo.tasks.parity import ParityTask, as_json
+    from vlm_demo.tasks.transcribing.result import TranscribeOptions
 
+    if transcribe == (question is not None):
+        raise InputError("Give either --question or --transcribe.")
     with Runtime(settings) as runtime, Progress() as progress:
-        runtime.chat.check(question, settings.chat_options)
-        message = Message("user", question, runtime.files.attach_all(files, pages, password))
+        if question is not None:
+            runtime.chat.check(question, settings.chat_options)
+        message = Message("user", question or "", runtime.files.attach_all(files, pages, password))
         conversation = Conversation()
         conversation.remember_password(message.attachments, password)
         task = ParityTask(partial(ModelPool, runtime.catalog), runtime.chat.planner, progress.show)
-        result = task.run(settings, message, conversation.passwords, tolerance)
+        if transcribe:
+            options = TranscribeOptions("model", None, settings.chat_options, settings.max_tokens)
+            request_for = partial(
+                runtime.transcriber.first_request,
+                message.attachments,
+                options,
+                conversation.passwords,
+            )
+            result = task.compare(settings, request_for, tolerance)
+        else:
+            result = task.run(settings, message, conversation.passwords, tolerance)
     for note in result.notes:
         tell(note)
     if json:

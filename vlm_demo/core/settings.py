@@ -76,9 +76,9 @@ def load_settings(**overrides: Any) -> Settings:
         settings = Settings(**given)
     except ValidationError as error:
         raise InputError(_explain(error, given)) from error
-    if "max_tokens" not in settings.model_fields_set:
-        shorter = min(settings.max_tokens, settings.limits.new_tokens)
-        settings = settings.model_copy(update={"max_tokens": shorter})
+    most = settings.limits.new_tokens
+    if "max_tokens" not in settings.model_fields_set and settings.max_tokens > most:
+        settings = settings.model_copy(update={"max_tokens": most})
     settings.chat_options.sampling.check(settings.limits)
     return settings
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from vlm_demo.backends.contract import Backend, Request
 from vlm_demo.backends.pool import ModelPool, ModelStatus
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Event, Status, Token
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Sampling
 from vlm_demo.core.settings import Settings
-from vlm_demo.tasks.planning import Plan, Planner
+from vlm_demo.tasks.planning import Planner
 
 TOP = 5
 _LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
@@ -78,7 +80,18 @@ class ParityTask:
         passwords: Mapping[str, str],
         tolerance: float | None = None,
     ) -> Parity:
-        """Each side has a pool of its own, which is closed before the other loads."""
+        return self.compare(settings, partial(self._plan, question, settings, passwords), tolerance)
+
+    def compare(
+        self,
+        settings: Settings,
+        request_for: Callable[[Backend], tuple[Request, Sequence[str]]],
+        tolerance: float | None = None,
+    ) -> Parity:
+        """`request_for` gives a greedy request, and notes about it.
+
+        Each side has a pool of its own, which is closed before the other loads.
+        """
         if settings.engine == "reference":
             raise InputError("Parity checks the fast engine; leave out --engine reference.")
         if tolerance is not None and not 0 <= tolerance < float("inf"):
@@ -89,8 +102,8 @@ class ParityTask:
             name = pool.default_model()
             backend = pool.backend(name)
             require_fast_engine(pool.status(name))  # as planned, before the reference's long run
-            plan = self._plan(pool, name, question, settings, passwords)
-            request = replace(plan.request, top_logprobs=_LOOKED_UP)
+            request, request_notes = request_for(backend)
+            request = replace(request, top_logprobs=_LOOKED_UP)
             with closing(self.open_pool(untouched)) as own_pool:
                 expected = self._tokens("Reference", own_pool.backend(name).stream(request))
             forced = replace(request, forced_tokens=tuple(token.id for token in expected))
@@ -105,24 +118,23 @@ class ParityTask:
             tolerance = default_tolerance(status.dtype, status.quantize)
         steps = tuple(map(Step, expected, found))
         strict = (status.dtype, status.quantize) == ("float32", "none")
-        notes = tuple(dict.fromkeys((*plan.notes, *status.notes, *([] if strict else [_LOOSE]))))
+        notes = tuple(dict.fromkeys((*request_notes, *status.notes, *([] if strict else [_LOOSE]))))
         return Parity(name, status.dtype, status.quantize, tolerance, steps, notes)
 
     def _plan(
         self,
-        pool: ModelPool,
-        name: str,
         question: Message,
         settings: Settings,
         passwords: Mapping[str, str],
-    ) -> Plan:
+        backend: Backend,
+    ) -> tuple[Request, Sequence[str]]:
         greedy = replace(settings.chat_options, sampling=Sampling(settings.max_tokens))
-        planning = self.planner.plan(pool.backend(name), [question], greedy, passwords)
+        planning = self.planner.plan(backend, [question], greedy, passwords)
         while True:
             try:
                 self.report(next(planning).text)
             except StopIteration as finished:
-                return finished.value
+                return finished.value.request, finished.value.notes
 
     def _tokens(self, side: str, events: Iterable[Event]) -> list[Token]:
         tokens = []

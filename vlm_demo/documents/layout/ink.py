@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-Ink = Literal["none", "faint", "clear"]
+Ink = Literal["none", "slight", "clear"]  # slight: faint, or no more than dust and punched holes
 
 _SIDE = 1200
 _CELL = 16  # pixels, over which paper and lighting are even
@@ -14,6 +14,7 @@ _EDGE = 0.03  # of each side, where a scanner leaves shadows
 _FAINT, _CLEAR = 0.12, 0.35
 _DIMMEST_PAPER = 96  # on a darker ground, noise would pass for contrast
 _SPECK = 10  # pixels in a cell
+_DIRTY_SHARE = 0.005  # of the cells
 
 
 def measure_ink(image: Image.Image) -> Ink:
@@ -22,9 +23,9 @@ def measure_ink(image: Image.Image) -> Ink:
     cells = grey[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL)
     ground = np.median(cells, axis=(1, 3), keepdims=True)
     contrast = np.abs(cells - ground) / np.maximum(ground, _DIMMEST_PAPER)
-    if ((contrast > _CLEAR).sum(axis=(1, 3)) > _SPECK).any():
+    if ((contrast > _CLEAR).sum(axis=(1, 3)) > _SPECK).mean() > _DIRTY_SHARE:
         return "clear"
-    return "faint" if ((contrast > _FAINT).sum(axis=(1, 3)) > 2 * _SPECK).any() else "none"
+    return "slight" if ((contrast > _FAINT).sum(axis=(1, 3)) > _SPECK).any() else "none"
 
 
 def _inner_grey(image: Image.Image) -> np.ndarray:

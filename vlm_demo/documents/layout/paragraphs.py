@@ -23,7 +23,7 @@ _ACCENTS = dict(
 _SPLIT_ACCENT = re.compile(f"([{''.join(_ACCENTS)}]|(?<=\\w)`)([A-Za-zı])")
 _CEDILLA_AFTER = re.compile("([cCsStT])¸ ?")
 _LIGATURE = re.compile("[\ufb00-\ufb06]")
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u200b\ufeff\ufffe\uffff]")
 _IDEOGRAPH = re.compile("[\u3000-\u9fff\uff00-\uff60]")
 _FULL_ROW = 0.75  # of the block's width; after a shorter row, the writer broke the line
 

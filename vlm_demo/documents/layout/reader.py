@@ -48,7 +48,7 @@ def is_blank(media: MediaFile, page: int) -> bool:
         return False
     picture = media.picture(page, _budget(media, page, _GLANCE_PIXELS))
     ink = measure_ink(picture)
-    return ink == "none" or (ink == "faint" and scans.shows_through(picture))
+    return ink == "none" or (ink == "slight" and scans.has_no_text_of_its_own(picture))
 
 
 class LayoutReader:

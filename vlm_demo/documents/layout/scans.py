@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ _SAMPLE_SHAPE = 12  # the start of a line is enough to tell which way up it is
 _CLEARLY_BETTER = 1.2
 _SURE = 0.9
 _NOISE = 0.6
-_WIDER = 1.5
+_WORD_GAP = 2  # times the usual gap between letters
+_NARROWEST_SPACE = 0.15  # of the line's height
 _RUN_TOGETHER = re.compile(r"[A-Z]{6,}|[A-Za-z]{18,}")
 _lock = threading.Lock()
 
@@ -45,14 +47,14 @@ def read_as_it_is(image: Image.Image) -> Scan:
     return Scan(image, _proofread(image, _read_in_parts(image)))
 
 
-def shows_through(image: Image.Image) -> bool:
-    """Whether faint marks are no text, or the mirrored text of the sheet's other side."""
+def has_no_text_of_its_own(image: Image.Image) -> bool:
+    """Whether slight marks are no text, or the mirrored text of the sheet's other side."""
     front = ImageOps.autocontrast(image.convert("L"))
     sure, mirrored = (
         sum(len(line.text) for line in _read_in_parts(side) if line.confidence > _SURE)
         for side in (front, ImageOps.mirror(front))
     )
-    return sure <= mirrored
+    return not sure or sure < mirrored
 
 
 def _read_in_parts(image: Image.Image) -> list[Line]:
@@ -97,16 +99,35 @@ def _proofread(image: Image.Image, lines: list[Line]) -> list[Line]:
             if score > line.confidence:
                 line = replace(line, text=text, confidence=score)
         if _RUN_TOGETHER.search(line.text):
-            strip = image.crop(line.box)
-            [(text, _)] = _recognise([strip.resize((int(strip.width * _WIDER), strip.height))])
-            line = replace(line, text=_with_spaces_of(text, line.text))
+            line = replace(line, text=_respaced(line.text, image.crop(line.box)))
         lines[index] = line
     return [line for line in lines if line.text.strip() and line.confidence >= _NOISE]
 
 
-def _with_spaces_of(wider: str, text: str) -> str:
-    same_letters = wider.replace(" ", "") == text.replace(" ", "")
-    return wider if same_letters and wider.count(" ") > text.count(" ") else text
+def _respaced(text: str, strip: Image.Image) -> str:
+    """Adds a space at each wide gap in the ink, found by the letters on either side of it."""
+    cuts = _word_gaps(strip)
+    if len(cuts) <= text.count(" "):
+        return text
+    parts = [strip.crop((a, 0, b, strip.height)) for a, b in pairwise([0, *cuts, strip.width])]
+    for (before, _), (after, _) in pairwise(_recognise(parts)):
+        end, start = before[-3:], after[:3]
+        if end.isalpha() and start.isalpha() and text.count(end + start) == 1:
+            text = text.replace(end + start, f"{end} {start}")
+    return text
+
+
+def _word_gaps(strip: Image.Image) -> list[int]:
+    """The middle of each gap that is much wider than those between the letters."""
+    grey = np.asarray(strip.convert("L"), dtype=np.float32)
+    band = grey[len(grey) // 4 : len(grey) - len(grey) // 4]  # clear of the neighbouring lines
+    contrast = np.abs(band - np.median(grey))
+    inked = np.flatnonzero((contrast > contrast.max() / 2).any(axis=0))
+    steps = np.diff(inked)
+    if not (steps > 1).any():
+        return []
+    least = max(_WORD_GAP * np.median(steps[steps > 1]), _NARROWEST_SPACE * strip.height)
+    return [int(inked[n] + steps[n] // 2) for n in np.flatnonzero(steps > least)]
 
 
 def _is_tall(line: Line) -> bool:

@@ -62,5 +62,5 @@ def _olmocr_prompt(entry: ModelEntry, function: str) -> Callable[..., str]:
     except (ImportError, AttributeError) as error:
         raise ModelError(
             f"{entry.name} needs its exact prompt from the olmocr extra ({first_line(error)});"
-            " run pip install 'vlm-demo[olmocr]', or pip install --no-deps olmocr."
+            " run `pip install --no-deps olmocr`."
         ) from error

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cachetools import LRUCache
@@ -107,15 +107,18 @@ class Transcriber:
 
     def first_request(
         self,
-        backend: Backend,
-        attachment: Attachment,
+        attachments: Sequence[Attachment],
         options: TranscribeOptions,
         passwords: Mapping[str, str],
-    ) -> Request:
-        """What the model is first asked about the first picked page, but greedy."""
-        number = (attachment.pages or (1,))[0]
-        page = SourcePage(self._open(attachment, passwords), number, self._layout)
-        return self._asker(backend, options).request(page, Sampling())
+        backend: Backend,
+    ) -> tuple[Request, list[str]]:
+        """What the model is first asked about the first picked page, but greedy; and notes."""
+        first = attachments[0]
+        numbers = first.pages or range(1, first.page_count + 1)
+        page = SourcePage(self._open(first, passwords), numbers[0], self._layout)
+        is_all = len(attachments) == len(numbers) == 1
+        notes = [] if is_all else [f"Only page {page.number} of {first.name} is used."]
+        return self._asker(backend, options).request(page, Sampling()), notes
 
     def close(self) -> None:
         self._layout.close()

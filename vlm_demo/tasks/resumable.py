@@ -1,0 +1,87 @@
+"""Long runs that can be killed: each finished item is on disk before the next begins."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.media.disk import cause_of
+
+Item = TypeVar("Item")
+Record = dict[str, Any]
+
+
+class Journal:
+    """Records by key, in a file that only grows. A line that a crash cut off is passed over."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.records: dict[str, Record] = {}
+        with explained(path):
+            lines = path.read_bytes().splitlines() if path.exists() else []
+        for line in lines:
+            try:
+                entry = json.loads(line)
+                self.records[entry["key"]] = dict(entry["record"])
+            except (ValueError, KeyError, TypeError):
+                continue
+
+    def add(self, key: str, record: Record) -> None:
+        with explained(self._path), self._path.open("ab") as file:
+            # The newline comes first, to end whatever was cut off.
+            file.write(b"\n" + json.dumps({"key": key, "record": record}).encode())
+            file.flush()
+            os.fsync(file.fileno())
+        self.records[key] = record
+
+
+def resume(
+    journal: Journal,
+    items: Mapping[str, Item],
+    work: Callable[[dict[str, Item]], Iterable[tuple[str, Record]]],
+    is_finished: Callable[[Record], bool] = lambda _: True,
+) -> Iterator[tuple[Record, bool]]:
+    """Each item's record in the items' order, and whether an earlier run made it.
+
+    An item's key must change with anything that would change its record. `work` is given the
+    items that remain, and may finish them in any order. An unfinished record is passed on but not
+    kept, so the next run tries it again. If `work` ends early, so does this.
+    """
+    remaining = {key: item for key, item in items.items() if key not in journal.records}
+    arrivals = iter(work(remaining) if remaining else ())
+    early: dict[str, Record] = {}
+    for key in items:
+        while key in remaining and key not in early:
+            if (arrival := next(arrivals, None)) is None:
+                return
+            early[arrival[0]] = arrival[1]
+            if is_finished(arrival[1]):
+                journal.add(*arrival)
+        yield (early.pop(key), False) if key in remaining else (journal.records[key], True)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader finds the old file or the new one, never a part."""
+    partial = path.with_name(f".{os.getpid()}.partial")
+    with explained(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(text.encode(errors="replace"))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VlmDemoError(
+            f"{path} cannot be written ({cause_of(error)}); free some space or write elsewhere."
+        ) from error
