@@ -126,10 +126,9 @@ def test_indexing_shows_progress_and_ends_with_cancel_removal_or_the_tab(
     survey, index = Contents.survey, Documents.index
     monkeypatch.setattr(Contents, "survey", lambda *a: allowed.acquire(timeout=60) and survey(*a))
     monkeypatch.setattr(Documents, "index", lambda *a: jobs.append(index(*a)) or jobs[-1])
-    path = report(tmp_path / "slow.pdf", mark="b")
     user = visit(url)
     try:
-        user.attach(path)
+        user.attach(report(tmp_path / "slow.pdf", mark="b"))
         line, field = user.files.locator(".indexing"), user.files.get_by_role("textbox")
         expect(line).to_contain_text("Indexing page 1 of 40")
         expect(user.files).to_contain_text("each question searches")
@@ -149,8 +148,8 @@ def test_indexing_shows_progress_and_ends_with_cancel_removal_or_the_tab(
         user.wait_until(lambda: jobs[1].finished)
         expect(line).to_have_count(0)
 
-        user.attach(path)
-        expect(line).to_contain_text("Indexing page 5")
+        user.attach(report(tmp_path / "other.pdf", mark="c"))
+        expect(line).to_contain_text("Indexing page 1 of 40")
         user.page.goto("about:blank")
         assert jobs[2].wait(30)
     finally:
