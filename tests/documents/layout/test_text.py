@@ -2,6 +2,7 @@ import pytest
 
 from vlm_demo.documents.layout.assembly import assemble
 from vlm_demo.documents.layout.blocks import Block
+from vlm_demo.documents.layout.columns import split_columns
 from vlm_demo.documents.layout.paragraphs import Piece, paragraph, piece_of, rows_of, tidy
 from vlm_demo.documents.layout.tables import table_text
 
@@ -26,6 +27,18 @@ def test_wrapped_lines_join_and_short_ones_stay_apart():
     lines = [("A hyphen-", 100), ("ated Anglo-", 100), ("Saxon word.", 40), ("Next", 30)]
     pieces = [Piece(text, (0, 10 * n, right, 10 * n + 9)) for n, (text, right) in enumerate(lines)]
     assert paragraph(rows_of(pieces)) == "A hyphenated Anglo-Saxon word.  \nNext"
+
+
+@pytest.mark.parametrize(
+    ("right_edge", "parts"), [(420, ["title", "left", "right"]), (235, ["title left right"])]
+)
+def test_columns_are_parted_but_an_entry_keeps_its_page_number(right_edge, parts):
+    pieces = [Piece("title", (0, 0, 420, 10))]
+    for top in range(12, 72, 12):
+        pieces.append(Piece("left", (0, top, 200, top + 10)))
+        pieces.append(Piece("right", (220, top, right_edge, top + 10)))
+    found = [" ".join(dict.fromkeys(p.text for p in part)) for part in split_columns(pieces)]
+    assert found == parts
 
 
 def test_a_right_to_left_row_starts_at_the_right():
@@ -59,3 +72,4 @@ def test_a_footer_goes_unless_it_is_in_the_body_or_all_there_is():
     total = Block("page-footer", (0.1, 0.51, 0.4, 0.53), "Total 42")
     assert assemble([body, total, footer]) == "\\# 1 in sales\n\nTotal 42"
     assert assemble([footer]) == "Annual report"
+    assert assemble([body, footer], is_page=False).endswith("Annual report")

@@ -5,7 +5,7 @@ PyMuPDF's own Markdown splits words where the font changes and reverses right-to
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +15,7 @@ from pymupdf4llm.helpers.document_layout import parse_document
 
 from vlm_demo.documents.layout import sheets
 from vlm_demo.documents.layout.blocks import Block, ReadLine
+from vlm_demo.documents.layout.columns import split_columns
 from vlm_demo.documents.layout.paragraphs import Piece, bounds, paragraph, piece_of, rows_of
 from vlm_demo.documents.layout.tables import table_text
 from vlm_demo.documents.words import Box, as_fractions
@@ -22,9 +23,12 @@ from vlm_demo.documents.words import Box, as_fractions
 _LEVEL_LINE = 0.95  # the cosine of its slope
 _LEAST_COVER = 0.4
 _SIDE_MARGIN = 0.1
+_FOOT = 0.9
+_WHOLE_TABLE = 0.9  # of its letters and digits
 _NEARBY = (-2, -1, 1, 2)  # left and right pages often differ
 _SAME_PLACE = 0.01
-_BULLET = re.compile(r"^(?:[•◦▪■●○‣·∙\ue000-\uf8ff]\s*|[-–*]\s+)")
+_NO_CHARACTERS = re.compile("[\\ufffd\\ue000-\\uf8ff ]*")  # glyphs that have no Unicode value
+_BULLET = re.compile(r"^(?:[•◦▪■●○‣·∙\ue000-\uf8ff]\s*|[-–*o]\s+)")
 
 
 def analyse_page(page: pymupdf.Page, turn: int, lines: Sequence[ReadLine]) -> list[Block]:
@@ -72,17 +76,27 @@ def _owner(line: dict[str, Any], boxes: list[Any]) -> int | None:
 
 def _blocks_in(box: Any, lines: list[Any], sheet: pymupdf.Rect, nearby: list[Piece]) -> list[Block]:
     kind = box.boxclass
+    if kind == "table" and (text := _table(box, lines)):
+        area = as_fractions((box.x0, box.y0, box.x1, box.y1), sheet.width, sheet.height)
+        return [Block(kind, area, text)]
     if kind == "table":
-        sources = [table["html"] for table in box.table.get("html_tables", ())]
-        if text := "\n\n".join(filter(None, map(table_text, sources))) or box.table["markdown"]:
-            area = as_fractions((box.x0, box.y0, box.x1, box.y1), sheet.width, sheet.height)
-            return [Block(kind, area, text.strip())]
-        kind = "picture"
+        kind = "text"
+    if kind == "picture" and box.y0 > _FOOT * sheet.height:
+        kind = "page-footer"  # a logo
     if kind == "picture" or not all(map(_is_level, lines)):
         return _paragraphs(kind, lines, sheet, nearby)
     level = box.header_level if kind in ("title", "section-header") else 0
     block = _block(kind, lines, sheet, nearby, level) if lines else None
     return [block] if block else []
+
+
+def _table(box: Any, lines: list[Any]) -> str:
+    """Empty if the grid has lost some of the text."""
+    sources = [table["html"] for table in box.table.get("html_tables", ())]
+    text = "\n\n".join(filter(None, map(table_text, sources))) or box.table["markdown"] or ""
+    drawn = "".join(piece.text for piece in set(map(piece_of, lines)))
+    wanted, found = (Counter(filter(str.isalnum, x)) for x in (drawn, re.sub("</?t.*?>", "", text)))
+    return text.strip() if (wanted & found).total() >= _WHOLE_TABLE * wanted.total() else ""
 
 
 def _paragraphs(
@@ -99,13 +113,13 @@ def _block(
     kind: str, lines: list[Any], sheet: pymupdf.Rect, nearby: list[Piece], level: int = 0
 ) -> Block | None:
     pieces = [piece for piece in dict.fromkeys(map(piece_of, lines)) if piece.text]
-    if not pieces:
+    if all(_NO_CHARACTERS.fullmatch(piece.text) for piece in pieces):
         return None
     box = as_fractions(bounds([piece.box for piece in pieces]), sheet.width, sheet.height)
     if not _is_level(lines[0]):
         in_margin = box[2] < _SIDE_MARGIN or box[0] > 1 - _SIDE_MARGIN
         return Block("page-header" if in_margin else kind, box, " ".join(p.text for p in pieces))
-    text = paragraph(rows_of(pieces))
+    text = "\n\n".join(paragraph(rows_of(column)) for column in split_columns(pieces))
     if kind == "list-item":
         text = _BULLET.sub("- ", text)
     recurs = all(_recurs(piece, nearby, sheet.height) for piece in pieces)

@@ -15,8 +15,9 @@ _NUMBERED = re.compile(r"(\d{1,3})[.)]\s")
 _INDENT = 0.03
 
 
-def assemble(blocks: Sequence[Block]) -> str:
-    body = [block for block in blocks if not _is_furniture(block, blocks)]
+def assemble(blocks: Sequence[Block], is_page: bool = True) -> str:
+    """What is not a page, such as a screenshot or a receipt, has no headers or footers."""
+    body = [block for block in blocks if not (is_page and _is_furniture(block, blocks))]
     return "\n\n".join(map(_markdown, _by_section_number(body or list(blocks))))
 
 
@@ -29,8 +30,6 @@ def _is_furniture(block: Block, blocks: Sequence[Block]) -> bool:
         body_end = max((b.box[3] for b in blocks if not b.kind.startswith("page-")), default=1)
         is_apart = top > body_end + _GAP  # the foot of a small page, printed on a large sheet
         return is_number or is_sideways or is_apart or bottom < _OUTER or top > 1 - _OUTER
-    if block.kind == "picture" and at_foot:
-        return True  # a logo
     return (at_foot or at_head) and not block.level and (is_number or block.recurs)
 
 

@@ -32,6 +32,7 @@ _FULL_ROW = 0.75  # of the block's width; after a shorter row, the writer broke 
 class Piece:
     text: str
     box: Box
+    tabbed: bool = False  # a row with a wide gap in it, such as a label and its value
 
 
 def piece_of(line: dict[str, Any]) -> Piece:
@@ -63,7 +64,7 @@ def paragraph(rows: Sequence[Piece]) -> str:
     for above, row in itertools.pairwise(rows):
         if text.endswith("\xad") or (re.search(r"[^\W\d]{2}-$", text) and row.text[0].islower()):
             text = text[:-1]
-        elif above.box[2] - above.box[0] < _FULL_ROW * (right - left):
+        elif above.tabbed or row.tabbed or above.box[2] - above.box[0] < _FULL_ROW * (right - left):
             text += "  \n"
         elif not (re.search(r"\w[-–]$", text) or _IDEOGRAPH.match(text[-1:])):
             text += " "
@@ -106,4 +107,7 @@ def _joined(row: list[Piece]) -> Piece:
     directions = [unicodedata.bidirectional(c) for piece in row for c in piece.text]
     from_the_right = directions.count("R") + directions.count("AL") > directions.count("L")
     row = sorted(row, key=lambda piece: piece.box[0], reverse=from_the_right)
-    return Piece(" ".join(piece.text for piece in row), bounds([piece.box for piece in row]))
+    box = bounds([piece.box for piece in row])
+    gaps = (max(b.box[0] - a.box[2], a.box[0] - b.box[2]) for a, b in itertools.pairwise(row))
+    tabbed = max(gaps, default=0) > box[3] - box[1]
+    return Piece(" ".join(piece.text for piece in row), box, tabbed)

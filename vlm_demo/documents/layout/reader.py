@@ -29,6 +29,7 @@ _MOST_PIXELS = 24_000_000
 _GLANCE_PIXELS = 1_500_000
 _LARGE_PICTURES = 0.2  # of the page's area; they may be tables or text
 _BODY = (0.0, 0.1, 1.0, 0.9)
+_PAGE_SHAPES = (1.2, 1.7)  # Letter, A4 and Legal
 _SURE = 0.9
 _AGREED = 0.9
 _MOST_OF_IT = 0.7
@@ -115,7 +116,7 @@ class LayoutReader:
         scan.image.save(jpeg, "JPEG")
         function = _IN_WORKER + "analysis:analyse_picture"
         blocks = pdf.run(function, page, jpeg=jpeg.getvalue(), lines=_as_read(scan))
-        return _laid_out(blocks, scan.turn)
+        return _laid_out(blocks, scan.turn, media.kind == "pdf" or _is_page_shaped(scan.image))
 
     def _empty_pdf(self, picture: MediaFile) -> PdfFile:
         """A worker's jobs are about a PDF, so a picture borrows one."""
@@ -141,13 +142,17 @@ def _from_layer(
     pdf: PdfFile, page: int, layer: Layer, added: list[ReadLine], *notes: str
 ) -> LaidOut:
     blocks = pdf.run(_IN_WORKER + "analysis:analyse_page", page, turn=layer.turn, lines=added)
-    return _laid_out(blocks, layer.turn, *notes)
+    return _laid_out(blocks, layer.turn, True, *notes)
 
 
-def _laid_out(blocks: list[Block], turn: int, *notes: str) -> LaidOut:
+def _laid_out(blocks: list[Block], turn: int, is_page: bool, *notes: str) -> LaidOut:
     in_tables = sum(len(block.text) for block in blocks if block.kind == "table")
     is_table = in_tables > sum(len(block.text) for block in blocks) / 2
-    return LaidOut(assemble(blocks), turn, is_table, notes)
+    return LaidOut(assemble(blocks, is_page), turn, is_table, notes)
+
+
+def _is_page_shaped(picture: Image.Image) -> bool:
+    return _PAGE_SHAPES[0] <= picture.height / picture.width <= _PAGE_SHAPES[1]
 
 
 def _budget(media: MediaFile, page: int, pixels: int) -> int:
