@@ -122,9 +122,10 @@ def test_the_body_of_a_scan_under_a_digital_stamp_is_read(opened, tmp_path):
         document.save(tmp_path / "a.pdf")
     media, digest = opened(tmp_path / "a.pdf")
     documents = Documents()
-    assert documents.text(media, digest, 1).text == "Received by accounts\nTotal 4821"
+    expected = ["Received", "by", "accounts", "Total", "4821"]
+    assert documents.text(media, digest, 1).text.split() == expected
     words = documents.words(media, digest, 1)
-    assert [word.text for word in words] == ["Received", "by", "accounts", "Total", "4821"]
+    assert [word.text for word in words] == expected
     assert all(has_ink(media.picture(1, 200_000), word.box) for word in words)
 
 

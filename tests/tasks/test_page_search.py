@@ -197,7 +197,7 @@ def test_search_goes_on_without_the_reranker_and_says_so(chat, document):
     def fetch():
         raise ModelError("It could not be downloaded.")
 
-    documents = Documents(reranker=Reranker(fetch, threading.Lock()))
+    documents = Documents(reranker=Reranker(fetch))
     result = plan(chat(documents), [document()], "Revenue?")
     assert pages(result) == [14, 15]
     assert result.notes[1].endswith("without the reranker. It could not be downloaded.")

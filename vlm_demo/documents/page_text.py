@@ -34,23 +34,26 @@ class PageText:
         return "\n".join(filter(None, (self.trusted_layer, self.ocr)))
 
     def with_ocr(self, lines: Sequence[Line]) -> "PageText":
-        read = _rows(lines)
+        read = _as_text(lines)
         if self.reason == "nonsense" and _confirms(read, self.layer):
             return replace(self, reason=None)  # part numbers, say, only look like nonsense
         known = _squeezed(self.trusted_layer)
-        return replace(self, ocr=_rows([x for x in lines if _squeezed(x.text) not in known]))
+        return replace(self, ocr=_as_text([x for x in lines if _squeezed(x.text) not in known]))
 
 
-def _rows(lines: Sequence[Line]) -> str:
-    """Lines that stand side by side, as a table's cells do, go on one row."""
-    text, previous = "", None
+def in_rows(lines: Sequence[Line]) -> list[list[Line]]:
+    """Lines that stand side by side, as a table's cells do, go on one row from left to right."""
+    rows: list[list[Line]] = []
     for line in lines:
-        if previous:
-            middle = (line.box[1] + line.box[3]) / 2
-            text += "  " if previous.box[1] < middle < previous.box[3] else "\n"
-        text += line.text
-        previous = line
-    return text
+        middle = (line.box[1] + line.box[3]) / 2
+        if not (rows and rows[-1][-1].box[1] < middle < rows[-1][-1].box[3]):
+            rows.append([])
+        rows[-1].append(line)
+    return [sorted(row, key=lambda line: line.box[0]) for row in rows]
+
+
+def _as_text(lines: Sequence[Line]) -> str:
+    return "\n".join("  ".join(line.text for line in row) for row in in_rows(lines))
 
 
 def _confirms(read: str, layer: str) -> bool:

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from vlm_demo.documents import ocr
 from vlm_demo.documents.contents import Contents
-from vlm_demo.documents.page_text import PageText
+from vlm_demo.documents.page_text import PageText, in_rows
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.search.indexing import Indexer, Indexing
 from vlm_demo.documents.search.reranker import Reranker
@@ -77,7 +77,8 @@ class Documents:
         if text.reason is None:
             return words
         lines, size = self._scan(digest, media, page)
-        read = (Word(w.text, as_fractions(w.box, *size)) for line in lines for w in line.words)
+        ordered = (word for row in in_rows(lines) for line in row for word in line.words)
+        read = (Word(word.text, as_fractions(word.box, *size)) for word in ordered)
         return words + [w for w in read if not any(is_centred_in(w.box, x.box) for x in words)]
 
     def prune(self, max_age_s: float) -> None:
@@ -90,8 +91,6 @@ class Documents:
             busy, self._busy = self._busy, {}
         for indexer in busy.values():
             indexer.close()
-        if self.reranker:
-            self.reranker.close()
         with self._lock:
             self._indexers.clear()
             self._scans.clear()

@@ -3,15 +3,14 @@
 from functools import partial
 from pathlib import Path
 
-from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents.search.reranker import Reranker
 
-_NEEDED = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_NEEDED = ("config.json", "model.safetensors", "tokenizer.json")
 
 
 def make_reranker(name: str) -> Reranker | None:
-    return None if name.lower() == "none" else Reranker(partial(pull_reranker, name), IMPORTING)
+    return None if name.lower() == "none" else Reranker(partial(pull_reranker, name))
 
 
 def pull_reranker(name: str) -> Path:
