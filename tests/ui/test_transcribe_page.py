@@ -103,8 +103,10 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
     expect(user.pages).to_have_count(5)
     user.log.get_by_role("button", name="Later").first.click()
     expect(user.pages.first).to_contain_text("long.pdf, page 6")
-    user.log.get_by_label("Page number").fill("12")
+    user.log.get_by_label("Page number").fill("2")
     user.button("Go").click()
+    expect(user.pages.first).to_contain_text("long.pdf, page 1")
+    user.button("Last »").first.click()
     expect(user.pages.locator("h3")).to_have_text(["long.pdf, page 11", "long.pdf, page 12"])
 
 

@@ -99,6 +99,9 @@ class TranscribeSession(Visitor):
                 self.problems.append(str(event))
 
     def turn_to(self, action: Action) -> None:
+        if action.name == "last":
+            self.show_row(len(self.rows()) - 1)
+            return
         value = action.value.strip()
         number = int(value) if value.isdecimal() and len(value) < 10 else None
         if number is None:

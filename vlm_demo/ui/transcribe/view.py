@@ -67,7 +67,6 @@ def pages_html(session: TranscribeSession) -> str:
     first = session.first_shown
     blocks = [_page(session.tray, *row) for row in rows[first : first + WINDOW]]
     if len(rows) > WINDOW:
-        # Two blocks of their own, so that a growing count never redraws what is being typed.
         jump = action_form("jump", "", "Page number", "Go")
         pager = _pager(first, len(rows))
         blocks = [pager, f'<div class="jump">{jump}</div>', *blocks, pager]
@@ -75,11 +74,12 @@ def pages_html(session: TranscribeSession) -> str:
 
 
 def _pager(first: int, count: int) -> str:
+    """It names no total, so that pages finishing out of view redraw nothing under the reader."""
     end = min(first + WINDOW, count)
     back = action_button("show", "", "‹ Earlier", first - 1, enabled=first > 0)
     on = action_button("show", "", "Later ›", end, enabled=end < count)
-    last = action_button("show", "", "Last »", count - 1, enabled=end < count)
-    shown = f'<span class="hint">{first + 1:,}–{end:,} of {count:,}</span>'
+    last = action_button("last", "", "Last »", enabled=end < count)
+    shown = f'<span class="hint">{first + 1:,}–{end:,}</span>'
     return f'<nav class="pager" aria-label="Transcribed pages">{back}{shown}{on}{last}</nav>'
 
 
