@@ -101,9 +101,10 @@ def test_a_stamped_scan_gives_its_body_and_the_stamp_once(read):
     assert words(read(document).markdown) == words(" ".join([*LETTER, "Received on Monday"]))
 
 
-def test_a_poor_hidden_layer_gives_way_to_ocr(read):
+@pytest.mark.parametrize("hiding", [{"render_mode": 3}, {"overlay": False}])
+def test_a_poor_hidden_layer_gives_way_to_ocr(read, hiding):
     document = pdf_of(scan())
-    document[0].insert_text((30, 110), "Tlie harhour offlce opeus at seveu", render_mode=3)
+    document[0].insert_text((30, 110), "Tlie harhour offlce opeus at seveu", **hiding)
     assert words(read(document).markdown) == words(" ".join(LETTER))
 
 

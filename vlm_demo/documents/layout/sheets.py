@@ -14,6 +14,7 @@ from vlm_demo.documents.words import as_fractions
 _FLAGS = pymupdf.TEXT_MEDIABOX_CLIP | pymupdf.TEXT_PRESERVE_WHITESPACE
 _SHORTER_SIDE = 612  # points; the layout model knows pages of about this size
 _INVISIBLE = 3
+_WHOLE_PAGE = 0.8  # of its area
 _PADDING = 0.12  # of an OCR box's height, above and below the letters
 
 
@@ -42,9 +43,19 @@ def survey_layer(page: pymupdf.Page) -> Layer:
     boxes = (tuple(pymupdf.Rect(line["bbox"]) * upright) for line in lines)
     return Layer(
         turn,
-        hidden > turns.total() / 2,
+        hidden > turns.total() / 2 or _is_painted_over(page),
         tuple(as_fractions(box, sheet.width, sheet.height) for box in boxes),
     )
+
+
+def _is_painted_over(page: pymupdf.Page) -> bool:
+    """Some scanners hide their text by drawing the scan on top of it."""
+    for kind, box in reversed(page.get_bboxlog()):
+        if kind.endswith("-text"):
+            break
+        if kind == "fill-image" and abs(pymupdf.Rect(box)) > _WHOLE_PAGE * abs(page.rect):
+            return True
+    return False
 
 
 def copy_upright(page: pymupdf.Page, turn: int) -> pymupdf.Document:
@@ -81,7 +92,7 @@ def write_lines(page: pymupdf.Page, lines: Sequence[ReadLine]) -> None:
         lift = height * _PADDING + size / 5  # of the baseline
         origin = box.br - (lift, 0) if sideways else box.bl - (0, lift)
         writer = pymupdf.TextWriter(page.rect)
-        writer.append(origin, line.text, _font(), size)
+        writer.append(origin, line.text + " ", _font(), size)  # or it would run into a neighbour
         stretch = pymupdf.Matrix(length / natural, 1) * pymupdf.Matrix(90 if sideways else 0)
         writer.write_text(page, morph=(origin, stretch), render_mode=_INVISIBLE)
 
