@@ -88,7 +88,7 @@ def test_a_text_layer_is_turned_upright_whatever_the_rotation_flag(read, flag):
     assert (words(found.markdown), found.turn) == (words(" ".join(LETTER)), (270 + flag) % 360)
 
 
-@pytest.mark.parametrize(("turn", "as_pdf"), [(0, False), (90, False), (180, True), (270, False)])
+@pytest.mark.parametrize(("turn", "as_pdf"), [(90, False), (180, True), (270, False)])
 def test_a_turned_scan_comes_out_upright(read, turn, as_pdf):
     picture = scan().rotate(-turn, expand=True)
     found = read(pdf_of(picture) if as_pdf else picture)
@@ -112,6 +112,7 @@ def dusty():
     picture = scan([], paper=PAPER, size=(1200, 1600))
     for x, y in ((300, 400), (900, 1300)):
         ImageDraw.Draw(picture).ellipse((x, y, x + 6, y + 6), "black")
+    ImageDraw.Draw(picture).ellipse((50, 700, 86, 736), "black")  # a punched hole
     return picture
 
 

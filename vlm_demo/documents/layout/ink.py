@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 Ink = Literal["none", "slight", "clear"]  # slight: faint, or no more than dust and punched holes
@@ -15,7 +16,6 @@ _FAINT, _CLEAR = 0.12, 0.35
 _DIMMEST_PAPER = 96  # on a darker ground, noise would pass for contrast
 _SPECK = 10  # pixels in a cell
 _DUST = 60  # pixels in four cells; the shortest word has more
-_PUNCHED = 0.08  # of each side
 _DIRTY_SHARE = 0.005  # of the cells
 
 
@@ -26,17 +26,18 @@ def measure_ink(image: Image.Image) -> Ink:
     ground = np.median(cells, axis=(1, 3), keepdims=True)
     contrast = np.abs(cells - ground) / np.maximum(ground, _DIMMEST_PAPER)
     inked = (contrast > _CLEAR).sum(axis=(1, 3))
-    if (inked > _SPECK).mean() > _DIRTY_SHARE or _largest_mark(inked) > _DUST:
+    if (inked > _SPECK).mean() > _DIRTY_SHARE or _largest_mark(inked, ground[:, 0, :, 0]) > _DUST:
         return "clear"
     return "slight" if ((contrast > _FAINT).sum(axis=(1, 3)) > _SPECK).any() else "none"
 
 
-def _largest_mark(inked: np.ndarray) -> int:
-    """Away from the edges. OCR alone cannot be asked, as it may miss a word on an empty page."""
-    top, left = (int(side * _PUNCHED) for side in inked.shape)
-    inner = inked[top : inked.shape[0] - top, left : inked.shape[1] - left]
-    pairs = inner[1:] + inner[:-1]
-    return int((pairs[:, 1:] + pairs[:, :-1]).max(initial=0))
+def _largest_mark(inked: np.ndarray, ground: np.ndarray) -> int:
+    """Apart from punched holes. OCR cannot be asked, as it may miss a word on an empty page."""
+    paper = np.median(ground)
+    solid = np.abs(ground - paper) > _CLEAR * max(paper, _DIMMEST_PAPER)
+    near_solid = sliding_window_view(np.pad(solid, 2), (5, 5)).any(axis=(2, 3))
+    strokes = np.pad(inked * ~near_solid, 1)
+    return int(sliding_window_view(strokes, (2, 2)).sum(axis=(2, 3)).max())
 
 
 def _inner_grey(image: Image.Image) -> np.ndarray:
