@@ -4,14 +4,16 @@ import sys
 
 import pymupdf
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 
 from tests.support.files import text_picture, write_pdf
+from tests.support.scans import write_mixed_pdf
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents import ocr
 from vlm_demo.documents.ocr import Line
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.shelf import Documents
-from vlm_demo.documents.text_quality import Survey, is_nonsense, needs_ocr
+from vlm_demo.documents.text_quality import Survey, is_nonsense, needs_ocr, survey_page
 
 SENTENCE = "The quarterly revenue of the northern region rose to 4821 thousand"
 
@@ -87,6 +89,42 @@ def test_only_pages_that_show_more_than_their_text_need_ocr():
     assert needs_ocr(Survey(SENTENCE * 10, picture_share=1)) is None
     assert needs_ocr(Survey("", shapes=30)) == "missing"
     assert needs_ocr(Survey("Received 3 May", picture_share=1)) == "partial"
+
+
+@pytest.mark.parametrize(
+    ("top", "sentences", "watermark", "reason"),
+    [(345, 8, "", "partial"), (345, 8, "COPY", "partial"), (80, 20, "", None)],
+)
+def test_a_long_footer_does_not_pass_for_the_text_of_a_pictured_page(
+    opened, tmp_path, top, sentences, watermark, reason
+):
+    with pymupdf.open(write_mixed_pdf(tmp_path / "scan.pdf", [None])) as document:
+        text = f"{SENTENCE}. " * sentences
+        assert document[0].insert_textbox((10, top, 290, 400), text, fontsize=6) >= 0
+        document[0].insert_text((40, 220), watermark, fontsize=80)
+        document.save(tmp_path / "a.pdf")
+    media, _ = opened(tmp_path / "a.pdf")
+    assert needs_ocr(survey_page(media, 1)) == reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_a_turned_scan_is_read_in_order_with_words_where_it_shows_them(
+    opened, tmp_path, monkeypatch, turn
+):
+    lines = ["Invoice for repairs", "Total due 7731 euros", "Thank you for the order"]
+    upright, font = Image.new("RGB", (700, 500), "white"), ImageFont.load_default(36)
+    for row, line in enumerate(lines):
+        ImageDraw.Draw(upright).text((40, 40 + 70 * row), line, "black", font)
+    upright.rotate(turn, expand=True).save(tmp_path / "a.png")
+    if not turn:  # an upright scan is read only once
+        monkeypatch.delattr("vlm_demo.documents.layout.scans.read_upright")
+    media, digest = opened(tmp_path / "a.png")
+    documents = Documents()
+    assert documents.text(media, digest, 1).text.splitlines() == lines
+    words = documents.words(media, digest, 1)
+    assert [word.text for word in words] == " ".join(lines).split()
+    assert all(has_ink(media.picture(1, 350_000), word.box) for word in words)
 
 
 def test_a_layer_that_only_looks_like_nonsense_is_kept_once_ocr_agrees():

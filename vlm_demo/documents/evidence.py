@@ -17,14 +17,24 @@ _SPACES = " \u00a0\u2009\u202f"
 _DIGITS = re.compile(r"\d+(?:[.,'’．]\d+)*|(?<![\w.)])\.\d+")
 _SPACED = re.compile(rf"\d{{1,3}}(?:[{_SPACES}]\d{{3}}){{1,6}}(?:[.,]\d+)?(?!\d)")
 _GROUPED = re.compile(r"(?!0)\d{1,3}(?:([.,'’])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})")  # Indian too
+_CURRENCIES = """
+    AED ARS AUD BDT BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP GHS HKD HUF IDR ILS INR JPY KES KRW
+    MXN MYR NGN NOK NTD NZD PHP PKR PLN QAR RMB RON RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR
+    Dh Fr Ft Kr KSh RM Rp Rs Sh Tk TL
+"""
+# Q3 and CO2 are names. A longer number, or one with a currency, fraction or scale, is an amount.
+_NAME = (
+    rf"\b(?!(?:{'|'.join(_CURRENCIES.split())}|FY|R\d)\d)"
+    r"[a-z]{1,12}\d{1,2}(?![.,'’]?\d|\ ?(?:[mb]illion|bn|m|k)\b)"
+)
 _NOT_A_CLAIM = re.compile(
     r"""^[ \t>*#-]*\(?\d{1,2}[.)]\**[ \t]+(?=\S)  # a list's numbering
     | \b(?:pages?|pp?\.|pg\.?|slides?|steps?|seiten?|p[áa]ginas?)[ *]*\d+
       (?:(?:\ ?[-–]\ ?|,\ and\ |\ (?:and|to|of|&)\ )\d+(?![\d%]|[.,]\d))*
     | 第\ ?\d+\ ?[页頁] | \d+\ ?ページ
     | (?<![\w.-])[\w.-]{1,100}\.(?:pdf|tiff?|png|jpe?g)\b
-    | \b(?!(?-i:USD|EUR|GBP|CHF|JPY|INR|Rs|FY)\d)[a-z]{1,12}\d+  # a name, such as Q3 or CO2
-    """,
+    | """
+    + _NAME,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _PAGE_LIST = re.compile(r"\b(?:pages|pp\.) \d+(?:(?:, |,? and |[-–])\d+)+", re.IGNORECASE)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from vlm_demo.documents import ocr
 from vlm_demo.documents.contents import Contents
 from vlm_demo.documents.page_text import PageText, in_rows
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.search.indexing import Indexer, Indexing
 from vlm_demo.documents.search.reranker import Reranker
-from vlm_demo.documents.words import Word, as_fractions, is_centred_in
+from vlm_demo.documents.search.turning import Reading, read_page
+from vlm_demo.documents.words import Word, is_centred_in
 from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.file import PdfFile
 
@@ -24,8 +24,6 @@ _TOO_SHORT_TO_SEARCH = 4
 _REMEMBERED_WORDS = 200_000
 _PDF_PIXELS = 1_500_000
 _PICTURE_PIXELS = 4_000_000
-
-_Scan = tuple[list[ocr.Line], tuple[int, int]]  # with the size of the picture that was read
 
 
 class Documents:
@@ -39,7 +37,7 @@ class Documents:
         self._indexers: LRUCache[str, Indexer] = LRUCache(
             _CONTENTS_BYTES, getsizeof=lambda each: min(each.contents.size(), _CONTENTS_BYTES)
         )
-        self._scans: LRUCache[tuple[str, int], _Scan] = LRUCache(_REMEMBERED_WORDS, _word_count)
+        self._scans: LRUCache[tuple[str, int], Reading] = LRUCache(_REMEMBERED_WORDS, _word_count)
 
     def index(self, media: MediaFile, digest: str, *, insist: bool = True) -> Indexing:
         """Start reading every page, or share the work that is under way. Returns at once.
@@ -76,9 +74,9 @@ class Documents:
             words = media.run("vlm_demo.documents.text_layer:words", page)
         if text.reason is None:
             return words
-        lines, size = self._scan(digest, media, page)
-        ordered = (word for row in in_rows(lines) for line in row for word in line.words)
-        read = (Word(word.text, as_fractions(word.box, *size)) for word in ordered)
+        scan = self._scan(digest, media, page)
+        ordered = (word for row in in_rows(scan.lines) for line in row for word in line.words)
+        read = (Word(word.text, scan.on_page(word.box)) for word in ordered)
         return words + [w for w in read if not any(is_centred_in(w.box, x.box) for x in words)]
 
     def prune(self, max_age_s: float) -> None:
@@ -103,7 +101,7 @@ class Documents:
                 contents = Contents(
                     media.page_count,
                     cache.load(digest) if cache else {},
-                    lambda media, page: self._scan(digest, media, page)[0],
+                    lambda media, page: self._scan(digest, media, page).lines,
                 )
                 indexer = Indexer(contents, partial(self._save, digest, contents, cache))
                 self._indexers[digest] = indexer
@@ -116,16 +114,16 @@ class Documents:
             if digest in self._busy:
                 self._indexers[digest] = self._busy[digest]  # counts its size anew
 
-    def _scan(self, digest: str, media: MediaFile, page: int) -> _Scan:
+    def _scan(self, digest: str, media: MediaFile, page: int) -> Reading:
         with self._lock:
             scan = self._scans.get((digest, page))
         if scan is None:
             image = media.picture(page, _PDF_PIXELS if media.kind == "pdf" else _PICTURE_PIXELS)
-            scan = ocr.read_lines(image), image.size
+            scan = read_page(image)
             with self._lock:
                 self._scans[digest, page] = scan
         return scan
 
 
-def _word_count(scan: _Scan) -> int:
-    return 1 + sum(len(line.words) for line in scan[0])
+def _word_count(scan: Reading) -> int:
+    return 1 + sum(len(line.words) for line in scan.lines)

@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from vlm_demo.documents.words import Word, is_centred_in
 from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.file import PdfFile
 
@@ -14,6 +16,10 @@ Reason = Literal["missing", "nonsense", "partial"]
 
 _STAMP_CHARS = 400
 _SCAN_SHARE = 0.3
+_MOST_OF_THE_PAGE = 0.6
+_BODY = (0.1, 0.15, 0.9, 0.85)  # headers, footers and stamps stand outside it
+_LEAST_COVERED = 0.1  # of the body; about eight lines of ordinary print
+_WATERMARK_SIZE = 0.1  # of the page, in both directions
 _OUTLINED_TEXT_SHAPES = 150  # letters that were turned into curves
 _MOST_UNMAPPED = 0.25
 _FEWEST_TO_JUDGE = 30
@@ -32,12 +38,24 @@ class Survey:
     picture_share: float = 0.0  # of the page's area
     shapes: int = 0
     label: str = ""  # the page number that the file declares, such as "iv"
+    text_share: float | None = None  # of the page's body; measured only on a page-sized picture
 
 
 def survey_page(media: MediaFile, page: int) -> Survey:
-    if isinstance(media, PdfFile):
-        return media.run("vlm_demo.documents.text_layer:survey", page)
-    return Survey(media.text(page), picture_share=1.0)
+    if not isinstance(media, PdfFile):
+        return Survey(media.text(page), picture_share=1.0)
+    survey: Survey = media.run("vlm_demo.documents.text_layer:survey", page)
+    if survey.picture_share < _MOST_OF_THE_PAGE or len(survey.text) < _STAMP_CHARS:
+        return survey
+    words = media.run("vlm_demo.documents.text_layer:words", page)
+    return replace(survey, text_share=_share_of_body(words))
+
+
+def _share_of_body(words: Iterable[Word]) -> float:
+    boxes = (word.box for word in words if is_centred_in(word.box, _BODY))
+    sizes = ((right - left, bottom - top) for left, top, right, bottom in boxes)
+    covered = sum(width * height for width, height in sizes if min(width, height) < _WATERMARK_SIZE)
+    return covered / ((_BODY[2] - _BODY[0]) * (_BODY[3] - _BODY[1]))
 
 
 def needs_ocr(survey: Survey) -> Reason | None:
@@ -46,6 +64,8 @@ def needs_ocr(survey: Survey) -> Reason | None:
         return "nonsense"
     if not survey.text.strip():
         return "missing" if survey.picture_share or survey.shapes else None
+    if survey.text_share is not None and survey.text_share < _LEAST_COVERED:
+        return "partial"
     is_drawn = survey.picture_share >= _SCAN_SHARE or survey.shapes >= _OUTLINED_TEXT_SHAPES
     return "partial" if is_drawn and len(survey.text) < _STAMP_CHARS else None
 

@@ -66,7 +66,7 @@ def test_a_second_start_reads_the_index_from_disk(ocr, mixed, tmp_path):
     "spoil",
     [
         lambda path: path.write_bytes(path.read_bytes()[:40]),
-        lambda path: path.write_text('{"format": 1, "pages": {"1": {"layer": 5}}}'),
+        lambda path: path.write_text('{"format": 2, "pages": {"1": {"layer": 5}}}'),
         lambda path: path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99})),
         lambda path: os.utime(path, (0, 0)),
     ],

@@ -46,6 +46,9 @@ def test_a_document_or_a_question_with_no_words_matches_nothing():
         ("the 3rd page", (3,)),
         ("the date on the cover", (1,)),
         ("第12页写了什么", (12,)),
+        ("Who is on the cover of the report?", (1,)),
+        ("How much was spent on cover crops?", ()),
+        ("Who is named on the cover letter?", ()),
         ("page 99", ()),
         ("Find the page I need", ()),
         ("How many pages list 12 items?", ()),
@@ -66,6 +69,28 @@ def test_a_caption_beats_the_contents_and_mentions():
     )
     asked = ["Total in Table 3?", "table 2", "Figure 2b", "Is the table a summary?"]
     assert [index.rank(question).named for question in asked] == [(4,), (3,), (4,), ()]
+
+
+@pytest.mark.parametrize(
+    ("question", "pages"),
+    [
+        ("Table 3-2", (2,)),
+        ("Table 3.2", (2,)),
+        ("Tables 3-1 and 3-2", (1, 2)),
+        ("Table 3", (4,)),
+        ("Tables 2-4", (3, 4, 5)),
+        ("Table 4-2", ()),
+        ("Table S1", (6,)),
+        ("Figure A-1", (8,)),
+        ("What was Figure 2 about?", (7,)),
+        ("What was the figure 2 years ago?", ()),
+        ("Is the figure 2 million?", ()),
+        ("Is the figure 2,000 or the figure 2%?", ()),
+    ],
+)
+def test_a_label_is_told_from_a_range_and_a_quantity(question, pages):
+    tables = [f"Table {label}: Costs" for label in ("3-1", "3–2", "2", "3", "4", "S1")]
+    assert index_of([*tables, "Figure 2. Map", "Figure A.1 Plan"]).rank(question).named == pages
 
 
 def test_a_printed_number_and_a_place_in_the_file_are_both_considered():
@@ -115,6 +140,29 @@ def test_instructions_about_the_answer_are_not_searched_for():
         ("What are the key findings?", True),
         ("请总结一下这份文档", True),
         ("この資料を要約してください", True),
+        ("Summarise this contract", True),
+        ("Summarise this annual report", True),
+        ("Summarise the annual report", True),
+        ("Summarise these meeting minutes", True),
+        ("Give a detailed summary", True),
+        ("Summarize this for a child", True),
+        ("Can you give me a summary of this document in French?", True),
+        ("Summarise this in 100 words or less for non-technical readers", True),
+        ("Summarise this invoice like I'm five", True),
+        ("Give me a 200-word summary of the lease agreement", True),
+        ("What is this contract about?", True),
+        ("What are the main conclusions?", True),
+        ("Summarise the section on pensions", False),
+        ("Summarise this section", False),
+        ("Summarise in French the pension plan", False),
+        ("Summarise what this report says about pensions", False),
+        ("Summarise the risks in this annual report for a child", False),
+        ("Summarise this year's sales", False),
+        ("Summarise the first page of this report", False),
+        ("Summarise the conclusion in the last paragraph", False),
+        ("What are the key findings for Germany?", False),
+        ("What is this fee?", False),
+        ("Describe this chart", False),
         ("Summarise the pension plan", False),
         ("Summarise page 3", False),
         ("What is the report?", False),

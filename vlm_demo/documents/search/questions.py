@@ -2,7 +2,7 @@
 
 import re
 
-from vlm_demo.documents.search.terms import fold, terms
+from vlm_demo.documents.search.terms import STOP_WORDS, fold, terms
 
 _LONGEST_QUESTION = 2000  # characters that are searched for; half from each end of a longer text
 _SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+(?=[A-Z])|(?<=\?)\s+|\n+")
@@ -11,16 +11,64 @@ _ABOUT_THE_ANSWER = re.compile(
     r"|the answer|(give|write|represent|express) (me )?(your|the) answer)\b",
     re.IGNORECASE,
 )
-_OVERVIEW = re.compile(
-    r"\b(summar\w+|sum (it |this )?up|overview|outline|gist|tl;?dr|recap|describe|about\W*$"
-    r"|(main|key) (point|idea|finding|takeaway|topic|theme)s?|what(?: i|')s (this|it)\b"
+
+
+def _any_of(words: str) -> str:
+    return f"(?:{'|'.join(words.split())})"
+
+
+_SUMMARY = re.compile(
+    r"\b(summar\w+|sum (it |this )?up|overview|gist|tl;?dr|recap|synopsis"
+    r"|(main|key) (point|idea|finding|takeaway|topic|theme|conclusion)s?"
     r"|resum\w+|zusammen\w*|riassum\w+)|总结|總結|概括|摘要|概要|要約|まとめ"
 )
+_OVERVIEW = re.compile(
+    rf"{_SUMMARY.pattern}|\b(outline|describe|about\W*$|what(?: i|')s (this|it)\b)"
+)
+_KINDS = """
+    agreement article attachment book booklet brochure contract deck doc document essay file filing
+    guide handbook lease letter manual memo novel paper pdf presentation proposal prospectus report
+    slides story study text thesis transcript whitepaper
+"""
+_PARTS = """
+    annex answer appendix chapter chart clause diagram exhibit figure graph list number page
+    paragraph part passage reply result section sentence slide table topic
+"""
+_FORMS = """
+    bullet detail brief short language line list markdown nutshell page paragraph point sentence
+    style table term tone way word
+    arabic chinese czech danish dutch english finnish french german greek hebrew hindi indonesian
+    italian japanese korean norwegian polish portuguese romanian russian spanish swedish thai
+    turkish ukrainian vietnamese francais deutsch espanol italiano
+"""
+_READERS = """
+    adult audience beginner board boss child children client executive expert investor kid layman
+    laymen manager old people public reader student team teenager
+"""
+_WORD = rf"(?!{_any_of(' '.join(sorted(STOP_WORDS)))}\b)[\w-]+"
+_NAMING_WORD = rf"(?!{_any_of(_PARTS)}s?\b){_WORD}"
+_UNTIL_A_TOPIC = r"(?: (?!(?:the|this|these|of|on|about|regarding|what|how)\b)[\w'’-]+)*"
+_MANNER = re.compile(  # the style, the language or the audience
+    rf"\b(?:(?:in the (?:style|form|voice) of|as if|as though|so that|for some(?:one|body)"
+    rf"|like (?:i|we|you)(?:['’]\w+)?|(?:for|as) (?:an?|my|our))\b{_UNTIL_A_TOPIC}"
+    rf"|(?:for|to) (?:an? |the |my )?(?:{_WORD} ){{0,3}}{_any_of(_READERS)}s?\b"
+    rf"|(?:in|into|to|as|with|using|en|auf) (?:an? |about )?(?:(?:{_WORD}|than|to|or) ){{0,4}}"
+    rf"{_any_of(_FORMS)}s?\b(?: or (?:less|fewer))?"
+    r"|\d{1,4}[ -](?=bullet|point|sentence|word|line|paragraph))"
+)
+_NAMED_BY_KIND = rf"(?: {_NAMING_WORD}){{0,3}} {_any_of(_KINDS)}s?\b"
+_THIS_DOCUMENT = re.compile(rf"\b(?:this|these){_NAMED_BY_KIND}")
+# "This" points at what was attached, whatever it is called; "the" may point at a topic in it.
+_WHAT_IS_SUMMARISED = re.compile(
+    rf"\b(?:the|my|our){_NAMED_BY_KIND}|\b(?:this|these|attached)(?: {_NAMING_WORD}){{1,4}}"
+)
 _WHOLE_DOCUMENT = frozenset(
-    terms("""
-    document doc pdf file report paper book manual deck slides presentation article text content
-    whole entire attached everything brief briefly short quick few one two three four five bullet
-    points sentences words paragraph lines write provide make need want plain simple english kind
+    terms(f"""{_KINDS}
+    content whole entire attached everything brief briefly short quick few one two three four five
+    bullet points sentences words paragraph lines write provide make need want plain simple english
+    kind detailed concise thorough comprehensive full complete long general overall executive high
+    level clear good simply formal technical non create generate prepare get let like list thanks
+    d us keep
     ce le la el este esto documento dokument dieses das fasse questo il
     """)
 )
@@ -53,9 +101,15 @@ def subject(question: str) -> str:
 
 def wants_overview(question: str) -> bool:
     """True of "Summarise this report", but not of "Summarise the pension plan"."""
-    rest, cues = _OVERVIEW.subn(" ", fold(subject(question)))
-    rest = re.sub(r"\b\d{1,3} (?=bullet|point|sentence|word|line|paragraph)", "", rest)
-    return bool(cues) and set(terms(_WHOLE_DOCUMENT_UNSPACED.sub(" ", rest))) <= _WHOLE_DOCUMENT
+    text = fold(subject(question))
+    if not _OVERVIEW.search(text):
+        return False
+    document = _WHAT_IS_SUMMARISED if _SUMMARY.search(text) else _THIS_DOCUMENT
+    # Full stops keep what is left from joining into a new phrase.
+    rest = _SUMMARY.sub(".", _THIS_DOCUMENT.sub(".", text))
+    for pattern in (_MANNER, document, _OVERVIEW, _WHOLE_DOCUMENT_UNSPACED):
+        rest = pattern.sub(" . ", rest)
+    return set(terms(rest)) <= _WHOLE_DOCUMENT
 
 
 def topic_terms(question: str) -> set[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from vlm_demo.documents.search.numbering import ROMAN, value_of
-from vlm_demo.documents.search.terms import fold
+from vlm_demo.documents.search.terms import STOP_WORDS, fold
 
 _CARDINALS = """one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen twenty"""
@@ -31,18 +31,29 @@ _NEXT_TO_LAST = re.compile(r"\b(?:(?:second|next)[ -](?:to[ -])?last|penultimate
 _LAST = re.compile(
     r"\b(?:(?:last|final) (?:page|slide)|back cover)\b|最[后後][一の]?(?:[页頁]|ページ)"
 )
+# Before a noun, as in "cover crops" or "the cover letter", the word means something else.
+_ENDS_A_PHRASE = (
+    rf"(?![ -]+(?!(?:{'|'.join(sorted(STOP_WORDS))}|[a-z]{{3,}}(?:ed|ing)"
+    r"|(?:say|show|image|photo|picture)s?)\b)[a-z])"
+)
 _COVER = re.compile(
-    r"\b(?:(?:cover|title|front) (?:page|slide)|(?:on|front|from) (?:the )?cover)\b|封面|表紙"
+    r"\b(?:(?:cover|title|front) (?:page|slide)|front cover)\b|封面|表紙"
+    rf"|\b(?:on|from) (?:the )?cover\b{_ENDS_A_PHRASE}"
 )
 _KINDS = (
     "tab(?:le|\\.)?|表",
     "fig(?:ure|\\.)?|图|圖|図",
     *("chart", "exhibit", "appendix", "annex", "chapter", "section", "unit", "algorithm"),
 )
-_LABEL = (
-    rf"(?:\d{{1,3}}(?:\.\d{{1,3}}){{0,3}}[a-z]?|{ROMAN}(?<=[ivxl])|[a-h](?:\.?\d{{1,2}})?)"
-    r"(?![a-z\d]|\.\d)"
+_JOINT = "[-.\u2010\u2011–]"
+_LABEL_ENDS = rf"(?![a-z\d]|\.\d|{_JOINT}\d{{1,3}}\b)"
+_NUMBERED = rf"(?:(?:[a-z]|es){_JOINT}?)?\d{{1,3}}(?:{_JOINT}\d{{1,3}}){{0,3}}[a-z]?"  # 3, 3-2, S1
+_NOT_A_QUANTITY = (  # "the figure 2 years ago"
+    r"(?!,\d{3}\b|\s*[%$€£]|[ -](?:(?:year|quarter|month|week|day|hour|minute|decade|dollar|euro"
+    r"|pound|cent|thousand|[mb]illion)s?|per ?cent)\b)"
 )
+_LABEL = rf"(?:{_NUMBERED}|{ROMAN}(?<=[ivxl])|[a-h]){_LABEL_ENDS}{_NOT_A_QUANTITY}"
+_NEXT_LABEL = rf"\s*(?:,\s*and|,|and|&|[-–])\s*({_NUMBERED}){_LABEL_ENDS}{_NOT_A_QUANTITY}"
 _CONTENTS_ENTRY = re.compile(r"(?:\.\s?\.|\s\s)\s*\d+$")
 _LONGEST_RANGE = 50
 _PAGES_A_LABEL = 2
@@ -62,7 +73,8 @@ def named_pages(
     readings = [_pages_numbered(number, printed) for number in _page_numbers(text)]
     readings += [_nth_page(int(n or _SPELLED[word]), texts) for word, n in _NTH_PAGE.findall(text)]
     readings += [[page] for page in _places(text, page_count)]
-    readings += [_pages_labelled(kind, label, texts) for kind, label in _labels(text)]
+    for kind, label in _labels(text):
+        readings += _label_or_range(kind, label, texts)
     ranked = sorted(
         (rank, i, page) for i, each in enumerate(readings) for rank, page in enumerate(each)
     )
@@ -118,9 +130,7 @@ def _places(text: str, page_count: int) -> Iterator[int]:
 
 def _labels(text: str) -> Iterator[tuple[str, str]]:
     for kind in _KINDS:
-        pattern = (
-            rf"(?<![a-z])(?:{kind})s?(?:\s+|(?=\d))({_LABEL})(?:\s*(?:,|and|[-–])\s*(\d{{1,3}})\b)?"
-        )
+        pattern = rf"(?<![a-z])(?:{kind})s?(?:\s+|(?=\d))({_LABEL})(?:{_NEXT_LABEL})?"
         for match in re.finditer(pattern, text):
             is_a_word = match[1] in ("a", "i") and kind not in ("appendix", "annex")
             if not (
@@ -129,10 +139,20 @@ def _labels(text: str) -> Iterator[tuple[str, str]]:
                 yield from ((kind, label) for label in match.groups() if label)
 
 
+def _label_or_range(kind: str, label: str, texts: Mapping[int, str]) -> list[list[int]]:
+    """In a question, 3-5 is one label if the document has it, and otherwise a range."""
+    pages = _pages_labelled(kind, label, texts)
+    ends = re.fullmatch(r"([a-z]?)(\d+)[-–](\d+)", label)
+    if pages or not ends:
+        return [pages]
+    numbers = range(int(ends[2]), int(ends[3]) + 1)[:_LONGEST_RANGE]
+    return [_pages_labelled(kind, f"{ends[1]}{number}", texts) for number in numbers]
+
+
 def _pages_labelled(kind: str, label: str, texts: Mapping[int, str]) -> list[int]:
     """A caption or heading beats a sentence that starts alike, a mention and a list of contents."""
     name = re.compile(
-        rf"(?<![a-z])(?:{kind})\s*(?:{_spellings(label)})(?![a-z\d]|\.\d)", re.IGNORECASE
+        rf"(?<![a-z])(?:{kind})\s*(?:{_spellings(label)}){_LABEL_ENDS}", re.IGNORECASE
     )
     numbered_heading = re.compile(rf"{re.escape(label)}\.?\s+(?=[A-Z])")
     is_heading = kind in ("section", "chapter") and "." in label
@@ -166,4 +186,6 @@ def _spellings(label: str) -> str:
         tens, units = divmod(int(label), 10)
         roman = "x" * tens + ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")[units]
         return f"{label}|{roman}"
-    return re.escape(label)
+    parts = re.findall(r"[a-z]+|\d+", label)  # 3-2 may be printed as 3.2, and S1 as S-1
+    joined = (part + (_JOINT if part.isdecimal() else f"{_JOINT}?") for part in parts[:-1])
+    return "".join(joined) + parts[-1]
