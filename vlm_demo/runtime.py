@@ -16,8 +16,8 @@ from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reasoning.task import ReasonTask
-from vlm_demo.tasks.transcribing.task import Transcriber
 from vlm_demo.tasks.reranker_files import make_reranker
+from vlm_demo.tasks.transcribing.task import Transcriber
 
 
 class Runtime:
@@ -39,8 +39,9 @@ class Runtime:
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.sizes.billion_parameters)
         named = settings.model[0] if settings.model else None
+        loading = (settings.engine, settings.dtype, settings.quantize)
         self.transcriber = Transcriber(
-            self.files, self.catalog, self.pool.backend, self.pool.default_model, named
+            self.files, self.catalog, self.pool.backend, self.pool.default_model, named, loading
         )
 
     @property

@@ -1,7 +1,10 @@
+import io
 import json
+import re
 import subprocess
 import sys
 
+import pymupdf
 import pytest
 from PIL import ImageDraw
 
@@ -9,6 +12,9 @@ from tests.support.files import write_pdf
 from tests.support.pages import reply, scan
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.backends.pool import ModelPool
+from vlm_demo.documents.layout import scans
+from vlm_demo.documents.ocr import OcrError
+from vlm_demo.tasks.transcribing import folder
 
 
 @pytest.fixture
@@ -76,12 +82,119 @@ def test_a_rerun_does_only_what_is_missing_or_changed(transcribe, backend, tmp_p
 
 def test_inputs_of_one_name_keep_their_own_outputs_across_runs(transcribe, tmp_path):
     files = []
-    for folder, name in (("x", "a.pdf"), ("y", "a.pdf"), ("z", "A.PDF")):
-        (tmp_path / folder).mkdir()
-        files.append(write_pdf(tmp_path / folder / name, [folder]))
+    for parent, name in (("x", "a.pdf"), ("y", "a.pdf"), ("z", "A.PDF")):
+        (tmp_path / parent).mkdir()
+        files.append(write_pdf(tmp_path / parent / name, [parent]))
     transcribe(*files[:2])
     transcribe(*files[:0:-1])
     assert outputs(tmp_path) == {"a.md": "x\n", "a-2.md": "y\n", "A-3.md": "z\n"}
+
+
+def test_a_users_file_and_corrections_are_kept_and_a_rerun_adds_nothing(transcribe, tmp_path):
+    file, out = write_pdf(tmp_path / "a.pdf", ["One"]), tmp_path / "out"
+    out.mkdir()
+    (out / "a.md").write_text("Mine")
+    result = transcribe(file)
+    assert (result.status, result.out) == (0, f"{out / 'a-2.md'}\n")
+    assert "a.md was edited or is not from this command" in result.err
+    (out / "a-2.md").write_text("Corrected")
+    transcribe(file)
+    inode = (out / "a-3.md").stat().st_ino
+    transcribe(file)
+    assert outputs(tmp_path) == {"a.md": "Mine", "a-2.md": "Corrected", "a-3.md": "One\n"}
+    assert (out / "a-3.md").stat().st_ino == inode
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_kill_around_the_write_makes_no_second_copy(
+    transcribe, tmp_path, monkeypatch, is_written
+):
+    write = folder.write_whole
+
+    def killed(path, text):
+        if is_written:
+            write(path, text)
+        raise KeyboardInterrupt
+
+    transcribe(write_pdf(tmp_path / "a.pdf", ["One"]))
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "write_whole", killed)
+        assert transcribe(write_pdf(tmp_path / "a.pdf", ["Second"])).status == 130
+    transcribe(write_pdf(tmp_path / "a.pdf", ["And a third"]))
+    assert outputs(tmp_path) == {"a.md": "And a third\n"}
+
+
+def test_an_identical_output_of_another_day_needs_no_record(transcribe, tmp_path):
+    file, output = write_pdf(tmp_path / "a.pdf", ["One"]), tmp_path / "out" / "a.jsonl"
+    transcribe(file, "--format", "dolma")
+    older = re.sub(r'"\d{4}-\d\d-\d\d"', '"2020-01-01"', output.read_text())
+    output.write_text(older)
+    (tmp_path / "out" / ".vlm-demo" / "a.jsonl.written").unlink()
+    transcribe(file, "--format", "dolma")
+    assert outputs(tmp_path) == {"a.jsonl": older}
+
+
+def test_replacing_fuller_output_is_announced_and_can_be_undone(transcribe, tmp_path):
+    file = write_pdf(tmp_path / "a.pdf", ["One", "Two"])
+    assert "fuller output" not in transcribe(file).err
+    assert re.search("fuller output.* without --pages", transcribe(file, "--pages", "2").err)
+    assert "fuller output" not in transcribe(file).err
+    assert outputs(tmp_path) == {"a.md": "One\n\nTwo\n"}
+
+
+def test_saved_pages_are_private_and_a_locked_files_do_not_stay(transcribe, tmp_path):
+    state = tmp_path / "out" / ".vlm-demo"
+    state.mkdir(mode=0o755, parents=True)
+    locked = write_pdf(tmp_path / "a.pdf", ["Secret"], password="key")
+    assert transcribe(locked, write_pdf(tmp_path / "b.pdf", ["Open"]), "--password", "key").out
+    saved = "".join(path.read_text() for path in state.iterdir())
+    assert ("Secret" in saved, "Open" in saved) == (False, True)
+    assert state.stat().st_mode & 0o777 == 0o700
+    assert outputs(tmp_path) == {"a.md": "Secret\n", "b.md": "Open\n"}
+
+
+def test_a_model_that_is_loaded_differently_reads_again(transcribe, backend, tmp_path):
+    file = write_pdf(tmp_path / "a.pdf", ["One"])
+    for flags in ([], [], ["--quantize=int4"], ["--dtype=float32"], ["--engine=reference"]):
+        assert transcribe(file, *flags).status == 0
+    assert len(backend.requests) == 4
+
+
+def pictured(path, stamp):
+    drawing, png = scan([]), io.BytesIO()
+    ImageDraw.Draw(drawing).line((80, 600, 300, 100, 560, 500), "black", 5)
+    drawing.save(png, "PNG")
+    with pymupdf.open() as document:
+        page = document.new_page()
+        page.insert_image(page.rect, stream=png.getvalue())
+        page.insert_text((72, 400), stamp)
+        document.save(path)
+    return path
+
+
+def test_a_page_that_lacked_ocr_fails_and_is_redone(command, tmp_path, monkeypatch):
+    def broken(picture):
+        raise OcrError("OCR cannot run.")
+
+    file = pictured(tmp_path / "a.pdf", "Received on Monday")
+    monkeypatch.setattr(scans, "read_upright", broken)
+    result = command("transcribe", file, "--out", tmp_path / "out")
+    assert (result.status, "OCR cannot run" in result.err) == (1, True)
+    assert "Received on Monday" in outputs(tmp_path)["a.md"]
+    monkeypatch.setattr(scans, "read_upright", lambda picture: scans.Scan(picture, []))
+    result = command("transcribe", file, "--out", tmp_path / "out")
+    assert (result.status, "earlier run" in result.err) == (0, False)
+
+
+def test_a_page_with_no_text_is_marked_but_finished(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(scans, "read_upright", lambda picture: scans.Scan(picture, []))
+    monkeypatch.setattr(scans, "has_no_text_of_its_own", lambda picture: False)
+    file = pictured(tmp_path / "a.pdf", "")
+    for _ in range(2):
+        result = command("transcribe", file, "--out", tmp_path / "out", "--format", "dolma")
+        assert (result.status, "no text was found" in result.err) == (0, True)
+    assert "1 page with no text; 1 from an earlier run" in result.err
+    assert json.loads(outputs(tmp_path)["a.jsonl"])["attributes"]["no_text"] == [True]
 
 
 def test_a_file_is_no_output_folder(command, tmp_path):
@@ -103,7 +216,7 @@ def test_auto_reads_a_tiff_without_torch_and_reports_a_page_with_no_text(tmp_pat
     run = subprocess.run(
         [sys.executable, "-c", program, *arguments], capture_output=True, text=True
     )
-    assert run.stdout.splitlines()[-1] == "1 False"
+    assert run.stdout.splitlines()[-1] == "0 False"
     assert "page 2: The page is not blank, but no text was found" in run.stderr
     assert outputs(tmp_path)["fax.md"].replace("#", "").split() == [
         "First",

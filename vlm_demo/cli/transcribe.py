@@ -13,7 +13,7 @@ from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.transcribing.result import MethodChoice, PageResult, TranscribeOptions
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.transcribing.folder import Written
+    from vlm_demo.tasks.transcribing.folder import Output, Written
 
 _FLAGS = {
     **MODEL,
@@ -74,24 +74,39 @@ def transcribe(
             if reason:
                 tell(reason)
             reason = ""
-            _report(source, written)
+            _report(source, written, is_picked=attachment.pages is not None)
             status = max(status, int(not all(result.finished for result in written.results)))
     raise Exit(status)
 
 
-def _report(source: Path, written: "Written") -> None:
+def _report(source: Path, written: "Written", is_picked: bool) -> None:
     for result in written.results:
         turned = [f"Turned by {result.rotation}°."] if result.rotation else []
         if remarks := [*turned, *result.notes]:
             tell(f"{source}, page {result.page}: {' '.join(remarks)}")
         if result.error:
             complain(f"{source}, page {result.page}: {result.error}")
-    if written.path:
+    if written.output:
         counts = Counter(map(_outcome, written.results))
         summary = ", ".join(f"{n} page{'s' * (n > 1)} {what}" for what, n in counts.items())
         earlier = f"; {written.resumed} from an earlier run" if written.resumed else ""
         tell(f"{source}: {summary}{earlier}.")
-        print(printable(str(written.path).encode(errors="replace").decode()), flush=True)
+        _report_output(written.output, is_picked)
+
+
+def _report_output(output: "Output", is_picked: bool) -> None:
+    if output.spared:
+        tell(
+            f"{output.spared} was edited or is not from this command, so it is kept;"
+            f" the transcript is in {output.path}."
+        )
+    if output.dropped:
+        advice = "without --pages restores it" if is_picked else "tries the failed pages again"
+        tell(
+            f"{output.path} replaced fuller output, and lacks {output.dropped} of its pages;"
+            f" a rerun {advice}."
+        )
+    print(printable(str(output.path).encode(errors="replace").decode()), flush=True)
 
 
 def _outcome(result: PageResult) -> str:
@@ -99,4 +114,6 @@ def _outcome(result: PageResult) -> str:
         return "failed"
     if result.blank:
         return "blank"
+    if result.no_text:
+        return "with no text"
     return f"by {result.method}" + (" as a fallback" if result.fallback else "")

@@ -37,6 +37,11 @@ class Journal:
             os.fsync(file.fileno())
         self.records[key] = record
 
+    def delete(self) -> None:
+        with explained(self._path):
+            self._path.unlink(missing_ok=True)
+        self.records.clear()
+
 
 def resume(
     journal: Journal,

@@ -85,7 +85,7 @@ def test_each_model_is_asked_as_it_was_trained(model, pdf, name, start, side, to
 
 def test_without_the_extra_olmocr_is_refused_by_name(model, pdf, monkeypatch):
     monkeypatch.setitem(sys.modules, "olmocr.prompts", None)
-    with pytest.raises(ModelError, match=r"olmocr-2-7b needs .* olmocr extra"):
+    with pytest.raises(ModelError, match=r"olmocr-2-7b needs .* --no-deps olmocr`, as pip cannot"):
         model(reply(TEXT)).run(pdf([TEXT]))
 
 

@@ -5,7 +5,7 @@ import re
 import tempfile
 import threading
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageOps
@@ -41,7 +41,7 @@ class LaidOut:
     markdown: str = ""
     turn: int = 0  # degrees anticlockwise
     is_table: bool = False
-    notes: tuple[str, ...] = ()
+    error: str | None = None  # why part of the page may be missing
 
 
 def is_blank(media: MediaFile, page: int) -> bool:
@@ -71,7 +71,8 @@ class LayoutReader:
             if reason == "partial" or survey.picture_share >= _LARGE_PICTURES:
                 return self._from_both(media, page, layer, is_sparse=reason == "partial")
         except OcrError as error:
-            return _from_layer(media, page, layer, [], f"Only the text layer was read: {error}")
+            laid_out = _from_layer(media, page, layer, [])
+            return replace(laid_out, error=f"Only the text layer was read: {error}")
         return _from_layer(media, page, layer, [])
 
     def close(self) -> None:
@@ -138,17 +139,15 @@ def _layer(media: MediaFile, page: int) -> Layer:
     return Layer()
 
 
-def _from_layer(
-    pdf: PdfFile, page: int, layer: Layer, added: list[ReadLine], *notes: str
-) -> LaidOut:
+def _from_layer(pdf: PdfFile, page: int, layer: Layer, added: list[ReadLine]) -> LaidOut:
     blocks = pdf.run(_IN_WORKER + "analysis:analyse_page", page, turn=layer.turn, lines=added)
-    return _laid_out(blocks, layer.turn, True, *notes)
+    return _laid_out(blocks, layer.turn, True)
 
 
-def _laid_out(blocks: list[Block], turn: int, is_page: bool, *notes: str) -> LaidOut:
+def _laid_out(blocks: list[Block], turn: int, is_page: bool) -> LaidOut:
     in_tables = sum(len(block.text) for block in blocks if block.kind == "table")
     is_table = in_tables > sum(len(block.text) for block in blocks) / 2
-    return LaidOut(assemble(blocks, is_page), turn, is_table, notes)
+    return LaidOut(assemble(blocks, is_page), turn, is_table)
 
 
 def _is_page_shaped(picture: Image.Image) -> bool:

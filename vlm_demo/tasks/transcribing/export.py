@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from vlm_demo.tasks.transcribing.result import PageResult
 
 _OLMOCR_VERSION = "0.4.27"  # whose format this is
+_OWN_ATTRIBUTES = ("method", "fallback", "blank", "no_text", "cut_short", "rotation", "error")
+_DATES = re.compile(rb'"added": "[\d-]+", "created": "[\d-]+", ')
 
 
 def as_markdown(results: Iterable[PageResult]) -> str:
@@ -42,13 +45,15 @@ def as_dolma(name: str, results: Iterable[PageResult]) -> str:
             "rotation_correction": [0] * len(pages),
             "is_table": [page.is_table for page in pages],
             "is_diagram": [page.is_diagram for page in pages],
-            **{
-                field: [getattr(page, field) for page in pages]
-                for field in ("method", "fallback", "blank", "cut_short", "rotation", "error")
-            },
+            **{field: [getattr(page, field) for page in pages] for field in _OWN_ATTRIBUTES},
         },
     }
     return json.dumps(document) + "\n"
+
+
+def undated(dolma: bytes) -> bytes:
+    """The same for the same pages, on whichever day they were exported."""
+    return _DATES.sub(b"", dolma)
 
 
 def _join(pages: list[PageResult]) -> tuple[str, list[list[int]]]:

@@ -1,7 +1,9 @@
 """Transcribe files into a folder, continuing where an earlier run stopped."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -13,7 +15,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.media.disk import cause_of
 from vlm_demo.tasks.resumable import Journal, Record, explained, resume, write_whole
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.tasks.transcribing.export import as_dolma, as_markdown
+from vlm_demo.tasks.transcribing.export import as_dolma, as_markdown, undated
 from vlm_demo.tasks.transcribing.result import PageResult, TranscribeOptions
 from vlm_demo.tasks.transcribing.task import Transcriber
 
@@ -24,8 +26,15 @@ _LONGEST_STEM = 230  # bytes; a name may have 255
 
 
 @dataclass(frozen=True)
+class Output:
+    path: Path
+    spared: Path | None  # a file that has the usual name, but is not as we left it
+    dropped: int  # pages that the replaced output had, and this one lacks
+
+
+@dataclass(frozen=True)
 class Written:
-    path: Path | None  # None if no page could be read
+    output: Output | None  # None if no page could be read
     results: list[PageResult]
     resumed: int  # pages that an earlier run made
 
@@ -36,11 +45,13 @@ class OutputFolder:
         self._format = file_format
         self._state = path / _STATE
         try:
-            self._state.mkdir(parents=True, exist_ok=True)
+            self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(
                 f"{path} cannot be used as a folder ({cause_of(error)}); choose another --out."
             ) from error
+        with suppress(OSError):  # some file systems have no modes
+            self._state.chmod(0o700)
 
     def transcribe(
         self,
@@ -62,30 +73,63 @@ class OutputFolder:
                 else:
                     yield f"{prefix}{event.page}", event.to_record()
 
-        stem = self._stem_for(source)
+        stem = next(self._stems_for(source))
         numbers = attachment.pages or range(1, attachment.page_count + 1)
         pages = {f"{prefix}{number}": number for number in numbers}
         journal = Journal(self._state / f"{stem.casefold()}.pages")
         done = list(resume(journal, pages, work, lambda r: PageResult.from_record(r).finished))
         results = [PageResult.from_record(record) for record, _ in done]
-        return Written(self._write(stem, source, results), results, sum(old for _, old in done))
+        output = self._write(source, results, attachment.page_count)
+        # Pages outside a picked range are the progress of a longer run.
+        has_others = any(key.startswith(prefix) and key not in pages for key in journal.records)
+        is_complete = all(result.finished for result in results) and not has_others
+        if is_complete and password and transcriber.is_locked(attachment):
+            journal.delete()
+        return Written(output, results, sum(old for _, old in done))
 
-    def _write(self, stem: str, source: Path, results: list[PageResult]) -> Path | None:
-        if all(result.error for result in results):
+    def _write(self, source: Path, results: list[PageResult], page_count: int) -> Output | None:
+        """Under the first name that is free, holds this text, or holds one that we wrote."""
+        if all(result.error and not result.markdown for result in results):
             return None
         if self._format == "dolma":
-            path, text = self._path / f"{stem}.jsonl", as_dolma(str(source), results)
+            suffix, text = "jsonl", as_dolma(str(source), results)
         else:
-            path, text = self._path / f"{stem}.md", as_markdown(results)
+            suffix, text = "md", as_markdown(results)
+        digest = self._digest(text.encode(errors="replace"))
+        stems, spared = self._stems_for(source), None
+        while True:
+            path = self._path / f"{next(stems)}.{suffix}"
+            ours = Journal(self._state / f"{path.name.casefold()}.written")
+            found = self._digest_of(path)
+            if found == digest or found in ours.records or not os.path.lexists(path):
+                break
+            spared = spared or path
+        pages = [result.page for result in results if not result.error]
+        before = ours.records.get(found, {}).get("pages", [])
+        # The record comes first, so that no kill leaves a file of ours that we do not know.
+        if ours.records.get(digest) != {"pages": pages}:
+            ours.add(digest, {"pages": pages})
+        if found == digest:
+            return Output(path, spared, 0)
         write_whole(path, text)
-        return path
+        return Output(path, spared, sum(page <= page_count for page in {*before} - {*pages}))
 
-    def _stem_for(self, source: Path) -> str:
-        """The input's own, or with a number if another input has ever had that in this folder."""
+    def _digest(self, content: bytes) -> str:
+        return hashlib.sha256(undated(content) if self._format == "dolma" else content).hexdigest()
+
+    def _digest_of(self, path: Path) -> str:
+        """Empty for anything but a readable file."""
+        try:
+            return self._digest(path.read_bytes()) if path.is_file() else ""
+        except OSError:
+            return ""
+
+    def _stems_for(self, source: Path) -> Iterator[str]:
+        """The input's own, then with numbers; none that another input has had in this folder."""
         own = os.fsdecode(os.fsencode(source.stem)[:_LONGEST_STEM])
         owner = os.fsencode(source.resolve())
         stems = (own if number == 1 else f"{own}-{number}" for number in count(1))
-        return next(stem for stem in stems if self._claim(stem, owner))
+        return (stem for stem in stems if self._claim(stem, owner))
 
     def _claim(self, stem: str, owner: bytes) -> bool:
         """Without case, as some file systems have none; exclusive, as another run may be here."""

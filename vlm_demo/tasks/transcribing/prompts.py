@@ -61,6 +61,6 @@ def _olmocr_prompt(entry: ModelEntry, function: str) -> Callable[..., str]:
         return getattr(importlib.import_module("olmocr.prompts"), function)
     except (ImportError, AttributeError) as error:
         raise ModelError(
-            f"{entry.name} needs its exact prompt from the olmocr extra ({first_line(error)});"
-            " run `pip install --no-deps olmocr`."
+            f"{entry.name} needs its exact prompt from the olmocr package ({first_line(error)});"
+            " run `pip install --no-deps olmocr`, as pip cannot resolve the olmocr extra."
         ) from error

@@ -25,10 +25,11 @@ class PageResult:
     method: Method = "layout"  # what made the text
     fallback: bool = False  # the model was tried first, and failed
     blank: bool = False
+    no_text: bool = False  # it has ink, such as a photo, but nothing that could be read
     cut_short: bool = False  # a reply was stopped, in a loop or at the token cap, and none passed
     rotation: int = 0  # degrees anticlockwise by which the page was turned upright
     notes: tuple[str, ...] = ()
-    error: str | None = None
+    error: str | None = None  # `markdown` may still hold a part of the page
     model_failed: bool = False  # it raised an error, which may not happen next time
     language: str | None = None
     is_table: bool = False

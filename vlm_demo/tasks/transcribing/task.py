@@ -10,7 +10,13 @@ from cachetools import LRUCache
 
 from vlm_demo.backends.contract import Backend, Request
 from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.errors import InputError, UnusableModelError, VlmDemoError, first_line
+from vlm_demo.core.errors import (
+    InputError,
+    PasswordError,
+    UnusableModelError,
+    VlmDemoError,
+    first_line,
+)
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import Sampling
@@ -25,7 +31,7 @@ from vlm_demo.tasks.transcribing.prompts import recipe_for
 from vlm_demo.tasks.transcribing.result import Method, MethodChoice, PageResult, TranscribeOptions
 from vlm_demo.tasks.transcribing.source import SourcePage
 
-_REVISION = 1  # raise it whenever a page would be transcribed differently
+_REVISION = 2  # raise it whenever a page would be transcribed differently
 _REMEMBERED_CHARACTERS = 30_000_000
 _LONGEST_SHAPE = 4  # of a page that a model can still read once it is scaled down
 _log = logging.getLogger(__name__)
@@ -39,13 +45,18 @@ class Transcriber:
         backend_for: Callable[[str], Backend],
         default_model: Callable[[], str],
         named_model: str | None = None,
+        loading: tuple[str, ...] = (),
     ) -> None:
-        """`named_model` is the operator's. `default_model` may import torch, so it is put off."""
+        """`named_model` is the operator's. `default_model` may import torch, so it is put off.
+
+        `loading` is the settings by which `backend_for` could give other replies from one model.
+        """
         self._files = files
         self._catalog = catalog
         self._backend_for = backend_for
         self._default_model = default_model
         self._named_model = named_model
+        self._loading = loading
         self._layout = LayoutReader(files.limits)
         self._lock = threading.Lock()
         self._done: LRUCache[tuple[str, str, int], PageResult] = LRUCache(
@@ -72,7 +83,8 @@ class Transcriber:
         if self.method_for(options.method, options.model)[0] == "model":
             chat = options.chat_options
             chat = replace(chat, sampling=replace(chat.sampling, max_tokens=0))
-            settings += (self._catalog.resolve(self._model(options)), chat, options.max_tokens)
+            entry = self._catalog.resolve(self._model(options))
+            settings += (entry, self._loading, chat, options.max_tokens)
         return hashlib.sha256(ascii(settings).encode()).hexdigest()
 
     def pages(
@@ -120,6 +132,13 @@ class Transcriber:
         notes = [] if is_all else [f"Only page {page.number} of {first.name} is used."]
         return self._asker(backend, options).request(page, Sampling()), notes
 
+    def is_locked(self, attachment: Attachment) -> bool:
+        try:
+            self._open(attachment, {})
+        except PasswordError:
+            return True
+        return False
+
     def close(self) -> None:
         self._layout.close()
 
@@ -166,13 +185,16 @@ class Transcriber:
 
 def _by_layout(page: SourcePage, result: PageResult) -> PageResult:
     laid_out = page.laid_out
+    no_text = not (laid_out.markdown or laid_out.error)
+    notes = ("The page is not blank, but no text was found on it.",) if no_text else ()
     return replace(
         result,
         markdown=laid_out.markdown,
         rotation=laid_out.turn,
         is_table=laid_out.is_table,
-        notes=(*result.notes, *laid_out.notes),
-        error=None if laid_out.markdown else "The page is not blank, but no text was found on it.",
+        notes=(*result.notes, *notes),
+        no_text=no_text,
+        error=laid_out.error,
     )
 
 

@@ -108,8 +108,9 @@ def _page(tray: Tray, file: Attachment, result: PageResult) -> str:
 
 def _marks(result: PageResult) -> str:
     marks = {
-        f"Made by {result.method}": ("", not (result.error or result.blank)),
+        f"Made by {result.method}": ("", not (result.error or result.blank or result.no_text)),
         "Blank page": ("", result.blank),
+        "No text found": (" caution", result.no_text),
         f"Turned {result.rotation}°": ("", bool(result.rotation)),
         "Fallback: the model failed": (" caution", result.fallback),
         "Cut short": (" caution", result.cut_short),
