@@ -102,6 +102,12 @@ def test_a_summary_gets_a_spread_and_says_so(chat, document):
     assert "only on this spread" in result.notes[0]
 
 
+def test_a_summary_of_a_topic_is_searched_for_and_says_what_it_rests_on(chat, document):
+    result = plan(chat(), [document()], "Summarise the section on revenue")
+    assert 14 in pages(result)
+    assert any("summary rests only on the pages" in note for note in result.notes)
+
+
 def test_several_documents_share_the_pages(chat, document):
     files = [document(), document({7: "Revenue"}, name="other.pdf")]
     views = plan(chat(), files, "Revenue?").views

@@ -11,6 +11,7 @@ from vlm_demo.documents.search.questions import (
     refers_back,
     topic_terms,
     wants_overview,
+    wants_summary,
 )
 from vlm_demo.documents.search.references import missing_pages, names_pages
 from vlm_demo.documents.shelf import Documents
@@ -96,6 +97,8 @@ class PageSearch:
         if not pages:
             method: Method = "unmatched" if index.has_text else "textless"
             return Choice(self._spread(), method, index.printed, tuple(notes))
+        if wants_summary(question):
+            notes.append("A summary rests only on the pages that were read.")
         # With few matches, the next page is the likeliest to hold the rest of a table or a list.
         nearby = (page + step for step in (1, -1) for page in pages)
         ordered = dict.fromkeys(chain(pages, nearby, self._allowed))

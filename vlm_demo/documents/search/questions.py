@@ -99,6 +99,10 @@ def subject(question: str) -> str:
     return " ".join([first, *kept])
 
 
+def wants_summary(question: str) -> bool:
+    return bool(_SUMMARY.search(fold(subject(question))))
+
+
 def wants_overview(question: str) -> bool:
     """True of "Summarise this report", but not of "Summarise the pension plan"."""
     text = fold(subject(question))
