@@ -12,6 +12,7 @@ LONGEST_SIDE = {"low": 512, "medium": 1024, "high": 2048}
 
 def prompt_of(request):
     """The turns; an answer prefix is left out."""
+
     def show(part):
         if isinstance(part, Clip):
             return "<frame>" * len(part.frames)
@@ -84,6 +85,8 @@ class _Stream:
                     reason = "cancelled" if self.cancelled.is_set() else "length"
                     break
                 count += 1
-                yield Token(count, word.encode(), -0.1, (Token(0, b" or", -3.0),) * request.top_logprobs)
+                yield Token(
+                    count, word.encode(), -0.1, (Token(0, b" or", -3.0),) * request.top_logprobs
+                )
                 yield Text(word)
         yield Done(reason, Usage(prompt_tokens, count), Timings(0.5, 20.0))
