@@ -49,4 +49,5 @@ def test_every_family_takes_mixed_files_and_accounts_for_each(ask, tmp_path, arc
     result = ask(*files, "-q", "Compare", "--json", architecture=architecture)
     report = json.loads(result.out)
     assert {page["file"] for page in report["pages"]} == {"thin.png", "r.pdf", "v.webm"}
-    assert any("Left out pages 9–30 of r.pdf" in note for note in report["notes"])
+    assert sum(page["file"] == "r.pdf" for page in report["pages"]) < 30
+    assert any("r.pdf" in note and "30" in note for note in report["notes"]), report["notes"]

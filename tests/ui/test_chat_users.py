@@ -11,9 +11,14 @@ from vlm_demo.backends.streamer import EventStreamer
 pytestmark = pytest.mark.browser
 
 
-@pytest.fixture(scope="module")
-def url(page_server):
-    with page_server(model=(str(miniature("qwen2_vl")),), max_tokens=2000) as url:
+@pytest.fixture
+def engine():
+    return "reference"  # which answers one user at a time
+
+
+@pytest.fixture
+def url(page_server, engine):
+    with page_server(model=(str(miniature("qwen2_vl")),), max_tokens=2000, engine=engine) as url:
         yield url
 
 
@@ -76,3 +81,18 @@ def test_a_closed_tab_frees_the_model_for_the_next_user(visit, url, streamers):
     leaving.page.close()
     expect(waiting.answers).to_be_visible()
     assert len(streamers[0].token_ids) < 100
+
+
+@pytest.mark.parametrize("engine", ["fast"])
+def test_on_the_fast_engine_two_users_stream_at_once_and_one_can_stop(visit, url, streamers):
+    first, second = visit(url), visit(url)
+    first.ask("Question of the first")
+    expect(first.answers).to_be_visible()
+    second.ask("Question of the second")
+    expect(second.answers).to_be_visible()
+    assert grows(first, streamers[0])
+    first.button("Stop").click()
+    expect(first.facts).to_contain_text("stopped")
+    first.page.wait_for_timeout(1000)  # the token under way
+    assert not grows(first, streamers[0])
+    assert grows(second, streamers[1])
