@@ -43,7 +43,7 @@ class CompareTab(Tab[CompareSession]):
                     self._text_layer = gr.Checkbox(label="Send PDF text layers", container=False)
                 self.log = board(self._welcome, "compare-log")
                 clear = gr.Button("Clear", size="sm", elem_classes="quiet")
-            with gr.Column(scale=2, min_width=280, elem_classes="side"):
+            with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 for side, model in zip(SIDE_NAMES, runtime.default_pair(), strict=True):
                     self._side_controls(side, model)
                 self.composer.add_files_panel()

@@ -46,7 +46,7 @@ class ReasonTab(Tab[ReasonSession]):
                 self.composer = Composer("reason", self.sessions.get)
                 self.log = board(self._welcome, "reason-log")
                 clear = gr.Button("Clear", size="sm", elem_classes="quiet")
-            with gr.Column(scale=2, min_width=280, elem_classes="side"):
+            with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 self._side_column()
         inputs = {self._picker.dropdown, self._summariser, self._count, self._given, self._prompts}
         self.listen(inputs | self._settings.components, [self._picker], clear)

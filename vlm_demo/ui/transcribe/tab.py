@@ -46,7 +46,7 @@ class TranscribeTab:
         with gr.Row(elem_classes="workspace"):
             with gr.Column(scale=7, min_width=320, elem_classes="conversation"):
                 self._main_column()
-            with gr.Column(scale=2, min_width=280, elem_classes="side"):
+            with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 self._side_column()
         self._listen(page)
 
