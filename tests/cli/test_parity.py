@@ -13,6 +13,8 @@ from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.engine import support
 from vlm_demo.backends.engine.decoder import Decoder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def parity(command, tmp_path):
@@ -79,7 +81,6 @@ def test_a_broken_engine_is_caught_where_it_goes_wrong(parity, monkeypatch, faul
     assert report["tokens_compared"] == 6
 
 
-@pytest.mark.slow
 def test_the_table_marks_a_divergence_unless_the_tolerance_allows_it(parity, monkeypatch):
     break_engine(monkeypatch, late_by_one_when_writing)
     strict, lax = parity(), parity("--tolerance", 50)
@@ -88,7 +89,6 @@ def test_the_table_marks_a_divergence_unless_the_tolerance_allows_it(parity, mon
     assert "PAST" not in lax.out and "tolerance 50 (float32)" in lax.out
 
 
-@pytest.mark.slow
 def test_the_reference_has_an_untouched_copy_that_is_gone_before_the_engine_loads(
     parity, monkeypatch
 ):
@@ -111,7 +111,6 @@ def test_the_reference_has_an_untouched_copy_that_is_gone_before_the_engine_load
     assert len(models) == 2
 
 
-@pytest.mark.slow
 def test_only_the_engine_is_quantised_and_its_tolerance_is_wider(parity):
     exact, int8 = (json.loads(parity("--json", "--quantize", q).out) for q in ("none", "int8"))
     assert [s["reference"] for s in int8["steps"]] == [s["reference"] for s in exact["steps"]]
@@ -119,7 +118,6 @@ def test_only_the_engine_is_quantised_and_its_tolerance_is_wider(parity):
     assert (exact["notes"], "strict check" in int8["notes"][-1]) == ([], True)
 
 
-@pytest.mark.slow
 def test_file_flags_apply_and_sampling_flags_do_not(parity, tmp_path):
     pdf = write_pdf(tmp_path / "locked.pdf", "ab", password="key")
 

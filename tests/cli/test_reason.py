@@ -5,6 +5,8 @@ import pytest
 from tests.support.files import text_picture
 from tests.support.miniatures import miniature
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def reason(command, tmp_path):

@@ -16,6 +16,8 @@ from vlm_demo.documents.layout import scans
 from vlm_demo.documents.ocr import OcrError
 from vlm_demo.tasks.transcribing import folder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def backend(monkeypatch):
@@ -203,7 +205,6 @@ def test_a_file_is_no_output_folder(command, tmp_path):
     assert (result.status, result.err.count("\n")) == (2, 1)
 
 
-@pytest.mark.slow
 def test_auto_reads_a_tiff_without_torch_and_reports_a_page_with_no_text(tmp_path):
     drawing = scan([])
     ImageDraw.Draw(drawing).line((80, 600, 300, 100, 560, 500), "black", 5)
@@ -226,7 +227,6 @@ def test_auto_reads_a_tiff_without_torch_and_reports_a_page_with_no_text(tmp_pat
     ]
 
 
-@pytest.mark.slow
 def test_a_miniature_is_asked_by_auto_and_the_engines_agree_on_its_request(command, tmp_path):
     from tests.support.miniatures import miniature
 

@@ -8,6 +8,8 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import ReadAhead, Upcoming
 from vlm_demo.tasks.streams import Cancellation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("architecture", ["idefics3", "qwen2_vl", "llava"])
 def test_the_real_question_finds_its_picture_already_read(architecture, tmp_path):

@@ -16,6 +16,8 @@ from vlm_demo.backends.engine import kernels
 from vlm_demo.backends.engine.kernels import Int8Linear, Kernels, choose_kernels
 from vlm_demo.backends.machine.pages import discard
 
+pytestmark = pytest.mark.slow
+
 ASKED = request(user(picture(), clip(2), "What is this?"), top_logprobs=2, max_tokens=4)
 ALL_FAST = Kernels(packed_text=True, packed_vision=True, blocked_vision_attention=True)
 

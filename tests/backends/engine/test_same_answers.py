@@ -11,6 +11,8 @@ from tests.support.generation import assistant, clip, new_model, picture, reques
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.contract import Clip
 
+pytestmark = pytest.mark.slow
+
 
 def ask(*turns, **options):
     return request(*turns, top_logprobs=3, max_tokens=5, **options)

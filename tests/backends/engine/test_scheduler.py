@@ -14,6 +14,8 @@ from vlm_demo.backends.engine.keyvalues import KeyValues
 from vlm_demo.backends.engine.spans import SharedSpan
 from vlm_demo.core.errors import ModelError
 
+pytestmark = pytest.mark.slow
+
 SMOL = "idefics3"
 PAGE = picture((700, 700))
 PAGE_LAYERS = 10  # five tiles, through two layers each

@@ -17,6 +17,8 @@ from vlm_demo.tasks.transcribing.export import as_dolma, as_markdown
 from vlm_demo.tasks.transcribing.result import PageResult, TranscribeOptions
 from vlm_demo.tasks.transcribing.task import Transcriber
 
+pytestmark = pytest.mark.slow
+
 TEXT = "Ferries leave hourly"
 
 
