@@ -17,6 +17,7 @@ from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reasoning.task import ReasonTask
 from vlm_demo.tasks.reranker_files import make_reranker
+from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.tasks.transcribing.task import Transcriber
 
 
@@ -60,6 +61,10 @@ class Runtime:
                 name for name in others if self.catalog.resolve(name).family.startswith(rival)
             ]
         return first, next((name for name in others if self.sizes.fit_together(first, name)), first)
+
+    def begin(self, owner: str) -> Cancellation:
+        """A visitor's or a client's action. Whoever begins one cancels it when it is over."""
+        return Cancellation(owner)
 
     def _spares_pages(self) -> bool:
         return "auto_pages" not in self.settings.model_fields_set and not self.pool.hardware.is_gpu

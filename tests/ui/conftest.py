@@ -44,7 +44,7 @@ def page_server(tmp_path_factory):
 
     @contextmanager
     def serve(backends=None, **settings):
-        from vlm_demo.ui.page import launch_page
+        from vlm_demo.ui.launch import launch_page
 
         folder = tmp_path_factory.mktemp("data")
         with pytest.MonkeyPatch.context() as patch:

@@ -10,7 +10,7 @@ from vlm_demo.core.events import Event
 from vlm_demo.core.options import Detail, Sampling
 
 Size = tuple[int, int]  # width, height
-EngineKind = Literal["fast", "reference"]
+EngineKind = Literal["fast", "reference", "server"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Request:
     forced_tokens: tuple[int, ...] = ()
     # Only reads the prompt into the caches, when nobody else is waiting, and ends with `Done`.
     background: bool = False
+    owner: str = ""  # the visitor or API client; owners take turns. Empty: the operator
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Spec:
     single_picture: bool  # trained on one picture a conversation, so it blends several
     notes: tuple[str, ...] = ()  # what the user should know about how it was loaded
     engine: EngineKind = "reference"  # as planned; loading may still fall back to the reference
+    continues: bool = True  # takes an answer prefix, which few servers do
 
 
 class Stream(Protocol):

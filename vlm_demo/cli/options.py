@@ -28,6 +28,11 @@ MODEL: Flags = {
         str | None, Option(help="Catalog name, Hub id or folder. Default: suits the hardware.")
     ],
     **CATALOG,
+    "adapter": Annotated[str | None, Option(help="LoRA for the model: a Hub id or folder.")],
+    "server": Annotated[
+        str | None,
+        Option(metavar="URL", help="OpenAI-compatible server; --model is then its name there."),
+    ],
     "engine": Annotated[
         EngineName | None, Option(help="reference is model.generate. auto is fast on a CPU.")
     ],

@@ -42,9 +42,9 @@ def serve(settings: Settings) -> None:
     """
     _check_address(settings.host, settings.port)
     _prepare_gradio(settings)
-    from vlm_demo.api.health import router
+    from vlm_demo.api.routes import api_routes
     from vlm_demo.runtime import Runtime
-    from vlm_demo.ui.page import launch_page, remove_old_files
+    from vlm_demo.ui.launch import launch_page, remove_old_files
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Runtime(settings, keep_copies=True) as runtime:
@@ -53,7 +53,7 @@ def serve(settings: Settings) -> None:
         if settings.model:
             runtime.pool.backend(settings.model[0])  # a wrong name should stop the command
             threading.Thread(target=_preload, args=(runtime,), daemon=True).start()
-        page = launch_page(runtime, router.routes)
+        page = launch_page(runtime, api_routes(runtime))
         try:
             tell(f"vlm-demo is at {page.local_url} (Ctrl+C stops it)")
             while True:

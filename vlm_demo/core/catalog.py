@@ -21,6 +21,9 @@ class ModelEntry(BaseModel):
     source: str  # a Hub id or a folder
     revision: str | None = None
     processor: str | None = None  # a Hub id or a folder, when the source has no processor files
+    adapter: str | None = None  # a PEFT LoRA: a Hub id or a folder
+    server: str | None = None  # an OpenAI-compatible server; the source is then its name there
+    server_key_env: str | None = None  # the environment variable that holds that server's key
     family: str = ""
     billion_parameters: PositiveFloat | None = None
     download_gb: PositiveFloat | None = None
@@ -33,12 +36,13 @@ class ModelEntry(BaseModel):
 
 
 class Catalog:
-    def __init__(self, entries: Iterable[ModelEntry]) -> None:
-        self._by_name = {entry.name.casefold(): entry for entry in entries}
+    def __init__(self, entries: Iterable[ModelEntry], added: Iterable[ModelEntry] = ()) -> None:
+        self.added = list(added)  # the operator's own
+        self._by_name = {entry.name.casefold(): entry for entry in [*entries, *self.added]}
 
     @classmethod
     def load(cls, extra_file: Path | None = None) -> "Catalog":
-        return cls([*_read(_BUILT_IN), *(_read(extra_file) if extra_file else [])])
+        return cls(_read(_BUILT_IN), _read(extra_file) if extra_file else [])
 
     @property
     def entries(self) -> list[ModelEntry]:

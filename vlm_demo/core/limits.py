@@ -18,6 +18,7 @@ class Limits(BaseSettings):
     video_minutes: PositiveFloat = 30
     message_chars: PositiveInt = 100_000
     new_tokens: PositiveInt = 16_384
+    samples: PositiveInt = 8  # answers to one API request
     waiting_requests: PositiveInt = 64
     # Some checkpoints allow 262,144 tokens, far more than their caches could hold in memory.
     context_tokens: PositiveInt = 32_768

@@ -17,6 +17,13 @@ class Sampling:
     temperature: float = 0.0  # 0 is greedy
     top_p: float = 1.0  # 0 keeps only the likeliest token
     seed: int | None = None
+    top_k: int = 0  # 0 keeps every token
+    presence_penalty: float = 0.0  # this and the next count the answer's tokens, as OpenAI's do
+    frequency_penalty: float = 0.0
+    repetition_penalty: float | None = None  # None: the checkpoint's own
+    stop: tuple[str, ...] = ()  # the answer ends just before the first of these
+    json_schema: str = ""  # as JSON text; enforced while decoding
+    regex: str = ""  # the whole answer matches it; enforced while decoding
 
     def check(self, limits: Limits) -> None:
         if not 1 <= self.max_tokens <= limits.new_tokens:

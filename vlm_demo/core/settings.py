@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     ValidationError,
     field_validator,
 )
@@ -29,6 +30,8 @@ class Settings(BaseSettings):
 
     model: Annotated[tuple[str, ...], NoDecode] = ()
     catalog: Path | None = None
+    adapter: str | None = None  # a LoRA for the first model
+    server: str | None = None  # an OpenAI-compatible server that runs the models
     engine: EngineName = "auto"
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: DtypeName = "auto"
@@ -53,6 +56,9 @@ class Settings(BaseSettings):
     host: str = Field(default_factory=lambda: os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1"))
     port: int = Field(7860, ge=1, le=65535)
     data_dir: Path = Field(default_factory=lambda: user_data_path("vlm-demo", appauthor=False))
+    api_key: SecretStr | None = None
+    web_urls: bool = False  # lets API requests name pictures and videos by a public web address
+    save: bool = True  # keeps conversations in the data folder
 
     limits: Limits = Field(default_factory=Limits)
 

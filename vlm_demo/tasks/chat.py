@@ -88,8 +88,7 @@ class ChatTask:
         return (yield from _until_cancelled(planning, cancellation))
 
     def generate(self, model: str, plan: Plan, cancellation: Cancellation) -> Iterator[ChatEvent]:
-        stream = self.backend_for(model).stream(plan.request)
-        cancellation.on_cancel(stream.cancel)
+        stream = cancellation.start(self.backend_for(model), plan.request)
         try:
             yield plan
             yield from stream

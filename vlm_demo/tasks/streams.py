@@ -5,8 +5,11 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
+from vlm_demo.backends.contract import Backend, Request, Stream
 from vlm_demo.core.errors import VlmDemoError, first_line
 
 Key = TypeVar("Key")
@@ -19,9 +22,10 @@ _log = logging.getLogger(__name__)
 
 
 class Cancellation:
-    """One user's Stop button. `cancel` is thread-safe and never blocks."""
+    """One action of one user, with its Stop button. `cancel` is thread-safe and never blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: str = "") -> None:
+        self.owner = owner
         self._lock = threading.Lock()
         self._callbacks: list[Callable[[], None]] = []
         self.cancelled = False
@@ -39,6 +43,27 @@ class Cancellation:
                 self._callbacks.append(callback)
                 return
         callback()
+
+    def start(self, backend: Backend, request: Request) -> Stream:
+        """Queue a request as part of this action: in its owner's turn, and ended by its Stop."""
+        stream = backend.stream(replace(request, owner=self.owner))
+        self.on_cancel(stream.cancel)
+        return stream
+
+    @contextmanager
+    def part(self) -> Iterator["Cancellation"]:
+        """A piece of this action that can be stopped alone, and is forgotten once it ends."""
+        part = self._new_part()
+        self.on_cancel(part.cancel)
+        try:
+            yield part
+        finally:
+            part.cancel()
+            with self._lock, suppress(ValueError):
+                self._callbacks.remove(part.cancel)
+
+    def _new_part(self) -> "Cancellation":
+        return Cancellation(self.owner)
 
 
 def merge(

@@ -7,6 +7,8 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parent / "assets"
+STYLES = ("style.css", "boards.css", "documents.css")
+SCRIPTS = ("page.js", "documents.js")
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,7 @@ class Attempts:
         reply, checked = request.answer_prefix, 0
         fault: Fault | None = None
         again = f"Attempt {attempt + 1} of {len(TEMPERATURES)}: " if attempt else ""
-        stream = self._asker.backend.stream(request)
-        self._cancellation.on_cancel(stream.cancel)
+        stream = self._cancellation.start(self._asker.backend, request)
         try:
             for event in stream:
                 if isinstance(event, Status):

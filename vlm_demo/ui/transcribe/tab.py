@@ -201,12 +201,11 @@ class TranscribeTab:
             file = session.remaining(card_id)
             if file is None or cancellation.cancelled:
                 continue
-            of_file = Cancellation()  # so that removing a file ends only its own work
-            cancellation.on_cancel(of_file.cancel)
-            events = self.runtime.transcriber.pages(file, options, session.passwords, of_file)
-            for arrivals in merge({card_id: events}, of_file):
-                for _, event in arrivals:
-                    session.apply(card_id, event)
-                if not session.holds(card_id):
-                    of_file.cancel()
-                yield
+            with cancellation.part() as of_file:  # so that removing a file ends only its own work
+                events = self.runtime.transcriber.pages(file, options, session.passwords, of_file)
+                for arrivals in merge({card_id: events}, of_file):
+                    for _, event in arrivals:
+                        session.apply(card_id, event)
+                    if not session.holds(card_id):
+                        of_file.cancel()
+                    yield
