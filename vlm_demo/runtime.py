@@ -46,9 +46,15 @@ class Runtime:
         )
 
     @property
-    def offered_models(self) -> list[str]:
+    def served_models(self) -> list[str]:
+        """What the API lists: exactly the models named by `--model`, or else the catalog."""
         named = self.settings.model or [entry.name for entry in self.catalog.entries]
-        return list(dict.fromkeys(filter(None, [*named, self.settings.summary_model])))
+        return list(dict.fromkeys(named))
+
+    @property
+    def offered_models(self) -> list[str]:
+        """What the page's pickers list."""
+        return list(dict.fromkeys(filter(None, [*self.served_models, self.settings.summary_model])))
 
     def default_pair(self) -> tuple[str, str]:
         """The default model and one that fits beside it, or else the default model twice."""
