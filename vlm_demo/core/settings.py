@@ -1,8 +1,9 @@
 """The operator's settings: flags first, then `VLM_DEMO_<NAME>` variables, then defaults."""
 
 import os
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from platformdirs import user_data_path
 from pydantic import (
@@ -23,10 +24,23 @@ from vlm_demo.core.options import ChatOptions, Detail, Sampling
 DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
 EngineName = Literal["auto", "reference", "fast"]
 QuantizeName = Literal["none", "int8", "int4"]
+TabName = Literal["chat", "reason", "compare", "transcribe", "batch"]
+_SECRETS = ("auth", "api_key")
+
+
+def on_space() -> bool:
+    """Nothing says whether a Space is private, so each is treated as public."""
+    return bool(os.environ.get("SPACE_ID"))
+
+
+def _default_tabs() -> tuple[TabName, ...]:
+    return tuple(tab for tab in get_args(TabName) if tab != "batch" or not on_space())
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="VLM_DEMO_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="VLM_DEMO_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
     model: Annotated[tuple[str, ...], NoDecode] = ()
     catalog: Path | None = None
@@ -52,13 +66,23 @@ class Settings(BaseSettings):
     auto_pages: PositiveInt = 8  # read when none are picked; unless it is set, fewer on a CPU
     reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a Hub id, a folder or "none"
 
+    title: str = "vlm-demo"
+    description: str = "Try a vision-language model on your own images, PDFs and videos."
+    examples: Path | None = None  # an examples.toml that replaces ours
+    tabs: Annotated[tuple[TabName, ...], NoDecode] = Field(
+        default_factory=_default_tabs, min_length=1
+    )
+
     # Spaces says where to listen through Gradio's own variable.
     host: str = Field(default_factory=lambda: os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1"))
     port: int = Field(7860, ge=1, le=65535)
     data_dir: Path = Field(default_factory=lambda: user_data_path("vlm-demo", appauthor=False))
+    root_path: str = ""  # where a reverse proxy shows the page: "" or "/like/this"
+    auth: Annotated[tuple[SecretStr, ...], NoDecode] = ()  # each USER:PASSWORD
+    api: bool = Field(default_factory=lambda: not on_space())
     api_key: SecretStr | None = None
     web_urls: bool = False  # lets API requests name pictures and videos by a public web address
-    save: bool = True  # keeps conversations in the data folder
+    save: bool = Field(default_factory=lambda: not on_space())  # keeps conversations on disk
 
     limits: Limits = Field(default_factory=Limits)
 
@@ -69,10 +93,64 @@ class Settings(BaseSettings):
             return tuple(name.strip() for name in value.split(",") if name.strip())
         return value
 
+    @field_validator("tabs", mode="before")
+    @classmethod
+    def _split_tabs(cls, value: object) -> object:
+        if isinstance(value, str):
+            return tuple(dict.fromkeys(value.lower().replace(",", " ").split()))
+        return value
+
+    @field_validator("root_path")
+    @classmethod
+    def _check_root_path(cls, value: str) -> str:
+        parts = [part for part in value.split("/") if part]
+        if not all(re.fullmatch(r"[\w~@-][\w.~@-]*", part, re.ASCII) for part in parts):
+            raise ValueError("give a path such as /demo")
+        return "".join(f"/{part}" for part in parts)
+
+    @field_validator("auth", mode="before")
+    @classmethod
+    def _split_logins(cls, value: object) -> object:
+        """One a line, since a password may hold a comma or a space."""
+        if isinstance(value, str):
+            return tuple(filter(None, value.splitlines())) or (value,)
+        return value
+
+    @field_validator("auth")
+    @classmethod
+    def _check_logins(cls, logins: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        pairs = [_user_and_password(login) for login in logins]
+        if not all(user and password for user, password in pairs):
+            raise ValueError("write USER:PASSWORD")
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a user is named twice")
+        return logins
+
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
+        """An empty key, as an unset shell variable gives, must not pass for a locked door."""
+        if key is None:
+            return None
+        text = key.get_secret_value().strip()
+        if not (text and text.isascii() and text.isprintable()):
+            raise ValueError("use one or more printable ASCII characters")
+        return SecretStr(text)
+
+    @property
+    def passwords(self) -> dict[str, str]:
+        """By user name."""
+        return dict(map(_user_and_password, self.auth))
+
     @property
     def chat_options(self) -> ChatOptions:
         sampling = Sampling(self.max_tokens, self.temperature, self.top_p, self.seed)
         return ChatOptions(sampling, self.detail, self.system, self.pictures_only)
+
+
+def _user_and_password(login: SecretStr) -> tuple[str, str]:
+    user, _, password = login.get_secret_value().partition(":")
+    return user.strip(), password
 
 
 def load_settings(**overrides: Any) -> Settings:
@@ -91,8 +169,10 @@ def load_settings(**overrides: Any) -> Settings:
 
 def _explain(error: ValidationError, given: dict[str, Any]) -> str:
     problem = error.errors()[0]
-    name = str(problem["loc"][-1])
+    name = next(part for part in reversed(problem["loc"]) if isinstance(part, str))
     prefix = "VLM_DEMO_LIMIT_" if error.title == Limits.__name__ else "VLM_DEMO_"
     where = name.replace("_", "-") if name in given else prefix + name.upper()
     advice = "use auto, cpu, mps, cuda or cuda:N" if name == "device" else problem["msg"]
-    return f"{problem['input']!r} is not a valid {where}: {advice[0].lower()}{advice[1:]}."
+    advice = advice.removeprefix("Value error, ")
+    value = "That" if name in _SECRETS else repr(problem["input"])
+    return f"{value} is not a valid {where}: {advice[0].lower()}{advice[1:]}."
