@@ -91,13 +91,14 @@ class Tab(ABC, Generic[Session]):
         """Let the models look at new files while their owner types."""
         session = self.sessions.get(request)
         attachments = tuple(card.attachment for card in session.tray.waiting if card.attachment)
-        cancellation = session.restart_reading()
+        session.stop_reading()
         if attachments:
-            with suppress(InputError):  # Send will report a bad setting
+            # Send will report a bad setting.
+            with suppress(InputError), session.reading() as cancellation:
                 upcoming = self.upcoming(session, values)
                 self.runtime.read_ahead.start(
                     upcoming, attachments, session.passwords, cancellation
-                )
+                ).join()
 
     def _send(self, values: Values, request: gr.Request) -> Iterator[dict]:
         box = values[self.composer.sent]

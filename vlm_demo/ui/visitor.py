@@ -15,6 +15,7 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.evidence.state import EvidenceBook
+from vlm_demo.ui.identity import owner_of
 from vlm_demo.ui.indexing import Indexes
 from vlm_demo.ui.previews import Previews, previews_root
 from vlm_demo.ui.tray import Tray
@@ -28,6 +29,8 @@ class Visitor(ABC):
     """Files, previews and the one run that may be under way; each tab adds its own work."""
 
     def __init__(self, runtime: Runtime) -> None:
+        self.owner = ""  # `Sessions` names it before anyone else sees this visitor
+        self._begin = runtime.begin
         self.passwords: dict[str, str] = {}
         self.previews = Previews(previews_root(runtime.settings.data_dir))
         self.tray = Tray(runtime.files, self.previews, self.passwords)
@@ -48,21 +51,28 @@ class Visitor(ABC):
         with self._lock:
             if self.busy:
                 raise InputError("The model is still answering: wait for it, or press Stop.")
-            self._run = cancellation = Cancellation()
+            self._run = cancellation = self._begin(self.owner)
         try:
             yield cancellation
         finally:
             cancellation.cancel()
 
-    def restart_reading(self) -> Cancellation:
+    @contextmanager
+    def reading(self) -> Iterator[Cancellation]:
         """Reading ahead is for the files now in the box, so any earlier reading ends."""
         with self._lock:
-            earlier, self._reading = self._reading, Cancellation()
-            earlier.cancel()
-            return self._reading
+            self.stop_reading()
+            self._reading = cancellation = self._begin(self.owner)
+        try:
+            yield cancellation
+        finally:
+            cancellation.cancel()
+
+    def stop_reading(self) -> None:
+        self._reading.cancel()
 
     def stop(self) -> None:
-        self._reading.cancel()
+        self.stop_reading()
         if self._run:
             self._run.cancel()
 
@@ -102,40 +112,44 @@ class _Entry(Generic[Session]):
 
 
 class Sessions(Generic[Session]):
-    """One session for each browser tab. A secret in the tab's storage finds it after a reload."""
+    """One session for each browser tab. A secret in the tab's storage finds it after a reload.
+
+    Both keys come from the browser, so each counts only together with the request's owner.
+    """
 
     def __init__(self, page: gr.Blocks, create: Callable[[], Session]) -> None:
         self._create = create
         self._lock = threading.RLock()
-        self._by_page_load: dict[str | None, _Entry[Session]] = {}
-        self._by_secret: dict[str, _Entry[Session]] = {}
+        self._by_page_load: dict[tuple[str, str | None], _Entry[Session]] = {}
+        self._by_secret: dict[tuple[str, str], _Entry[Session]] = {}
         page.unload(self._leave)
 
     def get(self, request: gr.Request) -> Session:
-        key = request.session_hash
+        owner, page_load = key = owner_of(request), request.session_hash
         with self._lock:
             if key not in self._by_page_load:
                 self._forget_expired()
-                self._by_page_load[key] = _Entry(self._create(), key)
+                self._by_page_load[key] = _Entry(self._create(), page_load)
+                self._by_page_load[key].session.owner = owner
             entry = self._by_page_load[key]
             entry.expires = time.monotonic() + KEEP_FILES_S
             return entry.session
 
     def resume(self, request: gr.Request, secret: str) -> Session:
-        key = request.session_hash
+        owner, page_load = key = owner_of(request), request.session_hash
         with self._lock:
-            if (entry := self._by_secret.get(secret)) and key not in self._by_page_load:
+            if (entry := self._by_secret.get((owner, secret))) and key not in self._by_page_load:
                 entry.session.stop()
                 entry.session.settle()
-                entry.page_load, self._by_page_load[key] = key, entry
+                entry.page_load, self._by_page_load[key] = page_load, entry
             session = self.get(request)
             if len(secret) == _SECRET_LENGTH:
-                self._by_secret[secret] = self._by_page_load[key]
+                self._by_secret[owner, secret] = self._by_page_load[key]
             return session
 
     def _leave(self, request: gr.Request) -> None:
         with self._lock:
-            entry = self._by_page_load.get(request.session_hash)
+            entry = self._by_page_load.get((owner_of(request), request.session_hash))
             if entry and entry.page_load == request.session_hash:
                 entry.session.leave()
                 entry.expires = time.monotonic() + _RECONNECT_S
