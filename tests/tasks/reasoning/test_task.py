@@ -102,6 +102,28 @@ def test_continuing_keeps_the_earlier_steps_and_leaves_the_old_run_alone(pair):
     assert second.direct is first.direct
 
 
+@pytest.mark.parametrize(("continues", "billions"), [(False, 0.5), (False, None), (True, None)])
+def test_a_server_or_a_model_of_unknown_size_is_asked_for_its_steps(pair, continues, billions):
+    pair.billions = billions
+    for backend in (pair.reasoner, pair.summariser):
+        backend.spec = replace(backend.spec, continues=continues)
+    run = pair.finish()
+    assert [step.title for step in run.chains[0].steps] == ["Read", "Add"]
+    assert (run.answer, run.agree) == ("42", True)
+    assert not any(r.answer_prefix for r in pair.reasoner.requests + pair.summariser.requests)
+
+
+@pytest.mark.parametrize("repeated", ["", "1. Read: 12 and 30.\n"])
+def test_a_server_is_shown_the_kept_steps_in_the_prompt(pair, repeated):
+    pair.reasoner.spec = replace(pair.reasoner.spec, continues=False)
+    first = pair.finish()
+    pair.reasoner.script = lambda _: f"{repeated}2. Add: 12 + 30 = 42\nFinal answer: 42"
+    second = pair.finish(revisions.continued(first, revisions.Place(0, 0), OPTIONS))
+    request = pair.reasoner.requests[-1]
+    assert "1. Read: 12 and 30." in prompt_of(request) and not request.answer_prefix
+    assert second.chains[0].steps == (Step("Read", "12 and 30."), Step("Add", "12 + 30 = 42"))
+
+
 def test_a_deleted_step_takes_the_chains_old_answer_with_it(pair):
     run = revisions.deleted(pair.finish(), revisions.Place(0, 1))
     assert (run.summary, run.agree) == (None, None)

@@ -12,6 +12,10 @@ ASK_FOR_STEPS = (
     "{question}\n\nReason step by step about what you see. Number the steps, and write each as"
     ' "Title: content". End with a line that starts "Final answer:".'
 )
+# Added to the reasoner's prompt where the kept steps cannot be put in the model's mouth.
+ASK_TO_GO_ON = (
+    "\n\nThese steps are already written. Do not repeat them: write only what follows.\n\n{chain}"
+)
 ASK_FOR_SUMMARY = (
     "Someone made these notes. They may hold mistakes.\n\n{chain}\n\nCheck the notes against what"
     " you see. Use them if they are sound, and discard them if not. Give the final answer alone"

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
+from itertools import dropwhile
 
 from vlm_demo.core.events import Done, Text
 from vlm_demo.tasks.reasoning.agreement import short_answer
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain, parse_chain
 from vlm_demo.tasks.reasoning.prompts import (
     ASK_FOR_STEPS,
+    ASK_TO_GO_ON,
     GUIDED_ANSWER,
     GUIDED_QUESTION,
     GUIDED_STEPS,
@@ -62,17 +64,23 @@ def free_chain(
     numbered = template is None
     lines = [f"{n}. {format_chain([step])}" for n, step in enumerate(kept, 1)]
     earlier = "".join(f"{line}\n" for line in lines) if numbered else _lines(kept)
-    cue = f"{len(kept) + 1}." if numbered and kept else ""
-    written = opening + cue if kept else ""
+    prompt, written = template or ASK_FOR_STEPS, ""
+    if not kept:
+        events = speaker.reply(prompt)
+    elif speaker.continues:
+        cue = f"{len(kept) + 1}." if numbered else ""
+        written = opening + cue
+        events = speaker.reply(prompt, start=f"{opening}{earlier}{cue}")
+    else:
+        events = speaker.reply(prompt + ASK_TO_GO_ON, earlier)
 
     def so_far() -> Chain:
         new = parse_chain(written)
-        return Chain((*kept, *new.steps), new.answer)
+        return Chain((*kept, *dropwhile(kept.__contains__, new.steps)), new.answer)
 
     parsed_at = 0.0
-    start = f"{opening}{earlier}{cue}" if kept else ""
     try:
-        for event in speaker.reply(template or ASK_FOR_STEPS, start=start):
+        for event in events:
             written += event.text if isinstance(event, Text) else ""
             if isinstance(event, Done) or time.monotonic() - parsed_at > _PARSE_EVERY_S:
                 parsed_at = time.monotonic()

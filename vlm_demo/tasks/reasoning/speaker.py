@@ -33,6 +33,11 @@ class Speaker:
     _prompt_tokens: int = 0
     _cut_short: bool = False
 
+    @property
+    def continues(self) -> bool:
+        """Whether the model can be given the start of its answer."""
+        return self.chat.backend_for(self.model).spec.continues
+
     def reply(
         self, template: str, chain: str = "", start: str = "", max_tokens: int | None = None
     ) -> Generator[ChatEvent, None, None]:

@@ -80,7 +80,7 @@ class ReasonTask:
     def _chain(self, speaker: Speaker, draft: Draft, prompts: Prompts) -> Iterator[ChainEvent]:
         kept = draft.chain.steps
         yield Status(f"Preparing {speaker.model}")
-        if prompts.reasoner is None and self._is_small(speaker.model):
+        if prompts.reasoner is None and self._is_guided(speaker):
             yield from guided_chain(speaker, kept)
         else:
             yield from free_chain(speaker, prompts.reasoner, kept, draft.opening)
@@ -89,11 +89,11 @@ class ReasonTask:
         if not run.chains:
             raise VlmDemoError("There is no chain to summarise.")
         yield Status(f"Preparing {speaker.model}")
-        yield from summarise(speaker, run.chains, prompts.summariser, self._is_small(speaker.model))
+        yield from summarise(speaker, run.chains, prompts.summariser, self._is_guided(speaker))
 
-    def _is_small(self, model: str) -> bool:
-        self.chat.backend_for(model)  # fetches the description that gives the size
-        size = self.billion_parameters(model)
+    def _is_guided(self, speaker: Speaker) -> bool:
+        """Asking the backend comes first, since that fetches the description with the size."""
+        size = self.billion_parameters(speaker.model) if speaker.continues else None
         return size is not None and size < _FOLLOWS_FORMATS_FROM_BILLIONS
 
 
