@@ -1,10 +1,68 @@
 """Gathers the routes that stand beside the page."""
 
-from starlette.routing import BaseRoute
+import time
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
 
 from vlm_demo.api import health
+from vlm_demo.api.bodies import Intake
+from vlm_demo.api.chat import start_chat
+from vlm_demo.api.endpoint import Endpoint, Start
+from vlm_demo.api.errors import ApiError, quoted
+from vlm_demo.api.models import model_json, served
+from vlm_demo.api.reason import start_reason
+from vlm_demo.api.ufo import start_either
 from vlm_demo.runtime import Runtime
+
+_POSTED: dict[str, Start] = {
+    "/v1/chat/completions": start_chat,
+    "/v1/reason": start_reason,
+    "/chat/completions": start_either,
+}
+_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def api_routes(runtime: Runtime) -> list[BaseRoute]:
-    return list(health.router.routes)
+    intake, started = Intake(runtime.settings.limits), int(time.time())
+
+    async def list_models(request: Request) -> Response:
+        models = [model_json(name, started) for name in runtime.served_models]
+        return JSONResponse({"object": "list", "data": models})
+
+    async def show_model(request: Request) -> Response:
+        try:
+            return JSONResponse(model_json(served(runtime, request.path_params["model"]), started))
+        except ApiError as error:
+            return error.response()
+
+    known = [
+        Route("/v1/models", list_models),
+        Route("/v1/models/{model:path}", show_model),
+        *(
+            Route(path, Endpoint(runtime, intake, start), methods=["POST"], name=start.__name__)
+            for path, start in _POSTED.items()
+        ),
+    ]
+
+    async def refuse(request: Request) -> Response:
+        return _no_route(request, known).response()
+
+    # Whatever is left would otherwise be answered by the page, in HTML.
+    rest = [
+        Route(p, refuse, methods=_METHODS) for p in ("/v1", "/v1/{rest:path}", "/chat/completions")
+    ]
+    return [*health.router.routes, *known, *rest]
+
+
+def _no_route(request: Request, known: list[Route]) -> ApiError:
+    path = quoted(request.url.path)
+    for route in known:
+        if route.matches(request.scope)[1]:
+            allowed = ", ".join(sorted(route.methods or ()))
+            message = f"{path} takes {allowed}, not {request.method}."
+            return ApiError(
+                message, status=405, code="method_not_allowed", headers={"Allow": allowed}
+            )
+    return ApiError(f"There is no {path}; see /v1/openapi.json.", status=404, code="unknown_url")

@@ -39,11 +39,20 @@ class OpenFile:
 
 
 class Files:
-    def __init__(self, store: FileStore, limits: Limits) -> None:
+    def __init__(self, store: FileStore, limits: Limits, reader: MediaReader | None = None) -> None:
         self.store = store
         self.limits = limits
-        self._reader = MediaReader(limits)
+        self._reader = reader or MediaReader(limits)
         self._cache = _FrameCache()
+
+    def apart(self) -> "Files":
+        """For files that are used once: it shares the PDF workers, and copies nothing."""
+        return Files(FileStore(None), self.limits, self._reader)
+
+    def attach_unread(self, path: Path, name: str, password: str | None = None) -> Attachment:
+        """Checks the file against the limits, and decodes none of it."""
+        media = self._reader.open(path, name, password)
+        return Attachment(self.store.add(path, name), name, media.kind, media.page_count)
 
     def attach(self, path: Path, name: str, password: str | None = None) -> Attachment:
         media = self._reader.open(path, name, password)

@@ -139,8 +139,12 @@ def _with_question(parts: list[Part], question: str) -> tuple[Part, ...]:
     """A lone picture gets nothing added; among labels, each text starts on its own line."""
     if all(not isinstance(part, str) for part in parts):
         return (*parts, question)
+    return on_own_lines([*parts, question])
+
+
+def on_own_lines(parts: Sequence[Part]) -> tuple[Part, ...]:
     spaced: list[Part] = []
-    for part in (*parts, question):
+    for part in parts:
         after_picture = bool(spaced) and isinstance(spaced[-1], Picture | Clip)
         if after_picture and isinstance(part, str) and not part.startswith("\n"):
             part = f"\n{part}"

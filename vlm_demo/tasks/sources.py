@@ -18,7 +18,7 @@ from vlm_demo.tasks.files import OpenFile
 from vlm_demo.tasks.page_search import Choice
 
 # Above every family's own budget, so that only the model's preprocessing costs legibility.
-_PHOTO_PIXELS = 16_000_000
+PHOTO_PIXELS = 16_000_000
 _PAGE_PIXELS: dict[Detail, int] = {"low": 1_000_000, "medium": 2_000_000, "high": 4_000_000}
 _FRAME_PIXELS = 1280 * 720
 _STRIP_COUNTS = (8, 4, 2)
@@ -110,7 +110,7 @@ class PageSource(Source):
         self._page_count = file.attachment.page_count
 
     def versions(self, number: int) -> Iterator[Piece]:
-        budget = _PAGE_PIXELS[self._detail] if self._is_pdf else _PHOTO_PIXELS
+        budget = _PAGE_PIXELS[self._detail] if self._is_pdf else PHOTO_PIXELS
         image = self.file.picture(number, budget)
         text = self._text(number) if self._is_pdf else ""
         what = self.describe([number])

@@ -1,0 +1,222 @@
+"""What the routes take. These classes both check a body and describe it in OpenAPI."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+
+ANY = object()
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Length = Annotated[int, Field(ge=1, lt=2**63)]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+TopP = Annotated[float, Field(ge=0, le=1)]
+StopText = Annotated[str, Field(max_length=1000)]
+
+
+def _form(value: object) -> str | None:
+    return "<string>" if isinstance(value, str) else "<list>" if isinstance(value, list) else None
+
+
+def _one_of(choose: Any, expected: str) -> Discriminator:
+    return Discriminator(
+        choose, custom_error_type="choice", custom_error_message=f"Input should be {expected}"
+    )
+
+
+Stop = Annotated[
+    Annotated[StopText, Tag("<string>")]
+    | Annotated[list[StopText], Field(max_length=4), Tag("<list>")],
+    _one_of(_form, "a string or a list of strings"),
+]
+
+
+class Shape(BaseModel):
+    """Null counts as not given. Any other field is refused, unless its value asks for nothing."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
+    harmless: ClassVar[dict[str, Any]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_harmless(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+
+        def asks_nothing(name: str, value: object) -> bool:
+            values = cls.harmless.get(name, ())
+            return value is None or values is ANY or value in values
+
+        return {name: value for name, value in data.items() if not asks_nothing(name, value)}
+
+
+class _Part(Shape):
+    harmless: ClassVar = {"cache_control": ANY}
+
+
+class TextPart(_Part):
+    type: Literal["text"]
+    text: str
+
+
+class VideoUrl(Shape):
+    url: str = Field(description="A base64 data URL, or a web URL if the operator allows them.")
+
+
+class ImageUrl(VideoUrl):
+    detail: Literal["auto", "low", "medium", "high"] = "auto"
+
+
+class ImagePart(_Part):
+    type: Literal["image_url"]
+    image_url: Annotated[
+        Annotated[ImageUrl, Tag("<object>")] | Annotated[str, Tag("<string>")],
+        Discriminator(lambda value: "<string>" if isinstance(value, str) else "<object>"),
+    ]
+
+
+class VideoPart(_Part):
+    type: Literal["video_url"]
+    video_url: VideoUrl
+
+
+class File(Shape):
+    filename: str | None = Field(None, max_length=255)
+    file_data: str | None = Field(None, description="Required: base64, bare or as a data URL.")
+    pages: str | None = Field(None, max_length=1000, description="Such as 1,3-5. Default: all.")
+    password: str | None = Field(None, max_length=1000, description="Of a locked PDF.")
+
+
+class FilePart(_Part):
+    type: Literal["file"]
+    file: File
+
+
+Part = Annotated[
+    Annotated[TextPart, Tag("<text>")]
+    | Annotated[ImagePart, Tag("<image_url>")]
+    | Annotated[VideoPart, Tag("<video_url>")]
+    | Annotated[FilePart, Tag("<file>")],
+    _one_of(
+        lambda part: f"<{part.get('type')}>" if isinstance(part, dict) else None,
+        "an object whose type is text, image_url, video_url or file",
+    ),
+]
+
+
+class Message(Shape):
+    harmless: ClassVar = {"name": ANY, "tool_calls": ([],), "annotations": ([],), "refusal": ("",)}
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Annotated[
+        Annotated[str, Tag("<string>")]
+        | Annotated[list[Part], Field(min_length=1, fail_fast=True), Tag("<list>")],
+        _one_of(_form, "a string or a list of parts"),
+    ]
+
+
+class JsonSchema(Shape):
+    harmless: ClassVar = {"description": ANY}
+
+    name: str = ""
+    definition: dict[str, Any] = Field(alias="schema")
+    strict: bool = Field(True, description="The schema is enforced either way.")
+
+
+class ResponseFormat(Shape):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class StreamOptions(Shape):
+    harmless: ClassVar = {"include_obfuscation": (False,), "continuous_usage_stats": (False,)}
+
+    include_usage: bool = False
+
+
+class Sampled(Shape):
+    """An option that is left out takes the value that the server was started with."""
+
+    harmless: ClassVar[dict[str, Any]] = {
+        "user": ANY,
+        "metadata": ANY,
+        "safety_identifier": ANY,
+        "prompt_cache_key": ANY,
+        "parallel_tool_calls": ANY,
+        "store": (False,),
+        "service_tier": ("auto", "default"),
+        "tools": ([],),
+        "tool_choice": ("none", "auto"),
+        "functions": ([],),
+        "function_call": ("none", "auto"),
+        "logit_bias": ({},),
+        "modalities": (["text"],),
+        "reasoning_effort": ("none",),
+        "verbosity": ("medium",),
+        "best_of": (1,),
+        "echo": (False,),
+        "min_p": (0,),
+        "min_tokens": (0,),
+        "ignore_eos": (False,),
+        "stop_token_ids": ([],),
+        "skip_special_tokens": (True,),
+        "chat_template_kwargs": ({},),
+        "mm_processor_kwargs": ({},),
+        "priority": (0,),
+    }
+
+    messages: list[Message] = Field(min_length=1, max_length=2048, fail_fast=True)
+    max_tokens: Length | None = None
+    max_completion_tokens: Length | None = Field(None, description="Overrides max_tokens.")
+    temperature: Temperature | None = None
+    top_p: TopP | None = None
+    top_k: int = Field(0, ge=-1, lt=2**31, description="0 or -1 keeps every token.")
+    seed: Seed | None = None
+    presence_penalty: Penalty = 0
+    frequency_penalty: Penalty = 0
+    repetition_penalty: float | None = Field(None, gt=0, le=2)
+
+
+class ChatRequest(Sampled):
+    model: str
+    n: int = Field(1, ge=1)
+    stop: Stop | None = None
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20, description="Needs logprobs.")
+    response_format: ResponseFormat | None = None
+    guided_regex: str | None = Field(None, min_length=1, description="The answer matches it.")
+    continue_final_message: bool = Field(False, description="Go on with the assistant's message.")
+    add_generation_prompt: bool | None = Field(
+        None, description="May only be the opposite of continue_final_message."
+    )
+
+
+class ReasonRequest(Sampled):
+    """`messages` holds one user message, after an optional system message."""
+
+    harmless: ClassVar = {
+        **Sampled.harmless,
+        "n": (1,),
+        "stop": ([],),
+        "stream": (False,),
+        "logprobs": (False,),
+        "response_format": ({"type": "text"},),
+    }
+
+    model: str | None = None
+    summary_model: str | None = None
+    chains: int = Field(1, ge=1, description="Chains to sample.")
+    chain: str | None = Field(None, description="Summarised in place of a new chain.")
+
+
+class UfoRequest(Shape):
+    """The request of UFO's LLaVA client."""
+
+    model: str | None = None
+    prompt: str = Field(description="In one of LLaVA's conversation templates, or plain.")
+    image: str = Field(description="Bare base64.")
+    temperature: Temperature | None = None
+    top_p: TopP | None = None
+    max_new_tokens: Length | None = None
+    stop: Stop | None = None

@@ -1,0 +1,96 @@
+"""A message's parts as text and files. A file's bytes are only read when it is wanted."""
+
+import binascii
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from vlm_demo.api.errors import ApiError
+from vlm_demo.api.shapes import FilePart, ImagePart, ImageUrl, Message, Part, TextPart
+from vlm_demo.core.options import Detail
+from vlm_demo.core.settings import Settings
+from vlm_demo.media.refusals import check_file_size
+from vlm_demo.tasks.completing.workspace import Said, Upload
+
+_DATA_URL = re.compile(r"data:[^,]{0,500};base64,", re.IGNORECASE)
+_WEB_URL = re.compile(r"https?://", re.IGNORECASE)
+_CHUNK_CHARS = 1 << 20  # other threads run between chunks
+_SPACE = b" \t\r\n"
+
+
+class Uploads:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._counts: Counter[str] = Counter()
+        self.details: list[Detail | None] = []  # one for each file
+
+    def messages(self, messages: Sequence[Message]) -> tuple[Said, ...]:
+        return tuple(self._message(each, f"messages[{n}]") for n, each in enumerate(messages))
+
+    def encoded(self, name: str, text: str, where: str) -> Upload:
+        """Base64, bare or as a data URL."""
+        header = _DATA_URL.match(text)
+        if not header and text[:5].lower() == "data:":
+            raise ApiError(f"{where} must be in base64, as in data:image/png;base64,….", where)
+        start = header.end() if header else 0
+        filler = text.count("\n", start) + text.count("\r", start) + text[-4:].count("=")
+        check_file_size(name, (len(text) - start - filler) * 3 // 4, self._settings.limits)
+        return Upload(name, partial(_decode, text, start, where))
+
+    def _message(self, message: Message, where: str) -> Said:
+        role = "system" if message.role == "developer" else message.role
+        if isinstance(message.content, str):
+            return Said(role, (message.content,))
+        parts = (self._part(p, f"{where}.content[{n}]") for n, p in enumerate(message.content))
+        return Said(role, tuple(parts))
+
+    def _part(self, part: Part, where: str) -> str | Upload:
+        if isinstance(part, TextPart):
+            return part.text
+        if isinstance(part, ImagePart):
+            image = part.image_url
+            image = ImageUrl(url=image) if isinstance(image, str) else image
+            self.details.append(None if image.detail == "auto" else image.detail)
+            return self._by_url(self._name("Picture"), image.url, f"{where}.image_url.url")
+        self.details.append(None)
+        if not isinstance(part, FilePart):
+            return self._by_url(self._name("Video"), part.video_url.url, f"{where}.video_url.url")
+        file, where = part.file, f"{where}.file.file_data"
+        if file.file_data is None:
+            raise ApiError(f"{where} is required.", where, code="missing_required_parameter")
+        name = " ".join((file.filename or "").split()) or self._name("File")
+        return Upload(
+            name, self.encoded(name, file.file_data, where).read, file.pages, file.password
+        )
+
+    def _name(self, kind: str) -> str:
+        self._counts[kind] += 1
+        return f"{kind} {self._counts[kind]}"
+
+    def _by_url(self, name: str, url: str, where: str) -> Upload:
+        if url[:5].lower() == "data:":
+            return self.encoded(name, url, where)
+        if not _WEB_URL.match(url):
+            raise ApiError(
+                f"{where} must be a data URL, as in data:image/png;base64,…."
+                " Paths on the server are never read.",
+                where,
+            )
+        raise ApiError(
+            f"{where} is a web URL, and those are off on this server; send a data URL.", where
+        )
+
+
+def _decode(text: str, start: int, where: str) -> Iterator[bytes]:
+    """Line breaks and missing padding are forgiven; any other stray character is not."""
+    rest = b""
+    try:
+        for at in range(start, len(text), _CHUNK_CHARS):
+            chunk = rest + text[at : at + _CHUNK_CHARS].encode("ascii").translate(None, _SPACE)
+            whole = len(chunk) - len(chunk) % 4
+            rest = chunk[whole:]
+            yield binascii.a2b_base64(chunk[:whole], strict_mode=True)
+        yield binascii.a2b_base64(rest + b"=" * (-len(rest) % 4), strict_mode=True)
+    except ValueError:
+        raise ApiError(f"{where} is not valid base64.", where) from None

@@ -1,0 +1,1 @@
+"""Answers to conversations that a program sends whole, files included."""

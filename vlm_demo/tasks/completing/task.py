@@ -1,0 +1,108 @@
+"""Queue one or more answers to a whole conversation, and follow them as they are written."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from vlm_demo.backends.contract import Request, Stream
+from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.events import Done, Text, Token
+from vlm_demo.core.options import DETAILS, ChatOptions, Detail
+from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.completing.prompt import PromptBuilder
+from vlm_demo.tasks.completing.workspace import Cancelled, Said, workspace
+from vlm_demo.tasks.streams import Cancellation, merge
+
+
+@dataclass(frozen=True)
+class Order:
+    model: str
+    messages: tuple[Said, ...]
+    options: ChatOptions  # its system prompt applies where the messages have none
+    details: tuple[Detail | None, ...] = ()  # asked for single pictures; None is the default
+    samples: int = 1
+    top_logprobs: int = 0
+    answer_prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    """More of one answer: text with the tokens that spell it, or its end."""
+
+    index: int
+    text: str = ""
+    tokens: tuple[Token, ...] = ()
+    done: Done | None = None
+
+
+@dataclass(frozen=True)
+class Completion:
+    notes: tuple[str, ...]
+    # Several times a second, with whatever is new. Raises if any answer fails or is stopped.
+    steps: Iterator[list[Step]]
+
+
+def start_completion(chat: ChatTask, order: Order, cancellation: Cancellation) -> Completion:
+    """Returns once every answer is queued, so a refusal comes before any of them."""
+    options, messages = order.options, order.messages
+    options.sampling.check(chat.limits)
+    if order.samples > chat.limits.samples:
+        raise InputError(
+            f"{order.samples:,} answers is over the limit of {chat.limits.samples} samples."
+        )
+    with workspace(chat, cancellation) as space:
+        prefix = [Said("assistant", (order.answer_prefix,))] if order.answer_prefix else []
+        space.check([*messages, *prefix])
+        backend = chat.backend_for(order.model)
+        if order.answer_prefix and not backend.spec.continues:
+            raise InputError(f"{order.model} cannot continue an answer that has been begun.")
+        if options.system.strip() and all(message.role != "system" for message in messages):
+            messages = (Said("system", (options.system,)), *messages)
+        detail = highest_detail(order.details, options.detail or backend.spec.default_detail)
+        blank = Request((), detail, options.sampling, order.top_logprobs, order.answer_prefix)
+        builder = PromptBuilder(space, backend, blank)
+        request = builder.build(messages, options.pictures_only)
+        space.check_wanted()
+    streams = [cancellation.start(backend, _nth(request, n)) for n in range(order.samples)]
+    return Completion(tuple(dict.fromkeys(builder.notes)), _follow(streams, cancellation))
+
+
+def highest_detail(asked: Sequence[Detail | None], default: Detail) -> Detail:
+    """A request has one level, so that no picture gets less than was asked for it."""
+    return max((detail or default for detail in asked), key=DETAILS.index, default=default)
+
+
+def _nth(request: Request, index: int) -> Request:
+    """Not seed + index, or the answers to neighbouring seeds would overlap."""
+    seed = request.sampling.seed
+    if seed is None or not index:
+        return request
+    own = random.Random(f"{seed} {index}").getrandbits(63)
+    return replace(request, sampling=replace(request.sampling, seed=own))
+
+
+def _follow(streams: Sequence[Stream], cancellation: Cancellation) -> Iterator[list[Step]]:
+    unspoken: list[list[Token]] = [[] for _ in streams]
+    unfinished = len(streams)
+    for arrivals in merge(dict(enumerate(streams)), cancellation):
+        steps: list[Step] = []
+        for index, event in arrivals:
+            tokens = unspoken[index]
+            match event:
+                case VlmDemoError():
+                    yield steps
+                    raise event
+                case Token():
+                    tokens.append(event)
+                case Text():
+                    steps.append(Step(index, event.text, tuple(tokens)))
+                    tokens.clear()
+                case Done(finish_reason="stop" | "length"):
+                    # An end marker and a stop string are no part of the answer.
+                    if tokens and event.finish_reason == "length":
+                        steps.append(Step(index, "", tuple(tokens)))
+                    steps.append(Step(index, done=event))
+                    unfinished -= 1
+        yield steps
+    if unfinished:
+        raise Cancelled

@@ -1,0 +1,115 @@
+"""The files that one request brings. Nothing of them outlasts it, on disk or in a cache."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.messages import Attachment
+from vlm_demo.documents.shelf import Documents
+from vlm_demo.media.disk import cause_of
+from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.files import OpenFile, pick_pages
+from vlm_demo.tasks.streams import Cancellation
+
+
+class Cancelled(VlmDemoError):
+    def __init__(self) -> None:
+        super().__init__("The request was stopped before its answer was finished.")
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    read: Callable[[], Iterable[bytes]]
+    pages: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Said:
+    """A message whose text and files keep the order that its sender gave them."""
+
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[str | Upload, ...]
+
+    @property
+    def texts(self) -> list[str]:
+        return [part for part in self.parts if isinstance(part, str)]
+
+    @property
+    def uploads(self) -> list[Upload]:
+        return [part for part in self.parts if isinstance(part, Upload)]
+
+
+class Workspace:
+    """`chat` is the shared task, but finds only this workspace's files."""
+
+    def __init__(self, shared: ChatTask, folder: Path, cancellation: Cancellation) -> None:
+        self.files = shared.planner.files.apart()
+        self.documents = Documents(None, shared.planner.documents.reranker)
+        planner = replace(shared.planner, files=self.files, documents=self.documents)
+        self.chat = replace(shared, planner=planner)
+        self.passwords: dict[str, str] = {}
+        self._folder = folder
+        self._cancellation = cancellation
+        self._count = 0
+        self._bytes = 0
+
+    def check(self, messages: Sequence[Said]) -> None:
+        """Refuse what needs no file to be read."""
+        most = self.chat.limits.message_chars
+        for number, message in enumerate(messages, 1):
+            self.files.check_count(len(message.uploads))
+            if (length := sum(map(len, message.texts))) > most:
+                raise InputError(
+                    f"Message {number} has {length:,} characters, over the limit of {most:,}."
+                )
+            if message.uploads and message.role != "user":
+                raise InputError(f"Message {number} has a file, which only a user's may have.")
+
+    def receive(self, upload: Upload) -> Attachment:
+        """Checks the file against the limits, without decoding it."""
+        self._count += 1
+        path = self._folder / str(self._count)
+        try:
+            with path.open("wb") as file:
+                for chunk in upload.read():
+                    self.check_wanted()
+                    self._count_bytes(upload.name, len(chunk))
+                    file.write(chunk)
+        except OSError as error:
+            raise VlmDemoError(f"{upload.name} could not be stored ({cause_of(error)}).") from error
+        attachment = self.files.attach_unread(path, upload.name, upload.password)
+        if upload.password:
+            self.passwords[attachment.digest] = upload.password
+        return attachment if upload.pages is None else pick_pages(attachment, upload.pages)
+
+    def open(self, attachment: Attachment) -> OpenFile:
+        return self.files.open(attachment, self.passwords)
+
+    def check_wanted(self) -> None:
+        if self._cancellation.cancelled:
+            raise Cancelled
+
+    def _count_bytes(self, name: str, count: int) -> None:
+        limits = self.chat.limits
+        self._bytes += count
+        if self._bytes > limits.file_bytes * limits.files:
+            raise InputError(
+                f"With {name}, the request's files are over the limit of"
+                f" {limits.file_mb * limits.files:,g} MB together."
+            )
+
+
+@contextmanager
+def workspace(shared: ChatTask, cancellation: Cancellation) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="vlm-demo-request-") as folder:
+        space = Workspace(shared, Path(folder), cancellation)
+        try:
+            yield space
+        finally:
+            space.documents.close()
