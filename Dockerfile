@@ -1,0 +1,23 @@
+# PyTorch's wheels bring their own CUDA libraries, so the host needs only its NVIDIA driver and
+# container toolkit. docs/hosting.md says how to run this.
+FROM python:3.12-slim
+
+WORKDIR /app
+# Dependencies first, so that a change to the code does not download them again.
+COPY requirements.txt .
+RUN pip install --no-cache-dir -r requirements.txt
+
+COPY pyproject.toml README.md LICENSE ./
+COPY assets assets
+COPY vlm_demo vlm_demo
+RUN pip install --no-cache-dir --no-deps . \
+    && useradd --uid 1000 --create-home demo \
+    && install -d -o demo /data /models
+
+USER demo
+ENV VLM_DEMO_HOST=0.0.0.0 VLM_DEMO_DATA_DIR=/data HF_HOME=/models
+VOLUME ["/data", "/models"]
+EXPOSE 7860
+HEALTHCHECK --start-period=2m CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.getenv('VLM_DEMO_PORT', 7860))); c.request('GET', '/health'); assert c.getresponse().status == 200"]
+ENTRYPOINT ["vlm-demo"]
+CMD ["serve"]
