@@ -1,6 +1,8 @@
 """What every backend promises. A new backend joins with a fixture named in `BACKENDS`."""
 
+import json
 import pickle
+import re
 import threading
 from dataclasses import replace
 
@@ -142,6 +144,52 @@ def test_a_seed_repeats_an_answer(backend):
     assert one == again != other
 
 
+def test_top_k_narrows_the_draw(backend):
+    assert answer(backend, question(temperature=2, top_k=1)) == answer(backend)
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"presence_penalty": -2}, {"frequency_penalty": -2}, {"repetition_penalty": 3}]
+)
+def test_a_penalty_changes_the_answer(backend, penalty):
+    assert answer(backend, question(tokens=24, **penalty)) != answer(backend, question(tokens=24))
+
+
+def test_the_answer_ends_before_a_stop_string(backend):
+    whole = answer(backend, question(tokens=12))  # a character a token
+    stop = whole[5:8]
+    *events, done = backend.stream(question(tokens=12, stop=("never", stop)))
+    assert text_of(events) == whole.partition(stop)[0]
+    assert b"".join(e.data for e in events if isinstance(e, Token)).decode() == text_of(events)
+    assert (done.finish_reason, done.usage.completion_tokens) == ("stop", whole.index(stop) + 3)
+
+
+def test_the_start_of_a_stop_string_is_not_lost(backend):
+    whole = answer(backend)
+    *events, done = backend.stream(question(stop=(whole[-2:] + "never",)))
+    assert (text_of(events), done.finish_reason) == (whole, "length")
+
+
+@pytest.mark.slow
+def test_a_schema_or_a_regex_shapes_the_answer(backend):
+    pair = {"type": "array", "items": {"type": "boolean"}, "minItems": 2, "maxItems": 2}
+    *events, done = backend.stream(question(tokens=200, json_schema=json.dumps(pair)))
+    assert [type(item) for item in json.loads(text_of(events))] == [bool, bool]
+    assert done.finish_reason == "stop"
+    assert re.fullmatch("é[0-9]{3}", answer(backend, question(tokens=9, regex="é[0-9]{3}")))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [({"json_schema": '{"uniqueItems": true}'}, "uniqueItems"), ({"regex": "(a"}, "unclosed")],
+)
+def test_a_shape_that_cannot_be_enforced_is_refused_at_once(backend, shape, cause):
+    for take in (backend.prepare, backend.stream):
+        with pytest.raises(InputError, match=cause):
+            take(question(**shape))
+
+
 def test_simultaneous_users_get_their_own_answers(backend):
     requests = [question(colour=colour, tokens=8) for colour in ("red", "blue", None)]
     alone = [answer(backend, request) for request in requests]
@@ -183,7 +231,11 @@ def test_a_full_queue_refuses_until_somebody_leaves(backend):
 
 
 @pytest.mark.parametrize(
-    "sampling", [{"tokens": 0}, {"tokens": 8001}, {"temperature": -1}, {"top_p": 2}]
+    "sampling",
+    [
+        *({"tokens": 0}, {"tokens": 8001}, {"temperature": -1}, {"top_p": 2}, {"top_k": -1}),
+        *({"presence_penalty": 3}, {"repetition_penalty": 0}, {"stop": ("",)}),
+    ],
 )
 def test_bad_sampling_is_refused_at_once(backend, sampling):
     with pytest.raises(InputError):

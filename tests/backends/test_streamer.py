@@ -5,10 +5,11 @@ import pytest
 import torch
 from transformers import TextIteratorStreamer
 
-from tests.support.generation import drain, family_of
+from tests.support.generation import drain, family_of, request
 from vlm_demo.backends.streamer import EventStreamer
-from vlm_demo.core.events import Status, Text, Timings, Token
+from vlm_demo.core.events import Done, Status, Text, Timings, Token, Usage
 
+DONE = Done("stop", Usage(0, 0), Timings())
 each_vocabulary = pytest.mark.parametrize(
     "architecture", ["qwen3_vl", "llava"], ids=["byte-level", "byte-fallback"]
 )
@@ -102,3 +103,28 @@ def test_the_rate_counts_from_the_first_token(monkeypatch):
         monkeypatch.setattr(time, "perf_counter", lambda now=now: now)
         streamer.send_token(Token(300, b"a", 0.0))
         assert streamer.timings(started_at=10.0) == expected
+
+
+def stopping_at(stop, *pieces, last=None):
+    streamer = EventStreamer(family_of("qwen3_vl"), 0, request(stop=(stop,)))
+    for piece in pieces:
+        streamer.send_token(Token(40, piece, 0.0))
+    if last:
+        streamer.send(last)
+    answer = drain(streamer)
+    return answer.text, [token.data for token in answer.of(Token)], len(streamer.token_ids)
+
+
+def test_a_stop_string_is_found_across_tokens_and_inside_characters():
+    pieces = [b"a", b"b\xe5\xa5", b"\xbd\xf0\x9f", b"\x99", b"\x82c", b"late"]  # ab好🙂c
+    assert stopping_at("好🙂", *pieces, last=DONE) == ("ab", pieces[:2], 5)
+    assert stopping_at("🙂", *pieces, last=DONE) == ("ab好", pieces[:3], 5)
+    assert stopping_at("a", *pieces, last=DONE) == ("", [], 1)
+
+
+@pytest.mark.parametrize("last", [DONE, ValueError("no")])
+def test_half_a_stop_string_waits_with_its_tokens_until_the_end(last):
+    pieces = [b"a", b"E", b"N"]
+    assert stopping_at("END", *pieces) == ("a", [b"a"], 3)
+    assert stopping_at("END", *pieces, last=last) == ("aEN", pieces, 3)
+    assert stopping_at("END", *pieces, b"d") == ("aENd", [*pieces, b"d"], 4)

@@ -122,7 +122,7 @@ def test_a_failure_follows_the_partial_text_and_the_next_request_runs(
 ):
     scratch = []
 
-    def failure(model, family, request, streamer, cancelled):
+    def failure(model, family, request, streamer, *_):
         activations = torch.ones(8)
         scratch.append(weakref.ref(activations))
         streamer.send(Text("So far"))

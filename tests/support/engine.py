@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.support.generation import drain, family_of, new_model
+from vlm_demo.backends.constraints.constraint import constraint_for
 from vlm_demo.backends.engine.kernels import choose_kernels
 from vlm_demo.backends.engine.scheduler import Scheduler
 from vlm_demo.backends.jobs import Job
@@ -37,6 +38,7 @@ class Engine:
 
     def job(self, request):
         job = Job("tiny", self.family, request, self.family.prompt(request))
+        job.constraint = constraint_for(self.family, request)
         job.streamer.timeout = 0
         return job
 

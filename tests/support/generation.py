@@ -14,6 +14,7 @@ from transformers.video_utils import VideoMetadata
 
 from tests.support.miniatures import miniature
 from vlm_demo.backends import reference
+from vlm_demo.backends.constraints.constraint import constraint_for
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.streamer import EventStreamer
@@ -109,10 +110,11 @@ def drain(streamer):
 
 def run(architecture, request, model=None, family=None, cancelled=None):
     family = family or family_of(architecture)
-    streamer = EventStreamer(family, timeout=0)
+    streamer = EventStreamer(family, 0, request)
     cancelled = cancelled or threading.Event()
     model = model or model_of(architecture)
-    streamer.send(reference.generate(model, family, request, streamer, cancelled))
+    constraint = constraint_for(family, request)
+    streamer.send(reference.generate(model, family, request, streamer, cancelled, constraint))
     return drain(streamer)
 
 

@@ -1,5 +1,11 @@
 import threading
+import weakref
+from dataclasses import replace
 
+import pytest
+
+from tests.support.hosting import question
+from tests.support.scripted import ScriptedBackend
 from vlm_demo.core.errors import ModelError
 from vlm_demo.tasks.streams import Cancellation, merge
 
@@ -41,3 +47,38 @@ def test_a_callback_added_after_cancelling_runs_at_once():
     cancellation.cancel()
     cancellation.on_cancel(lambda: calls.append(1))
     assert calls == [1]
+
+
+def test_a_started_request_carries_the_owner_and_ends_with_the_action():
+    backend, cancellation = ScriptedBackend(), Cancellation("ann")
+    stream = cancellation.start(backend, question())
+    assert backend.requests == [replace(question(), owner="ann")]
+    assert not stream.cancelled.is_set()
+    cancellation.cancel()
+    late = cancellation.start(backend, question())
+    assert [list(ended)[-1].finish_reason for ended in (stream, late)] == ["cancelled"] * 2
+
+
+def test_a_part_stops_alone_or_with_its_action():
+    backend, action = ScriptedBackend(), Cancellation("ann")
+    with action.part() as first, action.part() as second:
+        streams = [part.start(backend, question()) for part in (first, second)]
+        first.cancel()
+        assert [stream.cancelled.is_set() for stream in streams] == [True, False]
+        assert not action.cancelled
+        action.cancel()
+        assert streams[1].cancelled.is_set()
+    assert [request.owner for request in backend.requests] == ["ann", "ann"]
+    with action.part() as late:
+        assert late.cancelled
+
+
+def test_a_part_that_ends_stops_its_requests_and_is_forgotten():
+    action = Cancellation()
+    with pytest.raises(KeyError), action.part() as part:
+        stream = part.start(ScriptedBackend(), question())
+        raise KeyError
+    assert stream.cancelled.is_set() and not action.cancelled
+    remembered = weakref.ref(part)
+    del part
+    assert remembered() is None

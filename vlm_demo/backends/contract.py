@@ -53,6 +53,11 @@ class Request:
     background: bool = False
     owner: str = ""  # the visitor or API client; owners take turns. Empty: the operator
 
+    @property
+    def constrained(self) -> bool:
+        """Whether a schema or regex holds the answer, with any prefix, to a shape."""
+        return bool(self.sampling.json_schema or self.sampling.regex) and not self.forced_tokens
+
 
 @dataclass(frozen=True)
 class Scaled:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from vlm_demo.backends.checkpoints.loading import is_out_of_memory
+from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
 from vlm_demo.backends.progress import POLL_S
@@ -28,13 +29,18 @@ class Job:
     family: Family
     request: Request | None  # None only loads the model
     prompt: Prompt | None = None
+    constraint: Constraint | None = None
     arrived: float = field(default_factory=time.monotonic)
     cancelled: threading.Event = field(default_factory=threading.Event)
     started: bool = False
+    turn: int = 0  # where its owner stands in the line
 
     def __post_init__(self) -> None:
-        continues = bool(self.request and self.request.answer_prefix)
-        self.streamer = EventStreamer(self.family, POLL_S, continues)
+        self.streamer = EventStreamer(self.family, POLL_S, self.request)
+
+    @property
+    def owner(self) -> str:
+        return self.request.owner if self.request else ""
 
     @property
     def background(self) -> bool:

@@ -1,7 +1,10 @@
 """The backend for a model that runs in this process."""
 
 from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
+from vlm_demo.backends.constraints.constraint import constraint_for
+from vlm_demo.backends.constraints.grammar import checked_grammar
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
+from vlm_demo.backends.fairness import owners_share
 from vlm_demo.backends.jobs import Job, JobStream
 from vlm_demo.backends.machine.hardware import Choice, Hardware
 from vlm_demo.backends.worker import Worker
@@ -42,6 +45,9 @@ class LocalBackend:
         )
 
     def prepare(self, request: Request) -> Prepared:
+        if request.constrained:
+            request.sampling.check(self._limits)
+            checked_grammar(request.sampling, self._family.before_answer)
         return self._family.prepare(request)
 
     def stream(self, request: Request) -> Stream:
@@ -58,10 +64,14 @@ class LocalBackend:
         if request.background and not self._reads_ahead:
             job.streamer.send(job.done_without_tokens())
             return JobStream(job, lambda _: "")
-        return self._worker.submit(job)
+        job.constraint = constraint_for(self._family, request)
+        return self._submit(job)
 
     def load(self) -> Stream:
-        return self._worker.submit(Job(self.spec.name, self._family, None))
+        return self._submit(Job(self.spec.name, self._family, None))
+
+    def _submit(self, job: Job) -> Stream:
+        return self._worker.submit(job, owners_share(self._limits))
 
     def _check_forced(self, token_ids: tuple[int, ...], room: int) -> None:
         name, most = self.spec.name, min(room, self._limits.new_tokens)

@@ -7,17 +7,18 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from transformers import LogitsProcessorList
+from transformers import LogitsProcessorList, StoppingCriteriaList
 
+from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
-from vlm_demo.backends.sampler import choosers
+from vlm_demo.backends.sampler import choosers, repetition_penalty
 from vlm_demo.backends.streamer import EventStreamer
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Done, FinishReason, Status, Usage
 
 # `Sampler` does all the sampling, so a checkpoint's own choices (Qwen ships top_k 1) are cleared.
-# Its repetition penalty stays, as in plain transformers.
+# Its repetition penalty stays, as in plain transformers, unless the request has its own.
 _GREEDY = {
     "do_sample": False,
     "num_beams": 1,
@@ -37,12 +38,14 @@ def generate(
     request: Request,
     streamer: EventStreamer,
     cancelled: threading.Event,
+    constraint: Constraint | None = None,
 ) -> Done:
     """Send the answer's events to `streamer`, except for the last one, which is returned."""
     started_at = time.perf_counter()
     prompt = family.prompt(request)
     stops = stop_ids(model, family)
-    options = _options(request, answer_room(family, prompt, request), stops)
+    options = _options(model, request, answer_room(family, prompt, request), stops)
+    processors = LogitsProcessorList(choosers(request, len(prompt.token_ids), constraint, stops))
     reason: FinishReason
     try:
         with (
@@ -51,8 +54,14 @@ def generate(
             _scoring(model, streamer, request.top_logprobs),
         ):
             inputs = _read(model, family, prompt, streamer, cancelled)
-            model.generate(**inputs, **options, streamer=streamer)
-        reason = "stop" if streamer.token_ids[-1] in stops else "length"
+            model.generate(
+                **inputs,
+                **options,
+                logits_processor=processors,
+                stopping_criteria=_at_stop_string(streamer),
+                streamer=streamer,
+            )
+        reason = "stop" if streamer.stopped or streamer.token_ids[-1] in stops else "length"
     except _Cancelled:
         reason = "cancelled"
     finally:
@@ -87,10 +96,18 @@ def checked_logprobs(logits: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return logits.log_softmax(-1).cpu()
 
 
-def _options(request: Request, room: int, stops: list[int]) -> dict[str, Any]:
+def _at_stop_string(streamer: EventStreamer) -> StoppingCriteriaList:
+    def stopped(input_ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        return torch.tensor([streamer.stopped], device=input_ids.device)
+
+    return StoppingCriteriaList([stopped])
+
+
+def _options(model: Any, request: Request, room: int, stops: list[int]) -> dict[str, Any]:
+    own_penalty = model.generation_config.repetition_penalty
     return {
         **_GREEDY,
-        "logits_processor": LogitsProcessorList(choosers(request)),
+        "repetition_penalty": repetition_penalty(request.sampling, own_penalty),
         "max_new_tokens": room,
         "max_length": None,
         "eos_token_id": stops if stops and not request.forced_tokens else None,

@@ -55,7 +55,9 @@ class OneAtATime:
     def step(self) -> list[tuple[Job, Outcome]]:
         job, self._job = self._job, None
         assert job and job.request
-        done = reference.generate(self._model, job.family, job.request, job.streamer, job.cancelled)
+        done = reference.generate(
+            self._model, job.family, job.request, job.streamer, job.cancelled, job.constraint
+        )
         return [(job, done)]
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A model's own thread, which loads it, takes up its queue in order and unloads it."""
+"""A model's own thread, which loads it, takes up its queue in turn and unloads it."""
 
 import atexit
 import logging
@@ -9,10 +9,11 @@ from collections.abc import Callable
 from functools import partial
 
 from vlm_demo.backends.checkpoints import loading
+from vlm_demo.backends.fairness import Turns, check_room, in_turn
 from vlm_demo.backends.jobs import Job, JobStream, Outcome, explain
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.backends.runners import Hosted
-from vlm_demo.core.errors import BusyError, ModelError, VlmDemoError
+from vlm_demo.core.errors import ModelError, VlmDemoError
 
 MAX_BACKGROUND = 8  # beyond this, the oldest is cancelled
 
@@ -34,6 +35,7 @@ class Worker:
         self._max_waiting = max_waiting
         self._changed = threading.Condition()
         self._jobs: list[Job] = []  # in order of arrival, started or not
+        self._turns = Turns()
         self._thread: threading.Thread | None = None
         self._load_status = ""
         self._vacate_at: float | None = None
@@ -46,7 +48,8 @@ class Worker:
         """Background work does not count. Takes no lock, as other models' threads ask."""
         return all(job.background for job in self._live_jobs())
 
-    def submit(self, job: Job) -> JobStream:
+    def submit(self, job: Job, share: int) -> JobStream:
+        """`share` is the most places in the queue that one owner may hold."""
         with self._changed:
             if self._closed:
                 raise ModelError(f"{job.name} has been shut down.")
@@ -55,11 +58,9 @@ class Worker:
                 earlier = [j for j in self._jobs if j.background and not j.cancelled.is_set()]
                 for old in earlier[: max(0, len(earlier) + 1 - MAX_BACKGROUND)]:
                     old.cancelled.set()
-            elif len(self._queue([*self._jobs, job])) > self._max_waiting:
-                raise BusyError(
-                    f"{job.name} has reached its limit of {self._max_waiting} waiting requests;"
-                    " try again in a moment."
-                )
+            else:
+                self._turns.place(job, self._jobs)
+                check_room(job, self._queue([*self._jobs, job]), self._max_waiting, share)
             self._jobs.append(job)
             if self._thread is None:
                 self._thread = threading.Thread(
@@ -92,7 +93,7 @@ class Worker:
 
     def _queue(self, jobs: list[Job]) -> list[Job]:
         """Those who wait for somebody else; the first in line never does."""
-        return [job for job in [j for j in jobs if not j.background][1:] if not job.started]
+        return [job for job in in_turn(jobs)[1:] if not job.started]
 
     def _describe_wait(self, job: Job) -> str:
         queue = self._queue(self._live_jobs())
@@ -120,14 +121,14 @@ class Worker:
 
     def _real_step(self) -> Callable[[], None] | None:
         until = self._vacate_at or float("inf")
-        jobs = [j for j in self._jobs if not j.background and (j.started or j.arrived <= until)]
+        jobs = [job for job in in_turn(self._jobs) if job.started or job.arrived <= until]
         if not jobs:
             return None if self._vacate_at is None else self._unload
         if self.loaded is None:
             return partial(self._bring_in, jobs[0].name)
         first = next((job for job in jobs if not job.started), None)
         if first and self.loaded.runner.has_room(first):
-            first.started = True
+            self._turns.start(first, jobs)
             return partial(self._start, first)
         return self._advance
 

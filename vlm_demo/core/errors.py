@@ -26,7 +26,7 @@ class UnusableModelError(ModelError, InputError):
 
 
 class BusyError(VlmDemoError):
-    """The model's queue is full."""
+    """The model's queue, or this owner's share of it, is full."""
 
 
 def first_line(error: BaseException) -> str:

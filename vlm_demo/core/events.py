@@ -22,7 +22,10 @@ class Text:
 
 @dataclass(frozen=True)
 class Token:
-    """One generated token, with its log-probability before temperature and penalties."""
+    """One generated token, with its log-probability before temperature, penalties and masks.
+
+    One that lies wholly inside a stop string is counted in `Usage`, but not sent.
+    """
 
     id: int
     data: bytes

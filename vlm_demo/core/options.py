@@ -1,6 +1,5 @@
 """What a user may change from one question to the next."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -9,6 +8,9 @@ from vlm_demo.core.limits import Limits
 
 Detail = Literal["low", "medium", "high"]
 DETAILS: tuple[Detail, ...] = get_args(Detail)
+
+MAX_STOPS = 16
+MAX_STOP_CHARS = 1_000
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,34 @@ class Sampling:
                 f"The answer length must be from 1 to the limit of {limits.new_tokens:,} tokens,"
                 f" not {self.max_tokens:,}."
             )
-        if not (math.isfinite(self.temperature) and 0 <= self.temperature <= 2):
-            raise InputError(f"The temperature must be from 0 to 2, not {self.temperature:g}.")
-        if not 0 <= self.top_p <= 1:
-            raise InputError(f"Top-p must be from 0 to 1, not {self.top_p:g}.")
+        for name, value, least, most in [
+            ("The temperature", self.temperature, 0, 2),
+            ("Top-p", self.top_p, 0, 1),
+            ("The presence penalty", self.presence_penalty, -2, 2),
+            ("The frequency penalty", self.frequency_penalty, -2, 2),
+            ("The repetition penalty", self.repetition_penalty, 0.1, 10),
+        ]:
+            if value is not None and not least <= value <= most:  # NaN fails too
+                raise InputError(f"{name} must be from {least} to {most}, not {value:g}.")
+        if not (isinstance(self.top_k, int) and self.top_k >= 0):
+            raise InputError(f"Top-k must be a whole number, 0 or more, not {self.top_k}.")
         if self.seed is not None and not -(2**63) <= self.seed < 2**63:
             raise InputError("The seed must be a whole number that fits in 64 bits.")
+        self._check_texts(limits)
+
+    def _check_texts(self, limits: Limits) -> None:
+        if len(self.stop) > MAX_STOPS:
+            raise InputError(f"Give at most {MAX_STOPS} stop strings, not {len(self.stop):,}.")
+        if not all(1 <= len(stop) <= MAX_STOP_CHARS for stop in self.stop):
+            raise InputError(f"A stop string must have from 1 to {MAX_STOP_CHARS:,} characters.")
+        if self.json_schema and self.regex:
+            raise InputError("Give a JSON schema or a regex, not both.")
+        for name, text in [("The JSON schema", self.json_schema), ("The regex", self.regex)]:
+            if len(text) > limits.message_chars:
+                raise InputError(
+                    f"{name} has {len(text):,} characters, over the limit of"
+                    f" {limits.message_chars:,}; shorten it."
+                )
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,15 @@ def test_together_and_joining_midway(architecture, device):
     assert any(rows.count(1) > 1 for rows in engine.passes)
 
 
+@pytest.mark.parametrize("architecture", ["qwen2_5_vl", "smolvlm"])
+def test_a_short_and_a_long_question_get_the_same_answers_batched_as_alone(architecture):
+    short, long = ask(user(picture(), "Why?")), ask(user(picture(), "And then what? " * 12))
+    engine = Engine(architecture)
+    for answer, asked in zip(engine.answers(short, long), (short, long), strict=True):
+        assert_same(answer, run(architecture, asked))
+    assert [1, 1] in engine.passes
+
+
 def test_a_clip_and_a_picture_of_the_same_pixels_are_told_apart():
     still, engine = picture(), Engine("qwen2_vl")
     for part in (still, Clip((still.image,), (0.0,), 1.0), still):

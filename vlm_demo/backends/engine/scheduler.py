@@ -19,6 +19,7 @@ from vlm_demo.backends.jobs import Job, Outcome, explain
 from vlm_demo.core.errors import ModelError
 
 MAX_SEQUENCES = 8
+SPARE_SEQUENCES = 4  # for owners with none running, or one owner's long answers would hold them up
 _CPU_CHUNK_TOKENS = 256  # of prompts in a step, for which everybody else's next token waits
 _GPU_CHUNK_TOKENS = 2048
 _WORTH_WAITING_TOKENS = 16  # fewer are read again sooner than waited for
@@ -47,7 +48,9 @@ class Scheduler:
         running = [s.job for s in self._sequences if not s.job.background]
         needed = sum(map(self._most_bytes, [*running, job]))
         fits = needed <= self._working_bytes + self.caches.prefix_budget
-        return not running or (fits and len(running) < MAX_SEQUENCES)
+        newcomer = all(other.owner != job.owner for other in running)
+        most = MAX_SEQUENCES + (SPARE_SEQUENCES if newcomer else 0)
+        return not running or (fits and len(running) < most)
 
     @torch.inference_mode()
     def add(self, job: Job) -> None:

@@ -14,7 +14,7 @@ from vlm_demo.backends.engine.keys import view_key
 from vlm_demo.backends.engine.keyvalues import KeyValues, Mark
 from vlm_demo.backends.families.base import Features, View
 from vlm_demo.backends.jobs import Job
-from vlm_demo.backends.sampler import choosers
+from vlm_demo.backends.sampler import choosers, repetition_penalty
 from vlm_demo.core.events import Done, FinishReason, Status, Usage
 
 
@@ -40,8 +40,9 @@ class Sequence:
         self._positions = family.positions(model, prompt)
         self._stop_ids = reference.stop_ids(model, family)
         self._max_tokens = reference.answer_room(family, prompt, request)
-        self._processors = choosers(request)
-        if (penalty := model.generation_config.repetition_penalty) not in (None, 1):
+        self._processors = choosers(request, len(prompt.token_ids), job.constraint, self._stop_ids)
+        penalty = repetition_penalty(request.sampling, model.generation_config.repetition_penalty)
+        if penalty != 1:
             self._processors.insert(0, RepetitionPenaltyLogitsProcessor(penalty))
         self._status = ""
         self._cached_tokens = 0
@@ -135,14 +136,16 @@ class Sequence:
     def _write(self, logits: torch.Tensor) -> None:
         logprobs = reference.checked_logprobs(logits, self._decoder.shape.dtype)
         scores = logits[None]
-        for processor in self._processors:
-            scores = processor(torch.tensor([self._token_ids]), scores)
+        if self._processors:
+            token_ids = torch.tensor([self._token_ids])
+            for processor in self._processors:
+                scores = processor(token_ids, scores)
         token_id = int(scores.argmax())
         self._token_ids.append(token_id)
         self.marks.append(token_id)
         streamer = self.job.streamer
         streamer.send_scored(token_id, logprobs, self._request.top_logprobs)
-        stops = token_id in self._stop_ids
+        stops = streamer.stopped or token_id in self._stop_ids
         if len(streamer.token_ids) == self._max_tokens or (
             stops and not self._request.forced_tokens
         ):

@@ -79,6 +79,7 @@ class Family(ABC):
         self.vocabulary = Vocabulary(processor.tokenizer, placeholders.values())
         self._template = Template(processor, placeholders)
         self.end_of_turn = self.vocabulary.leading_control(self._template.after_answer)
+        self.before_answer = self._template.before_answer  # the space after "Assistant:"
 
     @cached_property
     def details(self) -> tuple[Detail, ...]:
@@ -121,7 +122,7 @@ class Family(ABC):
             views += [piece for piece in pieces if isinstance(piece, View)]
         text = self._template.render(messages, self.vocabulary.disarm)
         if request.answer_prefix:
-            text += self._template.before_answer + self.vocabulary.disarm(request.answer_prefix)
+            text += self.before_answer + self.vocabulary.disarm(request.answer_prefix)
         [expanded], _ = self.processor.get_text_with_replacements(
             [text],
             images_replacements=[view.layout.tokens for view in views if view.kind == "image"],

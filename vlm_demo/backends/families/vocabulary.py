@@ -49,6 +49,10 @@ class Vocabulary:
         has_bos = bool(self._bos) and prompt.startswith(self._bos)
         return self._tokenizer.encode(prompt, add_special_tokens=not has_bos).ids
 
+    def encode_plainly(self, text: str) -> list[int]:
+        """With no control tokens, added or typed."""
+        return self._tokenizer.encode(self.disarm(text), add_special_tokens=False).ids
+
     def leading_control(self, text: str) -> int | None:
         """The control token that `text` starts with, spaces aside."""
         found = self._controls.match(text.lstrip())

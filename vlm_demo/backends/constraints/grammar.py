@@ -1,0 +1,84 @@
+"""Turns a request's schema or regular expression into a grammar that is safe to compile."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+from functools import lru_cache
+from pathlib import Path
+
+from llguidance import regex_to_lark
+
+from vlm_demo.backends.constraints.schema import read_schema
+from vlm_demo.core.errors import BusyError, InputError, ModelError, first_line
+from vlm_demo.core.options import Sampling
+
+# Between two JSON tokens: room to indent, but none for a weak model to pad for ever.
+_WHITESPACE = r" |\n[ \t]{0,24}"
+_TRIAL = Path(__file__).with_name("trial.py")
+_TRIAL_TIMEOUT_S = 20
+_trials = threading.BoundedSemaphore(4)
+
+
+def checked_grammar(sampling: Sampling, opening: str) -> str:
+    """In llguidance's Lark syntax. The model writes `opening` before the answer itself."""
+    if sampling.json_schema:
+        options = {"x-guidance": {"whitespace_pattern": _WHITESPACE}}
+        answer = f"%json {json.dumps(read_schema(sampling.json_schema) | options)}"
+    else:
+        answer = f"/{_lark_regex(sampling.regex)}/"
+    grammar = f"start: {json.dumps(opening) if opening else ''} answer\nanswer: {answer}"
+    if fault := _try(grammar):
+        raise InputError(f"{subject(sampling)} cannot be enforced: {fault}.")
+    return grammar
+
+
+def subject(sampling: Sampling) -> str:
+    return "The JSON schema" if sampling.json_schema else "The regex"
+
+
+def cause(message: str) -> str:
+    """The part of llguidance's error that speaks of the user's text and not of our grammar."""
+    if message.startswith("NoExtension"):
+        return "no answer can match it"
+    if found := re.search(r"^error: (.+)", message, re.MULTILINE):
+        return found[1]
+    line = message.strip().partition("\n")[0]
+    line = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?", "", line)
+    line = re.sub(r'^invalid regex ".*" \(in regex\): ', "", line)
+    if line.startswith("oneOf"):
+        return "the choices of a oneOf may overlap; use anyOf"
+    return line[:300].rstrip(".")
+
+
+def _lark_regex(regex: str) -> str:
+    if (len(regex) - len(regex.rstrip("\\"))) % 2:  # llguidance would drop it
+        raise InputError("The regex cannot be enforced: it ends in half an escape.")
+    try:
+        return regex_to_lark(regex, "d")  # \d is 0 to 9, not every script's digits
+    except UnicodeError:
+        raise InputError("The regex cannot be enforced: it is not valid Unicode.") from None
+
+
+@lru_cache(maxsize=128)
+def _try(grammar: str) -> str:
+    """What is wrong with the grammar, if anything."""
+    try:
+        with _trials:
+            trial = subprocess.run(
+                [sys.executable, _TRIAL],
+                input=grammar.encode(),
+                capture_output=True,
+                timeout=_TRIAL_TIMEOUT_S,
+            )
+    except subprocess.TimeoutExpired:
+        raise BusyError(
+            "Checking the schema or regex took too long; simplify it or try again."
+        ) from None
+    except OSError as error:
+        raise ModelError(f"The schema or regex was not checked: {first_line(error)}.") from error
+    if trial.returncode == 1:  # a Python error, where a limit would have killed it
+        reason = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ModelError(f"The schema or regex was not checked: {reason[:300]}.")
+    return "it is too complex; simplify it" if trial.returncode else cause(trial.stdout.decode())
