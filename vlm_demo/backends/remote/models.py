@@ -1,0 +1,118 @@
+"""The models that run on servers, by name."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable
+
+from vlm_demo.backends.remote.address import Address
+from vlm_demo.backends.remote.backend import RemoteBackend
+from vlm_demo.backends.remote.server import Listed, Server
+from vlm_demo.backends.remote.settings import KEY_VARIABLE, load_server_settings
+from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.errors import InputError, UnusableModelError
+from vlm_demo.core.limits import Limits
+
+
+class RemoteModels:
+    """`url` is the server for every name that the catalog gives no server of its own."""
+
+    def __init__(self, catalog: Catalog, url: str | None, limits: Limits) -> None:
+        self._catalog = catalog
+        self._limits = limits
+        self._settings = load_server_settings()
+        self._lock = threading.Lock()
+        self._servers: dict[Address, Server] = {}
+        self._backends: dict[str, RemoteBackend] = {}
+        self._main = None if url is None else Address.parse(url, KEY_VARIABLE)
+        for entry in catalog.added:
+            if entry.server is not None:
+                self._address(entry)  # a bad entry should stop the command, not a visitor
+
+    def listed(self) -> list[str]:
+        """The names on the main server, which is asked the first time."""
+        return list(self._server(self._main).models()) if self._main else []
+
+    def entry(self, name: str) -> ModelEntry:
+        """With the server's host in place of its address. Never touches the network."""
+        known = self._catalog.resolve(name)
+        source = name if known.server is None else known.source
+        family = known.family or self._guess_family([source])
+        changes = {"server": self._address(known).host, "source": source, "family": family}
+        return known.model_copy(update={**changes, "download_gb": None})
+
+    def opened(self, name: str) -> RemoteBackend | None:
+        return self._backends.get(name)
+
+    def backend(self, name: str) -> RemoteBackend:
+        if name not in self._backends:
+            known, entry = self._catalog.resolve(name), self.entry(name)
+            server = self._server(self._address(known))
+            _require_key(known, server.address)
+            listed = server.models()
+            # A catalog's short name also finds the checkpoint that it stands for.
+            model = listed.get(entry.source) or listed.get(known.source) or Listed(entry.source)
+            family = entry.family or self._guess_family([model.root])
+            entry = entry.model_copy(update={"family": family})
+            self._backends.setdefault(name, RemoteBackend(entry, server, model, self._limits))
+        return self._backends[name]
+
+    def counterpart(self, name: str) -> RemoteBackend:
+        """The main server's copy of a local model: the one so named, or else its only one."""
+        assert self._main
+        server, known = self._server(self._main), self._catalog.resolve(name)
+        listed = server.models() or {name: Listed(name)}
+        only = next(iter(listed.values())) if len(listed) == 1 else None
+        if not (model := listed.get(name) or listed.get(known.source) or only):
+            raise UnusableModelError(
+                f"The server at {server.address.host} has no {name}: {server.offer()}."
+            )
+        return RemoteBackend(
+            known.model_copy(update={"name": model.name}), server, model, self._limits
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            for server in self._servers.values():
+                server.line.close()
+
+    def _server(self, address: Address) -> Server:
+        with self._lock:
+            if address not in self._servers:
+                self._servers[address] = Server(address, self._settings, self._limits)
+            return self._servers[address]
+
+    def _address(self, entry: ModelEntry) -> Address:
+        if entry.server is None:
+            assert self._main
+            return self._main
+        variable = entry.server_key_env
+        try:
+            # Capitals only, so that a key pasted here by mistake is not shown as a name.
+            if variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+                raise InputError("server_key_env must name a variable, in capitals like MY_KEY.")
+            address = Address.parse(entry.server, variable)
+        except InputError as error:
+            raise InputError(f"The catalog's model {entry.name}: {error}") from None
+        # The main key goes to the main server alone.
+        if self._main and address.url == self._main.url and not (variable or address.authorization):
+            return self._main
+        return address
+
+    def _guess_family(self, names: Iterable[str]) -> str:
+        """From a name such as Qwen/Qwen2.5-VL-72B-Instruct, since a server does not say."""
+        spelled = " ".join(map(_letters, names))
+        families = {entry.family for entry in self._catalog.entries if _letters(entry.family)}
+        return max((f for f in sorted(families) if _letters(f) in spelled), key=len, default="")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _require_key(entry: ModelEntry, address: Address) -> None:
+    variable = entry.server_key_env
+    if entry.server and variable and not os.environ.get(variable, "").strip():
+        raise UnusableModelError(
+            f"{entry.name} needs the key for {address.host} in {variable}, which is not set."
+        )

@@ -1,0 +1,101 @@
+"""One server: its models, its line, and what it has turned out not to offer."""
+
+import itertools
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+
+from vlm_demo.backends.remote.address import Address
+from vlm_demo.backends.remote.failures import Failure, from_exception, from_response
+from vlm_demo.backends.remote.line import Line
+from vlm_demo.backends.remote.settings import ServerSettings
+from vlm_demo.core.errors import ModelError
+from vlm_demo.core.limits import Limits
+
+_PROMPTLY_S = 10  # to connect, or to list the models
+_CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Listed:
+    """What `/v1/models` says about one model."""
+
+    name: str
+    context_tokens: int | None = None
+    owner: str = ""  # vLLM and SGLang give their own names
+    root: str = ""  # the checkpoint behind an alias
+
+
+class Server:
+    def __init__(self, address: Address, settings: ServerSettings, limits: Limits) -> None:
+        self.address = address
+        self.settings = settings
+        self.line = Line(address.host, settings.concurrency, limits.waiting_requests)
+        self._models: dict[str, Listed] | None = None
+
+    def client_options(self) -> dict[str, Any]:
+        return {
+            "base_url": self.address.url,
+            "headers": self.address.headers,
+            "follow_redirects": False,
+            "trust_env": not self.address.is_this_machine,  # a company proxy cannot reach it
+            "timeout": httpx2.Timeout(None, connect=self._promptly_s),
+        }
+
+    def models(self) -> dict[str, Listed]:
+        """By name; empty if the server has no such list. Only a success is remembered."""
+        if self._models is None:
+            # With no lock, so that no caller has to wait out the others' failures too.
+            self._models = {model.name: model for model in self._list_with_retries()}
+        return self._models
+
+    def offer(self) -> str:
+        """The names that it lists, for a message."""
+        names = list(self.models())
+        shown = ", ".join(self.address.quotable(name) for name in names[:_MOST_NAMED])
+        return f"it lists {shown or 'no models'}{' and more' if names[_MOST_NAMED:] else ''}"
+
+    @property
+    def _promptly_s(self) -> float:
+        return min(_PROMPTLY_S, self.settings.timeout_seconds)
+
+    def _list_with_retries(self) -> list[Listed]:
+        for tries in itertools.count(1):
+            try:
+                return self._list()
+            except Failure as failure:
+                error, pause_s = failure.error, failure.pause_s(tries, self.settings.retries)
+            if pause_s is None:
+                break
+            time.sleep(pause_s)
+        raise error
+
+    def _list(self) -> list[Listed]:
+        try:
+            with httpx2.Client(**self.client_options()) as client:
+                response = client.get("models", timeout=self._promptly_s)
+        except httpx2.TimeoutException:
+            late = f"did not list its models within {self._promptly_s:g} s"
+            raise Failure(ModelError(f"The server at {self.address.host} {late}.")) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise from_exception(self.address, error) from None
+        if response.status_code in (404, 405, 501):
+            return []
+        if not response.is_success:
+            raise from_response(self.address, response, response.content)
+        try:
+            document = response.json()
+            rows = document if isinstance(document, list) else document["data"]
+            return [_listed(row) for row in rows or ()]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            odd = "did not answer with a list of models; check the address"
+            raise Failure(ModelError(f"The server at {self.address.host} {odd}.")) from None
+
+
+def _listed(row: dict[str, Any]) -> Listed:
+    lengths = (row.get(name) for name in _CONTEXT_FIELDS)
+    context = next((n for n in lengths if isinstance(n, int) and n > 0), None)
+    return Listed(str(row["id"]), context, str(row.get("owned_by")), str(row.get("root") or ""))
