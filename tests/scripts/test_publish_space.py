@@ -25,7 +25,7 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply({})
         action = path.removesuffix("/main").rpartition("/")[2].replace("-", "_")
         lines = [json.loads(line) for line in body.splitlines()]
-        self.reply(getattr(self, f"on_{action}")(space, *lines))
+        return self.reply(getattr(self, f"on_{action}")(space, *lines))
 
     do_PUT = do_GET = do_POST
 
