@@ -44,6 +44,9 @@ class Cancellation:
                 return
         callback()
 
+    def expect(self, answers: int, tokens: int) -> None:
+        """How much work is coming, for a GPU that is booked by the second; the largest counts."""
+
     def start(self, backend: Backend, request: Request) -> Stream:
         """Queue a request as part of this action: in its owner's turn, and ended by its Stop."""
         stream = backend.stream(replace(request, owner=self.owner))
