@@ -40,6 +40,7 @@ def test_annotations_go_but_fields_and_values_of_the_same_names_stay():
         ({"type": "string", "format": "colour"}, "Unknown format: colour"),
         ({"type": "string", "pattern": "(a"}, "unclosed group"),
         ({"$ref": "#/missing"}, "Pointer '/missing' does not exist"),
+        ({"const": float("nan")}, "expected value.$"),
         ({"$ref": "#"}, "no answer can match it"),
         ({"type": "integer", "minimum": 5, "maximum": 1}, "Unsatisfiable"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, ".*use anyOf"),

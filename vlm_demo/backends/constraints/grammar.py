@@ -20,6 +20,15 @@ _TRIAL = Path(__file__).with_name("trial.py")
 _TRIAL_TIMEOUT_S = 20
 _trials = threading.BoundedSemaphore(4)
 
+_TOO_COMPLEX = "it is too complex; simplify it"
+_PLAIN_WORDS = {
+    "NoExtension": "no answer can match it",
+    "oneOf": "the choices of a oneOf may overlap; use anyOf",
+    "lexer error: too many": _TOO_COMPLEX,
+    "recursion limit": "it is nested too deeply",
+    "Parser Error: token": "it needs a character that this model cannot write",
+}
+
 
 def checked_grammar(sampling: Sampling, opening: str) -> str:
     """In llguidance's Lark syntax. The model writes `opening` before the answer itself."""
@@ -40,16 +49,14 @@ def subject(sampling: Sampling) -> str:
 
 def cause(message: str) -> str:
     """The part of llguidance's error that speaks of the user's text and not of our grammar."""
-    if message.startswith("NoExtension"):
-        return "no answer can match it"
     if found := re.search(r"^error: (.+)", message, re.MULTILINE):
         return found[1]
     line = message.strip().partition("\n")[0]
-    line = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?", "", line)
+    line = re.sub(r"^at \d+\(\d+\): ", "", line)
+    line = re.sub(r'^failed to (compile JSON schema|parse "%json"): | at line 1 .*', "", line)
     line = re.sub(r'^invalid regex ".*" \(in regex\): ', "", line)
-    if line.startswith("oneOf"):
-        return "the choices of a oneOf may overlap; use anyOf"
-    return line[:300].rstrip(".")
+    plain = (words for start, words in _PLAIN_WORDS.items() if line.startswith(start))
+    return next(plain, line[:300].rstrip("."))
 
 
 def _lark_regex(regex: str) -> str:
@@ -81,4 +88,4 @@ def _try(grammar: str) -> str:
     if trial.returncode == 1:  # a Python error, where a limit would have killed it
         reason = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ModelError(f"The schema or regex was not checked: {reason[:300]}.")
-    return "it is too complex; simplify it" if trial.returncode else cause(trial.stdout.decode())
+    return _TOO_COMPLEX if trial.returncode else cause(trial.stdout.decode())
