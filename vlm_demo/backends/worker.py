@@ -71,6 +71,10 @@ class Worker:
             self._changed.notify()
         return JobStream(job, self._describe_wait)
 
+    def load_here(self, progress: Progress) -> None:
+        """On the caller's thread, before any request. Takes only memory that is free."""
+        self.loaded = self.loaded or self._load(self, progress)
+
     def vacate(self, asked_at: float | None) -> None:
         with self._changed:
             self._vacate_at = asked_at
