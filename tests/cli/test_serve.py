@@ -6,8 +6,10 @@ import zipfile
 
 import pytest
 
+from tests.support.guarded import Caller
 from tests.support.miniatures import miniature
-from tests.support.server import ROOT, fetch, serving
+from tests.support.server import ROOT, fetch, free_port, serving
+from vlm_demo.cli.serving.claims import claim_data_folder
 
 
 def components(url):
@@ -20,6 +22,68 @@ def test_a_port_in_use_is_explained(command):
         result = command("serve", "--port", taken.getsockname()[1])
     assert result.status == 1
     assert "is in use" in result.err
+
+
+def test_a_data_folder_in_use_is_explained(command, tmp_path):
+    with claim_data_folder(tmp_path):
+        result = command("serve", "--port", free_port(), "--data-dir", tmp_path)
+    assert result.status == 1
+    assert f"{tmp_path} is in use" in result.err
+
+
+@pytest.mark.slow
+def test_a_killed_server_leaves_its_data_folder_free(tmp_path):
+    script = (
+        "import os, pathlib, sys; from vlm_demo.cli.serving.claims import claim_data_folder\n"
+        "with claim_data_folder(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -9
+    with claim_data_folder(tmp_path):
+        assert (tmp_path / "uploads").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("flags", "warned"),
+    [
+        ([], False),
+        (["--host", "0.0.0.0"], True),
+        (["--host", "0.0.0.0", "--auth", "ann:pass"], False),
+        (["--host", "0.0.0.0", "--api-key", "key"], False),
+    ],
+)
+def test_it_warns_when_open_to_the_network_with_no_login(command, monkeypatch, flags, warned):
+    for step in ("check_address", "prepare_environment", "_run"):  # so nothing listens
+        monkeypatch.setattr(f"vlm_demo.cli.serve.{step}", lambda *_: None)
+    result = command("serve", *flags)
+    assert (result.status, "no login" in result.err) == (0, warned)
+
+
+@pytest.mark.slow
+def test_sigterm_mid_answer_is_clean_and_the_log_holds_no_prompt_or_secret(tmp_path):
+    model = str(miniature("llava"))
+    flags = ("--model", model, "--auth", "ann:hunter2", "--api-key", "sk-hidden")
+    question = {"role": "user", "content": "my private question"}
+    chat = {"model": model, "messages": [question], "stream": True, "n": 8, "temperature": 1}
+    key = {"Authorization": "Bearer sk-hidden"}
+    with serving(tmp_path, *flags) as (url, process), Caller(url) as caller:
+        caller.log_in("ann", "hunter2").raise_for_status()
+        config = caller.get("/config").json()
+        event = next(e for e in config["dependencies"] if e["backend_fn"] and len(e["inputs"]) > 2)
+        # Gradio quotes an input that it cannot take.
+        assert not caller.result(event["id"], [question] * len(event["inputs"]))["success"]
+        with (
+            caller.stream("GET", "/gradio_api/heartbeat/open") as heartbeat,
+            caller.stream("POST", "/v1/chat/completions", json=chat, headers=key) as answer,
+        ):
+            beats, chunks = heartbeat.iter_lines(), answer.iter_lines()
+            assert "ALIVE" in next(beats)
+            assert any('"content"' in line for line in chunks)
+            process.terminate()
+            assert process.wait(10) == 0
+    running, _, stopping = (tmp_path / "server.log").read_text().partition("Stopping\n")
+    assert "Traceback" in running
+    assert not [word for word in ("private question", "hunter2", "sk-hidden") if word in running]
+    assert stopping == ""
 
 
 @pytest.mark.slow

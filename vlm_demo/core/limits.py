@@ -23,7 +23,12 @@ class Limits(BaseSettings):
     # Some checkpoints allow 262,144 tokens, far more than their caches could hold in memory.
     context_tokens: PositiveInt = 32_768
     page_seconds: PositiveFloat = 30
+    disk_mb: PositiveFloat = 20_000  # a server's uploads, previews, file store and indexes
 
     @property
     def file_bytes(self) -> int:
         return int(self.file_mb * 1_000_000)
+
+    @property
+    def disk_bytes(self) -> int:
+        return int(self.disk_mb * 1_000_000)

@@ -1,5 +1,6 @@
 """The operator's settings: flags first, then `VLM_DEMO_<NAME>` variables, then defaults."""
 
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -136,6 +137,18 @@ class Settings(BaseSettings):
         if not (text and text.isascii() and text.isprintable()):
             raise ValueError("use one or more printable ASCII characters")
         return SecretStr(text)
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host.strip("[]")).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+    @property
+    def has_login(self) -> bool:
+        """A key alone also locks the page, which then asks for it."""
+        return bool(self.auth or self.api_key)
 
     @property
     def passwords(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Reading the text in a picture, with the models that come inside RapidOCR."""
 
 import math
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
+from vlm_demo.core.cgroups import usable_cores
 from vlm_demo.core.errors import VlmDemoError, first_line
 from vlm_demo.documents.words import Box, Word
 
@@ -57,10 +59,14 @@ def read_lines(image: Image.Image) -> list[Line]:
 
 @cache
 def _engine() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    params: dict[str, Any] = {"Global.log_level": "critical", "Global.return_word_box": True}
+    if (cores := usable_cores()) < (os.cpu_count() or 1):
+        params["EngineConfig.onnxruntime.intra_op_num_threads"] = cores
     try:
         from rapidocr import RapidOCR
 
-        return RapidOCR(params={"Global.log_level": "critical", "Global.return_word_box": True})
+        return RapidOCR(params=params)
     except Exception as error:
         cause = first_line(error)
         # Another package may have put the desktop build of OpenCV over the headless one.

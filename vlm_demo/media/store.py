@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.media.disk import cause_of, file_version, open_binary, read_chunk
+from vlm_demo.media.disk import cause_of, delete_if_unused, file_version, open_binary, read_chunk
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _PARTIAL_PREFIX = ".partial-"
@@ -49,15 +49,16 @@ class FileStore:
             return self._folder / digest
         raise InputError(f"{name} is no longer available; add the file again.")
 
+    def copies(self) -> list[Path]:
+        paths = self._folder.glob("*") if self._folder else ()
+        return [path for path in paths if _DIGEST.fullmatch(path.name)]
+
     def prune(self, max_age_s: float) -> None:
         """Delete copies unused for that long, and what a crash left half-written."""
-        if self._folder is None:
-            return
-        for path in self._folder.glob("*"):
-            if _DIGEST.fullmatch(path.name):
-                _delete_if_unused(path, max_age_s)
-            elif path.name.startswith(_PARTIAL_PREFIX):
-                _delete_if_unused(path, _LONGEST_COPY_S)
+        for path in self.copies():
+            delete_if_unused(path, max_age_s)
+        for path in self._folder.glob(f"{_PARTIAL_PREFIX}*") if self._folder else ():
+            delete_if_unused(path, _LONGEST_COPY_S)
 
 
 def _hash(source: BinaryIO, name: str, copy: IO[bytes] | None = None) -> str:
@@ -97,13 +98,6 @@ def _mark_used(path: Path) -> bool:
     with suppress(OSError):  # a read-only store can still be read
         os.utime(path, ns=(time.time_ns(), modified_ns))
     return True
-
-
-def _delete_if_unused(path: Path, max_age_s: float) -> None:
-    with suppress(OSError):  # another process may be pruning too
-        status = path.stat()
-        if time.time() - max(status.st_atime, status.st_mtime) >= max_age_s:
-            path.unlink()
 
 
 def _not_stored(name: str, error: OSError) -> VlmDemoError:

@@ -3,8 +3,10 @@
 import hashlib
 
 import gradio as gr
+from gradio.context import LocalContext
 
 BROWSER_COOKIE = "vlm-demo-browser"
+UNLISTED = "unlisted"  # holds files for browsers that keep no cookies, under random names
 
 
 def owner_of(request: gr.Request) -> str:
@@ -13,3 +15,19 @@ def owner_of(request: gr.Request) -> str:
     secret = request.cookies.get(BROWSER_COOKIE) or request.session_hash or ""
     # Only a digest is ever stored, so a copy of the data folder opens nobody's page.
     return f"browser:{hashlib.sha256(secret.encode()).hexdigest()}"
+
+
+def holder_of(user: str | None, browser_secret: str | None) -> str:
+    """The name of the folder for an owner's files. An <img> sends cookies but no session hash."""
+    if not (user or browser_secret):
+        return UNLISTED
+    known_as = ("user", user) if user else ("browser", browser_secret)
+    return hashlib.sha256(ascii(known_as).encode()).hexdigest()[:32]
+
+
+def current_holder() -> str:
+    """The holder whose event this thread is handling."""
+    request = LocalContext.request.get(None)
+    if request is None:
+        return UNLISTED
+    return holder_of(request.username, request.cookies.get(BROWSER_COOKIE))

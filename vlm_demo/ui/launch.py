@@ -1,26 +1,44 @@
 """Starts the page's server."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 import gradio as gr
+from starlette.applications import Starlette
+from starlette.routing import BaseRoute
 
 from vlm_demo.runtime import Runtime
+from vlm_demo.ui.access.guard import Guard, logged_in_user
 from vlm_demo.ui.assets import ASSETS, SCRIPTS, STYLES
 from vlm_demo.ui.page import build_page
-from vlm_demo.ui.previews import previews_root, prune_previews
-from vlm_demo.ui.visitor import KEEP_FILES_S
+from vlm_demo.ui.tidying import Tidier
 
 # Each stream holds one of Gradio's threads; these are for everything else.
 _SPARE_THREADS = 40
 
 
-def launch_page(runtime: Runtime, routes: Sequence[object] = ()) -> gr.Blocks:
+def launch_page(runtime: Runtime, routes: Sequence[BaseRoute] = ()) -> gr.Blocks:
+    """All of `routes` but /health count as the API, which the key opens."""
     settings = runtime.settings
     page = build_page(runtime)
-    script = "".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
+    tidier = Tidier(runtime)
+    guard = Guard(settings, routes, tidier)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        # This runs before the port opens. As plain middleware, the guard would lie inside Gradio's.
+        assert app.middleware_stack
+        app.middleware_stack = guard.around(app.middleware_stack)
+        with tidier.regularly():
+            yield
+
+    scripts = (*SCRIPTS, "login.js") if settings.has_login else SCRIPTS
+    script = "".join((ASSETS / name).read_text("utf-8") for name in scripts)
     page.launch(
         server_name=settings.host,
         server_port=settings.port,
+        root_path=settings.root_path or None,
+        auth_dependency=logged_in_user if settings.auth else None,
         theme=_theme(),
         css_paths=[ASSETS / name for name in STYLES],
         head=f"<script>{script}</script>",
@@ -28,19 +46,31 @@ def launch_page(runtime: Runtime, routes: Sequence[object] = ()) -> gr.Blocks:
         footer_links=[],
         run_history=False,  # it would keep prompts in the browser's storage
         ssr_mode=False,  # it would answer our own routes with HTML
-        app_kwargs={"routes": list(routes)},
+        # Whatever Gradio's variables say, since each of these would be a way round the guard.
+        share=False,
+        mcp_server=False,
+        num_workers=0,
+        app_kwargs={"routes": list(routes), "lifespan": lifespan},
         max_file_size=settings.limits.file_bytes,
         max_threads=settings.limits.waiting_requests + _SPARE_THREADS,
         prevent_thread_lock=True,
         quiet=True,
     )
+    guard.starting = False
     return page
 
 
-def remove_old_files(runtime: Runtime) -> None:
-    runtime.files.store.prune(KEEP_FILES_S)
-    runtime.documents.prune(KEEP_FILES_S)
-    prune_previews(previews_root(runtime.settings.data_dir), KEEP_FILES_S)
+def close_page(page: gr.Blocks) -> None:
+    """Hang up on open streams, which cancels their work; the server would wait for their end."""
+    server = page.server
+
+    def hang_up() -> None:
+        server.servers[0].close()
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+
+    server.servers[0].get_loop().call_soon_threadsafe(hang_up)
+    page.close(verbose=False)
 
 
 def _theme() -> gr.themes.Base:

@@ -1,4 +1,4 @@
-"""Pictures and downloads for the page, in a folder that only one visitor knows."""
+"""Pictures and downloads for the page, in a folder that only one visitor can open."""
 
 import hashlib
 import secrets
@@ -12,12 +12,16 @@ from urllib.parse import quote
 from PIL import Image
 
 from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.ui.identity import current_holder
+
+RECEIVED, _PREVIEWS = "received", "previews"
+HELD_FOLDERS = (RECEIVED, _PREVIEWS)  # in `uploads_root`; each has a folder for every holder
 
 
 class Previews:
     def __init__(self, root: Path) -> None:
-        """`root` must lie in Gradio's upload folder, whose files it serves but never lists."""
-        self._folder = root / secrets.token_hex(16)
+        """Make it while handling one of the visitor's events, which tells whose it is."""
+        self._folder = root / current_holder() / secrets.token_hex(16)
         self._failed: set[str] = set()  # a page that timed out must not be tried at every redraw
 
     def url(self, key: object, draw: Callable[[], Image.Image], exact: bool = False) -> str | None:
@@ -56,13 +60,18 @@ def _url_of(path: Path) -> str:
     return f"gradio_api/file={quote(path.as_posix())}"
 
 
+def uploads_root(data_dir: Path) -> Path:
+    """Gradio's folder. Only what lies in it can be sent to a browser."""
+    return (data_dir / "uploads").resolve()
+
+
 def previews_root(data_dir: Path) -> Path:
-    return (data_dir / "uploads" / "previews").resolve()
+    return uploads_root(data_dir) / _PREVIEWS
 
 
 def prune_previews(root: Path, max_age_s: float) -> None:
-    """Remove what a server that was killed left behind."""
-    for folder in root.glob("*"):
+    """Remove the folders of pages that have drawn nothing for that long."""
+    for folder in root.glob("*/*"):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > max_age_s:
                 shutil.rmtree(folder)

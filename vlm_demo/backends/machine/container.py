@@ -1,8 +1,10 @@
 """The memory and CPU limits that a container puts on this process (cgroups v1 and v2)."""
 
-import math
-from collections.abc import Iterator
 from pathlib import Path
+
+from vlm_demo.core.cgroups import cpu_quota, groups, numbers, read
+
+__all__ = ["cpu_quota", "free_memory"]
 
 _MEMORY_FILES = (  # limit, use, and the prefix of the totals in memory.stat
     ("memory.max", "memory.current", ""),
@@ -13,49 +15,16 @@ _MEMORY_FILES = (  # limit, use, and the prefix of the totals in memory.stat
 def free_memory(root: Path = Path("/")) -> int | None:
     """Bytes left under the tightest limit, or None without one."""
     free = []
-    for group in _groups(root, "memory"):
+    for group in groups(root, "memory"):
         for limit_file, use_file, prefix in _MEMORY_FILES:
-            for limit in _numbers(group / limit_file):
-                used = sum(_numbers(group / use_file)) - _page_cache(group, prefix)
+            for limit in numbers(group / limit_file):
+                used = sum(numbers(group / use_file)) - _page_cache(group, prefix)
                 free.append(max(0, limit - max(0, used)))
     return min(free, default=None)
-
-
-def cpu_quota(root: Path = Path("/")) -> int | None:
-    """Whole cores allowed by the tightest quota, or None without one."""
-    cores = []
-    for group in _groups(root, "cpu"):
-        old_style = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-        match _numbers(group / "cpu.max") or old_style:
-            case [quota, period] if period:
-                cores.append(max(1, math.floor(quota / period)))
-    return min(cores, default=None)
-
-
-def _groups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's group and its ancestors, since a limit on any of them applies."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            group = Path(path.lstrip("/"))
-            mount = root / "sys/fs/cgroup" / controllers
-            yield from (mount / ancestor for ancestor in (group, *group.parents))
 
 
 def _page_cache(group: Path, prefix: str) -> int:
     """Cached files count as used, but the kernel gives them up on demand."""
     names = (f"{prefix}active_file", f"{prefix}inactive_file")
-    rows = (line.split() for line in _read(group / "memory.stat").splitlines())
+    rows = (line.split() for line in read(group / "memory.stat").splitlines())
     return sum(int(row[1]) for row in rows if row and row[0] in names)
-
-
-def _numbers(path: Path) -> list[int]:
-    """Leaves out "max" and "-1", which mean no limit."""
-    return [int(word) for word in _read(path).split() if word.isdigit()]
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

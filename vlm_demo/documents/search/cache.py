@@ -46,11 +46,15 @@ class IndexCache:
                 file.write(contents)
             Path(partial).replace(self._folder / f"{digest}.json")
 
+    def saved(self) -> list[Path]:
+        try:
+            return [path for path in self._folder.iterdir() if path.suffix in (".json", ".partial")]
+        except OSError:
+            return []
+
     def prune(self, max_age_s: float = _KEEP_S) -> None:
         """Delete what has gone unused for that long. Another process may be pruning too."""
-        with suppress(OSError):
-            for path in self._folder.iterdir():
-                with suppress(OSError):
-                    is_ours = path.suffix in (".json", ".partial")
-                    if is_ours and time.time() - path.stat().st_mtime >= max_age_s:
-                        path.unlink()
+        for path in self.saved():
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime >= max_age_s:
+                    path.unlink()

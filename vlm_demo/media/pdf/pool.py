@@ -10,11 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from vlm_demo.core.cgroups import usable_cores
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.media.disk import cause_of
 from vlm_demo.media.pdf.protocol import Failure, Job, receive, send
 
-_MOST_WORKERS = 4
+_MOST_WORKERS = min(4, 2 * usable_cores())
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _START_SECONDS = 60
 _PACKAGE_FOLDER = Path(__file__).absolute().parents[2]
 
@@ -147,7 +149,7 @@ def _start_process(job_seconds: float) -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
+            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(search_path)},
         )
     except OSError as error:
         raise _cannot_start(cause_of(error)) from error

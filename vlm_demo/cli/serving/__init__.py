@@ -1,0 +1,1 @@
+"""What a long-running server process needs around it."""

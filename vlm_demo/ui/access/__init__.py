@@ -1,0 +1,1 @@
+"""Who may reach what: one layer in front of every route."""

@@ -1,0 +1,66 @@
+"""Checks passwords and the API key."""
+
+import base64
+import hashlib
+import hmac
+from contextlib import suppress
+
+from cachetools import TTLCache
+from starlette.requests import Request
+
+from vlm_demo.core.settings import Settings
+from vlm_demo.ui.access.refusals import RefusedError
+
+KEY_HOLDER = ""  # the user's name when the key is all there is to log in with
+MOST_GUESSES = 10
+_PAUSE_S = 60
+_REMEMBERED_ADDRESSES = 100_000
+
+
+class Credentials:
+    """For the event loop's thread alone."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._key = settings.api_key.get_secret_value() if settings.api_key else None
+        self.has_users = bool(settings.auth)
+        self.passwords = settings.passwords or ({KEY_HOLDER: self._key} if self._key else {})
+        self._guesses: TTLCache[str, int] = TTLCache(_REMEMBERED_ADDRESSES, _PAUSE_S)
+
+    def check_login(self, request: Request, user: str, password: str) -> str:
+        """Returns the user's name, or raises."""
+        address = request.client.host if request.client else ""
+        if self._guesses.get(address, 0) >= MOST_GUESSES:
+            raise RefusedError(429, "Too many wrong tries. Wait a minute, then try again.")
+        user = user.strip() if self.has_users else KEY_HOLDER
+        if _same(password, self.passwords.get(user, "")) and user in self.passwords:
+            return user
+        self._guesses[address] = self._guesses.get(address, 0) + 1
+        wrong = "user name or password" if self.has_users else "key"
+        raise RefusedError(401, f"That {wrong} is not right.", "invalid_api_key")
+
+    def check_api(self, request: Request) -> None:
+        """With no key, a user's login stands in for one."""
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        scheme, given = scheme.lower(), given.strip()
+        if self._key:
+            if scheme == "bearer" and _same(given, self._key):
+                return
+        elif (login := _login_in(scheme, given)) and ":" in login:
+            self.check_login(request, *login.split(":", 1))
+            return
+        wanted = "KEY" if self._key else "USER:PASSWORD"
+        message = f"The API key is missing or wrong: send `Authorization: Bearer {wanted}`."
+        raise RefusedError(401, message, "invalid_api_key")
+
+
+def _login_in(scheme: str, given: str) -> str | None:
+    if scheme == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(given).decode()
+    return given if scheme == "bearer" else None
+
+
+def _same(given: str, right: str) -> bool:
+    """Digests are compared, so that the time taken does not tell even the length."""
+    first, second = (hashlib.sha256(ascii(text).encode()).digest() for text in (given, right))
+    return hmac.compare_digest(first, second)

@@ -1,0 +1,23 @@
+"""Why a request is turned away, in the shape that its client can show."""
+
+from starlette.responses import JSONResponse, Response
+
+_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class RefusedError(Exception):
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+    def for_api(self) -> Response:
+        """OpenAI's shape."""
+        kind = _KINDS.get(self.status, "invalid_request_error")
+        error = {"message": str(self), "type": kind, "param": None, "code": self.code}
+        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else None
+        return JSONResponse({"error": error}, self.status, headers)
+
+    def for_page(self) -> Response:
+        """Gradio's script reads one name in some places and the other in others."""
+        return JSONResponse({"error": str(self), "detail": str(self)}, self.status)
