@@ -12,7 +12,7 @@ import httpx
 import openai
 import pytest
 import uvicorn
-from starlette.applications import Starlette
+from fastapi import FastAPI
 
 from tests.support.files import text_picture
 from tests.support.server import free_port
@@ -74,6 +74,8 @@ class Api:
         self.backend = backend
         chat = replace(self.runtime.chat, backend_for=lambda name: backend)
         monkeypatch.setattr(self.runtime, "chat", chat)
+        reason = replace(self.runtime.reason, chat=chat, billion_parameters=lambda name: None)
+        monkeypatch.setattr(self.runtime, "reason", reason)
         monkeypatch.setattr(self.runtime.pool, "backend", lambda name: backend)
 
     def body(self, *parts, **options):
@@ -110,7 +112,7 @@ def api_server(folder, page=False, **settings):
 
 @contextmanager
 def _alone(runtime):
-    config = uvicorn.Config(Starlette(routes=api_routes(runtime)), log_config=None, ws="none")
+    config = uvicorn.Config(FastAPI(routes=api_routes(runtime)), log_config=None, ws="none")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

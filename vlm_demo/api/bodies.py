@@ -1,6 +1,7 @@
 """Request bodies: bounded while they are read, then parsed and checked."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -17,8 +18,10 @@ Body = TypeVar("Body", bound=BaseModel)
 
 _BESIDE_ONE_FILE = 16_000_000  # bytes
 _LARGEST_BODIES_AT_ONCE = 4
+_ALWAYS_READ = 1_000_000  # bytes; others' large uploads must not keep a small request out
 _SPARE_REQUESTS = 32  # beyond the queue's length, for those that need not wait in it
 _SILENCE_S = 60
+_READING_S = 600
 _MOST_VALUES = 250_000  # a parsed value takes many times the memory of its text
 
 
@@ -41,13 +44,14 @@ class Intake:
         chunks: list[bytes] = []
         size, counted = 0, False
         try:
-            stream = request.stream()
-            while (chunk := await _next_chunk(stream)) is not None:
+            stream, deadline = request.stream(), time.monotonic() + _READING_S
+            while (chunk := await _next_chunk(stream, deadline)) is not None:
                 chunks.append(chunk)
                 size += len(chunk)
                 self._bytes += len(chunk)
                 self._check_size(size)
-                _check_room(self._bytes, self._most_bytes * _LARGEST_BODIES_AT_ONCE)
+                if size > _ALWAYS_READ:
+                    _check_room(self._bytes, self._most_bytes * _LARGEST_BODIES_AT_ONCE)
             # Only now, so that connections which send nothing keep nobody out.
             self._requests += 1
             counted = True
@@ -73,12 +77,12 @@ def _check_room(used: int, most: int) -> None:
         raise BusyError("The server is reading too many requests; try again in a moment.")
 
 
-async def _next_chunk(stream: AsyncIterator[bytes]) -> bytes | None:
+async def _next_chunk(stream: AsyncIterator[bytes], deadline: float) -> bytes | None:
     try:
-        async with asyncio.timeout(_SILENCE_S):
+        async with asyncio.timeout(min(_SILENCE_S, deadline - time.monotonic())):
             return await anext(stream, None)
     except TimeoutError:
-        raise ApiError(f"The body stopped arriving for {_SILENCE_S} s.", status=408) from None
+        raise ApiError("The body arrived too slowly.", status=408) from None
 
 
 def parse_json(chunks: list[bytes]) -> dict[str, Any]:

@@ -21,11 +21,11 @@ def start_chat(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whol
     body = validate(ChatRequest, data)
     settings, model = runtime.settings, served(runtime, body.model)
     schema = _schema_of(body.response_format)
-    _check_together(body, schema, settings.limits)
+    _check(body, settings.limits)
     options = sampled_options(
         settings, body, stop=stop_strings(body.stop), json_schema=schema, regex=body.guided_regex
     )
-    uploads = Uploads(settings)
+    uploads = Uploads(settings, cancellation)
     messages, prefix = _split_prefix(uploads.messages(body.messages), body)
     # A remote server is only asked for log-probabilities if it is asked for an alternative.
     alternatives = max(1, body.top_logprobs) if body.logprobs else 0
@@ -48,15 +48,11 @@ def _schema_of(form: ResponseFormat | None) -> str:
     return '{"type": "object"}' if form.type == "json_object" else ""
 
 
-def _check_together(body: ChatRequest, schema: str, limits: Limits) -> None:
+def _check(body: ChatRequest, limits: Limits) -> None:
     if body.top_logprobs and not body.logprobs:
         raise ApiError("top_logprobs needs logprobs to be true.", "top_logprobs")
-    if schema and body.guided_regex:
-        raise ApiError("Give response_format or guided_regex, not both.", "guided_regex")
-    for param, text in (("response_format", schema), ("guided_regex", body.guided_regex or "")):
-        if len(text) > limits.message_chars:
-            message = f"{param} is over the limit of {limits.message_chars:,} characters."
-            raise ApiError(message, param)
+    if body.n > limits.samples:
+        raise ApiError(f"n is {body.n:,}, over the limit of {limits.samples} samples.", "n")
     if body.add_generation_prompt == body.continue_final_message:
         raise ApiError(
             "add_generation_prompt must be the opposite of continue_final_message.",

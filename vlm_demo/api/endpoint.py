@@ -20,6 +20,7 @@ from vlm_demo.tasks.streams import Cancellation
 
 Json = dict[str, Any]
 
+_JSON = "application/json"
 _KEEP_ALIVE_S = 10  # proxies close a stream that is silent while it waits in the queue
 _STALLED_S = 300  # a reader that takes nothing for so long is let go
 _STREAM_HEADERS = [
@@ -57,11 +58,13 @@ class Endpoint:
             async with self.intake.body_of(request) as chunks:
                 action = cancellation = self.runtime.begin(_owner_of(request))
                 watcher = asyncio.create_task(_cancel_on_disconnect(receive, action))
-                work = await in_thread(lambda: self.start(self.runtime, parse_json(chunks), action))
+                work = await _in_thread(
+                    lambda: self.start(self.runtime, parse_json(chunks), action)
+                )
             if isinstance(work, Streamed):
                 await _send_stream(work.chunks, send)
                 return
-            response = Response(await in_thread(lambda: _dump(work.finish())), 200, None, _JSON)
+            response = Response(await _in_thread(lambda: _dump(work.finish())), media_type=_JSON)
         except ClientDisconnect:
             return
         except Exception as error:
@@ -75,9 +78,6 @@ class Endpoint:
             await response(scope, receive, send)
 
 
-_JSON = "application/json"
-
-
 def _owner_of(request: Request) -> str:
     """The address, since a client can write anything in the body's `user`."""
     return f"api:{request.client.host if request.client else 'local'}"
@@ -89,7 +89,7 @@ async def _cancel_on_disconnect(receive: Receive, cancellation: Cancellation) ->
     cancellation.cancel()
 
 
-async def in_thread(work: Callable[[], Any]) -> Any:
+async def _in_thread(work: Callable[[], Any]) -> Any:
     arrivals = _run_apart(lambda: iter([work()]))
     result = await arrivals.get()
     if isinstance(result, ApiError):

@@ -25,7 +25,7 @@ def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
     summary_model = settings.summary_model or model
     if body.summary_model not in (None, summary_model):
         summary_model = served(runtime, body.summary_model or "", "summary_model")
-    uploads = Uploads(settings)
+    uploads = Uploads(settings, cancellation)
     *system, question = uploads.messages(body.messages)
     if question.role != "user" or [(m.role, m.uploads) for m in system] not in (
         [],

@@ -9,6 +9,7 @@ from starlette.routing import BaseRoute, Route
 from vlm_demo.api import health
 from vlm_demo.api.bodies import Intake
 from vlm_demo.api.chat import start_chat
+from vlm_demo.api.description import openapi
 from vlm_demo.api.endpoint import Endpoint, Start
 from vlm_demo.api.errors import ApiError, quoted
 from vlm_demo.api.models import model_json, served
@@ -37,7 +38,12 @@ def api_routes(runtime: Runtime) -> list[BaseRoute]:
         except ApiError as error:
             return error.response()
 
+    def describe(request: Request) -> Response:
+        return JSONResponse(openapi())
+
     known = [
+        Route("/openapi.json", describe),
+        Route("/v1/openapi.json", describe),
         Route("/v1/models", list_models),
         Route("/v1/models/{model:path}", show_model),
         *(

@@ -4,6 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
+from vlm_demo.tasks.reasoning.task import MAX_CHAINS
+
 ANY = object()
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -173,12 +175,12 @@ class Sampled(Shape):
     seed: Seed | None = None
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
-    repetition_penalty: float | None = Field(None, gt=0, le=2)
+    repetition_penalty: float | None = Field(None, ge=0.1, le=10)
 
 
 class ChatRequest(Sampled):
     model: str
-    n: int = Field(1, ge=1)
+    n: int = Field(1, ge=1, lt=2**31)
     stop: Stop | None = None
     stream: bool = False
     stream_options: StreamOptions | None = None
@@ -206,7 +208,7 @@ class ReasonRequest(Sampled):
 
     model: str | None = None
     summary_model: str | None = None
-    chains: int = Field(1, ge=1, description="Chains to sample.")
+    chains: int = Field(1, ge=1, le=MAX_CHAINS, description="Chains to sample.")
     chain: str | None = Field(None, description="Summarised in place of a new chain.")
 
 

@@ -8,10 +8,12 @@ from functools import partial
 
 from vlm_demo.api.errors import ApiError
 from vlm_demo.api.shapes import FilePart, ImagePart, ImageUrl, Message, Part, TextPart
+from vlm_demo.api.web import WebFetcher
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import Settings
 from vlm_demo.media.refusals import check_file_size
 from vlm_demo.tasks.completing.workspace import Said, Upload
+from vlm_demo.tasks.streams import Cancellation
 
 _DATA_URL = re.compile(r"data:[^,]{0,500};base64,", re.IGNORECASE)
 _WEB_URL = re.compile(r"https?://", re.IGNORECASE)
@@ -20,8 +22,9 @@ _SPACE = b" \t\r\n"
 
 
 class Uploads:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, cancellation: Cancellation) -> None:
         self._settings = settings
+        self._web = WebFetcher(settings.limits, cancellation)
         self._counts: Counter[str] = Counter()
         self.details: list[Detail | None] = []  # one for each file
 
@@ -77,9 +80,10 @@ class Uploads:
                 " Paths on the server are never read.",
                 where,
             )
-        raise ApiError(
-            f"{where} is a web URL, and those are off on this server; send a data URL.", where
-        )
+        if not self._settings.web_urls:
+            message = f"{where} is a web URL, and those are off on this server; send a data URL."
+            raise ApiError(message, where)
+        return Upload(name, partial(self._web.read, name, url))
 
 
 def _decode(text: str, start: int, where: str) -> Iterator[bytes]:

@@ -22,19 +22,23 @@ _INST = re.compile(
     r"(?:<s>)?\[INST\] ?(?P<system><<SYS>>)|(?P<user>(?:<s>)?\[INST\]|<</SYS>>)"
     r"|(?P<assistant>\[/INST\])"
 )
-# A screen's text may well say "USER:", so that only counts where a template would put it.
 _VICUNA = re.compile(
-    r"(?P<user>(?<!\S)USER:(?= ?(?:<im_start>)?<image>)|(?<=</s>)USER:|^USER:)"
-    r"|(?P<assistant>(?<!\S)ASSISTANT:(?=\s*$|.{0,8000}?</s>))",
+    r"(?P<user>(?:(?<!\S)|(?<=</s>))USER:)"
+    r"|(?P<assistant>(?<!\S)ASSISTANT:(?=\s*$|(?:(?!ASSISTANT:).)*?</s>))",
     re.DOTALL,
 )
-_BARE_VICUNA = re.compile(r"(?P<user>(?<!\S)USER:)|(?P<assistant>(?<!\S)ASSISTANT:\s*$)")
 
 
 def read_llava_prompt(prompt: str, picture: Upload) -> tuple[Said, ...]:
     """The picture stands at the first placeholder, or else opens the first question."""
-    # UFO repeats the user's turn for each further completion that it wants.
-    turns = [turn for turn, _ in groupby(_turns(prompt)) if turn[1]]
+    # UFO repeats the user's turn for each further completion, and the [INST] template then
+    # takes every second copy for the assistant's.
+    named = [
+        ("user" if role == "assistant" and _PLACEHOLDER.match(text) else role, text)
+        for role, text in _turns(prompt)
+        if text
+    ]
+    turns = [turn for turn, _ in groupby(named)]
     questions = [index for index, (role, _) in enumerate(turns) if role == "user"]
     if not questions:
         raise InputError("The prompt holds no question.")
@@ -53,7 +57,7 @@ def read_llava_prompt(prompt: str, picture: Upload) -> tuple[Said, ...]:
 
 
 def _turns(prompt: str) -> list[tuple[Role, str]]:
-    markers = list(_template_of(prompt).finditer(prompt))
+    markers = _markers(prompt)
     if not any(marker.lastgroup == "user" for marker in markers):
         return [("user", prompt.strip())]
     roles: list[Role] = ["system", *(_role_after(marker) for marker in markers)]
@@ -63,13 +67,20 @@ def _turns(prompt: str) -> list[tuple[Role, str]]:
     return [(role, _without_ending(prompt[start:end])) for role, start, end in spans]
 
 
-def _template_of(prompt: str) -> re.Pattern[str]:
+def _markers(prompt: str) -> list[re.Match[str]]:
     opening = prompt.lstrip().removeprefix("<s>").lstrip()
-    if opening.startswith("<|im_start|>"):
-        return _CHATML
-    if opening.startswith("[INST]"):
-        return _INST
-    return _VICUNA if "<image>" in prompt else _BARE_VICUNA
+    if opening.startswith(("<|im_start|>", "[INST]")):
+        return list((_INST if opening.startswith("[INST]") else _CHATML).finditer(prompt))
+    # A screen's text may well say "USER:", so that only counts where the template would put it.
+    picture = _PLACEHOLDER.search(prompt)
+    return [
+        marker
+        for index, marker in enumerate(_VICUNA.finditer(prompt))
+        if marker.lastgroup == "assistant"
+        or (index == 0 and not (picture and picture.start() < marker.start()))
+        or prompt.endswith("</s>", 0, marker.start())
+        or _PLACEHOLDER.match(prompt, marker.end() + 1)
+    ]
 
 
 def _role_after(marker: re.Match[str]) -> Role:

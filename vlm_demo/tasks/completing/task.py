@@ -46,10 +46,6 @@ def start_completion(chat: ChatTask, order: Order, cancellation: Cancellation) -
     """Returns once every answer is queued, so a refusal comes before any of them."""
     options, messages = order.options, order.messages
     options.sampling.check(chat.limits)
-    if order.samples > chat.limits.samples:
-        raise InputError(
-            f"{order.samples:,} answers is over the limit of {chat.limits.samples} samples."
-        )
     with workspace(chat, cancellation) as space:
         prefix = [Said("assistant", (order.answer_prefix,))] if order.answer_prefix else []
         space.check([*messages, *prefix])
@@ -64,7 +60,7 @@ def start_completion(chat: ChatTask, order: Order, cancellation: Cancellation) -
         request = builder.build(messages, options.pictures_only)
         space.check_wanted()
     streams = [cancellation.start(backend, _nth(request, n)) for n in range(order.samples)]
-    return Completion(tuple(dict.fromkeys(builder.notes)), _follow(streams, cancellation))
+    return Completion(tuple(dict.fromkeys(builder.notes)), _follow(order, streams, cancellation))
 
 
 def highest_detail(asked: Sequence[Detail | None], default: Detail) -> Detail:
@@ -81,9 +77,11 @@ def _nth(request: Request, index: int) -> Request:
     return replace(request, sampling=replace(request.sampling, seed=own))
 
 
-def _follow(streams: Sequence[Stream], cancellation: Cancellation) -> Iterator[list[Step]]:
+def _follow(
+    order: Order, streams: Sequence[Stream], cancellation: Cancellation
+) -> Iterator[list[Step]]:
     unspoken: list[list[Token]] = [[] for _ in streams]
-    unfinished = len(streams)
+    unfinished, lacks_scores = len(streams), order.top_logprobs > 0
     for arrivals in merge(dict(enumerate(streams)), cancellation):
         steps: list[Step] = []
         for index, event in arrivals:
@@ -94,11 +92,14 @@ def _follow(streams: Sequence[Stream], cancellation: Cancellation) -> Iterator[l
                     raise event
                 case Token():
                     tokens.append(event)
+                    lacks_scores = False
+                case Text() if lacks_scores:
+                    raise InputError(f"The server behind {order.model} gives no logprobs.")
                 case Text():
                     steps.append(Step(index, event.text, tuple(tokens)))
                     tokens.clear()
                 case Done(finish_reason="stop" | "length"):
-                    # An end marker and a stop string are no part of the answer.
+                    # The token that ends an answer is no part of it; half a character is.
                     if tokens and event.finish_reason == "length":
                         steps.append(Step(index, "", tuple(tokens)))
                     steps.append(Step(index, done=event))
