@@ -14,3 +14,17 @@ def test_a_catalog_file_adds_a_model_that_can_be_listed_and_pulled(command, tmp_
     listed = json.loads(command("models", "--catalog", catalog, "--json").out)[-1]
     assert (listed["name"], listed["downloaded"]) == ("ours", True)
     assert command("models", "pull", "ours", "--catalog", catalog).out == f"{folder.resolve()}\n"
+
+
+def test_fine_tunes_and_served_models_are_listed_as_such(command, tmp_path):
+    catalog = tmp_path / "c.toml"
+    catalog.write_text(
+        f"[models.tuned]\nsource = '{miniature('llava')}'\nadapter = 'gone'\nquantize = 'int8'\n"
+        f"[models.far]\nsource = '{miniature('llava')}'\nserver = 'http://me:pw@127.0.0.1:1/v1?k=1'"
+    )
+    *_, tuned, far = command("models", "--catalog", catalog).out.splitlines()
+    assert "LoRA + int8" in tuned and "on disk" not in tuned and "on a server" in far
+    listed = json.loads(command("models", "--catalog", catalog, "--json").out)[-1]
+    assert (listed["server"], listed["downloaded"]) == ("http://127.0.0.1:1/v1", False)
+    pulled = command("models", "pull", "far", "--catalog", catalog)
+    assert not pulled.out and "nothing to download" in pulled.err

@@ -1,6 +1,6 @@
 import pytest
 
-from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError
 
 
@@ -49,3 +49,41 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
     file.write_text(text)
     with pytest.raises(InputError, match=f"models.toml.*{cause}"):
         Catalog.load(file)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("server = 'http://h/v1'\nadapter = 'y'", "both server and adapter"),
+        ("server = 'http://h/v1'\nquantize = 'int8'", "both server and quantize"),
+        ("server_key_env = 'KEY'", "no server"),
+        ("quantize = 'int2'", "quantize: .*int8"),
+        ("adapter = ''", "adapter is empty"),
+    ],
+)
+def test_an_entry_that_cannot_be_honoured_is_refused(tmp_path, lines, cause):
+    file = tmp_path / "models.toml"
+    file.write_text(f"[models.a]\nsource = 'x'\n{lines}")
+    with pytest.raises(InputError, match=f"model a.*{cause}"):
+        Catalog.load(file)
+
+
+def test_an_adapter_is_relative_to_the_file_and_a_served_name_is_not(tmp_path):
+    (tmp_path / "run").mkdir()
+    file = tmp_path / "models.toml"
+    file.write_text(
+        "[models.a]\nsource = 'x'\nadapter = 'run'\n[models.b]\nsource = 'run'\nserver = 'http://h'"
+    )
+    tuned, served = Catalog.load(file).added
+    assert (tuned.adapter, served.source) == (str((tmp_path / "run").resolve()), "run")
+
+
+@pytest.mark.parametrize(
+    "own", [{"adapter": "lab/x"}, {"quantize": "int8"}, {"server": "http://h"}]
+)
+def test_a_bare_source_never_takes_on_an_entrys_settings(own):
+    entry = ModelEntry(name="ours", source="lab/base", **own)
+    bare = Catalog([entry]).resolve("lab/base")
+    assert bare == ModelEntry(name="lab/base", source="lab/base")
+    [key] = own
+    assert key in repr(entry) and key not in repr(bare)

@@ -12,6 +12,7 @@ from transformers import TextIteratorStreamer
 
 from vlm_demo.backends.checkpoints import downloads, loading
 from vlm_demo.backends.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Picture, Request, Scaled, Turn
 from vlm_demo.backends.machine import probe
@@ -101,11 +102,9 @@ class PlainModel:
 
 
 def _load(settings: Settings, dtype: str, progress: Progress) -> tuple[Checkpoint, Any]:
-    catalog = Catalog.load(settings.catalog)
-    entry = catalog.resolve(progress.name)
-    snapshot = downloads.fetch_description(entry, catalog)
+    entry, snapshot = Lineup(Catalog.load(settings.catalog), settings).fetch(progress.name)
     hardware = probe.detect_hardware(settings.device)
-    files = find_processor(entry, snapshot.folder)
+    files = find_processor(entry, snapshot)
     checkpoint = open_checkpoint(entry.name, snapshot, files, settings)
     downloads.fetch_weights(snapshot, progress)
     capacity = probe.measure_capacity(hardware)
@@ -115,5 +114,6 @@ def _load(settings: Settings, dtype: str, progress: Progress) -> tuple[Checkpoin
         dtype,
         probe.choose_attention(hardware, dtype),
         settings.trust_remote_code,
+        adapter=snapshot.adapter,
     )
     return checkpoint, loading.load_model(snapshot.folder, plan, progress).model

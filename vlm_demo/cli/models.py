@@ -1,6 +1,7 @@
 """`vlm-demo models`: the catalog, and downloading ahead of a demo."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 import typer
 from rich import box
@@ -9,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from vlm_demo.cli.options import CATALOG, Json, with_settings
-from vlm_demo.cli.output import Progress, print_json
-from vlm_demo.core.catalog import Catalog
+from vlm_demo.cli.output import Progress, print_json, tell
+from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.settings import Settings
 
 app = typer.Typer(rich_markup_mode=None)
@@ -33,7 +34,7 @@ def models(settings: Settings, context: typer.Context, json: Json = False) -> No
 
     entries = Catalog.load(settings.catalog).entries
     if json:
-        print_json([{**e.model_dump(), "downloaded": is_downloaded(e)} for e in entries])
+        print_json([{**_fields(e), "downloaded": is_downloaded(e)} for e in entries])
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     table.add_column("Name", no_wrap=True)
@@ -43,9 +44,20 @@ def models(settings: Settings, context: typer.Context, json: Json = False) -> No
         size = f"{entry.billion_parameters:.1f}B" if entry.billion_parameters else ""
         download = f"{entry.download_gb:.1f} GB" if entry.download_gb else ""
         download = "on disk" if is_downloaded(entry) else download
-        cells = (entry.name, entry.family, size, download, entry.licence, entry.good_at)
+        download = "on a server" if entry.server else download
+        kind = (entry.family, "LoRA" if entry.adapter else "", entry.quantize)
+        family = " + ".join(part for part in kind if part and part != "none")
+        cells = (entry.name, family, size, download, entry.licence, entry.good_at)
         table.add_row(*map(Text, cells))
     (Console() if Console().is_terminal else Console(width=_UNWRAPPED_WIDTH)).print(table)
+
+
+def _fields(entry: ModelEntry) -> dict[str, Any]:
+    """A server's address may hold a password, or a key in its query."""
+    fields = entry.model_dump()
+    if entry.server:
+        fields["server"] = re.sub(r"(?<=//).*@|^[^/]*@|[?#].*", "", entry.server)
+    return fields
 
 
 @app.command()
@@ -57,7 +69,7 @@ def pull(
         list[str], typer.Argument(metavar="NAME...", help="Catalog names, Hub ids, or `reranker`.")
     ],
 ) -> None:
-    """Download models now, and print the folder of each.
+    """Download models now, with their adapters, and print the folder of each.
 
     `reranker` is the small model that orders the pages of a long PDF.
 
@@ -70,6 +82,9 @@ def pull(
 
     catalog = Catalog.load(settings.catalog or context.obj)
     for name in names:
+        if catalog.resolve(name).server:
+            tell(f"{name} runs on a server, so there is nothing to download.")
+            continue
         with Progress() as progress:
             if name in ("reranker", settings.reranker):
                 progress.show(f"Downloading {settings.reranker}")

@@ -3,13 +3,17 @@
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
 
 from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.core.settings import QuantizeName
 
 _BUILT_IN = Path(__file__).with_name("catalog.toml")
+_FOLDERS = ("source", "processor", "adapter")
+_FOR_LOCAL_MODELS = ("adapter", "quantize", "revision", "processor")
+_SHOWN_ONLY_IF_SET = ("adapter", "quantize", "server", "server_key_env")
 
 
 class ModelEntry(BaseModel):
@@ -22,6 +26,7 @@ class ModelEntry(BaseModel):
     revision: str | None = None
     processor: str | None = None  # a Hub id or a folder, when the source has no processor files
     adapter: str | None = None  # a PEFT LoRA: a Hub id or a folder
+    quantize: QuantizeName | None = None  # in place of --quantize
     server: str | None = None  # an OpenAI-compatible server; the source is then its name there
     server_key_env: str | None = None  # the environment variable that holds that server's key
     family: str = ""
@@ -33,6 +38,11 @@ class ModelEntry(BaseModel):
     transcribe_prompt: Literal["general", "olmocr-anchored", "olmocr-yaml", "olmocr-v4"] | None = (
         None
     )
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        """A transcription resumes only for the same repr, so an unused field must not change it."""
+        fields = super().__repr_args__()
+        return [(key, value) for key, value in fields if value or key not in _SHOWN_ONLY_IF_SET]
 
 
 class Catalog:
@@ -50,16 +60,17 @@ class Catalog:
 
     def resolve(self, name: str) -> ModelEntry:
         """The entry for a catalog name, Hub id or folder, under the name given."""
-        known = self._by_name.get(name.casefold())
-        # A bare Hub id borrows a description, but never a revision or a processor.
-        known = known or next((e for e in self.entries if e.source == name and _plain(e)), None)
-        if known is None:
-            return ModelEntry(name=name, source=name)
+        known = self._by_name.get(name.casefold()) or self.describe(name)
         return known.model_copy(update={"name": name})
+
+    def describe(self, source: str) -> ModelEntry:
+        """A bare Hub id or folder borrows a description, but never an adapter or other setting."""
+        plain = (entry for entry in self.entries if entry.source == source and _plain(entry))
+        return next(plain, ModelEntry(name=source, source=source))
 
 
 def _plain(entry: ModelEntry) -> bool:
-    return entry.revision is None and entry.processor is None
+    return all(getattr(entry, key) is None for key in (*_FOR_LOCAL_MODELS, "server"))
 
 
 def _read(path: Path) -> list[ModelEntry]:
@@ -86,14 +97,17 @@ def _entry(path: Path, name: str, table: object) -> ModelEntry:
     if any(isinstance(value, dict) for value in table.values()):
         raise InputError(f'{path}: quote a name that holds a dot, as in [models."{name}.x"].')
     fields = {**table, "name": name}
-    for key in ("source", "processor"):
+    _check_agreement(f"{path}: model {name}", fields)
+    for key in (*_FOLDERS, "server", "server_key_env"):
         value = fields.get(key)
         if isinstance(value, str) and not (value.strip() and value.isprintable()):
             raise InputError(
                 f"{path}: model {name}, {key} is empty or holds a control character;"
                 " write a Windows path in single quotes."
             )
-        if isinstance(value, str) and (path.parent / value).is_dir():
+        # A server's name for a model may be that of a folder here too.
+        is_local = key in _FOLDERS and "server" not in fields
+        if is_local and isinstance(value, str) and (path.parent / value).is_dir():
             fields[key] = str((path.parent / value).resolve())
     try:
         return ModelEntry(**fields)
@@ -101,3 +115,14 @@ def _entry(path: Path, name: str, table: object) -> ModelEntry:
         problem = error.errors()[-1]
         cause = f"{problem['loc'][0]}: {problem['msg'].lower()}"
         raise InputError(f"{path}: model {name}, {cause}.") from error
+
+
+def _check_agreement(where: str, fields: dict[str, Any]) -> None:
+    if "server" not in fields:
+        if "server_key_env" in fields:
+            raise InputError(f"{where} has server_key_env but no server; add its address.")
+    elif key := next((key for key in _FOR_LOCAL_MODELS if key in fields), None):
+        raise InputError(
+            f"{where} has both server and {key}; set the {key} on the server, and give the name"
+            " that it is served under as source."
+        )

@@ -13,7 +13,7 @@ from typing import Any
 
 from transformers import AutoConfig, AutoProcessor
 
-from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints import adapters, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import ProcessorFiles
 from vlm_demo.backends.families import family_class
@@ -36,7 +36,7 @@ def open_checkpoint(
     name: str, snapshot: Snapshot, files: ProcessorFiles, settings: Settings
 ) -> Checkpoint:
     _quiet_libraries()
-    saved = layout.read_json(snapshot.folder / layout.CONFIG)
+    saved = layout.read_json(snapshot.config_folder / layout.CONFIG)
     family_type = family_class(saved, name)
     # Anything but a plain True or False would let transformers prompt on the terminal.
     options = {"trust_remote_code": settings.trust_remote_code, "local_files_only": True}
@@ -44,23 +44,26 @@ def open_checkpoint(
     try:
         if is_original(saved):
             reading = "config or tokenizer"
-            mapped = describe(snapshot.folder, name)
+            mapped = describe(snapshot.folder, name, snapshot.config_folder)
             config, processor, notes = mapped.config, mapped.processor, mapped.notes
         else:
             config = AutoConfig.from_pretrained(snapshot.folder, **options)
             reading = "processor"
             processor, notes = _load_processor(files, options), files.notes
             _check_processor(name, processor, files)
+            if "tokenizer" in files.tuned:  # it may add tokens, whose rows the adapter then holds
+                text = config.get_text_config()
+                text.vocab_size = max(text.vocab_size, len(processor.tokenizer))
         family = family_type(processor, config, settings.limits.context_tokens)
     except VlmDemoError:
         raise
     except Exception as error:
         raise _explain(name, reading, error) from error
-    return Checkpoint(name, snapshot, family, notes)
+    return Checkpoint(name, snapshot, family, (*notes, *adapters.notes(name, snapshot)))
 
 
 def _load_processor(files: ProcessorFiles, options: dict[str, bool]) -> Any:
-    if files.lender is None:
+    if files.lender is None and files.adapter is None:
         return AutoProcessor.from_pretrained(files.folder, **options)
     # Part by part, so that a fine-tune keeps the tokens and the template it was trained with.
     with tempfile.TemporaryDirectory() as merged:
@@ -74,7 +77,7 @@ def _check_processor(name: str, processor: Any, files: ProcessorFiles) -> None:
     if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
         raise UnusableModelError(f"The processor of {name} does not take pictures; {advice}.")
     # Older checkpoints keep the template with the tokenizer.
-    lent = layout.optional_json(files.lender / "tokenizer_config.json") if files.lender else {}
+    lent = layout.optional_json((files.lender or files.folder) / "tokenizer_config.json")
     processor.chat_template = (
         processor.chat_template or processor.tokenizer.chat_template or lent.get("chat_template")
     )

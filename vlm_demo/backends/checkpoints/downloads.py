@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from vlm_demo.backends.checkpoints import hub, layout, sources, transfer
+from vlm_demo.backends.checkpoints import adapters, hub, layout, sources, transfer
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.checkpoints.support import supported_type
@@ -25,16 +25,31 @@ from vlm_demo.core.errors import ModelError, UnusableModelError
 def find_on_disk(entry: ModelEntry) -> Snapshot | None:
     """Never touches the network, and never raises."""
     with suppress(ModelError, OSError, ValueError):
-        snapshot = sources.find(entry.source, entry.revision)
+        snapshot = _find_with_adapter(entry)
         if snapshot and snapshot.weights and layout.read_json(snapshot.folder / layout.CONFIG):
             recipe = _original_recipe(entry.name, snapshot)
             if recipe is None:
                 return snapshot
-            if tower := find_tower(recipe, snapshot.folder):
+            if tower := find_tower(recipe, snapshot.config_folder):
                 return (
                     snapshot if _stores_tower(snapshot) else replace(snapshot, tower=tower.snapshot)
                 )
     return None
+
+
+def _find_with_adapter(entry: ModelEntry) -> Snapshot | None:
+    if entry.server:
+        return None
+    if entry.adapter in (None, entry.source) and (
+        adapter := adapters.find_alone(entry.source, entry.revision)
+    ):
+        base = sources.find(*adapters.base_of(adapter))
+    else:
+        base = sources.find(entry.source, entry.revision)
+        if not entry.adapter:
+            return base
+        adapter = adapters.find(entry.adapter)
+    return replace(base, adapter=adapter) if base and adapter else None
 
 
 def is_downloaded(entry: ModelEntry) -> bool:
@@ -45,33 +60,69 @@ def is_downloaded(entry: ModelEntry) -> bool:
 def pull(entry: ModelEntry, report: Callable[[str], None], catalog: Catalog | None = None) -> Path:
     """Download all that the model needs to start offline. `catalog` supplies suggestions."""
     snapshot = fetch_description(entry, catalog or Catalog.load())
-    find_processor(entry, snapshot.folder)
+    find_processor(entry, snapshot)
     fetch_weights(snapshot, Progress(entry.name, report))
     return snapshot.folder
 
 
 def fetch_description(entry: ModelEntry, catalog: Catalog) -> Snapshot:
     """Fetch everything but the weights, and refuse a model that could never load."""
+    if entry.server:
+        raise UnusableModelError(f"{entry.name} runs on a server, so it has no files to fetch.")
     try:
-        snapshot = sources.fetch(entry.source, entry.revision, partial(_check_config, entry))
+        snapshot = _fetch_with_adapter(entry)
     except sources.UnknownSourceError as error:
         raise UnusableModelError(f"{error} {_suggest(entry, catalog)}") from error
     except OSError as error:
         raise UnusableModelError(
             f"{entry.name} cannot be read: {error.strerror}; check its permissions."
         ) from error
+    if snapshot.adapter and snapshot.adapter.repo is None:
+        _check_folder(f"The adapter {snapshot.adapter.folder}", snapshot.adapter)
+    return _with_tower(entry.name, snapshot)
+
+
+def _fetch_with_adapter(entry: ModelEntry) -> Snapshot:
+    """A source that is itself an adapter brings along the base that it names."""
+    separate = entry.adapter not in (None, entry.source)
+    if not adapters.find_alone(entry.source, entry.revision):
+        with suppress(hub.OnlyAnAdapterError):
+            adapter = adapters.fetch(entry.adapter) if entry.adapter else None
+            return _fetch_whole(entry.name, entry.source, entry.revision, adapter)
+    if separate:
+        raise UnusableModelError(
+            f"{entry.name} is itself an adapter, and a model takes only one; name its base instead."
+        )
+    adapter = adapters.fetch(entry.source, entry.revision)
+    source, revision = adapters.base_of(adapter)
+    try:
+        return _fetch_whole(source, source, revision, adapter)
+    except UnusableModelError as error:
+        raise UnusableModelError(
+            f"The base that the adapter {entry.name} names is unusable: {error} To use another,"
+            f" {adapters.NAME_THE_BASE}."
+        ) from error
+
+
+def _fetch_whole(
+    name: str, source: str, revision: str | None, adapter: Snapshot | None
+) -> Snapshot:
+    snapshot = sources.fetch(source, revision, partial(_check_config, name, adapter))
     if not snapshot.weights:
         raise UnusableModelError(
-            f"{entry.name} has no weights (model.safetensors, its shards or pytorch_model.bin);"
+            f"{name} has no weights (model.safetensors, its shards or pytorch_model.bin);"
             " name a whole transformers checkpoint."
         )
     if snapshot.repo is None:
-        _check_folder(entry.name, snapshot)
-    return _with_tower(entry.name, snapshot)
+        _check_folder(name, snapshot)
+    return replace(snapshot, adapter=adapter)
 
 
 def fetch_weights(snapshot: Snapshot, progress: Progress) -> None:
     """Download the files that are missing or damaged; whole ones are kept."""
+    if snapshot.adapter:
+        named = replace(progress, name=f"the adapter of {progress.name}")
+        _fetch_own_weights(snapshot.adapter, named)
     _fetch_own_weights(snapshot, progress)
     # Without an index, only the weights themselves say whether they include the tower.
     if snapshot.tower and (tower := _with_tower(progress.name, snapshot).tower):
@@ -89,14 +140,15 @@ def _with_tower(name: str, snapshot: Snapshot) -> Snapshot:
     recipe = _original_recipe(name, snapshot)
     if recipe is None:
         return snapshot
-    tower = fetch_tower(recipe, snapshot.folder)
-    if names := layout.tensor_names(snapshot.folder, snapshot.weights):
+    tower = fetch_tower(recipe, snapshot.config_folder)
+    names = layout.tensor_names(snapshot.folder, snapshot.weights)
+    if names and snapshot.config_folder == snapshot.folder:  # or else the adapter completes them
         tensor_names.check_names(recipe, names)
     return replace(snapshot, tower=None if _stores_tower(snapshot) else tower.snapshot)
 
 
 def _original_recipe(name: str, snapshot: Snapshot) -> Recipe | None:
-    config = layout.read_json(snapshot.folder / layout.CONFIG)
+    config = layout.read_json(snapshot.config_folder / layout.CONFIG)
     return read_recipe(config, name) if is_original(config) else None
 
 
@@ -139,17 +191,18 @@ def _share(done: int, total: int) -> str:
     return f"{min(done, total) / unit:.{digits}f} of {total / unit:.{digits}f} {name}"
 
 
-def _check_config(entry: ModelEntry, folder: Path) -> None:
+def _check_config(name: str, adapter: Snapshot | None, folder: Path) -> None:
     if not (folder / layout.CONFIG).is_file():
-        raise _no_config(entry.name, folder)
-    supported_type(layout.read_json(folder / layout.CONFIG), entry.name)
+        raise _no_config(name, folder)
+    described_in = layout.config_folder(folder, adapter.folder if adapter else None)
+    supported_type(layout.read_json(described_in / layout.CONFIG), name)
 
 
 def _no_config(name: str, folder: Path) -> UnusableModelError:
     advice = "name the folder that holds it and the weights."
-    if (folder / "adapter_config.json").is_file():
-        advice = "it holds only an adapter, so merge that into its base model first."
-    elif inner := sorted(folder.glob(f"*/{layout.CONFIG}")):
+    if inner := sorted(
+        path for n in (layout.CONFIG, layout.ADAPTER_CONFIG) for path in folder.glob(f"*/{n}")
+    ):
         advice = f"did you mean {inner[-1].parent}?"
     return UnusableModelError(f"The folder {name} has no config.json; {advice}")
 

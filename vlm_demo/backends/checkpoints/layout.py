@@ -5,8 +5,9 @@ import math
 import pickletools
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ WEIGHT_ENTRIES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+# Trainers keep what they tuned besides the LoRA, such as the projector, in a file of their own.
+LLAVA_EXTRAS = "non_lora_trainables.bin"
+_ADAPTER_EXTRAS = (LLAVA_EXTRAS, "non_lora_state_dict.bin")
 TOWER_TYPES = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 _TENSOR_NAME = re.compile(r"(?!torch\.)\w+(\.\w+)+")
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -101,6 +107,34 @@ def weight_files(folder: Path, offered: Collection[str] | None = None) -> list[s
         if (folder / entry).is_file() if offered is None else entry in offered:
             return _shards(folder / entry) if entry.endswith(".json") else [entry]
     return []
+
+
+def _adapter_files(folder: Path, offered: Collection[str] | None = None) -> list[str]:
+    def present(names: Collection[str]) -> list[str]:
+        return [n for n in names if ((folder / n).is_file() if offered is None else n in offered)]
+
+    return [*present(ADAPTER_WEIGHTS)[:1], *present(_ADAPTER_EXTRAS)]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a folder or a repository is expected to hold."""
+
+    config: str
+    weight_files: Callable[[Path, Collection[str] | None], list[str]]
+
+
+CHECKPOINT = Kind(CONFIG, weight_files)
+ADAPTER = Kind(ADAPTER_CONFIG, _adapter_files)
+
+
+def config_folder(folder: Path, adapter: Path | None) -> Path:
+    """A LoRA from the LLaVA authors' trainer describes the model; its base may be text-only."""
+    if adapter and is_original(optional_json(adapter / CONFIG)):
+        base = optional_json(folder / CONFIG)
+        if is_original(base) or "vision_config" not in base:
+            return adapter
+    return folder
 
 
 def _shards(index: Path) -> list[str]:

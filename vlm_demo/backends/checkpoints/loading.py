@@ -17,7 +17,9 @@ from transformers import AutoModelForImageTextToText, modeling_utils
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
 from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.quantize import quantize_arguments
+from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.original_llava import weights as original_llava
@@ -38,6 +40,7 @@ class LoadPlan:
     attention: Choice
     trust_remote_code: bool = False
     quantize: str = "none"
+    adapter: Snapshot | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
     progress.report(f"Loading {progress.name}")
     try:
         with _sole_loader(progress):
-            read = _reader(folder, progress.name)
+            read = _reader(folder, progress.name, plan.adapter)
             model, report, attention = _load_with_best_attention(read, plan)
     except (VlmDemoError, Abandoned):
         raise
@@ -63,7 +66,23 @@ def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
         raise _does_not_fit(progress.name, plan)
     if plan.dtype == "float32" and model.device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = False  # on by default, with half the precision
-    return Loaded(model, plan.placement.device, attention, _unused_tensors(progress.name, report))
+    notes = (*_unused_tensors(progress.name, report), *_adapt(model, plan, progress))
+    return Loaded(model, plan.placement.device, attention, notes)
+
+
+def _adapt(model: Any, plan: LoadPlan, progress: Progress) -> tuple[str, ...]:
+    if plan.adapter is None:
+        return ()
+    try:
+        with IMPORTING:
+            from vlm_demo.backends.checkpoints.merging import apply_adapter
+
+        with _sole_loader(progress):
+            return apply_adapter(model, plan.adapter, progress)
+    except (VlmDemoError, Abandoned):
+        raise
+    except Exception as error:
+        raise _explain(f"The adapter of {progress.name}", plan, error) from error
 
 
 def release_memory() -> None:
@@ -86,9 +105,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def _reader(folder: Path, name: str) -> Reader:
-    if is_original(layout.read_json(folder / layout.CONFIG)):
-        return partial(original_llava.from_pretrained, folder, name)
+def _reader(folder: Path, name: str, adapter: Snapshot | None) -> Reader:
+    config_folder = layout.config_folder(folder, adapter.folder if adapter else None)
+    if is_original(layout.read_json(config_folder / layout.CONFIG)):
+        return partial(original_llava.from_pretrained, folder, name, adapter)
     return partial(AutoModelForImageTextToText.from_pretrained, folder)
 
 
@@ -134,9 +154,13 @@ def _sole_loader(progress: Progress) -> Iterator[None]:
     hook = set_tqdm_hook(_progress_hook(progress))
     dtype_switch = modeling_utils.local_torch_dtype
     modeling_utils.local_torch_dtype = _ThreadDtype
+    # transformers would load an adapter that lies beside the weights, unasked and unchecked.
+    find_adapter = modeling_utils.maybe_load_adapters
+    modeling_utils.maybe_load_adapters = lambda folder, *_, **__: (None, folder, {})
     try:
         yield
     finally:
+        modeling_utils.maybe_load_adapters = find_adapter
         modeling_utils.local_torch_dtype = dtype_switch
         set_tqdm_hook(hook)
         _ONE_AT_A_TIME.release()

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from huggingface_hub.repocard import metadata_load
 
 from vlm_demo.backends.checkpoints import layout, sources
+from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.original_llava.recipe import is_original
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
@@ -21,21 +22,46 @@ class ProcessorFiles:
     borrowed: tuple[str, ...] = ()  # the parts that come from `lender` instead
     lender: Path | None = None
     notes: tuple[str, ...] = ()
+    tuned: tuple[str, ...] = ()  # the parts that come from `adapter`, ahead of both
+    adapter: Path | None = None
 
     def paths(self) -> Iterator[Path]:
         yield self.folder / layout.CONFIG
         yield from self.folder.glob("*.py")
         for part, names in layout.PROCESSOR_PARTS.items():
             origin = self.lender if self.lender and part in self.borrowed else self.folder
+            origin = self.adapter if self.adapter and part in self.tuned else origin
             yield from (origin / name for name in names if (origin / name).is_file())
 
 
-def find_processor(entry: ModelEntry, folder: Path) -> ProcessorFiles:
+def find_processor(entry: ModelEntry, snapshot: Snapshot) -> ProcessorFiles:
     """The processor that the entry names, else the checkpoint's own, completed by its base's."""
-    if is_original(layout.read_json(folder / layout.CONFIG)):
-        return _own_tokenizer(entry, folder)
+    if is_original(layout.read_json(snapshot.config_folder / layout.CONFIG)):
+        return _own_tokenizer(entry, snapshot.folder)
     if entry.processor:
-        return _named(entry.name, entry.processor, folder)
+        return _named(entry.name, entry.processor, snapshot.folder)
+    files = _completed(entry, snapshot.folder)
+    if snapshot.adapter and (tuned := _tuned_parts(snapshot.adapter.folder)):
+        return replace(files, tuned=tuned, adapter=snapshot.adapter.folder)
+    return files
+
+
+def _tuned_parts(adapter: Path) -> tuple[str, ...]:
+    """Pictures are prepared as for the base, so that the two are compared on the same pixels."""
+    if is_original(layout.optional_json(adapter / layout.CONFIG)):
+        return ()  # its tokenizer has no placeholder for pictures
+    templates = (adapter / name for name in layout.PROCESSOR_PARTS["chat template"])
+    present = {
+        "tokenizer": "tokenizer" not in layout.missing_processor_parts(adapter),
+        # A trainer that saves only the tokenizer leaves a template that has no place for pictures.
+        "chat template": any(
+            path.is_file() and b"image" in path.read_bytes() for path in templates
+        ),
+    }
+    return tuple(part for part, found in present.items() if found)
+
+
+def _completed(entry: ModelEntry, folder: Path) -> ProcessorFiles:
     missing = layout.missing_processor_parts(folder)
     if not missing:
         return ProcessorFiles(folder)
@@ -68,7 +94,7 @@ def _own_tokenizer(entry: ModelEntry, folder: Path) -> ProcessorFiles:
         raise UnusableModelError(
             f"{problem} cannot use the processor of {entry.processor}; drop it from the catalog."
         )
-    if layout.missing_processor_parts(folder):
+    if "tokenizer" in layout.missing_processor_parts(folder):
         raise UnusableModelError(
             f"{problem} needs its own tokenizer; copy that from its language model into its folder."
         )
@@ -111,7 +137,7 @@ def _base_models(folder: Path) -> list[str]:
     config = layout.read_json(folder / layout.CONFIG)
     named = [
         *(config.get(key) for key in ("_name_or_path", "name_or_path", "base_model_name_or_path")),
-        layout.optional_json(folder / "adapter_config.json").get("base_model_name_or_path"),
+        layout.optional_json(folder / layout.ADAPTER_CONFIG).get("base_model_name_or_path"),
         *_card_bases(folder),
         layout.optional_json(folder / "tokenizer_config.json").get("name_or_path"),
     ]

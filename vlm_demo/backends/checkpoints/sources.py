@@ -29,22 +29,29 @@ def is_hub_id(source: str) -> bool:
     return _HUB_ID.fullmatch(source) is not None and len(source) < 194
 
 
-def find(source: str, revision: str | None = None) -> Snapshot | None:
+def find(
+    source: str, revision: str | None = None, kind: layout.Kind = layout.CHECKPOINT
+) -> Snapshot | None:
     """What is already on disk. Never touches the network."""
     if folder := local_folder(source):
-        return Snapshot.on_disk(folder)
-    return hub.cached(source, revision) if is_hub_id(source) else None
+        return Snapshot.on_disk(folder, kind=kind)
+    return hub.cached(source, revision, kind) if is_hub_id(source) else None
 
 
-def fetch(source: str, revision: str | None, check: Callable[[Path], None]) -> Snapshot:
-    """`check` may refuse the folder on the strength of its config.json alone."""
-    if snapshot := find(source, revision):
+def fetch(
+    source: str,
+    revision: str | None,
+    check: Callable[[Path], None],
+    kind: layout.Kind = layout.CHECKPOINT,
+) -> Snapshot:
+    """`check` may refuse the folder on the strength of its config alone."""
+    if snapshot := find(source, revision, kind):
         check(snapshot.folder)
         return snapshot
     if not is_hub_id(source):
         raise _not_a_source(source)
     try:
-        return hub.fetch(source, revision, check)
+        return hub.fetch(source, revision, check, kind)
     except hub.NotOnHubError as error:
         raise UnknownSourceError(str(error)) from error
 

@@ -36,9 +36,11 @@ class Description:
     notes: tuple[str, ...]
 
 
-def describe(folder: Path, name: str) -> Description:
-    recipe = read_recipe(layout.read_json(folder / layout.CONFIG), name)
-    tower = fetch_tower(recipe, folder)
+def describe(folder: Path, name: str, config_folder: Path | None = None) -> Description:
+    """`config_folder` is an adapter's, where the config saved with that counts."""
+    config_folder = config_folder or folder
+    recipe = read_recipe(layout.read_json(config_folder / layout.CONFIG), name)
+    tower = fetch_tower(recipe, config_folder)
     tokenizer = load_tokenizer(recipe, folder)
     config = _config(recipe, tower, tokenizer)
     title, template = _chat_template(recipe, folder, tokenizer)

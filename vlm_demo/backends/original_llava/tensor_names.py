@@ -9,14 +9,14 @@ from vlm_demo.core.errors import UnusableModelError
 
 STORED_TOWER = "model.vision_tower.vision_tower."
 PROJECTOR = "model.multi_modal_projector."
-_RENAMED = {
+RENAMED = {
     "model.mm_projector.0.": PROJECTOR + "linear_1.",
     "model.mm_projector.2.": PROJECTOR + "linear_2.",
     "model.mm_projector.": PROJECTOR + "linear_1.",
     "model.image_newline": "model.image_newline",
     "model.": "model.language_model.",
 }
-_COMPUTED = ("rotary_emb.inv_freq", "position_ids")  # older transformers saved these too
+COMPUTED = ("rotary_emb.inv_freq", "position_ids")  # older transformers saved these too
 _OTHER_HALF = ("text_model.", "text_projection.", "visual_projection.", "logit_")
 _ATTENTION = [f"self_attn.{letter}_proj" for letter in "qkvo"]
 _MLP = [f"mlp.{part}_proj" for part in ("gate", "up", "down")]
@@ -30,24 +30,24 @@ def new_name(name: str, tower: Tower) -> str | None:
     """None for a tensor that the authors' code does not use either."""
     if name.startswith(STORED_TOWER):
         return new_tower_name(name.removeprefix(STORED_TOWER), tower)
-    if name.endswith(_COMPUTED):
+    if name.endswith(COMPUTED):
         return None
-    prefix = next(filter(name.startswith, _RENAMED), None)
-    return _RENAMED[prefix] + name.removeprefix(prefix) if prefix else name
+    prefix = next(filter(name.startswith, RENAMED), None)
+    return RENAMED[prefix] + name.removeprefix(prefix) if prefix else name
 
 
 def new_tower_name(name: str, tower: Tower) -> str | None:
     """For a name in the tower's own checkpoint, which may have a text half."""
     name = name.removeprefix("vision_model.")
     cut_off = ("head.", f"encoder.layers.{tower.layers}.") if tower.is_siglip else ()
-    if name.startswith((*_OTHER_HALF, *cut_off)) or name.endswith(_COMPUTED):
+    if name.startswith((*_OTHER_HALF, *cut_off)) or name.endswith(COMPUTED):
         return None
     return "model.vision_tower." + name
 
 
 def check_names(recipe: Recipe, names: Collection[str]) -> None:
     """An index is enough for this, so it can come before a download. Loading checks the tower."""
-    saved = {n for n in names if not n.startswith(STORED_TOWER) and not n.endswith(_COMPUTED)}
+    saved = {n for n in names if not n.startswith(STORED_TOWER) and not n.endswith(COMPUTED)}
     expected = _expected(recipe)
     if recipe.config.get("tie_word_embeddings"):
         saved.add("lm_head.weight")

@@ -1,5 +1,6 @@
 """Loads the saved tensors, under new names, straight from their files into transformers' model."""
 
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,27 @@ from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, GenerationConfig
 from transformers.modeling_utils import load_state_dict
 
 from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints.adapter_tensors import Tensors, read_tensors
+from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.original_llava import tensor_names
 from vlm_demo.backends.original_llava.description import Description, describe
 from vlm_demo.backends.original_llava.tower import Tower
 
-Tensors = dict[str, torch.Tensor]
 _EMBEDDINGS = "model.language_model.embed_tokens.weight"
+# What a LoRA's text-only base lacks, or has in another size.
+_FROM_ADAPTER = re.compile(
+    r"model\.image_newline|(model\.mm_projector(\.\d)?|model\.embed_tokens|lm_head)\.(weight|bias)"
+)
 
 
-def from_pretrained(folder: Path, name: str, **options: Any) -> tuple[Any, dict[str, Any]]:
+def from_pretrained(
+    folder: Path, name: str, adapter: Snapshot | None, **options: Any
+) -> tuple[Any, dict[str, Any]]:
     """Stands in for transformers' function of this name, with `output_loading_info` set."""
-    description = describe(folder, name)
+    config_folder = layout.config_folder(folder, adapter.folder if adapter else None)
+    description = describe(folder, name, config_folder)
     config = description.config
-    tensors = _tensors(folder, description)
+    tensors = _tensors(folder, description, None if config_folder == folder else adapter)
     if "vocab_size" not in description.recipe.config:
         config.text_config.vocab_size = len(tensors[_EMBEDDINGS])
     model_class = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
@@ -33,9 +42,11 @@ def from_pretrained(folder: Path, name: str, **options: Any) -> tuple[Any, dict[
     return model, report
 
 
-def _tensors(folder: Path, description: Description) -> Tensors:
+def _tensors(folder: Path, description: Description, adapter: Snapshot | None) -> Tensors:
     tower = description.tower
     saved = _read(folder, layout.weight_files(folder))
+    if adapter:
+        saved |= {n: t for n, t in read_tensors(adapter).items() if _FROM_ADAPTER.fullmatch(n)}
     tensor_names.check_names(description.recipe, saved)
     tensors = _renamed(saved, tensor_names.new_name, tower)
     if not tensor_names.stores_tower(saved):  # a stored one may have been trained further

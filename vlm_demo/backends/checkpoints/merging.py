@@ -1,0 +1,180 @@
+"""Puts a LoRA into a loaded model, so that either engine finds ordinary layers.
+
+peft does the arithmetic, a layer at a time: the sum is then made in float32 and rounded once,
+without the whole model ever being held in float32.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model, set_peft_model_state_dict
+from peft.utils import get_peft_model_state_dict
+from peft.utils.other import get_pattern_key
+from torch import Tensor, nn
+
+from vlm_demo.backends.checkpoints import adapters
+from vlm_demo.backends.checkpoints.adapter_tensors import Lora, place, read_tensors
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.machine.pages import discard
+from vlm_demo.backends.progress import Progress
+from vlm_demo.core.errors import UnusableModelError
+
+_PLAIN_LAYERS = (nn.Linear, nn.Embedding, nn.Conv2d, nn.Conv3d)
+_SWITCHES = ("use_dora", "use_rslora", "lora_bias")
+_REPEATED_STARTS = ("pissa", "olora")  # they take a part out of the base's weights, at each load
+_ENOUGH_KEPT = 0.9  # of the change, after rounding
+_RIGHT_BASE = "use it with the model that it was trained on"
+
+
+def apply_adapter(model: Any, adapter: Snapshot, progress: Progress) -> tuple[str, ...]:
+    """Uses every tensor of the adapter, or refuses it. Gives notes for the user."""
+    with torch.no_grad():
+        return _Merger(model, adapter, progress).run()
+
+
+class _Merger:
+    def __init__(self, model: Any, adapter: Snapshot, progress: Progress) -> None:
+        self._model, self._adapter, self._progress = model, adapter, progress
+        self._config = adapters.read_config(adapter.folder)
+        self._table, self._head = model.get_input_embeddings(), model.get_output_embeddings()
+        self._change = self._kept = 0.0  # its squared length, and how much survives rounding
+
+    def run(self) -> tuple[str, ...]:
+        placed = place(read_tensors(self._adapter), self._model)
+        if placed.unused:
+            raise self._misfit(
+                f"{len(placed.unused)} of its tensors would go unused, such as {min(placed.unused)}"
+            )
+        if not placed.layers:
+            raise self._misfit("it holds no LoRA tensors", "save it again with peft")
+        base_table = self._table.weight
+        # An original-layout LLaVA's placeholders have rows that its training never saw.
+        if len(base_table) > len(self._head.weight):
+            self._table.weight = nn.Parameter(base_table[: len(self._head.weight)])
+        for name, tensor in placed.whole.items():
+            self._replace(name, tensor)
+        self._count_rows()
+        beside = 0
+        for done, (name, lora) in enumerate(placed.layers.items()):
+            self._progress.check()
+            share = done / len(placed.layers)
+            self._progress.report(f"Applying the adapter of {self._progress.name}: {share:.0%}")
+            beside += not self._apply(name, lora)
+        self._restore_rows(base_table)
+        return self._notes(changed_otherwise=bool(beside or placed.whole))
+
+    def _replace(self, name: str, tensor: Tensor) -> None:
+        owner, _, attribute = name.rpartition(".")
+        layer, old = self._model.get_submodule(owner), self._model.get_parameter(name)
+        if type(old) is not nn.Parameter or not old.is_floating_point():
+            raise self._misfit(f"it replaces {name}, which is quantised", "load it unquantised")
+        first = int(layer in (self._table, self._head))  # new tokens change the number of rows
+        if tensor.shape[first:] != old.shape[first:]:
+            raise self._wrong_shape(name, tensor, old)
+        self._set(layer, attribute, tensor.to(old.device, old.dtype, copy=True), name)
+
+    def _apply(self, name: str, lora: Lora) -> bool:
+        """Whether it was merged. Rounding to 4 or 8 bits again would lose most of a LoRA."""
+        layer = self._model.get_submodule(name)
+        if type(layer) not in _PLAIN_LAYERS:
+            if not isinstance(layer, nn.Linear):
+                kind = type(layer).__name__
+                raise self._misfit(f"{name} is a {kind}", adapters.MERGE_IT_YOURSELF)
+            self._model.set_submodule(name, self._wrap(layer, lora))
+            return False
+        wrapped = self._wrap(copy.deepcopy(layer).float(), lora)
+        wrapped.merge()
+        for attribute, exact in wrapped.get_base_layer().named_parameters():
+            old = getattr(layer, attribute)
+            rounded, change = exact.to(old.dtype), (exact - old).flatten()
+            self._change += change.dot(change).item()
+            self._kept += change.dot((rounded.float() - old).flatten()).item()
+            self._set(layer, attribute, rounded, name)
+        return True
+
+    def _wrap(self, layer: nn.Module, lora: Lora) -> Any:
+        holder: Any = nn.ModuleDict({"layer": layer})
+        for flag in ("is_loaded_in_4bit", "is_loaded_in_8bit"):  # peft picks its wrapper by these
+            setattr(holder, flag, getattr(self._model, flag, False))
+        inject_adapter_in_model(self._layer_config(lora.saved_as), holder)
+        wanted = get_peft_model_state_dict(holder, save_embedding_layers=False)
+        saved = {f"layer.{part}": tensor for part, tensor in lora.parts.items()}
+        for key in sorted(wanted.keys() | saved.keys()):
+            name = lora.saved_as + key.removeprefix("layer")
+            if key not in saved or key not in wanted:
+                fault = f"{name} would go unused" if key in saved else f"it lacks {name}"
+                raise self._misfit(fault, "check that its config and its weights belong together")
+            if saved[key].shape != wanted[key].shape:
+                raise self._wrong_shape(name, saved[key], wanted[key])
+        set_peft_model_state_dict(holder, saved)
+        return holder["layer"].eval()
+
+    def _layer_config(self, saved_as: str) -> LoraConfig:
+        def for_layer(key: str, exceptions: str) -> Any:
+            pattern = self._config.get(exceptions) or {}
+            usual = self._config.get(key, getattr(LoraConfig, key))
+            return pattern.get(get_pattern_key(pattern, saved_as), usual)
+
+        start: Any = str(self._config.get("init_lora_weights")).lower()
+        switches: dict[str, Any] = {name: bool(self._config.get(name)) for name in _SWITCHES}
+        return LoraConfig(
+            target_modules=["layer"],
+            r=for_layer("r", "rank_pattern"),
+            lora_alpha=for_layer("lora_alpha", "alpha_pattern"),
+            init_lora_weights=start if start.startswith(_REPEATED_STARTS) else True,
+            **switches,
+        )
+
+    def _set(self, layer: nn.Module, attribute: str, tensor: Tensor, name: str) -> None:
+        """Never in place: a head that is tied to the embeddings was trained apart from them."""
+        if not tensor.isfinite().all():
+            problem = f"it makes {name} infinite or NaN"
+            raise self._misfit(problem, "try another of its checkpoints, or --dtype float32")
+        old = getattr(layer, attribute)
+        setattr(layer, attribute, nn.Parameter(tensor, requires_grad=False))
+        if layer not in (self._table, self._head):
+            discard(old)
+
+    def _count_rows(self) -> None:
+        self._table.num_embeddings = len(self._table.weight)
+        self._head.out_features = len(self._head.weight)
+        self._model.config.get_text_config().vocab_size = len(self._head.weight)
+
+    def _restore_rows(self, base_table: Tensor) -> None:
+        table = self._table.weight
+        if table.data_ptr() == base_table.data_ptr():
+            self._table.weight = base_table
+        elif len(table) < len(base_table):
+            self._table.weight = nn.Parameter(torch.cat([table, base_table[len(table) :]]))
+        self._count_rows()
+        tokens = adapters.highest_added_token(self._adapter.folder) + 1
+        if (needed := max(tokens, len(self._head.weight))) > (rows := len(self._table.weight)):
+            raise self._misfit(
+                f"it has {needed:,} tokens, and embeddings for only {rows:,}",
+                f"{_RIGHT_BASE}, or save it with save_embedding_layers=True",
+            )
+
+    def _notes(self, changed_otherwise: bool) -> tuple[str, ...]:
+        name, dtype = self._progress.name, str(self._model.dtype).removeprefix("torch.")
+        if not (self._change or changed_otherwise):
+            return (f"The adapter of {name} changes nothing; it was saved before any training.",)
+        if self._kept < _ENOUGH_KEPT * self._change:
+            return (
+                f"Rounding to {dtype} loses {1 - self._kept / self._change:.0%} of what the adapter"
+                f" of {name} changes; --dtype float32 keeps it.",
+            )
+        return ()
+
+    def _wrong_shape(self, name: str, saved: Tensor, wanted: Tensor) -> UnusableModelError:
+        found, needed = (" × ".join(map(str, tensor.shape)) for tensor in (saved, wanted))
+        return self._misfit(f"{name} is {found}, where {needed} is needed")
+
+    def _misfit(self, problem: str, advice: str = _RIGHT_BASE) -> UnusableModelError:
+        base = self._config.get("base_model_name_or_path")
+        if advice == _RIGHT_BASE and base:
+            advice += f" ({base!s:.300})"
+        return UnusableModelError(
+            f"The adapter {adapters.title(self._adapter)} cannot be applied to"
+            f" {self._progress.name}: {problem}; {advice}."
+        )
