@@ -72,7 +72,9 @@ class LoadPlanner:
 
     def setup_for(self, entry: ModelEntry) -> Setup:
         usual = self.usual
-        if entry.quantize in (None, usual.quantize):
+        # Asking for none overrules an entry, as `parity` and `bench` do for their yardsticks.
+        overruled = usual.quantize == "none" and "quantize" in self._settings.model_fields_set
+        if overruled or entry.quantize in (None, usual.quantize):
             return usual
         try:
             return self._setup(usual.hardware, usual.dtype, usual.attention, entry.quantize)

@@ -202,6 +202,8 @@ def test_an_entry_has_its_own_quantisation(make_pool, base, lora):
     assert rounded.ids[0] == exact.ids[0] and rounded.ids != untuned.ids
     assert 0 < abs(rounded.logprobs[0] - exact.logprobs[0]) < 0.3
     assert [pool.status(name).quantize for name in ("none", "int8 (base)")] == ["none", "int8"]
+    assert make_pool(*entries, quantize="none").status("int8").quantize == "none"
+    assert make_pool(*entries, quantize="int8").status("none").quantize == "none"
     assert "needs a CUDA GPU" in pool.status("int4").notes[0]
     with pytest.raises(InputError, match='int4 has quantize = "int4" in the catalog'):
         pool.backend("int4")

@@ -114,7 +114,7 @@ class _Merger:
         def for_layer(key: str, exceptions: str) -> Any:
             pattern = self._config.get(exceptions) or {}
             usual = self._config.get(key, getattr(LoraConfig, key))
-            return pattern.get(get_pattern_key(pattern, saved_as), usual)
+            return pattern.get(get_pattern_key(list(pattern), saved_as), usual)
 
         start: Any = str(self._config.get("init_lora_weights")).lower()
         switches: dict[str, Any] = {name: bool(self._config.get(name)) for name in _SWITCHES}
