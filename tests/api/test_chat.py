@@ -205,6 +205,14 @@ def test_our_own_faults_are_500_and_log_no_prompt(api, caplog, error):
     assert "secret" not in caplog.text
 
 
+def test_a_list_of_models_that_cannot_be_had_is_an_error(api, monkeypatch):
+    def fail(runtime):
+        raise ModelError("The server is down.")
+
+    monkeypatch.setattr(type(api.runtime), "served_models", property(fail))
+    assert refusal(api.http.get("/v1/models"), 500)["message"] == "The server is down."
+
+
 def test_the_description_matches_the_routes_and_their_replies(api):
     document = api.http.get("/openapi.json").json()
     assert document == api.http.get("/v1/openapi.json").json()

@@ -168,21 +168,24 @@ def test_a_shape_that_cannot_be_enforced_is_refused(live, options, stream):
 
 
 def test_olmocrs_request(live):
-    """Text first, more tokens than the context has room for, and its regex less the free text."""
+    """Text first, more tokens than the context has room for, and its regex."""
     front = (
         r"---\nprimary_language: (?:[a-z]{2}|null)\nis_rotation_valid: (?:True|False|true|false)"
         r"\nrotation_correction: (?:0|90|180|270)\nis_table: (?:True|False|true|false)"
-        r"\nis_diagram: (?:True|False|true|false)\n---"
+        r"\nis_diagram: (?:True|False|true|false)\n"
     )
+    # A miniature would write on for thousands of tokens, so the long request ends at the rule.
+    exact, bounded = front + r"(?:---|---\n[\s\S]+)", front + "---"
     page = {"type": "image_url", "image_url": {"url": data_url(png("Page", (995, 1288)))}}
     assert live.http.get("/v1/models").status_code == 200
     reply = live.post(
-        "Attached is a page.", page, max_tokens=8000, temperature=0.1, guided_regex=front
+        "Attached is a page.", page, max_tokens=8000, temperature=0.1, guided_regex=bounded
     ).json()
     assert reply["usage"]["prompt_tokens"] + 8000 > 8192
     assert reply["usage"]["total_tokens"] < 8192
     assert reply["choices"][0]["finish_reason"] == "stop"
-    assert re.fullmatch(front, reply["choices"][0]["message"]["content"])
+    assert re.fullmatch(exact, reply["choices"][0]["message"]["content"])
+    assert re.fullmatch(exact, live.say(max_tokens=150, extra_body={"guided_regex": exact}))
 
 
 def test_detail_videos_and_pdfs_reach_the_model(live, tmp_path):

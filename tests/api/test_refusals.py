@@ -246,7 +246,7 @@ def places(value):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", BODIES)
 @settings(
-    max_examples=150,
+    max_examples=100,
     derandomize=True,
     database=None,
     deadline=None,

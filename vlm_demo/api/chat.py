@@ -3,12 +3,12 @@
 import json
 
 from vlm_demo.api.bodies import validate
-from vlm_demo.api.endpoint import Json, Streamed, Whole
+from vlm_demo.api.endpoint import Streamed, Whole
 from vlm_demo.api.errors import ApiError
 from vlm_demo.api.models import served
 from vlm_demo.api.options import sampled_options, stop_strings
 from vlm_demo.api.replies import Replies
-from vlm_demo.api.shapes import ChatRequest, ResponseFormat
+from vlm_demo.api.shapes import ChatRequest, Json, ResponseFormat
 from vlm_demo.api.uploads import Uploads
 from vlm_demo.core.limits import Limits
 from vlm_demo.runtime import Runtime

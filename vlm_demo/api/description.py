@@ -2,14 +2,13 @@
 
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
-from vlm_demo.api.shapes import ChatRequest, ReasonRequest, UfoRequest
+from vlm_demo.api.shapes import ChatRequest, Json, ReasonRequest, UfoRequest
 
-Json = dict[str, Any]
 Finish = Literal["stop", "length"]
 _NOTES = "What was sampled, repaired or left unread in a file; absent if nothing was."
 _FAILURES = {

@@ -15,10 +15,9 @@ from starlette.types import Receive, Scope, Send
 
 from vlm_demo.api.bodies import Intake, parse_json
 from vlm_demo.api.errors import ApiError, as_api_error
+from vlm_demo.api.shapes import Json
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Cancellation
-
-Json = dict[str, Any]
 
 _JSON = "application/json"
 _KEEP_ALIVE_S = 10  # proxies close a stream that is silent while it waits in the queue

@@ -4,11 +4,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from vlm_demo.api.bodies import validate
-from vlm_demo.api.endpoint import Json, Whole
+from vlm_demo.api.endpoint import Whole
 from vlm_demo.api.errors import ApiError
 from vlm_demo.api.models import served
 from vlm_demo.api.options import sampled_options
-from vlm_demo.api.shapes import ReasonRequest
+from vlm_demo.api.shapes import Json, ReasonRequest
 from vlm_demo.api.uploads import Uploads
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.completing.reasoning import finish_reasoning, new_reasoning

@@ -3,12 +3,10 @@
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from vlm_demo.api.shapes import Json
 from vlm_demo.core.events import Done, Token
 from vlm_demo.tasks.completing.task import Completion, Step
-
-Json = dict[str, Any]
 
 _LEAST_LOGPROB = -9999.0
 

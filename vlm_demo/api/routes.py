@@ -1,6 +1,7 @@
 """Gathers the routes that stand beside the page."""
 
 import time
+from collections.abc import Callable
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -11,9 +12,10 @@ from vlm_demo.api.bodies import Intake
 from vlm_demo.api.chat import start_chat
 from vlm_demo.api.description import openapi
 from vlm_demo.api.endpoint import Endpoint, Start
-from vlm_demo.api.errors import ApiError, quoted
+from vlm_demo.api.errors import ApiError, as_api_error, quoted
 from vlm_demo.api.models import model_json, served
 from vlm_demo.api.reason import start_reason
+from vlm_demo.api.shapes import Json
 from vlm_demo.api.ufo import start_either
 from vlm_demo.runtime import Runtime
 
@@ -28,24 +30,21 @@ _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 def api_routes(runtime: Runtime) -> list[BaseRoute]:
     intake, started = Intake(runtime.settings.limits), int(time.time())
 
-    async def list_models(request: Request) -> Response:
+    def list_models(request: Request) -> Json:
         models = [model_json(name, started) for name in runtime.served_models]
-        return JSONResponse({"object": "list", "data": models})
+        return {"object": "list", "data": models}
 
-    async def show_model(request: Request) -> Response:
-        try:
-            return JSONResponse(model_json(served(runtime, request.path_params["model"]), started))
-        except ApiError as error:
-            return error.response()
+    def show_model(request: Request) -> Json:
+        return model_json(served(runtime, request.path_params["model"]), started)
 
-    def describe(request: Request) -> Response:
-        return JSONResponse(openapi())
+    def describe(request: Request) -> Json:
+        return openapi()
 
     known = [
-        Route("/openapi.json", describe),
-        Route("/v1/openapi.json", describe),
-        Route("/v1/models", list_models),
-        Route("/v1/models/{model:path}", show_model),
+        _get("/openapi.json", describe),
+        _get("/v1/openapi.json", describe),
+        _get("/v1/models", list_models),
+        _get("/v1/models/{model:path}", show_model),
         *(
             Route(path, Endpoint(runtime, intake, start), methods=["POST"], name=start.__name__)
             for path, start in _POSTED.items()
@@ -60,6 +59,18 @@ def api_routes(runtime: Runtime) -> list[BaseRoute]:
         Route(p, refuse, methods=_METHODS) for p in ("/v1", "/v1/{rest:path}", "/chat/completions")
     ]
     return [*health.router.routes, *known, *rest]
+
+
+def _get(path: str, answer: Callable[[Request], Json]) -> Route:
+    """Off the event loop, since a list of models may have to come from another server."""
+
+    def respond(request: Request) -> Response:
+        try:
+            return JSONResponse(answer(request))
+        except Exception as error:
+            return as_api_error(error).response()
+
+    return Route(path, respond, name=answer.__name__)
 
 
 def _no_route(request: Request, known: list[Route]) -> ApiError:

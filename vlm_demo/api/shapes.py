@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_val
 
 from vlm_demo.tasks.reasoning.task import MAX_CHAINS
 
+Json = dict[str, Any]
+
 ANY = object()
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]

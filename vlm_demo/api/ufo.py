@@ -4,11 +4,11 @@ import difflib
 
 from vlm_demo.api.bodies import validate
 from vlm_demo.api.chat import start_chat
-from vlm_demo.api.endpoint import Json, Streamed, Whole
+from vlm_demo.api.endpoint import Streamed, Whole
 from vlm_demo.api.errors import ApiError
 from vlm_demo.api.models import served
 from vlm_demo.api.options import options_with, stop_strings
-from vlm_demo.api.shapes import UfoRequest
+from vlm_demo.api.shapes import Json, UfoRequest
 from vlm_demo.api.uploads import Uploads
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.completing.llava_prompt import read_llava_prompt
@@ -48,5 +48,8 @@ def _model_for(runtime: Runtime, name: str | None) -> str:
     if name in runtime.served_models or "llava" not in name.lower():
         return served(runtime, name)
     llavas = [each for each in runtime.served_models if "llava" in each.lower()]
+    llavas = llavas or [
+        each for each in runtime.settings.model if "LLaVA" in runtime.pool.backend(each).spec.family
+    ]
     nearest = difflib.get_close_matches(name[:200].lower(), llavas, n=1, cutoff=0)
     return nearest[0] if nearest else runtime.pool.default_model()

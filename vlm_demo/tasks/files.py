@@ -17,7 +17,7 @@ from vlm_demo.media.reader import MediaReader
 from vlm_demo.media.store import FileStore
 
 _CACHE_BYTES = 256 * 2**20
-_TRIAL_PIXELS = 256 * 256
+TRIAL_PIXELS = 256 * 256
 
 
 class OpenFile:
@@ -57,7 +57,7 @@ class Files:
     def attach(self, path: Path, name: str, password: str | None = None) -> Attachment:
         media = self._reader.open(path, name, password)
         if media.kind != "pdf":
-            media.picture(1, _TRIAL_PIXELS)  # a sound header says nothing of a cut-off body
+            media.picture(1, TRIAL_PIXELS)  # a sound header says nothing of a cut-off body
         return Attachment(self.store.add(path, name), name, media.kind, media.page_count)
 
     def attach_all(

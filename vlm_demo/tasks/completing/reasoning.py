@@ -5,11 +5,10 @@ from dataclasses import replace
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Message
 from vlm_demo.tasks.completing.workspace import Said, Workspace
+from vlm_demo.tasks.files import TRIAL_PIXELS
 from vlm_demo.tasks.reasoning.run import ReasonRun
 from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run
 from vlm_demo.tasks.streams import Cancellation
-
-_TRIAL_PIXELS = 256 * 256
 
 
 def new_reasoning(
@@ -29,7 +28,7 @@ def new_reasoning(
     attachments = tuple(space.receive(upload) for upload in question.uploads)
     for attachment in attachments:
         if attachment.kind != "pdf":
-            space.open(attachment).picture(1, _TRIAL_PIXELS)  # a header says nothing of the body
+            space.open(attachment).picture(1, TRIAL_PIXELS)  # a header says nothing of the body
     return new_run(Message("user", text, attachments), options, chains, given)
 
 

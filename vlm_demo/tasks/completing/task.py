@@ -59,6 +59,7 @@ def start_completion(chat: ChatTask, order: Order, cancellation: Cancellation) -
         builder = PromptBuilder(space, backend, blank)
         request = builder.build(messages, options.pictures_only)
         space.check_wanted()
+    cancellation.expect(order.samples, options.sampling.max_tokens)
     streams = [cancellation.start(backend, _nth(request, n)) for n in range(order.samples)]
     return Completion(tuple(dict.fromkeys(builder.notes)), _follow(order, streams, cancellation))
 
