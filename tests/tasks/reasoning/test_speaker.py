@@ -39,5 +39,5 @@ class ChunkedChat:
 def test_a_passage_is_one_whole_sentence_however_it_streams(sentence, rest, size):
     chat = ChunkedChat(f" {sentence}{rest}", size)
     speaker = Speaker(chat, "model", Message("user", "?"), ChatOptions(), {}, Cancellation())
-    shown = "".join(event.text for event in speaker.passage("{question}", "", "", 99, 1))
+    shown = "".join(event.text for event in speaker.passage("{question}", "", 99, 1))
     assert shown == f" {sentence}"

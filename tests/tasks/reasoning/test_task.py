@@ -61,13 +61,15 @@ def test_every_stage_sees_the_picture_first_and_the_summariser_is_told_of_a_wron
 def test_a_small_model_has_each_step_and_the_summarys_reason_started_for_it(pair):
     pair.billions = 0.5
     pair.reasoner.script = lambda _: " It is 3.5 high. So it is. Too much.\nNext: never"
-    pair.summariser.script = lambda r: " it is 3.5. And more." if r.answer_prefix else " 3.5."
+    pair.summariser.script = lambda r: (
+        " it is 3.5. More." if r.answer_prefix[-1:] == "," else "3.5."
+    )
     run = pair.finish()
     assert run.drafts[0].chain.steps == tuple(
-        Step(title, f"{start} It is 3.5 high. So it is.") for title, start in GUIDED_STEPS.items()
+        Step(title, f"{start} It is 3.5 high.") for title, start in GUIDED_STEPS.items()
     )
-    assert pair.reasoner.requests[-1].answer_prefix.endswith(f"So it is.\n{GUIDED_ANSWER}")
-    assert run.summary.text == "3.5.\n\nAccording to the picture, it is 3.5."
+    assert pair.reasoner.requests[-1].answer_prefix.endswith(f"3.5 high.\n{GUIDED_ANSWER}")
+    assert run.summary.text == "3.5\n\nAccording to the picture, it is 3.5."
     assert run.drafts[0].reply.done.finish_reason == "stop"
 
 

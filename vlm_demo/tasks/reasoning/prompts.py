@@ -32,9 +32,10 @@ GUIDED_STEPS = {  # each title, and the first words of its step
     "Conclude": "Therefore,",
 }
 GUIDED_ANSWER = "Answer:"
-# The question comes last: with the chain last, a small model just repeats the chain.
-GUIDED_SUMMARY = "{chain}\n\n{question}\nAnswer with a single word or number."
-GUIDED_EXPLANATION = "{chain}\n\n{question}\nExplain your answer."
+ASK_BRIEFLY = "{question}\nAnswer with a single word or number."
+# It passes over notes in the prompt, so the summariser gets them as its own words to go on from.
+GUIDED_VERDICT = "{notes}\nSo the short answer is:"
+GUIDED_OPEN_VERDICT = "{notes}\nIn summary:"
 GUIDED_REASON = "According to the picture,"
 
 _PLACEHOLDER = re.compile(r"\{(question|chain)\}")

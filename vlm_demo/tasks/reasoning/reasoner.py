@@ -6,6 +6,7 @@ from itertools import dropwhile
 
 from vlm_demo.core.events import Done, Text
 from vlm_demo.tasks.reasoning.agreement import short_answer
+from vlm_demo.tasks.reasoning.calculation import Calculation, number_in, reading_step
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain, parse_chain
 from vlm_demo.tasks.reasoning.prompts import (
     ASK_FOR_STEPS,
@@ -14,22 +15,69 @@ from vlm_demo.tasks.reasoning.prompts import (
     GUIDED_QUESTION,
     GUIDED_STEPS,
 )
-from vlm_demo.tasks.reasoning.speaker import Speaker
+from vlm_demo.tasks.reasoning.question import calculation_in, is_open
+from vlm_demo.tasks.reasoning.speaker import Brief, Speaker
 from vlm_demo.tasks.reply import ChatEvent
 
 ChainEvent = ChatEvent | Chain  # each Chain is the whole of it so far
 
 _STEP_TOKENS = 72
-_STEP_SENTENCES = 2
 _ANSWER_TOKENS = 24
+_PRINTED = 0.8  # a guessed result is far less probable than this
+_LEGIBLE = 0.5
 _PARSE_EVERY_S = 0.1  # parsing starts from the top each time
 
 
 def guided_chain(speaker: Speaker, kept: Sequence[Step] = ()) -> Iterator[ChainEvent]:
+    calculation = calculation_in(speaker.question.text)
+    chain = (yield from _calculated(speaker, calculation, kept)) if calculation else None
+    if chain:
+        yield chain
+    else:
+        yield Chain(tuple(kept), "")  # takes back any readings that came to nothing
+        yield from _in_prose(speaker, kept)
+    yield speaker.done()
+
+
+def _calculated(
+    speaker: Speaker, calculation: Calculation, kept: Sequence[Step]
+) -> Generator[ChainEvent, None, Chain | None]:
+    """A small model reads one value well and cannot do sums, so it reads and we calculate."""
+    if any(step.title not in calculation.readings for step in kept):
+        return calculation.finish(kept) if calculation.result_of(Chain(tuple(kept), "")) else None
+    if not (kept or calculation.compares):
+        # "The difference" may want words, and "the total of oil and gas" may be printed as it is.
+        glance = yield from speaker.brief()
+        if number_in(glance.text) is None or glance.is_likelier_than(_PRINTED):
+            return None
+    steps, values = list(kept), []
+    for title, name in calculation.readings.items():
+        if any(step.title == title for step in kept):
+            continue
+        value = yield from speaker.brief(f"What is {name}?")
+        if number_in(value.text) is None:
+            return None
+        values.append(value)
+        steps.append(reading_step(title, name, value.text))
+        yield Text(f"{format_chain(steps[-1:])}\n")
+        yield Chain(tuple(steps), "")
+    return calculation.finish(steps) if kept or _were_read(values, calculation) else None
+
+
+def _were_read(values: Sequence[Brief], calculation: Calculation) -> bool:
+    """Asked for the value of a cat and of a dog, a model still gives numbers."""
+    if len(values) > 1 and len({number_in(value.text) for value in values}) == 1:
+        return False
+    is_legible = any(v.probability is None or v.is_likelier_than(_LEGIBLE) for v in values)
+    return is_legible or not calculation.compares
+
+
+def _in_prose(speaker: Speaker, kept: Sequence[Step]) -> Iterator[ChainEvent]:
     steps = list(kept)
+    sentences = 2 if is_open(speaker.question.text) else 1
     for title in _titles_after(kept):
         start = f"{_lines(steps)}{title}: {GUIDED_STEPS[title]}"
-        passage = speaker.passage(GUIDED_QUESTION, "", start, _STEP_TOKENS, _STEP_SENTENCES)
+        passage = speaker.passage(GUIDED_QUESTION, start, _STEP_TOKENS, sentences)
         content = GUIDED_STEPS[title]
         for event in passage:
             yield event
@@ -39,9 +87,8 @@ def guided_chain(speaker: Speaker, kept: Sequence[Step] = ()) -> Iterator[ChainE
         if content != GUIDED_STEPS[title]:
             steps.append(Step(title, content.strip()))
     start = f"{_lines(steps)}{GUIDED_ANSWER}"
-    answer = yield from speaker.passage(GUIDED_QUESTION, "", start, _ANSWER_TOKENS, 1)
+    answer = yield from speaker.passage(GUIDED_QUESTION, start, _ANSWER_TOKENS, 1)
     yield Chain(tuple(steps), short_answer(answer))
-    yield speaker.done()
 
 
 def _titles_after(kept: Sequence[Step]) -> Sequence[str]:

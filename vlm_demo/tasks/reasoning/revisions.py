@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vlm_demo.tasks.reasoning.chain import Chain, Step
+from vlm_demo.tasks.reasoning.question import calculation_in
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.task import ReasonOptions
 from vlm_demo.tasks.reply import Reply
@@ -31,6 +32,11 @@ def find_step(run: ReasonRun, target: str) -> Place | None:
 def edited(run: ReasonRun, place: Place, content: str) -> ReasonRun:
     steps = list(run.drafts[place.chain].chain.steps)
     steps[place.step] = replace(steps[place.step], content=content)
+    calculation = calculation_in(run.question.text)
+    is_reading = calculation and steps[place.step].title in calculation.readings
+    if calculation and is_reading and calculation.result_of(run.drafts[place.chain].chain):
+        worked = calculation.finish(steps)  # as in a spreadsheet, the sum follows its values
+        steps = list(worked.steps) if worked else steps[:-1]
     return replace(_with_steps(run, place, steps), origin=f"Edited {place}")
 
 

@@ -10,6 +10,7 @@ from vlm_demo.tasks.reasoning.chain import Chain
 from vlm_demo.tasks.reasoning.reasoner import ChainEvent
 from vlm_demo.tasks.reply import Reply
 
+_FIRST_RUN = "First run"
 _OPENING_TAG = re.compile(r"\s*(<(?:thoughts?|think|thinking)>)")
 
 
@@ -42,7 +43,7 @@ class ReasonRun:
     direct: Reply
     drafts: list[Draft]
     summary: Reply | None
-    origin: str = "First run"
+    origin: str = _FIRST_RUN
 
     @property
     def replies(self) -> list[Reply]:
@@ -52,6 +53,11 @@ class ReasonRun:
     @property
     def chains(self) -> list[Chain]:
         return [d.chain for d in self.drafts if d.chain.steps or d.chain.answer]
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether a person supplied or changed a chain, even if the model then went on from it."""
+        return self.origin != _FIRST_RUN or any(draft.reply is None for draft in self.drafts)
 
     @property
     def answer(self) -> str:

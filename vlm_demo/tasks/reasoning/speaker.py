@@ -1,5 +1,6 @@
 """One model's part in a reasoning run: whole replies, or short passages from a given start."""
 
+import math
 import re
 import time
 from collections.abc import Generator, Mapping
@@ -11,13 +12,27 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.planning import Framing, Plan
+from vlm_demo.tasks.reasoning.chain_answer import bare_answer
 from vlm_demo.tasks.reasoning.chain_sentences import sentence_ends, settled
-from vlm_demo.tasks.reasoning.prompts import fill
+from vlm_demo.tasks.reasoning.prompts import ASK_BRIEFLY, fill
+from vlm_demo.tasks.reasoning.question import without_format_request
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Cancellation
 
 # A line break ends a passage unless a list goes on; undecided until the next line shows.
 _PASSAGE_END = re.compile(r"(?<=[^\s:])[ \t]*\n\s*(?=[^\s\-*•\d])")
+_BRIEF_TOKENS = 24
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A short answer. Its probability is None if the backend reports none."""
+
+    text: str
+    probability: float | None
+
+    def is_likelier_than(self, probability: float) -> bool:
+        return self.probability is not None and self.probability > probability
 
 
 @dataclass
@@ -32,6 +47,7 @@ class Speaker:
     _token_times: list[float] = field(default_factory=list)
     _prompt_tokens: int = 0
     _cut_short: bool = False
+    _logprobs: list[float] = field(default_factory=list)  # of the latest passage
 
     @property
     def continues(self) -> bool:
@@ -39,9 +55,15 @@ class Speaker:
         return self.chat.backend_for(self.model).spec.continues
 
     def reply(
-        self, template: str, chain: str = "", start: str = "", max_tokens: int | None = None
+        self,
+        template: str,
+        chain: str = "",
+        start: str = "",
+        max_tokens: int | None = None,
+        question: str = "",
     ) -> Generator[ChatEvent, None, None]:
-        lead, text = fill(template, self.question.text, chain)
+        """`question` stands in for the user's, which still chooses the pages."""
+        lead, text = fill(template, question or self.question.text, chain)
         sampling = self.options.sampling
         length = min(sampling.max_tokens, max_tokens or sampling.max_tokens)
         options = replace(self.options, sampling=replace(sampling, max_tokens=length))
@@ -52,11 +74,13 @@ class Speaker:
         )
 
     def passage(
-        self, template: str, chain: str, start: str, max_tokens: int, sentences: int
+        self, template: str, start: str, max_tokens: int, sentences: int, question: str = ""
     ) -> Generator[ChatEvent, None, str]:
         """Continue `start` for a paragraph or so many sentences, and return what was added."""
         written = shown = ""
-        with closing(self.reply(template, chain, start, max_tokens)) as events:
+        self._logprobs = []
+        question = question or without_format_request(self.question.text)
+        with closing(self.reply(template, "", start, max_tokens, question)) as events:
             for event in events:
                 self._count(event)
                 if not isinstance(event, Text | Done):
@@ -76,6 +100,18 @@ class Speaker:
                     break
         return shown
 
+    def brief(self, question: str = "", start: str = "") -> Generator[ChatEvent, None, Brief]:
+        """A word or a number, which is not shown as it comes."""
+        written = ""
+        with closing(self.passage(ASK_BRIEFLY, start, _BRIEF_TOKENS, 1, question)) as events:
+            for event in events:
+                if isinstance(event, Text):
+                    written += event.text
+                else:
+                    yield event
+        probability = math.exp(sum(self._logprobs)) if self._logprobs else None
+        return Brief(bare_answer(written), probability)
+
     def done(self) -> Done:
         """One last event for all the passages, timed by the clock since they span requests."""
         times = self._token_times
@@ -92,6 +128,7 @@ class Speaker:
     def _count(self, event: ChatEvent) -> None:
         if isinstance(event, Token):
             self._token_times.append(time.perf_counter())
+            self._logprobs.append(event.logprob)
         elif isinstance(event, Plan):
             self._prompt_tokens = event.prepared.prompt_tokens
         elif isinstance(event, Done) and event.finish_reason == "length":

@@ -42,9 +42,11 @@ def new_run(
     if given is not None:
         drafts = [Draft(parse_chain(given))]
     run = ReasonRun(question, Reply(options.model), drafts, Reply(options.summary_model))
-    if given is not None and not run.chains:
+    if given is None:
+        return run
+    if not run.chains:
         raise InputError("The chain holds only tags or markers, and no step to summarise.")
-    return run
+    return replace(run, origin="Supplied chain")
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class ReasonTask:
         if not run.chains:
             raise VlmDemoError("There is no chain to summarise.")
         yield Status(f"Preparing {speaker.model}")
-        yield from summarise(speaker, run.chains, prompts.summariser, self._is_guided(speaker))
+        guided = self._is_guided(speaker)
+        yield from summarise(speaker, run.chains, prompts.summariser, guided, run.by_hand)
 
     def _is_guided(self, speaker: Speaker) -> bool:
         """Asking the backend comes first, since that fetches the description with the size."""

@@ -1,0 +1,145 @@
+"""What a question asks for, by English wording: a calculation, an explanation or neither."""
+
+import re
+from decimal import Decimal
+
+from vlm_demo.tasks.reasoning.calculation import Calculation, Operation
+from vlm_demo.tasks.reasoning.calculation_operands import listed_values, spelled_out, value_name
+
+_MAX_CHARACTERS = 300  # a longer question has conditions that a few patterns would miss
+_FORMAT_REQUEST = re.compile(
+    r"(?:\n|(?<=[?.]) )\s*(?:please )?(?:answer|reply|respond)\b.{0,200}\Z", re.I
+)
+_OPEN = re.compile(
+    r"\s*(?:please |(?:can|could) you )?(?:describe|explain|summari[sz]e|compare|tell me about|why"
+    r"|how (?:do|does|can|could|should|would|to)|what(?: is|['’]s) (?:happening|going on))\b",
+    re.I,
+)
+_ASKING = re.compile(
+    r"\A(?:(?:please|can you|could you) )?"
+    r"(?:(?:what|how much)(?:['’]?s| is| was| are| were| will be| would be)?"
+    r"|find(?: out)?|calculate|compute|work out|give(?: me)?) ",
+    re.I,
+)
+_THE_PICTURE = re.compile(
+    r",? (?:shown )?(?:in|of|on|from) (?:the|this) (?:\w+ )?(?:chart|graph|picture|image|table)\b",
+    re.I,
+)
+_MORE = "more|greater|higher|larger|bigger|taller|longer"
+_LESS = "less|fewer|lower|smaller|shorter|cheaper"
+_BE = "is|are|was|were"
+_CHANGE = "increase|decrease|change|rise|fall|drop|growth|grow|decline"
+_DONE = rf"(?:{_BE}) (?:\w+ed|sold|made|built|bought|there)"
+_TOGETHER = "(?:(?:added |put )?together|combined|in total|altogether)"
+_SPAN = r"(?:from|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"
+# A pattern gives a list of values as `all`, or two as `a` and `b`; `what` is said of each.
+_FORMS: list[tuple[Operation, re.Pattern[str]]] = [
+    (operation, re.compile(rf"(?:the )?(?:{pattern})", re.I))
+    for operation, pattern in (
+        ("difference", r"(?:absolute |value )?(?:difference|gap) (?:in|of) (?P<what>.+?) " + _SPAN),
+        ("difference", r"(?:absolute |value )?(?:difference|gap) (?:between|of|in) (?P<all>.+)"),
+        ("difference", rf"(?:{_CHANGE}) (?:in|of) (?P<what>.+?) {_SPAN}"),
+        ("difference", rf"(?:by )?how much (?:did|has|have) (?P<what>.+?) (?:{_CHANGE})d? {_SPAN}"),
+        ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) {_DONE} than (?P<b>.+)"),
+        (
+            "difference",
+            rf"(?:by )?how (?:much|many) (?:{_MORE}|{_LESS}) (?:(?P<what>.+?) )??"
+            rf"(?:{_BE}|did|does|do) (?:there )?(?P<a>.+?) (?:than|compared (?:to|with)) (?P<b>.+)",
+        ),
+        (
+            "difference",
+            rf"(?:by )?how much (?:{_BE}) (?P<a>.+?) (?:{_MORE}|{_LESS}) than (?P<b>.+)",
+        ),
+        ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) than (?P<b>.+)"),
+        ("difference", r"(?:subtract|deduct) (?P<b>.+?) from (?P<a>.+)"),
+        ("difference", r"(?P<a>.+?) minus (?P<b>.+)"),
+        ("ratio", r"ratio (?:of|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"),
+        ("ratio", r"ratio (?:of|between) (?P<all>.+)"),
+        (
+            "ratio",
+            rf"how many times (?:(?:{_MORE}) )?(?:(?:{_BE}) )?(?P<a>.+?)(?: (?:{_BE}))?"
+            rf"(?: (?:{_MORE}))? than (?P<b>.+)",
+        ),
+        ("ratio", r"divide (?P<a>.+?) by (?P<b>.+)"),
+        ("ratio", r"(?P<a>.+?) divided by (?P<b>.+)"),
+        ("product", r"(?:product of|multiply) (?P<all>.+)"),
+        ("average", r"(?:average|mean) (?:(?:value )?(?:of|between) )?(?P<all>.+)"),
+        ("sum", r"(?:total sum|sum total|sum|total|combined|add)(?: up)? (?:of )?(?P<all>.+)"),
+        ("sum", rf"how (?:many|much(?: do| did)) (?P<all>.+?)(?: {_DONE}| cost)? {_TOGETHER}"),
+        ("sum", rf"(?P<all>.+?) {_TOGETHER}"),
+    )
+]
+_COMPARISON = re.compile(
+    rf"(?:{_BE}|does|do) (?P<a>.+?) (?:(?:{_BE}) )?(?:(?P<more>(?:{_MORE}) than|exceed)"
+    rf"|(?P<less>(?:{_LESS}) than)|equals?(?: to)?|(?:the )?same as) (?P<b>.+)",
+    re.I,
+)
+_GIVEN_NUMBER = re.compile(r"(?!(?:1[89]|20)\d\d\Z)[$€£]?(-?\d{1,12}(?:\.\d{1,12})?) ?%?")
+# A value named with one of these is itself the result of working that no step would do.
+_NEEDS_WORKING = re.compile(
+    r"\b(?:sum|average|mean|median|mode|difference|ratio|product|all|twice|double|half|times|than"
+    r"|or|then|what|which|how|divide|multiply|subtract|add|between|two|three)\b|[?;]|\. ",
+    re.I,
+)
+
+
+def without_format_request(question: str) -> str:
+    """Less a closing "Answer in one word", which is meant for the answer and not for the steps."""
+    return _FORMAT_REQUEST.sub("", question.strip()).strip() or question
+
+
+def is_open(question: str) -> bool:
+    """Whether a word or a number would be no answer."""
+    return bool(_OPEN.match(question)) and without_format_request(question) == question.strip()
+
+
+def calculation_in(question: str) -> Calculation | None:
+    """The calculation that is asked for, if the question names every value that it needs."""
+    text = without_format_request(question)
+    if len(text) > _MAX_CHARACTERS or "\n" in text:
+        return None
+    text = _THE_PICTURE.sub("", " ".join(text.split()).rstrip("?.! "))
+    if compared := _COMPARISON.fullmatch(text):
+        found = _comparison(compared)
+    else:
+        found = _arithmetic(text) or _arithmetic(_ASKING.sub("", text))
+    names = found.readings.values() if found else ()
+    return found if names and not any(map(_NEEDS_WORKING.search, names)) else None
+
+
+def _comparison(found: re.Match[str]) -> Calculation:
+    sides = [found["a"], found["b"]]
+    worked = [_arithmetic(side) or _given(side) for side in sides]
+    names = spelled_out(sides) if worked == [None, None] else map(value_name, sides)
+    operands = (name if part is None else part for part, name in zip(worked, names, strict=True))
+    operation: Operation = "more" if found["more"] else "less" if found["less"] else "equal"
+    return Calculation(operation, tuple(operands))
+
+
+def _given(words: str) -> Decimal | None:
+    found = _GIVEN_NUMBER.fullmatch(words)
+    return Decimal(found[1]) if found else None
+
+
+def _arithmetic(text: str) -> Calculation | None:
+    for operation, pattern in _FORMS:
+        if not (found := pattern.fullmatch(text)):
+            continue
+        parts = found.groupdict()
+        if "all" in parts:
+            operands: list[Decimal | str] = list(listed_values(parts["all"]))
+        else:
+            operands = _pair(parts["a"], parts["b"], parts.get("what"))
+        if len(operands) == 2 or (operands and operation not in ("difference", "ratio")):
+            return Calculation(operation, tuple(operands))
+    return None
+
+
+def _pair(first: str, second: str, what: str | None) -> list[Decimal | str]:
+    if (number := _given(second)) is not None and _given(first) is None and not what:
+        return [value_name(first), number]
+    if what and not re.match(r"(?:\w+ )?(?:in|on|at) ", first):
+        first = f"{what} {'in' if first[0].isdigit() else 'for'} {first}"
+    elif what:
+        first = f"{what} {first}"
+    return list(spelled_out([first, second]))
