@@ -8,7 +8,7 @@
     link.href = `${new URL(root).pathname.replace(/\/$/, "")}/logout`;
     link.style.cssText = "color: var(--accent); text-decoration: underline";
     const account = Object.assign(document.createElement("p"), { className: "account" });
-    account.style.marginLeft = "auto";
+    account.style.cssText = "margin-left: auto; align-self: center";
     account.append(username ? `${username} · ` : "", link);
     masthead.append(account);
     return true;

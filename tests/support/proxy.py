@@ -8,11 +8,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 _OWN_HEADERS = ("connection", "transfer-encoding", "date", "server")
 
 
+class _Quiet(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 @contextmanager
 def reverse_proxy(port, prefix, keep_prefix=False):
     """Yields its address. Anything outside `prefix` is not found."""
 
-    class Relay(BaseHTTPRequestHandler):
+    class Relay(_Quiet):
         def relay(self):
             if not self.path.startswith(f"{prefix}/"):
                 self.send_error(404)
@@ -40,9 +45,6 @@ def reverse_proxy(port, prefix, keep_prefix=False):
 
         do_GET = do_POST = relay
 
-        def log_message(self, *_):
-            pass
-
     with _running(Relay) as own_port:
         yield f"http://127.0.0.1:{own_port}"
 
@@ -51,15 +53,12 @@ def reverse_proxy(port, prefix, keep_prefix=False):
 def other_website(html):
     """Yields the address of one page, on a host name that is another site to a browser."""
 
-    class Page(BaseHTTPRequestHandler):
+    class Page(_Quiet):
         def do_GET(self):
             self.send_response(200)
             self.send_header("Content-Type", "text/html")
             self.end_headers()
             self.wfile.write(html.encode())
-
-        def log_message(self, *_):
-            pass
 
     with _running(Page) as port:
         yield f"http://localhost:{port}"

@@ -3,9 +3,7 @@
 import hashlib
 import secrets
 import shutil
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -67,11 +65,3 @@ def uploads_root(data_dir: Path) -> Path:
 
 def previews_root(data_dir: Path) -> Path:
     return uploads_root(data_dir) / _PREVIEWS
-
-
-def prune_previews(root: Path, max_age_s: float) -> None:
-    """Remove the folders of pages that have drawn nothing for that long."""
-    for folder in root.glob("*/*"):
-        with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > max_age_s:
-                shutil.rmtree(folder)
