@@ -61,7 +61,7 @@
     if (button.matches(".example")) {
       Object.assign(button.dataset, { action: "example", id: [...button.parentNode.children].indexOf(button) });
     }
-    const local = { copy, edit }[button.dataset.action];
+    const local = { copy, edit, export: window.vlmDemo.export }[button.dataset.action];
     if (local) local(button);
     else send(button, button.dataset.value);
   });
@@ -108,6 +108,15 @@
   }).observe(document.documentElement, { childList: true, subtree: true });
   document.addEventListener("load", ({ target }) => target.matches?.(`${LOG} .question img`) && follow(), true);
 
+  // A duplicated tab inherits the storage of a page that is still open, and must not share its work.
+  try {
+    const reloaded = performance.getEntriesByType("navigation")[0]?.type === "reload" || document.wasDiscarded;
+    if (sessionStorage.vlmDemoOpen && !reloaded) sessionStorage.removeItem("vlmDemoSecret");
+    sessionStorage.vlmDemoOpen = "yes";
+    addEventListener("pageshow", () => (sessionStorage.vlmDemoOpen = "yes"));
+    addEventListener("pagehide", () => sessionStorage.removeItem("vlmDemoOpen"));
+  } catch {} // storage can be blocked inside a frame
+
   // Lets the server find this tab's work again after a reload.
   function secret() {
     const bytes = crypto.getRandomValues(new Uint8Array(16));
@@ -115,7 +124,7 @@
     try {
       return (sessionStorage.vlmDemoSecret ??= fresh);
     } catch {
-      return fresh; // storage can be blocked inside a frame
+      return fresh;
     }
   }
 

@@ -44,21 +44,22 @@ def page_server(tmp_path_factory):
 
     @contextmanager
     def serve(backends=None, **settings):
-        from vlm_demo.ui.launch import launch_page
+        from vlm_demo.ui.launch import close_page, launch_page
 
-        folder = tmp_path_factory.mktemp("data")
+        folder = settings.pop("data_dir", None) or tmp_path_factory.mktemp("data")
+        port = settings.pop("port", None) or free_port()
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("GRADIO_TEMP_DIR", str(folder / "uploads"))
             if backends:
                 settings["model"] = tuple(backends)
                 patch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, n: backends[n])
-            settings = load_settings(port=free_port(), data_dir=folder, **settings)
+            settings = load_settings(port=port, data_dir=folder, **settings)
             with Runtime(settings, keep_copies=True) as runtime:
                 page = launch_page(runtime)
                 try:
                     yield page.local_url
                 finally:
-                    page.close(verbose=False)
+                    close_page(page)
 
     return serve
 

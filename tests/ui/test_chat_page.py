@@ -163,7 +163,7 @@ def test_clearing_mid_answer_stops_it_and_the_text_does_not_come_back(user, mode
     model.script, model.delay_s = lambda _: "word " * 500, 0.05
     user.ask("Long", chart)
     expect(user.answers).to_contain_text("word word")
-    user.button("Clear conversation").click()
+    user.button("New conversation").click()
     user.wait_until(model.streams[0].cancelled.is_set)
     model.script = lambda _: "Fresh."
     expect(user.answers).to_have_count(0)

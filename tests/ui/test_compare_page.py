@@ -41,7 +41,7 @@ def test_both_sides_answer_follow_up_and_download(user, tmp_path):
     assert "Printed words" in first and first.replace("$42", "$47") == second
 
     with user.page.expect_download() as download:
-        user.log.get_by_role("link", name="Download Markdown").click()
+        user.log.get_by_role("button", name="Download Markdown").click()
     assert download.value.path().read_text().count("The total is $47 <b>.") == 2
 
 

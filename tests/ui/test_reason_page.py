@@ -67,7 +67,7 @@ def test_a_wrong_sum_is_flagged_and_an_edit_reruns_the_summary_beside_the_old(us
     assert len(model.requests) == 4
 
     with user.page.expect_download() as download:
-        user.log.get_by_role("link", name="Download JSON").click()
+        user.log.get_by_role("button", name="Download JSON").click()
     saved = json.loads(download.value.path().read_text())
     assert saved["chains"][0]["steps"][1]["content"] == "12 + 30 = 42 <b>"
     assert (saved["agree"], saved["earlier"][0]["agree"]) == (True, False)

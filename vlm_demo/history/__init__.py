@@ -1,1 +1,1 @@
-"""Finished work in the forms that people keep."""
+"""Saved conversations, and finished work in the forms that people keep."""

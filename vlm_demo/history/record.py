@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+from vlm_demo.core.messages import Attachment
 
 # What would run, fetch, or pass for one of our own headings in a Markdown viewer.
 _ACTIVE = re.compile(r"<|!\[|^ {0,3}(?:#|```|~~~|[=-]+\s*$)", re.MULTILINE)
@@ -17,6 +19,8 @@ class Section:
     text: str = ""  # a user's or a model's, exported unchanged
     remarks: tuple[str, ...] = ()
     children: tuple["Section", ...] = ()
+    files: tuple[Attachment, ...] = ()
+    role: Literal["", "turn", "question"] = ""  # a turn is a question and its answers
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,8 @@ def _blocks(section: Section, depth: int) -> Iterator[str]:
     yield f"{'#' * depth} {_literal(section.heading)}"
     if section.text:
         yield _fenced(section.text) if _ACTIVE.search(section.text) else section.text
-    if section.remarks:
-        yield "\n".join(f"> - {_literal(remark)}" for remark in section.remarks)
+    if remarks := [*(f"File: {file.name}" for file in section.files), *section.remarks]:
+        yield "\n".join(f"> - {_literal(remark)}" for remark in remarks)
     for child in section.children:
         yield from _blocks(child, depth + 1)
 

@@ -7,6 +7,7 @@ from typing import Any
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
 from vlm_demo.core.messages import Message
+from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Section
 from vlm_demo.tasks.planning import Plan
 
@@ -133,11 +134,32 @@ def reply_json(reply: Reply) -> dict[str, Any]:
     return {name: value for name, value in as_json(reply.answer()).items() if name != "answer"}
 
 
+def question_json(question: Message) -> dict[str, Any]:
+    return {"question": question.text, "files": [file.name for file in question.attachments]}
+
+
+def answer_json(reply: Reply, options: ChatOptions) -> dict[str, Any]:
+    return {"answer": reply.text, **reply_json(reply), "settings": settings_json(options)}
+
+
+def settings_json(options: ChatOptions) -> dict[str, Any]:
+    """Both exported and saved, so no field may ever go."""
+    return {
+        "detail": options.detail,
+        "system": options.system,
+        "pictures_only": options.pictures_only,
+        "max_tokens": options.sampling.max_tokens,
+        "temperature": options.sampling.temperature,
+        "top_p": options.sampling.top_p,
+        "seed": options.sampling.seed,
+    }
+
+
 def describe_ending(reply: Reply) -> tuple[str, ...]:
     ending = reply.error or (reply.done and summarise_run(reply.done))
     return (f"{reply.model} · {ending}",) if ending else ()
 
 
 def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
-    files = (f"File: {attachment.name}" for attachment in question.attachments)
-    return Section("Question", question.text, (*files, *notes))
+    files = question.attachments
+    return Section("Question", question.text, tuple(notes), files=files, role="question")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from vlm_demo.core.messages import Message
-from vlm_demo.history.record import Record
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
 from vlm_demo.ui.controls import action_button
@@ -67,18 +66,6 @@ def text_html(text: str) -> str:
 
 def copy_button(text: str) -> list[str]:
     return [action_button("copy", "", "Copy", text)] if text else []
-
-
-def download_links(record: Record, stem: str, previews: Previews) -> list[str]:
-    forms = {
-        "Markdown": (f"{stem}.md", record.as_markdown()),
-        "JSON": (f"{stem}.json", record.as_json()),
-    }
-    return [
-        f'<a class="action" href="{url}" download="{name}">Download {label}</a>'
-        for label, (name, text) in forms.items()
-        if (url := previews.download_url(name, text))
-    ]
 
 
 def notes_html(notes: Sequence[str]) -> str:

@@ -3,12 +3,18 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
+
+from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.core.settings import TabName
+from vlm_demo.media.disk import unreadable
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parent / "assets"
-STYLES = ("style.css", "boards.css", "documents.css")
-SCRIPTS = ("page.js", "documents.js")
+STYLES = ("style.css", "boards.css", "documents.css", "saved.css")
+SCRIPTS = ("page.js", "documents.js", "saved.js")
+_FIELDS = ("file", "question", "thumbnail", "answer")
 
 
 @dataclass(frozen=True)
@@ -19,15 +25,37 @@ class Example:
     answer: str | None  # what a right answer contains; tests check it, and the page never shows it
 
 
-def load_examples(tab: str) -> list[Example]:
-    folder = ASSETS / "examples"
-    listing = tomllib.loads((folder / "examples.toml").read_text(encoding="utf-8"))
+def load_examples(tab: str, listing: Path | None = None) -> list[Example]:
+    """`listing` is an operator's examples.toml, which replaces ours on every tab."""
+    listing = listing or ASSETS / "examples" / "examples.toml"
+    try:
+        tables = tomllib.loads(listing.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise unreadable(str(listing), error) from error
+    except ValueError as error:
+        raise InputError(f"{listing} is not valid TOML: {first_line(error)}.") from error
+    for name, entries in tables.items():
+        if name not in get_args(TabName) or not isinstance(entries, list):
+            raise InputError(
+                f"{listing} has “{name}”, but each example must start with its tab's name in"
+                " double brackets, such as [[chat]]."
+            )
     return [
-        Example(
-            folder / entry["file"],
-            folder / entry.get("thumbnail", entry["file"]),
-            entry["question"],
-            entry.get("answer"),
-        )
-        for entry in listing[tab]
+        _example(entry, listing.parent, f"[[{tab}]] number {number} in {listing}")
+        for number, entry in enumerate(tables.get(tab, []), 1)
     ]
+
+
+def _example(entry: object, folder: Path, where: str) -> Example:
+    if not (isinstance(entry, dict) and entry.get("file") and entry.get("question")):
+        raise InputError(f"{where} needs a file and a question.")
+    for name, value in entry.items():
+        if name not in _FIELDS:
+            raise InputError(f"{where} has “{name}”, which is none of {', '.join(_FIELDS)}.")
+        if not isinstance(value, str):
+            raise InputError(f"{where} needs quotation marks round its {name}.")
+    file, thumbnail = folder / entry["file"], folder / entry.get("thumbnail", entry["file"])
+    for path in (file, thumbnail):
+        if not path.is_file():
+            raise InputError(f"{where} names {path}, which is not a file.")
+    return Example(file, thumbnail, entry["question"], entry.get("answer"))

@@ -5,6 +5,7 @@ import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
@@ -20,7 +21,10 @@ _STAND_IN = re.compile(rb"vlm-demo: not uploaded, (\d+) bytes")
 
 @dataclass
 class FileCard:
-    """Holds an attachment, or is locked, or is broken; `problem` is the sentence to show."""
+    """Holds an attachment, or is locked, or is broken; `problem` is the sentence to show.
+
+    A saved file has its attachment even while it is locked.
+    """
 
     upload: Path
     id: str = field(default_factory=lambda: secrets.token_hex(6))
@@ -31,6 +35,10 @@ class FileCard:
     first_shown: int = 1
     indexing: Indexing | None = None
     index_cancelled: bool = False
+
+    @classmethod
+    def of(cls, saved: Attachment) -> Self:
+        return cls(Path(saved.name), attachment=saved)
 
     @property
     def name(self) -> str:
@@ -43,8 +51,12 @@ class FileCard:
     def open(self, files: Files, passwords: dict[str, str], password: str | None = None) -> None:
         self.locked, self.problem = False, ""
         try:
-            self._check_size_in_browser(files)
-            self.attachment = files.attach(self.upload, self.name, password)
+            if self.attachment:
+                digest = self.attachment.digest
+                files.open(self.attachment, {digest: password} if password else passwords)
+            else:
+                self._check_size_in_browser(files)
+                self.attachment = files.attach(self.upload, self.name, password)
         except VlmDemoError as error:
             self.locked, self.problem = isinstance(error, PasswordError), str(error)
         else:

@@ -46,10 +46,10 @@ class Composer:
         uploaded = file_list.change(
             self._follow_box, self.box, self.files, trigger_mode="always_last", **QUIETLY
         )
-        picked = action_relay(area).click(
+        self.picked = action_relay(area).click(
             self._act, None, [self.files, self.notice], trigger_mode="multiple", **QUIETLY
         )
-        self.file_events = [uploaded, picked]
+        self.file_events = [uploaded, self.picked]
 
     def _follow_box(self, request: gr.Request, box: dict[str, Any] | None) -> str:
         tray = self._visitor(request).tray

@@ -1,5 +1,7 @@
 """Buttons and fields inside HTML that we render, and the way their clicks reach Python."""
 
+import json
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -62,6 +64,17 @@ def action_relay(area_id: str) -> gr.HTML:
     return gr.HTML(js_on_load=f"vlmDemo.relay('{area_id}', trigger)", elem_classes="unseen")
 
 
+def mailbox(script: str) -> gr.Textbox:
+    """An unseen output. The browser runs `script` with each `letter` that is put in it."""
+    box = gr.Textbox(visible="hidden")
+    box.change(None, box, None, js=f"letter => {{ {script} }}")
+    return box
+
+
+def letter(**content: Any) -> str:
+    return json.dumps({**content, "stamp": secrets.token_hex(4)})  # so that each is a change
+
+
 @dataclass(frozen=True)
 class Action:
     name: str
@@ -75,6 +88,10 @@ class Action:
 
 def read_action(event: gr.EventData) -> Action:
     return Action(*(str(getattr(event, name, "")) for name in ("action", "id", "value")))
+
+
+def remark_html(message: str) -> str:
+    return f'<p class="remark" role="status">{plain(message)}</p>' if message else ""
 
 
 def notice_html(message: str) -> str:

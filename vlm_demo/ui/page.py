@@ -6,26 +6,39 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
+from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.reason.tab import ReasonTab
+from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.sidebar import Sidebar
+from vlm_demo.ui.saved.view import OPENER
+from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.transcribe.tab import TranscribeTab
 from vlm_demo.ui.visitor import KEEP_FILES_S
 
-_HEADER = (
-    '<header class="masthead"><h1>vlm-demo</h1>'
-    "<p>Try a vision-language model on your own images, PDFs and videos.</p></header>"
-)
+_CONVERSATIONS = {"chat": ChatTab, "reason": ReasonTab, "compare": CompareTab}
+_OTHERS = {"transcribe": TranscribeTab}
 
 
 def build_page(runtime: Runtime) -> gr.Blocks:
+    settings = runtime.settings
+    names = [name for name in settings.tabs if name in _CONVERSATIONS | _OTHERS]
+    saving = Saving(runtime) if _CONVERSATIONS.keys() & names else None
+    conversations: dict[str, Tab] = {}
     with gr.Blocks(
-        title="vlm-demo", analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
+        title=settings.title, analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
     ) as page:
-        html_area(_HEADER)
-        with gr.Tabs():
-            for label, tab in (("Chat", ChatTab), ("Reason", ReasonTab), ("Compare", CompareTab)):
-                with gr.Tab(label):
-                    tab(page, runtime)
-            with gr.Tab("Transcribe"):
-                TranscribeTab(page, runtime)
+        html_area(
+            f'<header class="masthead"><h1>{plain(settings.title)}</h1>'
+            f"<p>{plain(settings.description)}</p>{OPENER if saving else ''}</header>"
+        )
+        with gr.Tabs() as strip:
+            for name in names:
+                with gr.Tab(name.capitalize(), id=name):
+                    if saving and name in _CONVERSATIONS:
+                        conversations[name] = _CONVERSATIONS[name](page, runtime, saving)
+                    else:
+                        _OTHERS[name](page, runtime)
+        if saving:
+            Sidebar(runtime, saving, strip, conversations)
     # Models have their own queues, which can tell a visitor where they stand.
     return page.queue(default_concurrency_limit=None)

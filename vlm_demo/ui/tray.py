@@ -101,6 +101,15 @@ class Tray:
             self.sent += cards
             return cards
 
+    def check_sent(self) -> None:
+        """Saved files may be lost, and no password is saved with a locked one."""
+        for card in self.sent:
+            card.open(self._files, self._passwords)
+
+    def check_unlocked(self) -> None:
+        if locked := next((card for card in self.sent if card.locked), None):
+            raise InputError(f"{locked.name} is locked: enter its password under Files.")
+
     def attachments(self, cards: Sequence[FileCard]) -> tuple[Attachment, ...]:
         """With the pages now picked, and without the files that have been removed."""
         return tuple(card.attachment for card in cards if card.attachment and card in self.sent)
@@ -115,7 +124,7 @@ class Tray:
             page = int(value) if value.isdecimal() and len(value) < 10 else 0
             match action.name:
                 case "unlock" if card.locked:
-                    card.open(self._files, self._passwords, value)
+                    self._unlock(card, value)
                 case "pick":
                     card.pick(value)
                 case "toggle":
@@ -129,7 +138,16 @@ class Tray:
                 case "remove" if card in self.sent:
                     self.sent.remove(card)
 
+    def _unlock(self, card: FileCard, password: str) -> None:
+        card.open(self._files, self._passwords, password)
+        if card.attachment and not card.locked:
+            for same in self.cards_of(card.attachment.digest):  # sent in other turns too
+                same.open(self._files, self._passwords)
+
     def thumbnail(self, attachment: Attachment, page: int = 1) -> str | None:
+        if any(card.locked for card in self.cards_of(attachment.digest)):
+            return None  # trying would mark it as one that can never be drawn
+
         def draw() -> Image.Image:
             media = self._files.open(attachment, self._passwords).media
             image = media.picture(page, _THUMBNAIL_PIXELS).copy()

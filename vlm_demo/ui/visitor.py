@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+from weakref import WeakSet
 
 import gradio as gr
 
@@ -23,6 +24,8 @@ from vlm_demo.ui.tray import Tray
 KEEP_FILES_S = 24 * 3600
 _RECONNECT_S = 3600  # a dropped connection looks like a closed tab, and may come back
 _SECRET_LENGTH = 32
+_visitors: WeakSet["Visitor"] = WeakSet()
+_visitors_lock = threading.Lock()
 
 
 class Visitor(ABC):
@@ -30,7 +33,7 @@ class Visitor(ABC):
 
     def __init__(self, runtime: Runtime) -> None:
         self.owner = ""  # `Sessions` names it before anyone else sees this visitor
-        self._begin = runtime.begin
+        self.runtime = runtime
         self.passwords: dict[str, str] = {}
         self.previews = Previews(previews_root(runtime.settings.data_dir))
         self.tray = Tray(runtime.files, self.previews, self.passwords)
@@ -40,6 +43,10 @@ class Visitor(ABC):
         self.tray.indexes = Indexes(runtime, self.passwords)
         task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
         self.evidence = EvidenceBook(task, self.tray)
+
+    def digests(self) -> set[str]:
+        """Of the files that it needs."""
+        return {card.attachment.digest for card in self.tray.cards if card.attachment}
 
     @property
     def busy(self) -> bool:
@@ -51,7 +58,7 @@ class Visitor(ABC):
         with self._lock:
             if self.busy:
                 raise InputError("The model is still answering: wait for it, or press Stop.")
-            self._run = cancellation = self._begin(self.owner)
+            self._run = cancellation = self.runtime.begin(self.owner)
         try:
             yield cancellation
         finally:
@@ -62,7 +69,7 @@ class Visitor(ABC):
         """Reading ahead is for the files now in the box, so any earlier reading ends."""
         with self._lock:
             self.stop_reading()
-            self._reading = cancellation = self._begin(self.owner)
+            self._reading = cancellation = self.runtime.begin(self.owner)
         try:
             yield cancellation
         finally:
@@ -99,6 +106,14 @@ class Visitor(ABC):
     def close(self) -> None:
         self.leave()
         self.previews.clear()
+        with _visitors_lock:
+            _visitors.discard(self)
+
+
+def visitors_of(runtime: Runtime) -> list[Visitor]:
+    """Of every owner, and on every tab."""
+    with _visitors_lock:
+        return [visitor for visitor in _visitors if visitor.runtime is runtime]
 
 
 Session = TypeVar("Session", bound=Visitor)
@@ -131,9 +146,16 @@ class Sessions(Generic[Session]):
                 self._forget_expired()
                 self._by_page_load[key] = _Entry(self._create(), page_load)
                 self._by_page_load[key].session.owner = owner
+                with _visitors_lock:
+                    _visitors.add(self._by_page_load[key].session)
             entry = self._by_page_load[key]
             entry.expires = time.monotonic() + KEEP_FILES_S
             return entry.session
+
+    def find(self, request: gr.Request) -> Session | None:
+        """Unlike `get`, this cannot take the place of a session that is about to be resumed."""
+        entry = self._by_page_load.get((owner_of(request), request.session_hash))
+        return entry.session if entry else None
 
     def resume(self, request: gr.Request, secret: str) -> Session:
         owner, page_load = key = owner_of(request), request.session_hash

@@ -1,12 +1,11 @@
 """A comparison as JSON and as a document."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Record, Section
 from vlm_demo.tasks.comparing.task import Side
-from vlm_demo.tasks.reply import describe_ending, question_section, reply_json
+from vlm_demo.tasks.reply import answer_json, describe_ending, question_json, question_section
 
 SIDE_NAMES = ("A", "B")
 
@@ -23,22 +22,11 @@ def compare_record(rounds: Sequence[Sequence[Side]]) -> Record:
             )
             for name, side in zip(SIDE_NAMES, sides, strict=True)
         ]
-        sections.append(Section(f"Turn {number}", children=(question_section(question), *answers)))
-        turns.append(
-            {
-                "question": question.text,
-                "files": [attachment.name for attachment in question.attachments],
-                "sides": [_side_json(side) for side in sides],
-            }
-        )
+        children = (question_section(question), *answers)
+        sections.append(Section(f"Turn {number}", children=children, role="turn"))
+        results = [answer_json(side.reply, side.options) for side in sides]
+        turns.append({**question_json(question), "sides": results})
     return Record(Section("Comparison", children=tuple(sections)), {"turns": turns})
-
-
-def _side_json(side: Side) -> dict[str, Any]:
-    options = side.options
-    settings = {**vars(options), **vars(options.sampling)}
-    del settings["sampling"]
-    return {"answer": side.reply.text, **reply_json(side.reply), "settings": settings}
 
 
 def describe_options(options: ChatOptions) -> str:

@@ -1,24 +1,30 @@
 """One visitor's conversation on the Chat tab, and the log that is drawn from it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Message
-from vlm_demo.core.options import Detail
+from vlm_demo.core.options import ChatOptions, Detail
+from vlm_demo.history.record import Record
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import Conversation, Exchange
+from vlm_demo.tasks.chat_report import chat_record
 from vlm_demo.tasks.planning import Plan
-from vlm_demo.tasks.reply import ChatEvent, Reply
+from vlm_demo.tasks.reply import ChatEvent, Reply, settings_json
+from vlm_demo.tasks.saving import forms
 from vlm_demo.ui.answer_view import copy_button, question_html, reply_html, seen_html
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.previews import Previews
-from vlm_demo.ui.visitor import Visitor
+from vlm_demo.ui.saved.export import export_buttons
+from vlm_demo.ui.saved.seen import read_seen, write_seen
+from vlm_demo.ui.saved.work import Contestant, SavedWork
 
 
 @dataclass
 class ShownExchange(Exchange):
-    cards: list[FileCard] = field(default_factory=list)
+    cards: list[FileCard]
+    options: ChatOptions
     seen: str = ""
     higher_detail: Detail | None = None
 
@@ -29,22 +35,24 @@ class ShownExchange(Exchange):
             self.higher_detail = event.higher_detail
 
 
-class ChatSession(Visitor):
+class ChatSession(SavedWork):
+    kind = "chat"
+
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.exchanges: list[ShownExchange] = []
 
-    def add(self, question: str, cards: list[FileCard], model: str) -> None:
+    def add(self, question: str, cards: list[FileCard], model: str, options: ChatOptions) -> None:
         message = Message("user", question, self.tray.attachments(cards))
-        self.exchanges.append(ShownExchange(message, Reply(model), cards))
+        self.exchanges.append(ShownExchange(message, Reply(model), cards, options))
 
-    def rewind(self, index: int, question: str, model: str) -> None:
+    def rewind(self, index: int, question: str, model: str, options: ChatOptions) -> None:
         """Ask exchange `index` again with its files. Whatever followed it goes."""
         cards = self.exchanges[index].cards
         later = [card for exchange in self.exchanges[index + 1 :] for card in exchange.cards]
         self.tray.sent = [card for card in self.tray.sent if card not in later]
         del self.exchanges[index:]
-        self.add(question, cards, model)
+        self.add(question, cards, model, options)
 
     def messages(self) -> list[Message]:
         for exchange in self.exchanges:
@@ -56,9 +64,47 @@ class ChatSession(Visitor):
         for exchange in self.exchanges:
             exchange.reply.stop()
 
-    def clear(self) -> None:
-        super().clear()
+    def empty(self) -> None:
         self.exchanges = []
+
+    def questions(self) -> list[Message]:
+        return [exchange.question for exchange in self.exchanges]
+
+    def replies(self) -> list[Reply]:
+        return [exchange.reply for exchange in self.exchanges]
+
+    def last_used(self) -> list[Contestant]:
+        return [(last.reply.model, last.options) for last in self.exchanges[-1:]]
+
+    def record(self) -> Record:
+        return chat_record([(exchange, exchange.options) for exchange in self.exchanges])
+
+    def write(self) -> forms.Json:
+        turns = [
+            {
+                "question": forms.write_question(exchange.question),
+                "files": self.write_cards(exchange.cards),
+                "settings": settings_json(exchange.options),
+                "reply": forms.write_reply(exchange.reply),
+                "seen": write_seen(exchange.seen),
+                "higher_detail": exchange.higher_detail,
+            }
+            for exchange in self.exchanges
+        ]
+        return {"turns": turns}
+
+    def read(self, body: forms.Json) -> None:
+        self.exchanges = [
+            ShownExchange(
+                question=forms.read_question(turn["question"]),
+                reply=forms.read_reply(turn["reply"]),
+                cards=self.read_cards(turn["files"]),
+                options=forms.read_settings(turn["settings"]),
+                seen=read_seen(turn["seen"]),
+                higher_detail=turn["higher_detail"],
+            )
+            for turn in body["turns"]
+        ]
 
     def log(self) -> list[dict[str, str]]:
         exchanges = list(self.exchanges)
@@ -90,4 +136,4 @@ def _reply_actions(exchange: ShownExchange, index: int, is_last: bool) -> list[s
     if is_last and exchange.higher_detail:
         label = f"Ask again in {exchange.higher_detail} detail"
         actions.append(action_button("detail", index, label))
-    return actions
+    return actions + export_buttons(ChatSession.kind) * is_last

@@ -17,25 +17,26 @@ from vlm_demo.ui.controls import Action
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.formulas import LATEX_DELIMITERS
 from vlm_demo.ui.model_picker import ModelPicker
-from vlm_demo.ui.settings_panel import SettingsPanel
+from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.settings import RememberedSettings
 from vlm_demo.ui.tab import Tab, Values, Work
 
 
 class ChatTab(Tab[ChatSession]):
-    def __init__(self, page: gr.Blocks, runtime: Runtime) -> None:
-        super().__init__("chat", page, runtime, ChatSession)
+    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
+        super().__init__(page, runtime, saving, ChatSession)
         with gr.Row(elem_classes="workspace"):
             with gr.Column(scale=5, min_width=320, elem_classes="conversation"):
                 self.log = self._chatbot()
                 self.composer = Composer("chat", self.sessions.get)
-                clear = gr.Button("Clear conversation", size="sm", elem_classes="quiet")
+                clear = self.clear_button("conversation")
             with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 with gr.Column(elem_classes="panel-card"):
                     self._picker = ModelPicker(runtime, "chat-model")
                 with gr.Accordion("Settings", open=False, elem_id="chat-settings"):
-                    self._settings = SettingsPanel(runtime)
+                    self._settings = RememberedSettings(runtime)
                 self.composer.add_files_panel()
-        self.listen({self._picker.dropdown, *self._settings.components}, [self._picker], clear)
+        self.listen(set(), [(self._picker, self._settings)], clear)
 
     def _chatbot(self) -> gr.Chatbot:
         # Messages arrive as HTML that we rendered and escaped, with their own buttons:
@@ -54,7 +55,8 @@ class ChatTab(Tab[ChatSession]):
             feedback_options=None,
             placeholder=welcome_html(
                 "Ask about your own files",
-                "Drop in a chart, a photo, a PDF or a video, or try an example.",
+                "Drop in a chart, a photo, a PDF or a video"
+                + (", or try an example." if self.examples else "."),
                 self.examples,
             ),
         )
@@ -73,7 +75,7 @@ class ChatTab(Tab[ChatSession]):
         self.runtime.chat.check(question, options)
 
         def record(cards: list[FileCard]) -> Work:
-            session.add(question, cards, values[self._picker.dropdown])
+            session.add(question, cards, values[self._picker.dropdown], options)
             return partial(self._answer, session, options)
 
         return record
@@ -87,7 +89,7 @@ class ChatTab(Tab[ChatSession]):
         if action.name == "detail":
             options = replace(options, detail=exchange.higher_detail or options.detail)
         self.runtime.chat.check(question, options)
-        session.rewind(int(action.id), question, values[self._picker.dropdown])
+        session.rewind(int(action.id), question, values[self._picker.dropdown], options)
         return partial(self._answer, session, options)
 
     def ask_again(self, session: ChatSession, values: Values, question: str) -> Work | None:

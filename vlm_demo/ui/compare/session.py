@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from vlm_demo.core.messages import Message
-from vlm_demo.core.options import ChatOptions
+from vlm_demo.history.record import Record
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import Conversation, Exchange
+from vlm_demo.tasks.comparing.report import compare_record
 from vlm_demo.tasks.comparing.task import Side
-from vlm_demo.tasks.reply import Reply
+from vlm_demo.tasks.reply import Reply, settings_json
+from vlm_demo.tasks.saving import forms
 from vlm_demo.ui.cards import FileCard
-from vlm_demo.ui.visitor import Visitor
-
-Contestant = tuple[str, ChatOptions]
+from vlm_demo.ui.saved.seen import read_seen, write_seen
+from vlm_demo.ui.saved.work import Contestant, SavedWork
 
 
 @dataclass
@@ -24,7 +25,9 @@ class CompareTurn:
     seen: dict[int, str] = field(default_factory=dict)
 
 
-class CompareSession(Visitor):
+class CompareSession(SavedWork):
+    kind = "compare"
+
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.turns: list[CompareTurn] = []
@@ -59,6 +62,51 @@ class CompareSession(Visitor):
         super().reloaded()
         self.mark_words = self.shade_tokens = False
 
-    def clear(self) -> None:
-        super().clear()
+    def empty(self) -> None:
         self.turns = []
+
+    def questions(self) -> list[Message]:
+        return [turn.question for turn in self.turns]
+
+    def replies(self) -> list[Reply]:
+        return [side.reply for turn in self.turns for side in turn.sides]
+
+    def last_used(self) -> list[Contestant]:
+        return [(side.reply.model, side.options) for last in self.turns[-1:] for side in last.sides]
+
+    def record(self) -> Record:
+        return compare_record([turn.sides for turn in self.turns])
+
+    def write(self) -> forms.Json:
+        turns = [
+            {
+                "question": forms.write_question(turn.question),
+                "files": self.write_cards(turn.cards),
+                "in_turn": turn.in_turn,
+                "sides": [
+                    {
+                        "settings": settings_json(side.options),
+                        "reply": forms.write_reply(side.reply, with_tokens=True),
+                        "seen": write_seen(turn.seen.get(index, "")),
+                    }
+                    for index, side in enumerate(turn.sides)
+                ],
+            }
+            for turn in self.turns
+        ]
+        return {"turns": turns}
+
+    def read(self, body: forms.Json) -> None:
+        self.turns = [self._read_turn(form) for form in body["turns"]]
+
+    def _read_turn(self, form: forms.Json) -> CompareTurn:
+        question = forms.read_question(form["question"])
+        sides = [
+            Side(
+                Conversation([Exchange(question, forms.read_reply(side["reply"]))]),
+                forms.read_settings(side["settings"]),
+            )
+            for side in form["sides"]
+        ]
+        seen = {index: read_seen(side["seen"]) for index, side in enumerate(form["sides"])}
+        return CompareTurn(question, self.read_cards(form["files"]), sides, form["in_turn"], seen)

@@ -14,26 +14,28 @@ from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.answer_view import seen_html
 from vlm_demo.ui.cards import FileCard
-from vlm_demo.ui.compare.session import CompareSession, CompareTurn, Contestant
+from vlm_demo.ui.compare.session import CompareSession, CompareTurn
 from vlm_demo.ui.compare.view import comparison_html
 from vlm_demo.ui.composer import Composer
 from vlm_demo.ui.controls import QUIETLY, Action, board
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.model_picker import ModelPicker
-from vlm_demo.ui.settings_panel import SettingsPanel
+from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.settings import RememberedSettings
+from vlm_demo.ui.saved.work import Contestant
 from vlm_demo.ui.tab import Tab, Values, Work
 
 
 class CompareTab(Tab[CompareSession]):
-    def __init__(self, page: gr.Blocks, runtime: Runtime) -> None:
-        super().__init__("compare", page, runtime, CompareSession)
+    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
+        super().__init__(page, runtime, saving, CompareSession)
         self._welcome = welcome_html(
             "Two models, one question",
             "Both get the same pages. Choose two models, or one model with two settings.",
             self.examples,
         )
         self._pickers: list[ModelPicker] = []
-        self._settings: list[SettingsPanel] = []
+        self._settings: list[RememberedSettings] = []
         with gr.Row(elem_classes="workspace"):
             with gr.Column(scale=7, min_width=320, elem_classes="conversation"):
                 self.composer = Composer("compare", self.sessions.get)
@@ -42,13 +44,13 @@ class CompareTab(Tab[CompareSession]):
                     tokens = gr.Checkbox(label="Shade tokens by probability", container=False)
                     self._text_layer = gr.Checkbox(label="Send PDF text layers", container=False)
                 self.log = board(self._welcome, "compare-log")
-                clear = gr.Button("Clear", size="sm", elem_classes="quiet")
+                clear = self.clear_button("comparison")
             with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 for side, model in zip(SIDE_NAMES, runtime.default_pair(), strict=True):
                     self._side_controls(side, model)
                 self.composer.add_files_panel()
-        inputs = {self._text_layer, *(picker.dropdown for picker in self._pickers)}
-        self.listen(inputs.union(*(s.components for s in self._settings)), self._pickers, clear)
+        controls = list(zip(self._pickers, self._settings, strict=True))
+        self.listen({self._text_layer}, controls, clear)
         gr.on(
             [words.change, tokens.change],
             self._switch,
@@ -65,7 +67,7 @@ class CompareTab(Tab[CompareSession]):
         with gr.Accordion(
             f"Settings {side}", open=False, elem_id=f"compare-settings-{side.lower()}"
         ):
-            self._settings.append(SettingsPanel(self.runtime, offers_pictures_only=False))
+            self._settings.append(RememberedSettings(self.runtime, offers_pictures_only=False))
 
     def _switch(self, request: gr.Request, words: bool, tokens: bool) -> str:
         session = self.sessions.get(request)
@@ -74,6 +76,9 @@ class CompareTab(Tab[CompareSession]):
 
     def draw(self, session: CompareSession) -> str:
         return (session.turns and comparison_html(session)) or self._welcome
+
+    def own_controls(self, session: CompareSession) -> dict:
+        return {self._text_layer: any(not used.pictures_only for _, used in session.last_used())}
 
     def _pair(self, values: Values) -> list[Contestant]:
         pictures_only = not values[self._text_layer]

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from vlm_demo.tasks.comparing.marks import Shade, Span, differing_words, shades
-from vlm_demo.tasks.comparing.report import SIDE_NAMES, compare_record, describe_options
+from vlm_demo.tasks.comparing.report import SIDE_NAMES, describe_options
 from vlm_demo.tasks.comparing.task import IN_TURN
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.ui.answer_view import (
     actions_html,
     copy_button,
-    download_links,
     notes_html,
     question_html,
     reply_html,
@@ -18,6 +17,7 @@ from vlm_demo.ui.answer_view import (
 from vlm_demo.ui.compare.session import CompareSession, CompareTurn
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.markdown import plain
+from vlm_demo.ui.saved.export import export_buttons
 
 _LEGEND = "A deeper shade is a less likely token. Point at one or tap it for the top five."
 
@@ -26,9 +26,8 @@ def comparison_html(session: CompareSession) -> str:
     turns = list(session.turns)
     actions = []
     if not session.busy:
-        record = compare_record([turn.sides for turn in turns])
         actions = [action_button("retry", "", "Retry", hint="With the current models and settings")]
-        actions += download_links(record, "comparison", session.previews)
+        actions += export_buttons(session.kind)
     blocks = []
     for turn in reversed(turns):
         newest = turn is turns[-1]

@@ -4,8 +4,6 @@ Answers go to assets/documents.js, which puts each in its place. Redrawing a who
 would wipe whatever is being typed in it.
 """
 
-import json
-import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +11,16 @@ import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.tasks.files import pick_pages
-from vlm_demo.ui.controls import QUIETLY, Action, action_relay, html_area, notice_html, read_action
+from vlm_demo.ui.controls import (
+    QUIETLY,
+    Action,
+    action_relay,
+    html_area,
+    letter,
+    mailbox,
+    notice_html,
+    read_action,
+)
 from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
 from vlm_demo.ui.indexing import indexing_html
 from vlm_demo.ui.visitor import Visitor
@@ -39,7 +46,7 @@ class DocumentEvents:
         checked = not visitor.busy and visitor.evidence.check(ids, _WAIT_S)
         cards = {card.id: indexing_html(card) for card in visitor.tray.cards}
         log = self._draw(visitor) if checked and not visitor.busy else gr.skip()
-        return _letter(cards=cards), log
+        return letter(cards=cards), log
 
     def _view(self, request: gr.Request, event: gr.EventData) -> Iterator[str]:
         visitor, action = self._visitor(request), read_action(event)
@@ -47,13 +54,13 @@ class DocumentEvents:
         shown = _find(visitor, action)
         if shown is None:
             gone = notice_html("This answer is no longer here.")
-            yield _letter(about=about, parts={"status": gone})
+            yield letter(about=about, parts={"status": gone})
         elif action.name == "pick":
-            yield _letter(about=about, **_pick(shown, action.value))
+            yield letter(about=about, **_pick(shown, action.value))
         else:
             parts = shown.frame() | shown.sheet() | {"status": READING}
-            yield _letter(about=about, parts=parts)
-            yield _letter(about=about, parts=parts | _highlighted(visitor, shown))
+            yield letter(about=about, parts=parts)
+            yield letter(about=about, parts=parts | _highlighted(visitor, shown))
 
 
 def _find(visitor: Visitor, action: Action) -> OpenPage | None:
@@ -88,10 +95,4 @@ def _pick(shown: OpenPage, pages: str) -> dict[str, Any]:
 
 
 def _mailbox(tab: str, kind: str) -> gr.Textbox:
-    box = gr.Textbox(visible="hidden")
-    box.change(None, box, None, js=f"letter => {{ vlmDemo.receive('{tab}', '{kind}', letter) }}")
-    return box
-
-
-def _letter(**content: Any) -> str:
-    return json.dumps({**content, "stamp": secrets.token_hex(4)})  # so that each is a change
+    return mailbox(f"vlmDemo.receive('{tab}', '{kind}', letter)")

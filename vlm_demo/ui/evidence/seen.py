@@ -31,10 +31,8 @@ class Seen(str):
 
     @classmethod
     def of(cls, html: str, plan: Plan, previews: Previews) -> Self:
-        seen = cls(html)
-        seen.id, seen.family = secrets.token_hex(6), plan.spec.family
-        points = gives_boxes(seen.family)
-        seen.pictures = tuple(
+        points = gives_boxes(plan.spec.family)
+        pictures = tuple(
             SeenPicture(
                 view.digest,
                 view.page,
@@ -45,6 +43,12 @@ class Seen(str):
             )
             for view, scaled in zip(plan.views, plan.prepared.pictures, strict=True)
         )
+        return cls.named(html, plan.spec.family, pictures)
+
+    @classmethod
+    def named(cls, html: str, family: str, pictures: tuple[SeenPicture, ...]) -> Self:
+        seen = cls(html)
+        seen.id, seen.family, seen.pictures = secrets.token_hex(6), family, pictures
         return seen
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Grounded, gives_boxes, read_shapes
@@ -10,7 +10,7 @@ from vlm_demo.documents.evidence import claimed_numbers
 from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.ui.evidence.seen import Seen
+from vlm_demo.ui.evidence.seen import Seen, SeenPicture
 from vlm_demo.ui.tray import Tray
 
 
@@ -63,11 +63,20 @@ class EvidenceBook:
         files = {file.digest: file for file in self._tray.attachments(self._tray.sent)}
         used = dict.fromkeys((picture.digest, picture.page) for picture in seen.pictures)
         pages = [(files[digest], page) for digest, page in used if digest in files]
+        if answer.shapes:
+            seen.pictures = tuple(self._drawn(p, files.get(p.digest)) for p in seen.pictures)
         evidence = Evidence(seen, question, answer, pages, [])
         whole = reply.answered and len(pages) == len(used)
         if whole and evidence.documents and claimed_numbers(answer.prose):
             evidence.not_found = None
         return evidence
+
+    def _drawn(self, picture: SeenPicture, file: Attachment | None) -> SeenPicture:
+        """A saved answer comes back without the pictures that its boxes lie on."""
+        if picture.url or file is None or file.kind == "video":
+            return picture
+        page = self._tray.large_page(file, picture.page)
+        return replace(picture, url=page[0]) if page else picture
 
     def check(self, ids: Sequence[str], wait_s: float) -> bool:
         """Start checking these answers' numbers. Returns whether any has a result by now."""

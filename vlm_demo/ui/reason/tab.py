@@ -26,15 +26,16 @@ from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.reason.session import ReasonSession
 from vlm_demo.ui.reason.view import run_html
-from vlm_demo.ui.settings_panel import SettingsPanel
+from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.settings import RememberedSettings
 from vlm_demo.ui.tab import Tab, Values, Work
 
 _SAME_MODEL = ("Same as the reasoner", "")
 
 
 class ReasonTab(Tab[ReasonSession]):
-    def __init__(self, page: gr.Blocks, runtime: Runtime) -> None:
-        super().__init__("reason", page, runtime, ReasonSession)
+    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
+        super().__init__(page, runtime, saving, ReasonSession)
         self._welcome = welcome_html(
             "See the reasoning, then test it",
             "One call answers directly, one reasons in steps, and a third weighs those steps."
@@ -45,11 +46,11 @@ class ReasonTab(Tab[ReasonSession]):
             with gr.Column(scale=7, min_width=320, elem_classes="conversation"):
                 self.composer = Composer("reason", self.sessions.get)
                 self.log = board(self._welcome, "reason-log")
-                clear = gr.Button("Clear", size="sm", elem_classes="quiet")
+                clear = self.clear_button("question")
             with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 self._side_column()
-        inputs = {self._picker.dropdown, self._summariser, self._count, self._given, self._prompts}
-        self.listen(inputs | self._settings.components, [self._picker], clear)
+        inputs = {self._summariser, self._count, self._given, self._prompts}
+        self.listen(inputs, [(self._picker, self._settings)], clear)
         self._chain_file.upload(
             self._load_chain, self._chain_file, [self._given, self.composer.notice], **QUIETLY
         )
@@ -82,7 +83,7 @@ class ReasonTab(Tab[ReasonSession]):
             )
             self._chain_file = gr.UploadButton("Load from a file", size="sm")
         with gr.Accordion("Settings", open=False, elem_id="reason-settings"):
-            self._settings = SettingsPanel(runtime)
+            self._settings = RememberedSettings(runtime)
             self._prompts = gr.File(
                 label="Replace the prompts (TOML)", height=130, elem_classes="takes-drops"
             )
@@ -99,6 +100,13 @@ class ReasonTab(Tab[ReasonSession]):
         run = session.current
         return run_html(session, run) if run else self._welcome
 
+    def own_controls(self, session: ReasonSession) -> dict:
+        if (run := session.current) is None:
+            return {}
+        summariser = run.summary.model if run.summary else run.direct.model
+        apart = summariser != run.direct.model and summariser in self.runtime.offered_models
+        return {self._summariser: summariser if apart else "", self._count: len(run.drafts)}
+
     def upcoming(self, session: ReasonSession, values: Values) -> list[Upcoming]:
         return [Upcoming(values[self._picker.dropdown], self._settings.read(values))]
 
@@ -110,10 +118,10 @@ class ReasonTab(Tab[ReasonSession]):
         if given:
             given = check_chain_text(given, "The chain", self.runtime.settings.limits.message_chars)
         run = new_run(Message("user", question), options, values[self._count], given)
+        session.put_away()
 
         def record(cards: list[FileCard]) -> Work:
-            run.question = session.question(question, cards)
-            session.start(run)
+            session.start(run, cards, options.chat)
             return partial(self._advance, session, run, options)
 
         return record
@@ -132,7 +140,7 @@ class ReasonTab(Tab[ReasonSession]):
             revised = self._change_step(run, place, action, options)
         else:
             return None
-        session.revise(revised)
+        session.revise(revised, options.chat)
         current = session.current
         return (
             partial(self._advance, session, current, options)

@@ -2,14 +2,13 @@
 
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.chain import Step
-from vlm_demo.tasks.reasoning.report import AGREEMENT, reason_record
+from vlm_demo.tasks.reasoning.report import AGREEMENT
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.summariser import problems_in
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.ui.answer_view import (
     actions_html,
     copy_button,
-    download_links,
     notes_html,
     question_html,
     reply_html,
@@ -18,17 +17,14 @@ from vlm_demo.ui.answer_view import (
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.reason.session import ReasonSession
+from vlm_demo.ui.saved.export import export_buttons
 
 _EDITOR_BUTTONS = "edit=Save and summarise,edit-continue=Save and continue"
 
 
 def run_html(session: ReasonSession, run: ReasonRun) -> str:
     idle = not session.busy
-    downloads = (
-        download_links(reason_record(run, session.earlier), "reasoning", session.previews)
-        if idle
-        else []
-    )
+    downloads = export_buttons(session.kind) if idle else []
     direct = _answer(session, run, run.direct, "direct", [])
     chains = "".join(
         _draft(run, index, session.seen.get("chain", ""), idle) for index in range(len(run.drafts))

@@ -1,0 +1,210 @@
+"""Saved conversations and their files. Whatever reads or changes one must name its owner."""
+
+import json
+import os
+import secrets
+import shutil
+import sqlite3
+import textwrap
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.history.database import Database, HistoryError
+from vlm_demo.history.room import Room
+
+TITLE_CHARS = 120
+_ENTRIES = "SELECT id, kind, title, updated, revision FROM conversations WHERE owner = ?"
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    kind: str  # the tab that it belongs on
+    title: str
+    updated: float
+    revision: int  # counts the saves, so that one from a stale copy is noticed
+
+
+class GoneError(InputError):
+    """Also for another owner's conversation, whose existence is nobody else's business."""
+
+    def __init__(self) -> None:
+        super().__init__("That conversation is no longer here.")
+
+
+class History:
+    def __init__(self, folder: Path, room: Room | None = None) -> None:
+        self._room = room or Room()
+        self._database = Database(folder / "history.sqlite3")
+        self._files = folder / "files"
+        self._lock = threading.RLock()  # rows and files change together
+        self._release(path.name for path in self._files.glob("*"))  # what a crash left
+
+    def entries(self, owner: str) -> list[Entry]:
+        """The most recently changed first."""
+        with self._transaction() as connection:
+            rows = connection.execute(f"{_ENTRIES} ORDER BY updated DESC", (owner,))
+            return [Entry(*row) for row in rows]
+
+    def load(self, owner: str, entry_id: str) -> tuple[Entry, dict[str, Any]]:
+        with self._transaction() as connection:
+            entry = _require(connection, owner, entry_id)
+            row = connection.execute("SELECT body FROM conversations WHERE id = ?", (entry_id,))
+            return entry, json.loads(row.fetchone()[0])
+
+    def file(self, owner: str, entry_id: str, digest: str) -> Path | None:
+        with self._transaction() as connection:
+            _require(connection, owner, entry_id)
+            return self._files / digest if digest in _sizes(connection, entry_id) else None
+
+    def save(
+        self,
+        owner: str,
+        kind: str,
+        title: str,
+        body: Mapping[str, Any],
+        files: Mapping[str, Path | None],
+        over: Entry | None = None,
+    ) -> Entry:
+        """Replace `over`, unless it has changed since it was read: then this becomes a copy.
+
+        `files` says by digest where each lies now, which matters only if it is not kept yet.
+        """
+        text = json.dumps(body, separators=(",", ":"), allow_nan=False)
+        before: dict[str, int] = {}
+        with self._lock:
+            try:
+                with self._transaction() as connection:
+                    stored = over and _find(connection, owner, over.id)
+                    entry = _successor(stored, over, kind, title)
+                    before = _sizes(connection, entry.id)
+                    sizes = self._measure(files)
+                    if _write(connection, owner, entry, text, sizes) or sizes.keys() - before:
+                        self._room.check(connection, owner, is_new=entry.revision == 1)
+                    for digest in sizes:
+                        self._keep(digest, files[digest])
+            finally:
+                with suppress(HistoryError):
+                    self._release(before.keys() ^ files.keys())
+        return entry
+
+    def rename(self, owner: str, entry_id: str, title: str) -> None:
+        if not title.strip():
+            raise InputError("The name is empty.")
+        if len(title) > TITLE_CHARS:
+            raise InputError(f"A name can have up to {TITLE_CHARS} characters.")
+        with self._transaction() as connection:
+            _require(connection, owner, entry_id)
+            query = "UPDATE conversations SET title = ? WHERE id = ?"
+            connection.execute(query, (_tidy(title), entry_id))
+
+    def delete(self, owner: str, entry_id: str) -> dict[str, int]:
+        """Returns the sizes, by digest, of its files that its owner has no other use for."""
+        users = (
+            "SELECT owner FROM files JOIN conversations ON id = conversation"
+            " WHERE digest = ? AND id != ?"
+        )
+        with self._transaction() as connection:
+            _require(connection, owner, entry_id)
+            sizes = _sizes(connection, entry_id)
+            others = {d: connection.execute(users, (d, entry_id)).fetchall() for d in sizes}
+            for digest in sizes:  # first, since on a full disk even deleting rows needs room
+                if not others[digest]:
+                    (self._files / digest).unlink(missing_ok=True)
+            connection.execute("DELETE FROM conversations WHERE id = ?", (entry_id,))
+        return {digest: size for digest, size in sizes.items() if (owner,) not in others[digest]}
+
+    def holds(self, digest: str) -> bool:
+        return (self._files / digest).exists()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._database.transaction() as connection:
+            yield connection
+
+    def _measure(self, files: Mapping[str, Path | None]) -> dict[str, int]:
+        """A file that is already lost must not keep the text from being saved."""
+        paths = {d: self._files / d if self.holds(d) else path for d, path in files.items()}
+        return {digest: path.stat().st_size for digest, path in paths.items() if path}
+
+    def _keep(self, digest: str, source: Path | None) -> None:
+        if source is None or self.holds(digest):
+            return
+        self._files.mkdir(mode=0o700, exist_ok=True)
+        try:
+            os.link(source, self._files / digest)
+        except OSError:  # another disk, or one without hard links
+            partial = self._files / "partial"
+            try:
+                with source.open("rb") as original, partial.open("wb") as copy:
+                    shutil.copyfileobj(original, copy)
+                    copy.flush()
+                    os.fsync(copy.fileno())
+                partial.replace(self._files / digest)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def _release(self, digests: Iterable[str]) -> None:
+        """Delete those of these files that no conversation has."""
+        with self._transaction() as connection:
+            for digest in digests:
+                users = connection.execute("SELECT 1 FROM files WHERE digest = ?", (digest,))
+                if not users.fetchone():
+                    with suppress(OSError):
+                        (self._files / digest).unlink()
+
+
+def _find(connection: sqlite3.Connection, owner: str, entry_id: str) -> Entry | None:
+    if not entry_id.isalnum():
+        return None
+    row = connection.execute(f"{_ENTRIES} AND id = ?", (owner, entry_id)).fetchone()
+    return Entry(*row) if row else None
+
+
+def _require(connection: sqlite3.Connection, owner: str, entry_id: str) -> Entry:
+    if entry := _find(connection, owner, entry_id):
+        return entry
+    raise GoneError
+
+
+def _sizes(connection: sqlite3.Connection, entry_id: str) -> dict[str, int]:
+    query = "SELECT digest, bytes FROM files WHERE conversation = ?"
+    return dict(connection.execute(query, (entry_id,)))
+
+
+def _successor(stored: Entry | None, over: Entry | None, kind: str, title: str) -> Entry:
+    if stored and over and stored.revision == over.revision:
+        return replace(stored, updated=time.time(), revision=stored.revision + 1)
+    title = f"{title_from(stored.title)} (copy)" if stored else title_from(title)
+    return Entry(secrets.token_hex(16), kind, title, time.time(), 1)
+
+
+def _write(
+    connection: sqlite3.Connection, owner: str, entry: Entry, text: str, sizes: Mapping[str, int]
+) -> bool:
+    """Returns whether the text has grown."""
+    old = connection.execute("SELECT bytes FROM conversations WHERE id = ?", (entry.id,)).fetchone()
+    connection.execute("DELETE FROM conversations WHERE id = ?", (entry.id,))
+    connection.execute(
+        "INSERT INTO conversations (id, kind, title, updated, revision, owner, bytes, body)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (*astuple(entry), owner, len(text), text),
+    )
+    rows = [(entry.id, digest, size) for digest, size in sizes.items()]
+    connection.executemany("INSERT INTO files VALUES (?, ?, ?)", rows)
+    return not old or len(text) > old[0]
+
+
+def title_from(question: str) -> str:
+    first, *rest = textwrap.wrap(_tidy(question[:1000]), 80) or ["Untitled"]
+    return f"{first}…" if rest else first
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())

@@ -1,0 +1,1 @@
+"""Saved work on the page: keeping it, its sidebar and its downloads."""

@@ -1,0 +1,48 @@
+"""A session's work as a file. It goes straight to the browser, so nothing is left on disk."""
+
+import re
+from dataclasses import replace
+from datetime import date
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.history.web_page import WebPage
+from vlm_demo.tasks.saving.figures import Figures
+from vlm_demo.ui.controls import action_button
+from vlm_demo.ui.formulas import LATEX_DELIMITERS
+from vlm_demo.ui.markdown import render_markdown
+from vlm_demo.ui.saved.work import SavedWork
+
+_FORMATS = {"html": "HTML", "md": "Markdown", "json": "JSON"}
+# Typesetting needs a script, so a formula stays TeX between the usual dollar signs.
+_DOLLARS = {
+    ord(str(marks[end])): "$$" if marks["display"] else "$"
+    for marks in LATEX_DELIMITERS
+    for end in ("left", "right")
+}
+
+
+def export_buttons(kind: str) -> list[str]:
+    return [
+        action_button("export", kind, f"Download {label}", suffix)
+        for suffix, label in _FORMATS.items()
+    ]
+
+
+def export(session: SavedWork, title: str, suffix: str) -> tuple[str, str]:
+    """The file's name and its text."""
+    if session.busy:
+        raise InputError("Wait for the answer, or press Stop, and then download.")
+    if suffix not in _FORMATS:
+        raise InputError("Choose HTML, Markdown or JSON.")
+    record = session.record()
+    name = "-".join(re.findall(r"[^\W_]+", title.lower()))[:60] or session.kind
+    if suffix == "md":
+        text = record.as_markdown()
+    elif suffix == "json":
+        text = replace(record, data={"kind": session.kind, "title": title, **record.data}).as_json()
+    else:
+        session.fetch_files()
+        figures = Figures(session.runtime.files, session.passwords, session.replies())
+        page = WebPage(lambda text: render_markdown(text).translate(_DOLLARS), figures.of)
+        text = page.of(record, title, f"{session.runtime.settings.title} · {date.today()}")
+    return f"{name}.{suffix}", text
