@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from vlm_demo.cli import ask, bench, inspect, models, parity, reason, search, serve, transcribe
+from vlm_demo.cli import (
+    ask,
+    batch,
+    bench,
+    inspect,
+    models,
+    parity,
+    reason,
+    search,
+    serve,
+    transcribe,
+)
 from vlm_demo.cli.options import Debug
 from vlm_demo.cli.output import complain
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
@@ -26,6 +37,7 @@ app.command()(reason.reason)
 app.command()(inspect.inspect)
 app.command()(search.search)
 app.command()(transcribe.transcribe)
+app.command(context_settings={"token_normalize_func": batch.our_flag})(batch.batch)
 app.command()(parity.parity)
 app.command()(bench.bench)
 app.add_typer(models.app, name="models")

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,15 +19,25 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.records: dict[str, Record] = {}
-        with explained(path):
-            lines = path.read_bytes().splitlines() if path.exists() else []
-        for line in lines:
-            try:
-                entry = json.loads(line)
-                self.records[entry["key"]] = dict(entry["record"])
-            except (ValueError, KeyError, TypeError):
-                continue
+        self._records: dict[str, Record] | None = None
+
+    def __iter__(self) -> Iterator[tuple[str, Record]]:
+        """Each key and record, oldest first, with only one in memory at a time."""
+        with explained(self._path), suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in file:
+                try:
+                    entry = json.loads(line)
+                    found = entry["key"], dict(entry["record"])
+                except (ValueError, KeyError, TypeError):
+                    continue
+                yield found
+
+    @property
+    def records(self) -> dict[str, Record]:
+        """All of them at once, for a journal that stays small."""
+        if self._records is None:
+            self._records = dict(iter(self))
+        return self._records
 
     def add(self, key: str, record: Record) -> None:
         with explained(self._path), self._path.open("ab") as file:
@@ -35,12 +45,13 @@ class Journal:
             file.write(b"\n" + json.dumps({"key": key, "record": record}).encode())
             file.flush()
             os.fsync(file.fileno())
-        self.records[key] = record
+        if self._records is not None:
+            self._records[key] = record
 
     def delete(self) -> None:
         with explained(self._path):
             self._path.unlink(missing_ok=True)
-        self.records.clear()
+        self._records = None
 
 
 def resume(

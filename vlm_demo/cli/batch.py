@@ -1,0 +1,225 @@
+"""`vlm-demo batch`: a model over a dataset, with scores."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
+from vlm_demo.cli.output import Progress, complain, print_json, tell
+from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.events import Status
+from vlm_demo.core.settings import Settings
+
+if TYPE_CHECKING:
+    from vlm_demo.tasks.batch.asking import Result
+    from vlm_demo.tasks.batch.output import OutputFile
+    from vlm_demo.tasks.batch.scores import Scores
+
+_MOST_COMPLAINTS = 20
+# The flags of LlamaFactory's vllm_infer.py: those that we have, and advice for the rest.
+_SAME_AS = {
+    "model-name-or-path": "model",
+    "adapter-name-or-path": "adapter",
+    "save-name": "out",
+    "max-new-tokens": "max-tokens",
+    "default-system": "system",
+}
+_ON_A_SERVER = "start `vllm serve` with those options, and give its address with --server"
+_INSTEAD = {
+    "template": "leave it out, since the checkpoint's own chat template is always used",
+    "vllm-config": _ON_A_SERVER,
+    "pipeline-parallel-size": _ON_A_SERVER,
+    "cutoff-len": "prompts are never cut; VLM_DEMO_LIMIT_CONTEXT_TOKENS bounds the context",
+    "batch-size": "--concurrency sets how many rows run at once",
+    "matrix-save-name": "add --json and send standard output to a file",
+    **dict.fromkeys(["image-max-pixels", "image-min-pixels"], "use --detail low, medium or high"),
+    **dict.fromkeys(["video-fps", "video-maxlen"], "leave it out; frames are spread evenly"),
+    **dict.fromkeys(["skip-special-tokens", "enable-thinking"], "leave it out"),
+}
+
+
+def our_flag(name: str) -> str:
+    ours = name.replace("_", "-")
+    if ours in _INSTEAD:
+        raise InputError(f"--{name} does not apply here: {_INSTEAD[ours]}.")
+    return _SAME_AS.get(ours, ours)
+
+
+@with_settings({**MODEL, **REASON})
+def batch(
+    settings: Settings,
+    dataset: Annotated[
+        str | None,
+        Argument(metavar="DATASET", help="JSONL, JSON, CSV, a folder or a LlamaFactory name."),
+    ] = None,
+    out: Annotated[
+        Path, Option(metavar="FILE", help="Gets JSONL, or CSV if its name ends in .csv.")
+    ] = Path("generated_predictions.jsonl"),
+    dataset_flag: Annotated[str | None, Option("--dataset", hidden=True)] = None,
+    dataset_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Holds dataset_info.json. Default: data.")
+    ] = None,
+    question: Annotated[
+        str | None, Option("--question", "-q", help="For a folder, or rows that have none.")
+    ] = None,
+    fields: Annotated[
+        str | None, Option(metavar="A,B", help="Values to read from each file, a column each.")
+    ] = None,
+    mode: Annotated[
+        Literal["direct", "reason"], Option(help="reason compares direct and summary answers.")
+    ] = "direct",
+    instruction: Annotated[str, Option(help="Follows each question, on a new line.")] = "",
+    metric: Annotated[
+        str, Option(help="Leads the scores: exact, relaxed, anls, bleu-4, rouge-1, -2 or -l.")
+    ] = "relaxed",
+    chains: Annotated[int, Option(min=1, max=5, help="Chains to sample in reason mode.")] = 1,
+    max_samples: Annotated[int | None, Option(min=1, help="Run only the first rows.")] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Run every Nth row from the Ith; I starts at 1.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, Option(min=1, max=256, help="Rows at once. Default: suits the engine.")
+    ] = None,
+    top_k: Annotated[int, Option(min=-1, help="Sample among so many tokens; 0 is all.")] = 0,
+    repetition_penalty: Annotated[
+        float | None, Option(min=0.01, max=10, help="1 is none. Default: the checkpoint's.")
+    ] = None,
+    pages: Pages = None,
+    password: Password = None,
+    json: Json = False,
+) -> None:
+    """Run a model over a dataset, and score its answers.
+
+    A rerun continues where the last one stopped. A bad row is written with its cause, and the
+    run goes on. The flag names of LlamaFactory's vllm_infer.py work too.
+
+    \b
+    Example:
+      vlm-demo batch questions.csv --out answers.jsonl --mode reason
+      vlm-demo batch invoices --fields vendor,date,total --out invoices.csv
+    """
+    from vlm_demo.runtime import Runtime
+    from vlm_demo.tasks.batch.datasets import Selection, survey
+    from vlm_demo.tasks.batch.export import format_for
+    from vlm_demo.tasks.batch.fields import parse_fields
+    from vlm_demo.tasks.batch.on_disk import open_dataset
+    from vlm_demo.tasks.batch.options import BatchOptions, deciding_settings, fingerprints
+    from vlm_demo.tasks.batch.output import OutputFile
+    from vlm_demo.tasks.batch.runner import Runner
+    from vlm_demo.tasks.batch.scores import Scores, metric_named
+
+    if bool(dataset) == bool(dataset_flag):
+        raise InputError("Name one dataset: a table, a folder or an entry of dataset_info.json.")
+    scores, selection = Scores(metric_named(metric)), Selection.parse(max_samples, shard)
+    names = () if fields is None else parse_fields(fields)
+    question = (question or "").strip() or ("" if names else None)
+    rows = open_dataset(dataset or dataset_flag or "", dataset_dir, question)
+    total, notes = survey(rows, selection)
+    chat = settings.chat_options
+    sampling = replace(chat.sampling, top_k=max(0, top_k), repetition_penalty=repetition_penalty)
+    with Runtime(settings) as runtime:
+        options = BatchOptions(
+            runtime.pool.default_model(),
+            replace(chat, sampling=sampling),
+            mode,
+            instruction,
+            names,
+            settings.summary_model,
+            runtime.prompts,
+            chains,
+            pages,
+            password,
+        )
+        decided = deciding_settings(options, settings, runtime.catalog) | {
+            "dataset": rows.digest(),
+            "question": question,
+            "shard": (selection.shard, selection.shards),
+        }
+        form = format_for(out.name, options)
+        with OutputFile(out, form, fingerprints(decided), rows.locate) as output:
+            _recall(output, out, total, scores)
+            for note in notes:
+                tell(note)
+            if output.count < total:
+                cancellation = runtime.begin("")
+                runner = Runner(runtime.reason, options, rows.locate, cancellation)
+                remaining = islice(selection.rows(rows), output.count, None)
+                try:
+                    _follow(runner.results(remaining, concurrency), output, out, total, scores)
+                finally:
+                    cancellation.cancel()
+            output.close_empty()
+    if scores.failed == scores.rows > 0:
+        raise InputError(f"No row of {rows.name} could be answered; {out} gives the causes.")
+    tell(f"Wrote {out}.")
+    (print_json if json else _print_scores)({"metric": scores.metric, **scores.report()})
+
+
+def _recall(output: "OutputFile", out: Path, total: int, scores: "Scores") -> None:
+    if output.count > total:
+        raise InputError(
+            f"{out} already has {output.count:,} rows, more than --max-samples allows."
+        )
+    if output.count:
+        tell(f"{out} has {output.count:,} of {total:,} rows from an earlier run.")
+        for row in output.rows():
+            scores.add(row)
+
+
+def _follow(
+    events: Iterable["Status | Result"],
+    output: "OutputFile",
+    out: Path,
+    total: int,
+    scores: "Scores",
+) -> None:
+    from vlm_demo.tasks.batch.runner import Pace
+
+    pace, complaints = Pace(total, output.count), 0
+    with Progress() as progress:
+        try:
+            for event in events:
+                pace.note(event)
+                status = event.text if isinstance(event, Status) else ""
+                if not isinstance(event, Status):
+                    output.add(event)
+                    scores.add(event.row)
+                    if "error" in event.row and (complaints := complaints + 1) <= _MOST_COMPLAINTS:
+                        progress.hide()
+                        complain(f"row {event.row['id']}: {event.row['error']}")
+                progress.show(" · ".join(filter(None, [pace.count, pace.time_left or status])))
+        except (VlmDemoError, KeyboardInterrupt):
+            if output.count:
+                progress.hide()
+                tell(f"{out} has {pace.count}; run the same command again to continue.")
+            raise
+
+
+def _print_scores(report: dict[str, Any]) -> None:
+    from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_reasoning
+
+    print(describe_counts(report))
+    compared = report.get("reasoning", {})
+    direct = compared.get("direct_scores")
+    if direct:
+        print(f"{'':16}{'direct':>8}{'summary':>9}")
+    for name in sorted(report["scores"], key=lambda name: name != report["metric"]):
+        beside = f"{direct[name]:8.2f}" if direct else ""
+        print(f"{TITLES[name]:16}{beside}{report['scores'][name]:9.2f}")
+    if direct:
+        print(f"\nBy {TITLES[report['metric']]}:")
+        for side in ("direct", "summary"):
+            score, (low, high) = compared[side]["score"], compared[side]["interval"]
+            print(f"{side.title()}: {score:.1f} (95% interval {low:.1f} to {high:.1f})")
+        for group in ("agree", "differ"):
+            if (found := compared[group])["rows"]:
+                print(
+                    f"Where they {group} ({found['rows']:,}):"
+                    f" direct {found['direct']:.1f}, summary {found['summary']:.1f}"
+                )
+    for line in describe_reasoning(report):
+        print(line)

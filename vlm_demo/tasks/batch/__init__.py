@@ -1,0 +1,1 @@
+"""Running a model over a dataset, and scoring its answers."""

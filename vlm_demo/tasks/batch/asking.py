@@ -1,0 +1,195 @@
+"""One row put to the model, and the line of output that it becomes."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
+from vlm_demo.core.events import Done, Status, Text
+from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.tasks.batch.datasets import Locate
+from vlm_demo.tasks.batch.fields import LONGEST_VALUE, read_fields
+from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.placing import needs_placing, placed_plan
+from vlm_demo.tasks.batch.rows import Row
+from vlm_demo.tasks.files import pick_pages
+from vlm_demo.tasks.planning import Framing
+from vlm_demo.tasks.reasoning.agreement import short_answer
+from vlm_demo.tasks.reasoning.chain import format_chain
+from vlm_demo.tasks.reasoning.run import ReasonRun
+from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run
+from vlm_demo.tasks.reply import ChatEvent, Reply
+from vlm_demo.tasks.resumable import Record
+from vlm_demo.tasks.streams import Cancellation
+
+
+@dataclass
+class Result:
+    row: Record  # as it is written
+    attachments: dict[str, Attachment] = field(default_factory=dict)  # by their names in the row
+
+
+@dataclass
+class Asking:
+    """One attempt at one row. `result` holds as much as was done, even after a failure."""
+
+    task: ReasonTask
+    row: Row
+    locate: Locate
+    options: BatchOptions
+    cancellation: Cancellation
+    report: Callable[[str], None]
+    is_with_model: bool = False  # a failure now may be the model's fault and not the row's
+
+    def __post_init__(self) -> None:
+        row = self.row
+        self._chat, self._files = self.task.chat, self.task.chat.planner.files
+        self._chat_options = self.options.chat_for(row.system)
+        self._passwords: dict[str, str] = {}
+        self.result = Result(
+            {
+                "id": row.id,
+                "prompt": row.question,
+                "predict": "",
+                "label": row.labels[0] if row.labels else "",
+                **({"labels": list(row.labels)} if len(row.labels) > 1 else {}),
+                "question": row.question,
+                "files": row.files,
+                **dict.fromkeys(self.options.fields),
+            }
+        )
+
+    def ask(self) -> None:
+        if self.row.problem:
+            raise InputError(self.row.problem)
+        asked = self.row.followed_by(self.options.addition)
+        for text in filter(None, (turn.text for turn in asked.turns)):
+            self._chat.check(text, self._chat_options)
+        self._attach()
+        direct, seconds = self._follow(self._direct(asked))
+        if self.cancellation.cancelled:
+            return
+        answer, line = direct.answer(), self.result.row
+        line["finish_reason"] = answer.finish_reason
+        notes = list(answer.notes)
+        if self.options.mode == "reason":
+            notes = self._reason(asked, direct, seconds).notes
+        else:
+            line["predict"] = answer.text
+        self.is_with_model = False
+        if self.options.fields:
+            values = read_fields(answer.text, self.options.fields, answer.finish_reason == "length")
+            line.update(values)
+            notes += [
+                f"{name} was cut at {LONGEST_VALUE} characters."
+                for name, value in values.items()
+                if isinstance(value, str) and len(value) == LONGEST_VALUE
+            ]
+        if notes:
+            line["notes"] = notes
+
+    def _attach(self) -> None:
+        self._files.check_count(sum(len(turn.media) for turn in self.row.turns))
+        pages, password = self.options.pages, self.options.password
+        paths = {name: self.locate(name) for name in self.row.files}
+        short = [_last_part(name) for name in paths]
+        for name, path in paths.items():
+            attachment = self._files.attach(path, name, password)
+            # The model is told a file's own name, as in any chat, unless two have the same.
+            if short.count(_last_part(name)) == 1:
+                attachment = replace(attachment, name=_last_part(name))
+            if pages is not None and (attachment.kind == "pdf" or attachment.page_count > 1):
+                attachment = pick_pages(attachment, pages)
+            if password and attachment.kind == "pdf":
+                self._passwords[attachment.digest] = password
+            self.result.attachments[name] = attachment
+
+    def _direct(self, asked: Row) -> Iterable[ChatEvent]:
+        model, attachments = self.options.model, self.result.attachments
+        if needs_placing(asked, attachments):
+            backend = self._chat.backend_for(model)
+            plan = placed_plan(asked, attachments, self._chat_options, backend, self._files)
+        else:
+            messages = [
+                Message(turn.role, turn.text, tuple(attachments[name] for name in turn.files))
+                for turn in asked.turns
+            ]
+            # Pages are searched for the question, not for the instruction after it.
+            framing = Framing(asked=self.row.question or " ".join(self.options.fields))
+            planned = yield from self._chat.plan(
+                model, messages, self._chat_options, self._passwords, self.cancellation, framing
+            )
+            if planned is None:
+                return
+            plan = planned
+        self.result.row["prompt"] = plan.prepared.prompt
+        self.is_with_model = True
+        yield from self._chat.generate(model, plan, self.cancellation)
+
+    def _follow(self, events: Iterable[ChatEvent]) -> tuple[Reply, float]:
+        """The reply and its seconds, without the wait for the model to load."""
+        reply, first_text_at, seconds = Reply(self.options.model), None, 0.0
+        for event in events:
+            reply.apply(event)
+            if isinstance(event, Status):
+                self.report(event.text)
+            elif isinstance(event, Text | Done):
+                first_text_at = first_text_at or time.monotonic()
+                seconds = time.monotonic() - first_text_at
+                self.report("Answering")
+        if (
+            reply.done
+            and reply.done.finish_reason == "cancelled"
+            and not self.cancellation.cancelled
+        ):
+            raise ModelError(f"{reply.model} stopped before it had answered.")
+        return reply, seconds + (reply.done.timings.first_token_s if reply.done else 0)
+
+    def _reason(self, asked: Row, direct: Reply, direct_s: float) -> ReasonRun:
+        """The chain is not given the instruction: "answer in one word" would leave no chain."""
+        own, started = self.options, time.monotonic()
+        options = ReasonOptions(
+            own.model, own.models[-1], self._chat_options, own.prompts, self._passwords
+        )
+        question = _as_one_message(self.row, self.result.attachments)
+        run = new_run(question, options, own.chains)
+        summary, run.summary, run.direct = run.summary, None, direct
+        self._advance(run, options, "Reasoning")
+        run.question, run.summary = _as_one_message(asked, self.result.attachments), summary
+        self._advance(run, options, "Summarising")
+        run.question = question
+        chains = (
+            "\n".join(filter(None, [format_chain(c.steps), c.answer and f"Answer: {c.answer}"]))
+            for c in run.chains
+        )
+        self.result.row.update(
+            predict=run.answer,
+            direct=direct.text,
+            direct_answer=short_answer(direct.text),
+            chain="\n\n".join(chains),
+            summary=summary.text if summary else "",
+            agree=run.agree,
+            direct_s=round(direct_s, 3),
+            extra_s=round(time.monotonic() - started, 3),
+        )
+        return run
+
+    def _advance(self, run: ReasonRun, options: ReasonOptions, status: str) -> None:
+        for _ in self.task.advance(run, options, self.cancellation):
+            self.report(status)
+        if failure := next((reply.error for reply in run.replies if reply.error), None):
+            raise failure
+
+    def failed(self, error: VlmDemoError) -> Result:
+        self.result.row["error"] = str(error)
+        return self.result
+
+
+def _last_part(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
+
+
+def _as_one_message(row: Row, attachments: Mapping[str, Attachment]) -> Message:
+    """Reasoning takes one question, so earlier turns are quoted ahead of it."""
+    earlier = "".join(f"{turn.role.title()}: {turn.text}\n" for turn in row.turns[:-1])
+    return Message("user", f"{earlier}\n{row.question}".strip(), tuple(attachments.values()))

@@ -1,0 +1,71 @@
+"""The rows of a CSV or TSV file, as a spreadsheet saves it."""
+
+import csv
+import re
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from itertools import islice
+from typing import TextIO
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.shapes import ANSWER_COLUMNS, column_key
+from vlm_demo.tasks.batch.text_files import lines_of
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50  # lines, to pass over a title
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+ ?%?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def csv_records(file: TextIO, name: str, known: Set[str]) -> Iterator[dict[str, str] | InputError]:
+    """`known` holds the keys of the columns that matter, by which the header is found."""
+    skipped, delimiter = _find_header(file, name, known)
+    file.seek(0)
+    lines = islice(lines_of(file, name), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        header = [column_key(cell) for cell in next(reader)]
+        if twice := [key for key in header if key in known and header.count(key) > 1]:
+            raise InputError(f"{name} has two columns named {twice[0]}; rename one.")
+        width = max(place for place, key in enumerate(header, 1) if key)
+        line = skipped + reader.line_num + 1
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells[width:]):
+                yield InputError(
+                    f"Line {line} of {name} has more cells than the header;"
+                    f" put quotes around text that holds {delimiter!r}."
+                )
+            elif any(cells) and list(map(column_key, cells[:width])) != header[:width]:
+                record = dict(zip(header, [*cells, *[""] * width], strict=False))
+                yield record if delimiter == "," else _with_decimal_points(record)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{name} cannot be read from line {line} ({error}); look there for a stray quote."
+        ) from error
+
+
+def _find_header(file: TextIO, name: str, known: Set[str]) -> tuple[int, str]:
+    """The line that names the most columns, and the delimiter with which it does."""
+    most, found = 0, (0, ",")
+    for number, line in enumerate(islice(lines_of(file, name), _HEADER_WITHIN)):
+        for delimiter in _DELIMITERS:
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if (count := len(known & set(map(column_key, cells)))) > most:
+                    most, found = count, (number, delimiter)
+        if most > 1:
+            break
+    if not most:
+        raise InputError(f"{name} needs a header row that names its image and question columns.")
+    return found
+
+
+def _with_decimal_points(record: dict[str, str]) -> dict[str, str]:
+    """Excel parts cells with semicolons where it writes 12.5 as 12,5. 1,250 stays as it is."""
+    for key in record.keys() & ANSWER_COLUMNS:
+        if _DECIMAL_COMMA.fullmatch(record[key]) and not _THOUSANDS.fullmatch(record[key]):
+            record[key] = record[key].replace(".", "").replace(",", ".")
+    return record

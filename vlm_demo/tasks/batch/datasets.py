@@ -1,0 +1,142 @@
+"""A dataset as a stream of rows: tables, or files that share one question."""
+
+import hashlib
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.media.disk import open_binary
+from vlm_demo.tasks.batch.csv_tables import csv_records
+from vlm_demo.tasks.batch.json_tables import json_lines, json_values
+from vlm_demo.tasks.batch.rows import Media, Row, Said
+from vlm_demo.tasks.batch.shapes import Shape
+from vlm_demo.tasks.batch.text_files import WINDOWS, encoding_of, open_text
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+Locate = Callable[[str], Path]  # from a name in the dataset to its file, or an InputError
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    name: str
+    shape: Shape = field(default_factory=Shape)
+
+    @cached_property
+    def encoding(self) -> str:
+        return encoding_of(self.path, self.name)
+
+    def records(self) -> Iterator[Any]:
+        with open_text(self.path, self.name, self.encoding) as file:
+            head = file.read(4096).lstrip("\ufeff \t\n")
+            file.seek(0)
+            suffix = Path(self.name).suffix.lower()
+            is_whole_json = re.match(r"\[\s*[{\]]|\{\s*\n", head)
+            if is_whole_json or suffix == ".json":
+                yield from json_values(file, self.name)
+            elif head.startswith("{") or suffix in (".jsonl", ".ndjson"):
+                yield from json_lines(file, self.name)
+            elif head:
+                yield from csv_records(file, self.name, self.shape.keys)
+
+
+class Dataset(ABC):
+    name: str
+    locate: Locate
+    notes: list[str]
+
+    @abstractmethod
+    def rows(self) -> Iterator[Row]: ...
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Changes with the rows, but not with the contents of the files that they name."""
+
+
+class Tables(Dataset):
+    def __init__(
+        self, name: str, tables: Sequence[Table], locate: Locate, question: str | None
+    ) -> None:
+        self.name, self.locate = name, locate
+        self._tables, self._question = tables, question
+        self.notes = [
+            f"{table.name} is not UTF-8, so it is read as Western European (Windows-1252)."
+            for table in tables
+            if table.encoding == WINDOWS
+        ]
+
+    def rows(self) -> Iterator[Row]:
+        records = ((table.shape, record) for table in self._tables for record in table.records())
+        for number, (shape, record) in enumerate(records, 1):
+            yield shape.row(record, number, self._question)
+
+    def digest(self) -> str:
+        parts = [(file_digest(table.path, table.name), table.shape) for table in self._tables]
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+class FileList(Dataset):
+    def __init__(self, name: str, files: Sequence[str], locate: Locate, question: str) -> None:
+        self.name, self.locate, self.notes = name, locate, []
+        self._files, self._question = files, question.strip()
+
+    def rows(self) -> Iterator[Row]:
+        for name in self._files:
+            yield Row(name, (Said("user", (Media((name,)), self._question)),))
+
+    def digest(self) -> str:
+        return hashlib.sha256(ascii(self._files).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The first `max_samples` rows, dealt in turn to `shards`, of which this is one."""
+
+    max_samples: int | None = None
+    shard: int = 1
+    shards: int = 1
+
+    @classmethod
+    def parse(cls, max_samples: int | None, shard: str | None) -> "Selection":
+        found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", "1/1" if shard is None else shard)
+        if not found or not 1 <= int(found[1]) <= int(found[2]):
+            raise InputError(f"{shard!r} is not a shard: write I/N with I from 1 to N, as in 1/4.")
+        return cls(max_samples, int(found[1]), int(found[2]))
+
+    def rows(self, dataset: Dataset) -> Iterator[Row]:
+        return islice(dataset.rows(), self.shard - 1, self.max_samples, self.shards)
+
+
+def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
+    """How many rows will run, and what to tell the user first. Refuses what is of no use."""
+    total, problem, is_usable, has_files = 0, "", False, False
+    for number, row in enumerate(islice(dataset.rows(), selection.max_samples)):
+        total += number % selection.shards == selection.shard - 1
+        problem = problem or row.problem
+        is_usable = is_usable or not row.problem
+        has_files = has_files or bool(row.files)
+    if not is_usable:
+        raise InputError(f"{dataset.name} has no usable row. {problem}".strip())
+    no_files = f"{dataset.name} has no image column, so its questions are asked without pictures."
+    return total, [*dataset.notes, *([] if has_files else [no_files])]
+
+
+def spellings(name: str) -> list[str]:
+    """A path as written, then as another system would store it. A web address is refused."""
+    if re.match(r"[a-z][a-z0-9+.-]+://|data:", name, re.IGNORECASE):
+        raise InputError(f"{name[:80]} is an address, not a file; download it and give its path.")
+    slashed = name.replace("\\", "/")
+    forms = (unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
+    return list(dict.fromkeys([name, slashed, *forms]))
+
+
+def file_digest(path: Path, name: str) -> str:
+    with open_binary(path, name) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,106 @@
+"""Scores of one answer against one label, each from 0 to 1."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from rapidfuzz.distance import LCSseq, Levenshtein
+
+_TOLERANCE = 0.05
+_ANLS_THRESHOLD = 0.5
+_CHINESE = "[\u4e00-\u9fd5]+"
+# Outside Chinese, these are the pieces that jieba cuts.
+_WORD = re.compile(rf"{_CHINESE}|[a-zA-Z0-9]+(?:\.\d+)?%?|[+#&._%-]+|\S")
+
+
+def normalise(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(".。 ")
+
+
+def exact(answer: str, label: str) -> float:
+    return float(normalise(answer) == normalise(label))
+
+
+def relaxed(answer: str, label: str) -> float:
+    """ChartQA's: a number may be off by 5% of the label, and anything else must match."""
+    number, truth = _number(answer), _number(label)
+    if number is None or truth is None:
+        return exact(answer, label)
+    return float(abs(number - truth) / abs(truth) <= _TOLERANCE if truth else number == 0)
+
+
+def _number(text: str) -> float | None:
+    text = normalise(text)
+    try:
+        number = float(text.rstrip("%")) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def anls(answer: str, label: str) -> float:
+    """DocVQA's: the share of characters that need no edit, or 0 unless that is over half."""
+    distance = Levenshtein.normalized_distance(normalise(answer), normalise(label))
+    return 1 - distance if distance < _ANLS_THRESHOLD else 0.0
+
+
+def bleu(answer: str, label: str) -> float:
+    """BLEU-4 over characters with NIST smoothing (NLTK's method 3), as LlamaFactory has it."""
+    if not set(answer) & set(label):
+        return 0.0
+    logarithms, misses = 0.0, 0
+    for length in range(1, 5):
+        found = _grams(answer, length)
+        shared = (found & _grams(label, length)).total()
+        misses += not shared
+        logarithms += math.log((shared or 0.5**misses) / max(1, found.total()))
+    return math.exp(min(0, 1 - len(label) / len(answer)) + logarithms / 4)
+
+
+def rouge_n(length: int, answer: str, label: str) -> float:
+    """F1 over distinct runs of words, as in the rouge-chinese package that LlamaFactory uses."""
+    found, wanted = (set(_grams(_words(text), length)) for text in (answer, label))
+    return _f1(len(found & wanted), len(found), len(wanted))
+
+
+def rouge_l(answer: str, label: str) -> float:
+    found, wanted = _words(answer), _words(label)
+    return _f1(LCSseq.similarity(found, wanted), len(found), len(wanted))
+
+
+def _f1(shared: int, found: int, wanted: int) -> float:
+    return 2 * shared / (found + wanted) if shared else 0.0
+
+
+def _grams(items: Sequence[str], length: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(items[start:] for start in range(length)), strict=False))
+
+
+def _words(text: str) -> list[str]:
+    words = []
+    for piece in _WORD.findall(text):
+        if re.match(_CHINESE, piece):
+            import rjieba  # type: ignore[import-untyped]  # loads a dictionary
+
+            words += rjieba.cut(piece)
+        else:
+            words.append(piece)
+    return words
+
+
+METRICS: dict[str, Callable[[str, str], float]] = {
+    "exact": exact,
+    "relaxed": relaxed,
+    "anls": anls,
+    "bleu-4": bleu,
+    "rouge-1": partial(rouge_n, 1),
+    "rouge-2": partial(rouge_n, 2),
+    "rouge-l": rouge_l,
+}
+
+
+def score(metric: str, answer: str, labels: Sequence[str]) -> float:
+    """Against whichever label suits the answer best."""
+    return max(METRICS[metric](answer, label) for label in labels)

@@ -1,0 +1,89 @@
+"""What a batch run asks of the model."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.options import ChatOptions, Sampling
+from vlm_demo.core.settings import Settings
+from vlm_demo.tasks.batch.fields import fields_request, fields_schema
+from vlm_demo.tasks.reasoning.prompts import Prompts
+
+Mode = Literal["direct", "reason"]
+
+
+@dataclass(frozen=True)
+class BatchOptions:
+    model: str
+    chat: ChatOptions = field(default_factory=ChatOptions)
+    mode: Mode = "direct"
+    instruction: str = ""
+    fields: tuple[str, ...] = ()
+    summary_model: str | None = None
+    prompts: Prompts = field(default_factory=Prompts)
+    chains: int = 1
+    pages: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.fields and self.mode == "reason":
+            raise InputError("Fields are read in direct mode only.")
+
+    @property
+    def addition(self) -> str:
+        """What follows each question."""
+        request = fields_request(self.fields) if self.fields else ""
+        return "\n".join(filter(None, [self.instruction, request]))
+
+    @property
+    def models(self) -> list[str]:
+        summariser = self.summary_model if self.mode == "reason" else None
+        return [self.model, summariser] if summariser else [self.model]
+
+    def chat_for(self, system: str) -> ChatOptions:
+        """A row's own system prompt comes before the run's."""
+        sampling = self.chat.sampling
+        if self.fields:
+            sampling = replace(sampling, json_schema=fields_schema(self.fields))
+        return replace(self.chat, sampling=sampling, system=system or self.chat.system)
+
+
+def deciding_settings(
+    options: BatchOptions, settings: Settings, catalog: Catalog
+) -> dict[str, Any]:
+    """Whatever decides the answers, under the name that a user knows it by."""
+    entries = [catalog.resolve(name) for name in options.models]
+    chat, usual = options.chat, vars(Sampling())
+    return {
+        "model": [(_version(e.source), e.revision, _version(e.processor)) for e in entries],
+        "adapter": [
+            _version(settings.adapter or entries[0].adapter),
+            _version(entries[-1].adapter),
+        ],
+        "server": [entry.server or settings.server for entry in entries],
+        **{name: getattr(settings, name) for name in ("engine", "dtype", "quantize", "auto_pages")},
+        **{name: value for name, value in vars(chat.sampling).items() if value != usual[name]},
+        **{name: getattr(chat, name) for name in ("detail", "system", "pictures_only")},
+        **{name: getattr(options, name) for name in ("mode", "instruction", "fields", "pages")},
+        "chains": options.chains,
+        "prompts": (options.prompts.reasoner, options.prompts.summariser),
+    }
+
+
+def fingerprints(settings: dict[str, Any]) -> dict[str, str]:
+    """Digests only, since a server's address may hold a password."""
+    return {
+        name: hashlib.sha256(ascii(v).encode()).hexdigest()[:16] for name, v in settings.items()
+    }
+
+
+def _version(source: str | None) -> object:
+    """A folder is another model once training has written to it again."""
+    if not (source and Path(source).is_dir()):
+        return source
+    folder = Path(source).resolve()
+    weights = (path for path in sorted(folder.iterdir()) if path.suffix in (".safetensors", ".bin"))
+    return str(folder), [(path.name, path.stat().st_mtime_ns) for path in weights if path.exists()]

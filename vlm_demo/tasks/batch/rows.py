@@ -1,0 +1,56 @@
+"""One row of a dataset, whatever format it came in."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Media:
+    """One file, named as the dataset names it, or the frames of one video."""
+
+    names: tuple[str, ...]
+    is_frames: bool = False
+
+
+@dataclass(frozen=True)
+class Said:
+    role: Literal["user", "assistant"]
+    parts: tuple[str | Media, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(part for part in self.parts if isinstance(part, str)).strip()
+
+    @property
+    def media(self) -> list[Media]:
+        return [part for part in self.parts if isinstance(part, Media)]
+
+    @property
+    def files(self) -> list[str]:
+        return [name for media in self.media for name in media.names]
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str | int
+    turns: tuple[Said, ...] = ()  # the last is the question
+    labels: tuple[str, ...] = ()  # each answer that counts as right
+    system: str = ""
+    is_placed: bool = False  # placeholders in the text say where the files go
+    problem: str = ""  # why it cannot be asked
+
+    @property
+    def question(self) -> str:
+        return self.turns[-1].text if self.turns else ""
+
+    @property
+    def files(self) -> list[str]:
+        return [name for turn in self.turns for name in turn.files]
+
+    def followed_by(self, instruction: str) -> "Row":
+        """With the instruction on a line of its own after the question."""
+        if not instruction:
+            return self
+        *earlier, last = self.turns
+        addition = f"\n{instruction}" if last.text else instruction
+        return replace(self, turns=(*earlier, Said("user", (*last.parts, addition))))

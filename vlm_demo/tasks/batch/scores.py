@@ -1,0 +1,165 @@
+"""A run's scores, added up one row at a time."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.metrics import METRICS, score
+from vlm_demo.tasks.resumable import Record
+
+TITLES = {
+    "exact": "Exact match",
+    "relaxed": "ChartQA relaxed",
+    "anls": "ANLS",
+    "bleu-4": "BLEU-4",
+    "rouge-1": "ROUGE-1",
+    "rouge-2": "ROUGE-2",
+    "rouge-l": "ROUGE-L",
+}
+DEFAULT_METRIC = "relaxed"
+_OTHER_NAMES = {"chartqa": "relaxed", "bleu": "bleu-4", "bleu4": "bleu-4", "rouge": "rouge-l"}
+_Z = 1.959964  # for 95%
+
+
+def metric_named(name: str) -> str:
+    metric = _OTHER_NAMES.get(name.lower(), name.lower())
+    if metric not in METRICS:
+        raise InputError(f"{name!r} is not a metric: use {', '.join(METRICS)}.")
+    return metric
+
+
+def row_scores(row: Record, metric: str) -> tuple[float, float | None] | None:
+    """Of the answer, and of the direct answer beside it. None for a row that is not scored."""
+    if row.get("error") or not row["label"]:
+        return None
+    labels = row.get("labels") or [row["label"]]
+    direct = score(metric, row["direct_answer"], labels) if "summary" in row else None
+    return score(metric, row["predict"], labels), direct
+
+
+@dataclass
+class Mean:
+    total: float = 0.0
+    count: int = 0
+
+    def add(self, value: float) -> None:
+        self.total += value
+        self.count += 1
+
+    @property
+    def percent(self) -> float | None:
+        return round(100 * self.total / self.count, 2) if self.count else None
+
+    @property
+    def interval(self) -> list[float]:
+        """Wilson's, at 95%. It errs on the wide side for scores between 0 and 1."""
+        share, weight = min(1, self.total / self.count), _Z**2 / self.count
+        spread = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+        ends = ((share + weight / 2 + sign * spread) / (1 + weight) for sign in (-1, 1))
+        return [round(100 * abs(end), 2) for end in ends]
+
+
+class Scores:
+    """`metric` is the one by which direct answers and summaries are compared."""
+
+    def __init__(self, metric: str = DEFAULT_METRIC) -> None:
+        self.metric = metric
+        self.rows = self.failed = self._fixed = self._broken = 0
+        self._means: defaultdict[str, Mean] = defaultdict(Mean)
+
+    def add(self, row: Record) -> None:
+        self.rows += 1
+        self.failed += bool(row.get("error"))
+        for name in METRICS:
+            if (scores := row_scores(row, name)) is not None:
+                self._add_scores(row, name, *scores)
+        if "summary" in row:
+            self._means["agreement"].add(bool(row["agree"]))
+            self._means["direct_s"].add(row["direct_s"])
+            self._means["extra_s"].add(row["extra_s"])
+
+    def _add_scores(self, row: Record, name: str, final: float, direct: float | None) -> None:
+        self._means[name].add(final)
+        if direct is None:
+            return
+        self._means[f"direct {name}"].add(direct)
+        if name == self.metric:
+            self._fixed += final > direct
+            self._broken += final < direct
+            group = "agree" if row["agree"] else "differ"
+            self._means[f"{group} direct"].add(direct)
+            self._means[f"{group} summary"].add(final)
+
+    def report(self) -> dict[str, Any]:
+        """Scores are percentages, over the rows that have a label and did not fail."""
+        means, scored = self._means, self._means[self.metric].count
+        report: dict[str, Any] = {"rows": self.rows, "failed": self.failed, "scored": scored}
+        report["scores"] = {name: means[name].percent for name in METRICS if scored}
+        if count := means["agreement"].count:
+            report["reasoning"] = {
+                "agreed": round(means["agreement"].total),
+                "direct_s": round(means["direct_s"].total / count, 2),
+                "extra_s": round(means["extra_s"].total / count, 2),
+                **(self._comparison() if scored else {}),
+            }
+        return report
+
+    def _comparison(self) -> dict[str, Any]:
+        means = self._means
+        sides = {"direct": means[f"direct {self.metric}"], "summary": means[self.metric]}
+        return {
+            "metric": self.metric,
+            **{side: {"score": m.percent, "interval": m.interval} for side, m in sides.items()},
+            "fixed": self._fixed,
+            "broken": self._broken,
+            "p_value": round(sign_test(self._fixed, self._broken), 4),
+            **{
+                group: {
+                    "rows": means[f"{group} direct"].count,
+                    **{side: means[f"{group} {side}"].percent for side in sides},
+                }
+                for group in ("agree", "differ")
+            },
+            "direct_scores": {name: means[f"direct {name}"].percent for name in METRICS},
+        }
+
+
+def sign_test(fixed: int, broken: int) -> float:
+    """The chance of a split this uneven if reasoning made no difference (McNemar's, exact)."""
+    count = fixed + broken
+    whole = math.lgamma(count + 1) - count * math.log(2)
+    tail = (
+        math.exp(whole - math.lgamma(k + 1) - math.lgamma(count - k + 1))
+        for k in range(min(fixed, broken) + 1)
+    )
+    return min(1.0, 2 * sum(tail))
+
+
+def describe_counts(report: dict[str, Any]) -> str:
+    rows, failed, scored = report["rows"], report["failed"], report["scored"]
+    parts = [f"{rows:,} row{'s' * (rows != 1)}"]
+    parts += [f"{scored:,} scored"] if scored else []
+    parts += [f"{failed:,} failed" + " and not scored" * bool(scored)] if failed else []
+    return ", ".join(parts)
+
+
+def describe_reasoning(report: dict[str, Any]) -> list[str]:
+    """What reasoning changed and what it cost, a sentence each."""
+    if not (found := report.get("reasoning")):
+        return []
+    lines = []
+    if "metric" in found:
+        verdict = "more than chance would give" if found["p_value"] < 0.05 else "within chance"
+        lines.append(
+            f"Reasoning fixed {found['fixed']:,} and broke {found['broken']:,}:"
+            f" a difference {verdict} (p = {found['p_value']:.2f})."
+        )
+    answered = report["rows"] - report["failed"]
+    return [
+        *lines,
+        f"The two answers agree on {found['agreed']:,} of {answered:,}.",
+        f"Reasoning took an extra {found['extra_s']:.1f} s a row,"
+        f" after {found['direct_s']:.1f} s for the direct answer.",
+    ]

@@ -1,0 +1,185 @@
+"""From one record to a Row: a plain table's columns, or LlamaFactory's alpaca and sharegpt."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.rows import Media, Row, Said
+
+Record = Mapping[str, Any]
+_Turns = list[tuple[Literal["user", "assistant"], str]]
+
+ANSWER_COLUMNS = ("answer", "answers", "label", "output", "response")
+# For each part of a row, the columns that may hold it; the first that is there counts.
+_PLAIN = {
+    "id": ("id", "questionid"),
+    "images": ("image", "images", "imagepath", "picture", "pdf", "file", "files", "filename"),
+    "videos": ("video", "videos"),
+    "prompt": ("question", "instruction", "prompt", "query"),
+    "query": ("input",),
+    "response": ANSWER_COLUMNS,
+    "messages": ("conversations", "messages"),
+    "history": ("history",),
+    "system": ("system",),
+}
+_MAPPED = {"id": "id", "prompt": "instruction", "response": "output", "messages": "conversations"}
+_ROLES = {"user": ("human", "user"), "assistant": ("gpt", "assistant"), "system": ("system",)}
+_PLACEHOLDER = re.compile(r"<(image|video)>\n?")
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Shape:
+    """An entry of dataset_info.json. With no formatting, the columns are known by their names."""
+
+    formatting: Literal["alpaca", "sharegpt"] | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> frozenset[str]:
+        return frozenset(column_key(name) for names in self._sources.values() for name in names)
+
+    @property
+    def _sources(self) -> Mapping[str, Sequence[str]]:
+        if self.formatting is None:
+            return _PLAIN
+        # As in LlamaFactory, an entry that names its prompt has no query unless it names that too.
+        query = {} if "prompt" in self.columns else {"query": "input"}
+        return {part: (name,) for part, name in {**_MAPPED, **query, **self.columns}.items()}
+
+    def row(self, record: object, number: int, question: str | None) -> Row:
+        """Never raises. `question` is for a row that has none; with None, such a row is bad."""
+        if isinstance(record, InputError):
+            return Row(number, problem=str(record))
+        if not isinstance(record, dict):
+            return Row(number, problem="The row is not an object with named columns.")
+        parts = self._parts(record)
+        own = parts.get("id")
+        row_id = own if isinstance(own, str | int) and own != "" else number
+        try:
+            return self._read(parts, row_id, question)
+        except InputError as error:
+            return Row(row_id, problem=str(error))
+
+    def _parts(self, record: Record) -> Record:
+        by_key = {column_key(name): value for name, value in record.items()}
+        parts = {}
+        for part, names in self._sources.items():
+            values = (record.get(name, by_key.get(column_key(name))) for name in names)
+            parts[part] = next((value for value in values if value is not None), None)
+        return parts
+
+    def _read(self, parts: Record, row_id: str | int, question: str | None) -> Row:
+        system = _text(parts.get("system"), "system prompt")
+        if self.formatting == "sharegpt" or (not self.formatting and parts["messages"]):
+            turns, labels, system = self._sharegpt(parts["messages"], system)
+        else:
+            turns, labels = _alpaca(parts)
+        if not _PLACEHOLDER.sub("", turns[-1][1]).strip():
+            if question is None and not _PLACEHOLDER.search(turns[-1][1]):
+                column = self._sources["prompt"][0]
+                raise InputError(f'The row has no question in a column named "{column}".')
+            turns[-1] = ("user", turns[-1][1] + (question or ""))
+        media = {kind: _media(parts.get(f"{kind}s"), kind) for kind in ("image", "video")}
+        is_placed = any(_PLACEHOLDER.search(text) for _, text in turns)
+        if self.formatting or (is_placed and any(media.values())):
+            return Row(row_id, _placed(turns, media), labels, system, is_placed)
+        if is_placed:
+            raise InputError("The row has an <image> or <video> placeholder, but names no file.")
+        first = Said("user", (*media["image"], *media["video"], turns[0][1]))
+        return Row(row_id, (first, *(Said(r, (text,)) for r, text in turns[1:])), labels, system)
+
+    def _sharegpt(self, messages: object, system: str) -> tuple[_Turns, tuple[str, ...], str]:
+        messages = _listed(messages)
+        if not messages or not all(isinstance(message, dict) for message in messages):
+            column = self._sources["messages"][0]
+            raise InputError(f'The row has no list of turns in a column named "{column}".')
+        spoken = [self._turn(message) for message in messages]
+        if spoken[0][0] == "system":
+            system = spoken.pop(0)[1]
+        turns: _Turns = [("assistant" if n % 2 else "user", t) for n, (_, t) in enumerate(spoken)]
+        if not turns or turns != spoken:
+            raise InputError("The turns must alternate between user and assistant, user first.")
+        label = turns.pop()[1] if turns[-1][0] == "assistant" else ""
+        return turns, (label,) if label else (), system
+
+    def _turn(self, message: Record) -> tuple[str, str]:
+        tags = self.tags
+        speaker = message.get(tags.get("role_tag", "from"), message.get("role"))
+        content = message.get(tags.get("content_tag", "value"), message.get("content"))
+        for role, usual in _ROLES.items():
+            if speaker in ((tags[f"{role}_tag"],) if f"{role}_tag" in tags else usual):
+                if content is None:
+                    raise InputError(f"A turn of the {role} has no text; check the content_tag.")
+                return role, _text(content, "text of a turn")
+        raise InputError(f"A turn is by {speaker!r:.40}, not the user, assistant or system.")
+
+
+def _alpaca(parts: Record) -> tuple[_Turns, tuple[str, ...]]:
+    turns: _Turns = []
+    for pair in _listed(parts.get("history")):
+        if not isinstance(pair, list) or len(pair) != 2:
+            raise InputError("The history must be a list of [question, answer] pairs.")
+        turns += [("user", _text(pair[0], "history")), ("assistant", _text(pair[1], "history"))]
+    asked = (_text(parts.get(part), "question") for part in ("prompt", "query"))
+    turns.append(("user", "\n".join(filter(None, asked))))
+    answer = parts["response"]
+    labels = (_text(each, "answer") for each in (answer if isinstance(answer, list) else [answer]))
+    return turns, tuple(filter(None, labels))
+
+
+def _text(value: object, what: str) -> str:
+    if isinstance(value, list | dict):
+        raise InputError(f"The {what} must be text, not a list or an object.")
+    text = "" if value is None else str(value).strip()
+    if re.search("[\ud800-\udfff]", text):
+        raise InputError(f"The {what} holds damaged characters; save the file as UTF-8.")
+    return text
+
+
+def _listed(value: object) -> list[Any]:
+    """One value or a list of them, which a CSV cell holds as JSON."""
+    if isinstance(value, str) and value.startswith("["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return [value]
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
+def _media(value: object, kind: str) -> list[Media]:
+    media = []
+    for item in _listed(value):
+        is_frames = kind == "video" and isinstance(item, list)
+        names = item if is_frames else [item]
+        if not names or not all(isinstance(name, str) and name.strip() for name in names):
+            raise InputError(f"Each {kind} must be the path of a file.")
+        media.append(Media(tuple(_text(name, "path") for name in names), is_frames))
+    return media
+
+
+def _placed(turns: _Turns, media: Mapping[str, list[Media]]) -> tuple[Said, ...]:
+    for kind, files in media.items():
+        marks = sum(text.count(f"<{kind}>") for _, text in turns)
+        if marks != len(files):
+            raise InputError(
+                f"The row has {marks} <{kind}> placeholder{'s' * (marks != 1)} for"
+                f" {len(files)} file{'s' * (len(files) != 1)} in its {kind}s column."
+            )
+    if any(role == "assistant" and _PLACEHOLDER.search(text) for role, text in turns):
+        raise InputError("Only a user's turn can hold an <image> or <video> placeholder.")
+    waiting = {kind: iter(files) for kind, files in media.items()}
+    return tuple(Said(role, tuple(_split(text, waiting))) for role, text in turns)
+
+
+def _split(text: str, waiting: Mapping[str, Iterator[Media]]) -> Iterator[str | Media]:
+    for place, piece in enumerate(_PLACEHOLDER.split(text)):
+        if piece:
+            yield next(waiting[piece]) if place % 2 else piece
