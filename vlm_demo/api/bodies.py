@@ -16,6 +16,7 @@ from vlm_demo.core.limits import Limits
 
 Body = TypeVar("Body", bound=BaseModel)
 
+PIECE = 1 << 20
 _BESIDE_ONE_FILE = 16_000_000  # bytes
 _LARGEST_BODIES_AT_ONCE = 4
 _ALWAYS_READ = 1_000_000  # bytes; others' large uploads must not keep a small request out
@@ -35,18 +36,18 @@ class Intake:
         self._bytes = 0
 
     @asynccontextmanager
-    async def body_of(self, request: Request) -> AsyncIterator[list[bytes]]:
-        """The body's chunks, which are dropped when the block ends."""
+    async def body_of(self, request: Request) -> AsyncIterator[bytearray]:
+        """The body, which is emptied when the block ends."""
         declared = request.headers.get("content-length", "")
         self._check_size(int(declared) if declared.isdecimal() else 0)
         if request.headers.get("content-encoding", "identity").lower() != "identity":
             raise ApiError("Send the body uncompressed.", status=415)
-        chunks: list[bytes] = []
+        body = bytearray()  # in one piece, which the system gets back; many chunks it would not
         size, counted = 0, False
         try:
             stream, deadline = request.stream(), time.monotonic() + _READING_S
             while (chunk := await _next_chunk(stream, deadline)) is not None:
-                chunks.append(chunk)
+                body += chunk
                 size += len(chunk)
                 self._bytes += len(chunk)
                 self._check_size(size)
@@ -56,9 +57,9 @@ class Intake:
             self._requests += 1
             counted = True
             _check_room(self._requests, self._limits.waiting_requests + _SPARE_REQUESTS)
-            yield chunks
+            yield body
         finally:
-            chunks.clear()
+            body.clear()
             self._bytes -= size
             self._requests -= counted
 
@@ -85,12 +86,12 @@ async def _next_chunk(stream: AsyncIterator[bytes], deadline: float) -> bytes | 
         raise ApiError("The body arrived too slowly.", status=408) from None
 
 
-def parse_json(chunks: list[bytes]) -> dict[str, Any]:
-    """Empties `chunks`. The parser bounds nesting, and refuses NaN and broken Unicode."""
-    if sum(chunk.count(mark) for chunk in chunks for mark in (b",", b"[", b"{")) > _MOST_VALUES:
+def parse_json(body: bytearray) -> dict[str, Any]:
+    """Empties `body`. The parser bounds nesting, and refuses NaN and broken Unicode."""
+    if sum(occurrences(body, mark) for mark in (b",", b"[", b"{")) > _MOST_VALUES:
         raise ApiError(f"The body is over the limit of {_MOST_VALUES:,} commas and brackets.")
-    text = b"".join(chunks)
-    chunks.clear()
+    text = bytes(body)
+    body.clear()
     try:
         # The parser's cache of strings would keep short prompts in memory.
         data = from_json(
@@ -101,6 +102,12 @@ def parse_json(chunks: list[bytes]) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise ApiError("The body must be a JSON object.")
     return data
+
+
+def occurrences(text: Any, mark: str | bytes) -> int:
+    """In pieces, so that other threads run between them. Finding is far quicker than counting."""
+    spans = ((at, at + PIECE) for at in range(0, len(text), PIECE))
+    return sum(text.count(mark, *span) for span in spans if text.find(mark, *span) >= 0)
 
 
 def validate(shape: type[Body], data: dict[str, Any]) -> Body:

@@ -54,12 +54,10 @@ class Endpoint:
         cancellation: Cancellation | None = None
         watcher: asyncio.Task[None] | None = None
         try:
-            async with self.intake.body_of(request) as chunks:
+            async with self.intake.body_of(request) as body:
                 action = cancellation = self.runtime.begin(_owner_of(request))
                 watcher = asyncio.create_task(_cancel_on_disconnect(receive, action))
-                work = await _in_thread(
-                    lambda: self.start(self.runtime, parse_json(chunks), action)
-                )
+                work = await _in_thread(lambda: self.start(self.runtime, parse_json(body), action))
             if isinstance(work, Streamed):
                 await _send_stream(work.chunks, send)
                 return

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from vlm_demo.api.bodies import PIECE, occurrences
 from vlm_demo.api.errors import ApiError
 from vlm_demo.api.shapes import FilePart, ImagePart, ImageUrl, Message, Part, TextPart
 from vlm_demo.api.web import WebFetcher
@@ -17,7 +18,6 @@ from vlm_demo.tasks.streams import Cancellation
 
 _DATA_URL = re.compile(r"data:[^,]{0,500};base64,", re.IGNORECASE)
 _WEB_URL = re.compile(r"https?://", re.IGNORECASE)
-_CHUNK_CHARS = 1 << 20  # other threads run between chunks
 _SPACE = b" \t\r\n"
 
 
@@ -37,8 +37,8 @@ class Uploads:
         if not header and text[:5].lower() == "data:":
             raise ApiError(f"{where} must be in base64, as in data:image/png;base64,….", where)
         start = header.end() if header else 0
-        filler = text.count("\n", start) + text.count("\r", start) + text[-4:].count("=")
-        check_file_size(name, (len(text) - start - filler) * 3 // 4, self._settings.limits)
+        filler = occurrences(text, "\n") + occurrences(text, "\r") + text[-4:].count("=")
+        check_file_size(name, max(0, len(text) - start - filler) * 3 // 4, self._settings.limits)
         return Upload(name, partial(_decode, text, start, where))
 
     def _message(self, message: Message, where: str) -> Said:
@@ -90,8 +90,8 @@ def _decode(text: str, start: int, where: str) -> Iterator[bytes]:
     """Line breaks and missing padding are forgiven; any other stray character is not."""
     rest = b""
     try:
-        for at in range(start, len(text), _CHUNK_CHARS):
-            chunk = rest + text[at : at + _CHUNK_CHARS].encode("ascii").translate(None, _SPACE)
+        for at in range(start, len(text), PIECE):
+            chunk = rest + text[at : at + PIECE].encode("ascii").translate(None, _SPACE)
             whole = len(chunk) - len(chunk) % 4
             rest = chunk[whole:]
             yield binascii.a2b_base64(chunk[:whole], strict_mode=True)
