@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Text
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Detail
@@ -13,7 +13,6 @@ from vlm_demo.core.settings import DtypeName, load_settings
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import Conversation, Exchange
 from vlm_demo.tasks.reply import Answer, Reply
-from vlm_demo.tasks.streams import Cancellation
 
 FilePath = str | os.PathLike[str]
 Pages = str | int | Sequence[int]
@@ -30,6 +29,7 @@ class Chat:
         self,
         model: FilePath | None = None,
         *,
+        server: str | None = None,
         device: str | None = None,
         dtype: DtypeName | None = None,
         detail: Detail | None = None,
@@ -42,6 +42,7 @@ class Chat:
     ) -> None:
         settings = load_settings(
             model=None if model is None else (os.fspath(model),),
+            server=server,
             device=device,
             dtype=dtype,
             detail=detail,
@@ -85,7 +86,7 @@ class Chat:
         conversation.remember_password(message.attachments, password)
         reply = Reply(runtime.pool.default_model())
         messages = [*conversation.messages(), message]
-        cancellation = Cancellation()
+        cancellation = runtime.begin("")
         events = runtime.chat.answer(
             reply.model, messages, options, conversation.passwords, cancellation
         )
@@ -95,6 +96,9 @@ class Chat:
                 reply.apply(event)
                 if isinstance(event, Text) and (piece := reply.text[shown:]):
                     yield piece
+        except VlmDemoError as error:
+            reply.notes.append(str(error))  # for `last_answer`, if some text came first
+            raise
         finally:
             cancellation.cancel()
             # A question that failed outright leaves no trace, so the caller can simply ask again.

@@ -3,8 +3,7 @@
 from types import TracebackType
 from typing import Self
 
-from vlm_demo.backends.pool import ModelPool
-from vlm_demo.backends.sizes import ModelSizes
+from vlm_demo.backends.router import ModelRouter, RoutedSizes
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
 from vlm_demo.documents.search.cache import IndexCache
@@ -28,8 +27,8 @@ class Runtime:
         self.catalog = Catalog.load(settings.catalog)
         path, max_chars = settings.prompts, settings.limits.message_chars
         self.prompts = read_prompts(path, str(path), max_chars) if path else Prompts()
-        self.pool = ModelPool(self.catalog, settings)
-        self.sizes = ModelSizes(self.pool, settings.memory_gb)
+        self.pool = ModelRouter(self.catalog, settings)
+        self.sizes = RoutedSizes(self.pool, settings.memory_gb)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
         self.documents = Documents(
@@ -39,33 +38,42 @@ class Runtime:
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.sizes.billion_parameters)
-        named = settings.model[0] if settings.model else None
+        named = settings.model[0] if settings.model else settings.adapter
         loading = (settings.engine, settings.dtype, settings.quantize)
         self.transcriber = Transcriber(
-            self.files, self.catalog, self.pool.backend, self.pool.default_model, named, loading
+            self.files,
+            self.pool,
+            self.pool.backend,
+            self.pool.default_model,
+            named,
+            loading,
+            adapter_identity=self.pool.adapter_identity,
+            default_is_judged=settings.server is not None,
         )
 
     @property
     def served_models(self) -> list[str]:
-        """What the API lists: exactly the models named by `--model`, or else the catalog."""
-        named = self.settings.model or [entry.name for entry in self.catalog.entries]
-        return list(dict.fromkeys(named))
+        """What the API lists: exactly the models named by `--model`, or else all on offer."""
+        return list(dict.fromkeys(self.settings.model or self.pool.names()))
 
     @property
     def offered_models(self) -> list[str]:
-        """What the page's pickers list."""
-        return list(dict.fromkeys(filter(None, [*self.served_models, self.settings.summary_model])))
+        """What the page's pickers list: each fine-tune is followed by its base."""
+        names = [each for name in self.served_models for each in (name, self.pool.base_name(name))]
+        return list(dict.fromkeys(filter(None, [*names, self.settings.summary_model])))
 
     def default_pair(self) -> tuple[str, str]:
-        """The default model and one that fits beside it, or else the default model twice."""
+        """The default model with its base, or with one that fits beside it, or with itself."""
         first = self.pool.default_model()
-        others = [name for name in self.offered_models if name != first]
-        if not self.settings.model:
+        base = self.pool.base_name(first)
+        if base and len(self.settings.model) < 2:
+            return first, base  # even if the two must take turns
+        others = [name for name in self.offered_models if name not in (first, base)]
+        if not (self.settings.model or self.pool.all_remote):
             # A LLaVA beside a Qwen; beside a small default, only something as quick.
-            rival = "SmolVLM" if self.catalog.resolve(first).family == "SmolVLM" else "LLaVA"
-            others = [
-                name for name in others if self.catalog.resolve(name).family.startswith(rival)
-            ]
+            rival = "SmolVLM" if self.pool.resolve(first).family == "SmolVLM" else "LLaVA"
+            rivals = [n for n in others if self.catalog.resolve(n).family.startswith(rival)]
+            others = [*filter(self.pool.is_remote, others), *rivals]  # a server's needs no download
         return first, next((name for name in others if self.sizes.fit_together(first, name)), first)
 
     def begin(self, owner: str) -> Cancellation:
@@ -73,7 +81,9 @@ class Runtime:
         return Cancellation(owner)
 
     def _spares_pages(self) -> bool:
-        return "auto_pages" not in self.settings.model_fields_set and not self.pool.hardware.is_gpu
+        if "auto_pages" in self.settings.model_fields_set or self.pool.all_remote:
+            return False
+        return not self.pool.hardware.is_gpu
 
     def close(self) -> None:
         self.pool.close()

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
@@ -37,7 +38,6 @@ def ask(
     from vlm_demo.runtime import Runtime
     from vlm_demo.tasks.chat import Conversation
     from vlm_demo.tasks.reply import Reply, as_json, summarise_run
-    from vlm_demo.tasks.streams import Cancellation
 
     with Runtime(settings) as runtime:
         options = settings.chat_options
@@ -46,10 +46,19 @@ def ask(
         conversation = Conversation()
         conversation.remember_password(message.attachments, password)
         reply = Reply(runtime.pool.default_model())
+        cancellation = runtime.begin("")
         events = runtime.chat.answer(
-            reply.model, [message], options, conversation.passwords, Cancellation()
+            reply.model, [message], options, conversation.passwords, cancellation
         )
-        _follow(events, reply, echo=not json)
+        try:
+            _follow(events, reply, echo=not json)
+        except VlmDemoError as error:
+            if json and reply.text:  # what arrived before the failure is not lost
+                reply.notes.append(str(error))
+                print_json(as_json(reply.answer()) | {"finish_reason": "error"})
+            raise
+        finally:
+            cancellation.cancel()
         reply.notes += runtime.pool.status(reply.model).notes
         reply.notes = list(dict.fromkeys([*reply.notes, *runtime.pool.hardware.notes]))
     for note in reply.notes:

@@ -7,6 +7,8 @@ from typer import Option
 
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
 from vlm_demo.cli.output import Progress, print_json, printable
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.bench import workload
@@ -48,6 +50,9 @@ def bench(
     from vlm_demo.tasks.bench.results import summarise
     from vlm_demo.tasks.bench.run import run_benchmark
 
+    catalog = Catalog.load(settings.catalog)
+    if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
+        raise InputError("bench times the local engine, so it cannot use a model on a server.")
     with Progress() as progress:
         results = run_benchmark(
             settings,

@@ -1,4 +1,4 @@
-"""`vlm-demo parity`: proof that the fast engine scores an answer as the reference does."""
+"""`vlm-demo parity`: whether the fast engine or a server scores an answer as the reference does."""
 
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,15 @@ from rich.text import Text
 from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, print_json, tell
+from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
     from vlm_demo.tasks.parity import Parity
+    from vlm_demo.tasks.server_parity import ServerParity
 
 
 @with_settings(MODEL)
@@ -32,27 +34,39 @@ def parity(
         float | None,
         Option(help="Largest gap in a log-probability. Default: suits the dtype and --quantize."),
     ] = None,
+    against_server: Annotated[
+        str | None,
+        Option(metavar="URL", help="Check an OpenAI-compatible server against the local model."),
+    ] = None,
     pages: Pages = None,
     password: Password = None,
     json: Json = False,
 ) -> None:
-    """Check the fast engine against the reference, token by token.
+    """Check the fast engine, or a server, against the reference, token by token.
 
     The reference answers greedily, the engine is fed the same tokens, and the top five
-    log-probabilities are compared at each step. Exits 1 if a gap is past the tolerance.
+    log-probabilities are compared at each step. Exits 1 if a gap is past the tolerance. A server
+    cannot be fed tokens, so it is compared only up to the first divergence.
 
     \b
     Example:
       vlm-demo parity chart.png -q "What does this show?" --dtype float32
     """
     from vlm_demo.backends.pool import ModelPool
+    from vlm_demo.backends.remote.models import RemoteModels
     from vlm_demo.runtime import Runtime
     from vlm_demo.tasks.chat import Conversation
-    from vlm_demo.tasks.parity import ParityTask, as_json
+    from vlm_demo.tasks.parity import ParityTask
+    from vlm_demo.tasks.server_parity import ServerParityTask
     from vlm_demo.tasks.transcribing.result import TranscribeOptions
 
     if transcribe == (question is not None):
         raise InputError("Give either --question or --transcribe.")
+    if against_server is not None and (settings.engine, settings.quantize) == ("auto", "none"):
+        settings = settings.model_copy(update={"engine": "reference"})
+    if settings.server is not None or _names_a_remote_model(settings):
+        raise InputError("Parity needs a local model; give the server as --against-server.")
+    result: Parity | ServerParity
     with Runtime(settings) as runtime, Progress() as progress:
         if question is not None:
             runtime.chat.check(question, settings.chat_options)
@@ -60,6 +74,7 @@ def parity(
         conversation = Conversation()
         conversation.remember_password(message.attachments, password)
         task = ParityTask(partial(ModelPool, runtime.catalog), runtime.chat.planner, progress.show)
+        request_for = partial(task.plan, message, settings, conversation.passwords)
         if transcribe:
             options = TranscribeOptions("model", None, settings.chat_options, settings.max_tokens)
             request_for = partial(
@@ -68,26 +83,79 @@ def parity(
                 options,
                 conversation.passwords,
             )
+        if against_server is None:
             result = task.compare(settings, request_for, tolerance)
         else:
-            result = task.run(settings, message, conversation.passwords, tolerance)
-    for note in result.notes:
-        tell(note)
-    if json:
-        print_json(as_json(result))
-    else:
-        Console().print(_table(result))
-        print(_verdict(result))
+            servers = RemoteModels(runtime.catalog, against_server, settings.limits)
+            cancellation = runtime.begin("")
+            try:
+                checker = ServerParityTask(runtime.pool, servers, cancellation, progress.show)
+                result = checker.compare(request_for, tolerance)
+            finally:
+                cancellation.cancel()
+    _show(result, json)
     if not result.match:
         raise Exit(1)
+
+
+def _names_a_remote_model(settings: Settings) -> bool:
+    return any(Catalog.load(settings.catalog).resolve(name).server for name in settings.model)
+
+
+def _show(result: "Parity | ServerParity", json: bool) -> None:
+    from vlm_demo.tasks import parity, server_parity
+
+    for note in result.notes:
+        tell(note)
+    if isinstance(result, parity.Parity):
+        document, table, verdict = parity.as_json(result), _table(result), _verdict(result)
+    else:
+        document = server_parity.as_json(result)
+        table, verdict = _server_table(result), _server_verdict(result)
+    if json:
+        print_json(document)
+        return
+    if result.steps:
+        Console().print(table)
+    print(printable(verdict))
+
+
+def _empty_table(other_side: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in ("Step", "Token", "Reference", other_side, "Top-five gap", ""):
+        table.add_column(heading, justify="left" if heading in ("Token", "") else "right")
+    return table
+
+
+def _server_table(result: "ServerParity") -> Table:
+    from vlm_demo.tasks.parity import text_of
+
+    table = _empty_table("Server")
+    for index, step in enumerate(result.steps):
+        remarks = ["PAST THE TOLERANCE"] if step.gap > result.tolerance else []
+        remarks += [] if step.same_choice else [f"server chose {text_of(step.server)!r}"]
+        figures = (f"{n:.5f}" for n in (step.reference.logprob, step.server.logprob, step.gap))
+        cells = (str(index), repr(text_of(step.reference)), *figures, "; ".join(remarks))
+        table.add_row(*map(Text, cells))
+    return table
+
+
+def _server_verdict(result: "ServerParity") -> str:
+    outcome = "Match" if result.match else f"Mismatch from step {result.first_divergence}"
+    ours, theirs = result.answers
+    texts = "" if ours == theirs else f"\nReference: {ours!r}\nServer:    {theirs!r}"
+    if result.max_gap is None:
+        return f"{outcome}, by the text alone: the server gives no log-probabilities.{texts}"
+    return (
+        f"{outcome}: the largest gap over {len(result.steps)} steps is {result.max_gap:.2g} and"
+        f" the tolerance {result.tolerance:g}.{texts}"
+    )
 
 
 def _table(result: "Parity") -> Table:
     from vlm_demo.tasks.parity import text_of
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in ("Step", "Token", "Reference", "Engine", "Top-five gap", ""):
-        table.add_column(heading, justify="left" if heading in ("Token", "") else "right")
+    table = _empty_table("Engine")
     for index, step in enumerate(result.steps):
         remarks = ["PAST THE TOLERANCE"] if step.gap > result.tolerance else []
         if not step.same_choice:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from vlm_demo.backends.contract import Backend, Request
@@ -16,7 +15,7 @@ from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.planning import Planner
 
 TOP = 5
-_LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
+LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
 
 # The largest gap allowed in a log-probability, in nats; the two kinds of noise add up. The largest
 # seen on SmolVLM were 0.00004 in float32, 0.06 in float16, 0.74 in bfloat16, and with int8 0.9 in
@@ -73,15 +72,6 @@ class ParityTask:
     planner: Planner
     report: Callable[[str], None]
 
-    def run(
-        self,
-        settings: Settings,
-        question: Message,
-        passwords: Mapping[str, str],
-        tolerance: float | None = None,
-    ) -> Parity:
-        return self.compare(settings, partial(self._plan, question, settings, passwords), tolerance)
-
     def compare(
         self,
         settings: Settings,
@@ -94,8 +84,7 @@ class ParityTask:
         """
         if settings.engine == "reference":
             raise InputError("Parity checks the fast engine; leave out --engine reference.")
-        if tolerance is not None and not 0 <= tolerance < float("inf"):
-            raise InputError(f"The tolerance must be 0 or more, not {tolerance:g}.")
+        check_tolerance(tolerance)
         tested = settings.model_copy(update={"engine": "fast"})
         untouched = settings.model_copy(update={"engine": "reference", "quantize": "none"})
         with closing(self.open_pool(tested)) as pool:
@@ -103,7 +92,7 @@ class ParityTask:
             backend = pool.backend(name)
             require_fast_engine(pool.status(name))  # as planned, before the reference's long run
             request, request_notes = request_for(backend)
-            request = replace(request, top_logprobs=_LOOKED_UP)
+            request = replace(request, top_logprobs=LOOKED_UP)
             with closing(self.open_pool(untouched)) as own_pool:
                 expected = self._tokens("Reference", own_pool.backend(name).stream(request))
             forced = replace(request, forced_tokens=tuple(token.id for token in expected))
@@ -121,7 +110,7 @@ class ParityTask:
         notes = tuple(dict.fromkeys((*request_notes, *status.notes, *([] if strict else [_LOOSE]))))
         return Parity(name, status.dtype, status.quantize, tolerance, steps, notes)
 
-    def _plan(
+    def plan(
         self,
         question: Message,
         settings: Settings,
@@ -144,6 +133,11 @@ class ParityTask:
             elif isinstance(event, Status):
                 self.report(f"{side}: {event.text}")
         return tokens
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < float("inf"):
+        raise InputError(f"The tolerance must be 0 or more, not {tolerance:g}.")
 
 
 def default_tolerance(dtype: str, quantize: str) -> float:

@@ -39,18 +39,23 @@ class ModelPicker:
     def _card(self, name: str) -> str:
         pool = self._runtime.pool
         status = pool.status(name)
-        entry = status.entry
-        about = " · ".join(filter(None, [entry.family, entry.licence, _cost(status)]))
-        attention = _ATTENTION.get(status.attention, status.attention)
-        state = "Loaded on" if status.loaded else "Will load on"
-        running = f"{state} {pool.hardware.title} · {status.dtype} · {attention} attention"
+        entry, on_server = status.entry, status.engine == "server"
+        if on_server:
+            cost = f"served as {entry.source}" if entry.source != name else ""
+            running = f"Runs on the server at {status.device}, which gets your questions and files"
+            notes = list(status.notes)
+        else:
+            cost, attention = _cost(status), _ATTENTION.get(status.attention, status.attention)
+            state = "Loaded on" if status.loaded else "Will load on"
+            running = f"{state} {pool.hardware.title} · {status.dtype} · {attention} attention"
+            notes = [*self._advice(name, status), *pool.hardware.notes, *status.notes]
+        about = " · ".join(filter(None, [entry.family, entry.licence, cost]))
         lines = [
             f"<p>{plain(entry.good_at)}</p>" if entry.good_at else "",
             f'<p class="hint">{plain(about)}</p>' if about else "",
             f'<p class="hint"><span class="dot{" on" if status.loaded else ""}"></span>'
             f"{plain(running)}</p>",
         ]
-        notes = [*self._advice(name, status), *pool.hardware.notes, *status.notes]
         return "".join(lines) + notes_html(list(dict.fromkeys(notes)))
 
     def _advice(self, name: str, status: ModelStatus) -> list[str]:
@@ -71,6 +76,8 @@ class ModelPicker:
 
 
 def _cost(status: ModelStatus) -> str:
+    if status.engine == "server":
+        return "on a server"
     size = status.entry.download_gb
     download = "on disk" if status.downloaded else f"{size:.1f} GB download" if size else ""
     fit = {True: "fits", False: "too big", None: ""}[status.fits]

@@ -70,6 +70,12 @@ def test_a_stop_string_that_the_server_ignores_ends_the_answer_and_the_call(serv
     eventually(lambda: not server.hanging)
 
 
+def test_a_server_that_fails_on_stop_strings_is_asked_without_them(server, backend):
+    server.replies = [[{"error": "AttributeError: get_vocab"}], says("One END two")]
+    assert answer(backend, question(stop=("END",))) == "One "
+    assert ["stop" in body for body in server.bodies] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("ending", "cause"),
     [

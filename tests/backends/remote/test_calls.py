@@ -45,6 +45,7 @@ def test_retries_are_bounded_and_the_cause_is_named(server, backend, status, kin
     assert len(server.bodies) == tries
 
 
+@pytest.mark.slow
 def test_retry_after_is_waited_out_with_heartbeats(server, backend):
     server.replies.insert(0, Whole(429, headers={"Retry-After": "0.7"}))
     started = time.monotonic()
@@ -63,6 +64,7 @@ def test_a_long_retry_after_is_passed_on_and_not_waited_for(server, backend, aft
     assert len(server.bodies) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reply", "kept"), [(HANG, ""), ([delta("Half"), HANG], "Half")])
 def test_a_silent_server_times_out(server, connect, monkeypatch, reply, kept):
     monkeypatch.setenv("VLM_DEMO_SERVER_TIMEOUT_SECONDS", "0.8")

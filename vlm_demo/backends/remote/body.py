@@ -66,6 +66,8 @@ def amended(body: Body, failure: Failure) -> Body | None:
         return without("max_tokens")  # the answer then gets what room the prompt leaves
     if "max_tokens" in body and "max_completion_tokens" in said:
         return without("max_tokens") | {"max_completion_tokens": body["max_tokens"]}
+    if "stop" in body and said:  # `transformers serve` fails on it, with no word of the cause
+        return without("stop")
     return None
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import httpx2
 
@@ -108,7 +109,7 @@ class Call:
             chunk = json.loads(data)
             if chunk.get("error") or chunk.get("object") == "error":
                 said = self._server.address.quotable(message_of(chunk))
-                raise self._fault(f"failed: {said}")
+                raise replace(self._fault(f"failed: {said}"), complaint=said)
             answer.take(chunk)
         except Answer.MALFORMED:
             raise self._fault("sent something that is not a chat completion") from None

@@ -23,7 +23,7 @@ class Asker:
     def request(
         self, page: SourcePage, sampling: Sampling, turn: int = 0, helped: bool = False
     ) -> Request:
-        """`helped` writes the header for the model. The length in `sampling` is not used."""
+        """`helped` spares the model the header. The length in `sampling` is not used."""
         wanted = min(self.options.max_tokens or self.recipe.max_tokens, self.token_limit)
         context = self.backend.spec.context_tokens
         picture = Picture(page.picture(self.recipe.longest_side, turn), f"page {page.number}")
@@ -59,5 +59,5 @@ class Asker:
         return Request(
             (*system, Turn("user", (picture, prompt))),
             chat.detail or self.backend.spec.default_detail,
-            answer_prefix=UPRIGHT_HEADER if helped else "",
+            answer_prefix=UPRIGHT_HEADER if helped and self.backend.spec.continues else "",
         )

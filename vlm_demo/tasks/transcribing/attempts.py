@@ -12,6 +12,7 @@ from vlm_demo.core.events import Done, Status, Text
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.tasks.transcribing.asking import Asker
 from vlm_demo.tasks.transcribing.loops import is_looping, words_of
+from vlm_demo.tasks.transcribing.prompts import UPRIGHT_HEADER
 from vlm_demo.tasks.transcribing.response import (
     PageResponse,
     could_become_response,
@@ -84,7 +85,8 @@ class Attempts:
     def _listen(
         self, request: Request, attempt: int
     ) -> Generator[Status, None, tuple[str, Fault | None]]:
-        reply, checked = request.answer_prefix, 0
+        # A model that cannot continue the header writes the text alone, and is given it here.
+        reply, checked = UPRIGHT_HEADER if self._helped else "", 0
         fault: Fault | None = None
         again = f"Attempt {attempt + 1} of {len(TEMPERATURES)}: " if attempt else ""
         stream = self._cancellation.start(self._asker.backend, request)

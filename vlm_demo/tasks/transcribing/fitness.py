@@ -27,7 +27,7 @@ def weakness(entry: ModelEntry) -> str | None:
     """Why the model is unfit, to follow its name, or None if it is fit."""
     if entry.transcribe_prompt:
         return None
-    family = _family_on_disk(entry) or entry.family
+    family = entry.family if entry.server else _family_on_disk(entry) or entry.family
     if family in _FIT:
         return None
     known = (why for start, why in _WEAKNESSES.items() if family.startswith(start))

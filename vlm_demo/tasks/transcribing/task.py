@@ -5,11 +5,12 @@ import logging
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from cachetools import LRUCache
 
 from vlm_demo.backends.contract import Backend, Request
-from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import (
     InputError,
     PasswordError,
@@ -37,19 +38,26 @@ _LONGEST_SHAPE = 4  # of a page that a model can still read once it is scaled do
 _log = logging.getLogger(__name__)
 
 
+class Entries(Protocol):
+    def resolve(self, name: str) -> ModelEntry: ...
+
+
 class Transcriber:
     def __init__(
         self,
         files: Files,
-        catalog: Catalog,
+        catalog: Entries,
         backend_for: Callable[[str], Backend],
         default_model: Callable[[], str],
         named_model: str | None = None,
         loading: tuple[str, ...] = (),
+        adapter_identity: Callable[[str], str] = lambda name: "",
+        default_is_judged: bool = False,
     ) -> None:
         """`named_model` is the operator's. `default_model` may import torch, so it is put off.
 
         `loading` is the settings by which `backend_for` could give other replies from one model.
+        `default_is_judged` says that the default is a server's, which may well be fit.
         """
         self._files = files
         self._catalog = catalog
@@ -57,6 +65,8 @@ class Transcriber:
         self._default_model = default_model
         self._named_model = named_model
         self._loading = loading
+        self._adapter_identity = adapter_identity
+        self._default_is_judged = default_is_judged
         self._layout = LayoutReader(files.limits)
         self._lock = threading.Lock()
         self._done: LRUCache[tuple[str, str, int], PageResult] = LRUCache(
@@ -68,6 +78,8 @@ class Transcriber:
         if method == "layout":
             return "layout", "Layout analysis and OCR, with no language model."
         model = model or self._named_model
+        if model is None and self._default_is_judged:
+            model = self._default_model()
         # Neither of the models that the hardware may choose is fit.
         weakness = fitness.weakness(self._catalog.resolve(model)) if model else "is not made for it"
         name = model or "The default model"
@@ -85,6 +97,8 @@ class Transcriber:
             chat = replace(chat, sampling=replace(chat.sampling, max_tokens=0))
             entry = self._catalog.resolve(self._model(options))
             settings += (entry, self._loading, chat, options.max_tokens)
+            if entry.adapter:  # training again leaves its name as it was
+                settings += (self._adapter_identity(entry.name),)
         return hashlib.sha256(ascii(settings).encode()).hexdigest()
 
     def pages(
