@@ -23,6 +23,7 @@ def delete_conversation(runtime: Runtime, keeper: Keeper, owner: str, entry_id: 
         if isinstance(visitor, SavedWork) and visitor.entry and visitor.entry.id == entry_id:
             indexing |= any(c.indexing and not c.indexing.finished for c in visitor.tray.sent)
             visitor.clear()
+            visitor.remark = "The conversation that was open here has been deleted."
             visitor.tray.follow_indexes()
     in_use = {digest for visitor in own for digest in visitor.digests()}
     sizes = {digest: size for digest, size in sizes.items() if digest not in in_use}
