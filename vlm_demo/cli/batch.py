@@ -134,7 +134,7 @@ def batch(
             pages,
             password,
         )
-        decided = deciding_settings(options, settings, runtime.catalog) | {
+        decided = deciding_settings(options, settings, runtime.pool) | {
             "dataset": rows.digest(),
             "question": question,
             "shard": (selection.shard, selection.shards),

@@ -27,6 +27,7 @@ from vlm_demo.tasks.streams import Cancellation
 class Result:
     row: Record  # as it is written
     attachments: dict[str, Attachment] = field(default_factory=dict)  # by their names in the row
+    pages: dict[str, int] = field(default_factory=dict)  # the first that was read of each file
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Asking:
             return
         answer, line = direct.answer(), self.result.row
         line["finish_reason"] = answer.finish_reason
+        self.result.pages = {p.file: p.page for p in reversed(answer.pages) if p.time_s is None}
         notes = list(answer.notes)
         if self.options.mode == "reason":
             notes = self._reason(asked, direct, seconds).notes

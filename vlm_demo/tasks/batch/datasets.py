@@ -128,10 +128,14 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     return total, [*dataset.notes, *([] if has_files else [no_files])]
 
 
-def spellings(name: str) -> list[str]:
-    """A path as written, then as another system would store it. A web address is refused."""
+def refuse_address(name: str) -> None:
     if re.match(r"[a-z][a-z0-9+.-]+://|data:", name, re.IGNORECASE):
         raise InputError(f"{name[:80]} is an address, not a file; download it and give its path.")
+
+
+def spellings(name: str) -> list[str]:
+    """A path as written, then as another system would store it."""
+    refuse_address(name)
     slashed = name.replace("\\", "/")
     forms = (unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
     return list(dict.fromkeys([name, slashed, *forms]))

@@ -26,6 +26,13 @@ class _Entry(BaseModel):
     tags: dict[str, str | None] = {}
     num_samples: int | None = None
 
+    @property
+    def shape(self) -> Shape:
+        columns, tags = (
+            {k: v for k, v in given.items() if v} for given in (self.columns, self.tags)
+        )
+        return Shape(self.formatting, columns, tags)
+
 
 def open_dataset(given: str, folder: Path | None, question: str | None) -> Dataset:
     """`folder` holds dataset_info.json. `question` is for files and rows that have none."""
@@ -51,10 +58,18 @@ def open_dataset(given: str, folder: Path | None, question: str | None) -> Datas
     return Tables(given, [Table(path, str(path))], locate, question)
 
 
-def _entries(path: Path) -> dict[str, Any]:
-    found = list(Table(path, str(path)).records())
+def shape_in(info: Path, table: str) -> Shape:
+    """For an uploaded dataset_info.json, whose paths are never followed."""
+    for name, entry in _entries(info, INFO).items():
+        if isinstance(entry, dict) and Path(str(entry.get("file_name"))).name == table:
+            return _checked(entry, f"{INFO}: {name}").shape
+    raise InputError(f"{INFO} has no entry whose file_name is {table}.")
+
+
+def _entries(path: Path, name: str = "") -> dict[str, Any]:
+    found = list(Table(path, name or str(path)).records())
     if len(found) != 1 or not isinstance(found[0], dict):
-        raise InputError(f"{path} must hold one object, with an entry for each dataset.")
+        raise InputError(f"{name or path} must hold one object, with an entry for each dataset.")
     return found[0]
 
 
@@ -72,13 +87,9 @@ def _described(home: Path, entries: dict[str, Any], question: str | None) -> Dat
     tables, notes = [], []
     for name, described in entries.items():
         entry = _checked(described, f"{home / INFO}: {name}")
-        columns, tags = (
-            {key: value for key, value in mapping.items() if value}
-            for mapping in (entry.columns, entry.tags)
-        )
         path = home / str(entry.file_name)
         paths = [path / file for file in _files_in(path)] if path.is_dir() else [path]
-        tables += [Table(path, str(path), Shape(entry.formatting, columns, tags)) for path in paths]
+        tables += [Table(path, str(path), entry.shape) for path in paths]
         if entry.num_samples is not None:
             notes.append(f"{name}: num_samples is not applied. Use --max-samples for fewer rows.")
     folders = [home, Path(), *(table.path.parent for table in tables)]

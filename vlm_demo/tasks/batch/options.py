@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from vlm_demo.core.catalog import Catalog
+from vlm_demo.backends.pool import ModelPool
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
@@ -51,19 +51,16 @@ class BatchOptions:
         return replace(self.chat, sampling=sampling, system=system or self.chat.system)
 
 
-def deciding_settings(
-    options: BatchOptions, settings: Settings, catalog: Catalog
-) -> dict[str, Any]:
+def deciding_settings(options: BatchOptions, settings: Settings, pool: ModelPool) -> dict[str, Any]:
     """Whatever decides the answers, under the name that a user knows it by."""
-    entries = [catalog.resolve(name) for name in options.models]
+    entries = [pool.resolve(name) for name in options.models]
     chat, usual = options.chat, vars(Sampling())
     return {
-        "model": [(_version(e.source), e.revision, _version(e.processor)) for e in entries],
-        "adapter": [
-            _version(settings.adapter or entries[0].adapter),
-            _version(entries[-1].adapter),
+        "model": [
+            (_version(e.source), e.revision, _version(e.processor), e.quantize) for e in entries
         ],
-        "server": [entry.server or settings.server for entry in entries],
+        "adapter": [pool.adapter_identity(name) for name in options.models],
+        "server": [settings.server, *(entry.server for entry in entries)],
         **{name: getattr(settings, name) for name in ("engine", "dtype", "quantize", "auto_pages")},
         **{name: value for name, value in vars(chat.sampling).items() if value != usual[name]},
         **{name: getattr(chat, name) for name in ("detail", "system", "pictures_only")},

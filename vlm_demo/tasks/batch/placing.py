@@ -8,9 +8,8 @@ from vlm_demo.core.options import ChatOptions
 from vlm_demo.tasks.batch.rows import Media, Row
 from vlm_demo.tasks.files import Files
 from vlm_demo.tasks.planning import Plan
-from vlm_demo.tasks.sources import VideoSource
+from vlm_demo.tasks.sources import PHOTO_PIXELS, VideoSource
 
-_PICTURE_PIXELS = 16_000_000
 _FRAME_PIXELS = 1_000_000
 _FRAMES_PER_S = 2  # what LlamaFactory assumes of a list of frames
 
@@ -45,7 +44,7 @@ def placed_plan(
             video = VideoSource(opened[0], spec.max_frames)
             video.kept = [next(video.versions(number)) for number in video.wanted]
             return video.parts(labelled=False)[0]
-        return Picture(opened[0].picture(1, _PICTURE_PIXELS))
+        return Picture(opened[0].picture(1, PHOTO_PIXELS))
 
     turns = [Turn("system", (options.system,))] if options.system.strip() else []
     for turn in row.turns:
