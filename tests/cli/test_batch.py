@@ -1,0 +1,246 @@
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from tests.support.files import text_picture, write_pdf, write_video
+from tests.support.miniatures import miniature
+from tests.support.scripted import ScriptedBackend, prompt_of
+from vlm_demo.core.errors import BusyError, InputError, ModelError
+
+
+def number_in(request):
+    return "".join(re.findall(r"Q(\d+)", prompt_of(request))[-1:]) or "White"
+
+
+@pytest.fixture
+def model(monkeypatch):
+    backend = ScriptedBackend(number_in)
+    monkeypatch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda *_: backend)
+    return backend
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("set").mkdir()
+    text_picture("a", (96, 64)).save("set/a.png")
+    lines = (f"r{n},a.png,Q{n}?,{n}\n" for n in range(6))
+    Path("set/t.csv").write_text("id,image,question,answer\n" + "".join(lines))
+    return Path("set/t.csv")
+
+
+@pytest.fixture
+def batch(command, model):
+    def run(*flags, dataset="set/t.csv"):
+        return command("batch", dataset, "--out", "out.jsonl", "--model", "smolvlm-256m", *flags)
+
+    return run
+
+
+def written(key=None, name="out.jsonl"):
+    rows = [json.loads(line) for line in Path(name).read_text().splitlines()]
+    return [row.get(key) for row in rows] if key else rows
+
+
+def test_rows_run_together_and_are_written_in_order(batch, model):
+    second_began = threading.Event()
+
+    def script(request):
+        if number_in(request) == "0":
+            assert second_began.wait(20)
+        else:
+            second_began.set()
+        yield f"{number_in(request)}."
+
+    model.script = script
+    report = json.loads(batch("--json").out)
+    assert written("id") == [f"r{n}" for n in range(6)]
+    assert written("predict") == [f"{n}." for n in range(6)]
+    assert (report["scored"], report["scores"]["exact"]) == (6, 100)
+
+
+def test_a_picture_and_a_question_go_as_ask_sends_them(batch, model, command):
+    batch("--max-samples", 1, "--instruction", "Be brief.")
+    command("ask", "set/a.png", "-q", "Q0?\nBe brief.", "--model", "smolvlm-256m")
+    assert model.requests[0] == model.requests[1]
+    assert written("prompt") == ["[user]<picture>Q0?\nBe brief."]
+
+
+def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model):
+    write_video(Path("set/v.mp4"), ["a"])
+    texts = ["Is <image> in <video>?", "No", "Q7, in <video>?", "7"]
+    turns = [{"from": ("human", "gpt")[n % 2], "value": t} for n, t in enumerate(texts)]
+    record = {"conversations": turns, "images": ["a.png"], "videos": ["v.mp4", ["a.png"] * 2]}
+    Path("set/d.json").write_text(json.dumps([record]))
+    columns = {"images": "images", "videos": "videos"}
+    entry = {"file_name": "d.json", "formatting": "sharegpt", "columns": columns}
+    Path("set/dataset_info.json").write_text(json.dumps({"d": entry}))
+    flags = "--dataset d --dataset_dir set --model_name_or_path smolvlm-256m --save_name=out.jsonl"
+    flags += " --max_new_tokens 9 --top_k 5 --top_p 0.7 --max_samples 1 --default_system Hi"
+    assert command("batch", *flags.split()).status == 0
+    assert re.fullmatch(
+        r"\[system]Hi\n\[user]Is <picture> in (<frame>)+\?\n\[assistant]No\n"
+        r"\[user]Q7, in <frame><frame>\?",
+        written("prompt")[0],
+    )
+    sampling = model.requests[0].sampling
+    assert (sampling.max_tokens, sampling.top_k, sampling.top_p) == (9, 5, 0.7)
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--template qwen2_vl", "own chat template"),
+        ("--vllm_config {}", "--server"),
+        ("--shard 0/2", "from 1 to N"),
+        ("--metric f1", "not a metric"),
+        ("--fields a --mode reason", "direct mode"),
+        ("--out set", "not a file"),
+        ("--out set/t.csv", "says that this command wrote it"),
+    ],
+)
+def test_what_cannot_be_done_is_one_line_with_advice(batch, table, flags, advice):
+    before, result = table.read_bytes(), batch(*flags.split())
+    assert (result.status, result.err.count("\n"), table.read_bytes()) == (2, 1, before)
+    assert advice in result.err
+
+
+def test_shards_share_out_the_first_rows(batch):
+    for n in (1, 2):
+        batch("--shard", f"{n}/2", "--max-samples", 5, "--out", n)
+    assert (written("id", "1"), written("id", "2")) == (["r0", "r2", "r4"], ["r1", "r3"])
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("tear", [lambda b: b, lambda b: b[:-9], lambda b: b + b'{"id": "r'])
+def test_a_rerun_mends_a_torn_line_and_asks_only_the_rest(batch, model, name, tear):
+    whole = batch("--out", f"whole-{name}")
+    batch("--out", name, "--max-samples", 3)
+    Path(name).write_bytes(tear(Path(name).read_bytes()))
+    with Path(f"{name}.vlm-demo").open("a") as journal:
+        journal.write('\n{"key": "4", "rec')
+    model.requests.clear()
+    assert batch("--out", name).out == whole.out
+    assert sorted(map(number_in, model.requests)) == ["3", "4", "5"]
+    assert batch("--out", name).out == whole.out
+    assert Path(name).read_bytes() == Path(f"whole-{name}").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "flags", ["--model smolvlm-500m", "--temperature 1", "--mode reason", "--shard 1/2", "-q Hi"]
+)
+def test_a_rerun_with_other_settings_is_refused(batch, flags):
+    batch("--max-samples", 2)
+    result = batch(*flags.split())
+    assert (result.status, len(written())) == (2, 2)
+    assert f"({flags.split()[0].replace('-q', 'question').lstrip('-')})" in result.err
+
+
+@pytest.mark.parametrize("name", ["set/t.csv", "set/a.png", "out.jsonl"])
+def test_a_rerun_is_refused_once_a_file_has_changed(batch, name):
+    batch("--max-samples", 2)
+    Path(name).write_bytes(Path(name).read_bytes() + b"my own line\n")
+    before = Path("out.jsonl").read_bytes()
+    assert (batch().status, Path("out.jsonl").read_bytes()) == (2, before)
+
+
+def test_a_second_run_on_one_output_is_refused(batch):
+    with FileLock(".out.jsonl.lock"):
+        assert "Another run" in batch().err
+
+
+def test_a_bad_row_is_written_with_its_cause(batch, model, table):
+    table.write_text(table.read_text().replace("r1,a.png", "r1,gone.png"))
+    faults = {"2": ModelError("Out of memory."), "3": InputError("Refused.")}
+    model.script = lambda request: [faults.get(number_in(request), number_in(request))]
+    result = batch()
+    assert "gone.png does not exist" in written("error")[1]
+    assert written("error")[2:] == ["Out of memory.", "Refused.", None, None]
+    assert (result.status, result.out.splitlines()[0]) == (
+        0,
+        "6 rows, 3 scored, 3 failed and not scored",
+    )
+
+
+def test_a_run_with_no_answer_fails_and_is_tried_afresh(batch):
+    Path("set/a.png").rename("away.png")
+    assert batch().status == 2
+    Path("away.png").rename("set/a.png")
+    assert (batch().status, written("error")) == (0, [None] * 6)
+
+
+@pytest.mark.parametrize("error", [ModelError("It is down."), InputError("It takes no pictures.")])
+def test_a_failing_model_stops_the_run_and_spoils_no_row(batch, model, error):
+    model.script = lambda r: [number_in(r) if number_in(r) in ("0", "1") else error]
+    result = batch()
+    assert result.status and str(error) in result.err and "again to continue" in result.err
+    assert written("predict") == ["0", "1"]
+    model.script = number_in
+    assert (batch().status, written("predict")) == (0, list("012345"))
+
+
+def test_a_full_queue_is_waited_for(batch, model):
+    refusals = [BusyError("Full.")]
+    model.script = lambda request: [refusals.pop() if refusals else "0"]
+    batch("--max-samples", 1)
+    assert written("predict") == ["0"]
+
+
+def test_fields_make_a_table_of_a_folder(batch, model):
+    write_pdf(Path("set/b.pdf"), ["Total 5"])
+    model.script = lambda r: '{"vendor": "=Acme", "total": "5"}' if "5" in prompt_of(r) else "{"
+    batch("--fields", "vendor, total", "--out", "out.csv", dataset="set")
+    header, failed, read = Path("out.csv").read_text("utf-8-sig").splitlines()
+    assert (header, read) == ("id,vendor,total,error,notes", "b.pdf,'=Acme,5,,")
+    assert failed.startswith("a.png,,,The model did not answer")
+    assert json.loads(model.requests[0].sampling.json_schema)["required"] == ["vendor", "total"]
+
+
+def test_the_instruction_reaches_the_direct_answer_and_the_summary(batch, model):
+    def script(request):
+        prompt = prompt_of(request)
+        assert ("Be brief." in prompt) != ("step by step" in prompt)
+        if "step by step" in prompt:
+            return "1. Look: No bars.\nFinal answer: 0"
+        return "0\nThere are none." if "No bars" in prompt else "9."
+
+    model.script, model.spec = script, ScriptedBackend(continues=False).spec
+    result = batch("--mode", "reason", "--instruction", "Be brief.", "--max-samples", 1)
+    [row] = written()
+    assert (row["predict"], row["direct"], row["agree"]) == ("0", "9.", False)
+    assert (row["chain"], row["summary"]) == ("Look: No bars.\nAnswer: 0", "0\nThere are none.")
+    assert "fixed 1 and broke 0" in result.out
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_the_answers_of_an_unbroken_one(command, table):
+    lines = (f"a.png,{'Why so? ' * (n % 5)}Q{n}?\n" for n in range(40))
+    table.write_text("image,question\n" + "".join(lines))
+    flags = ["batch", table, "--model", miniature("qwen2_vl"), "--max-tokens", 8, "--detail", "low"]
+    flags += ["--dtype", "float32"]
+    out = Path("out.jsonl")
+    with subprocess.Popen(
+        [sys.executable, "-m", "vlm_demo", *map(str, flags), "--out", out, "--concurrency", "1"]
+    ) as process:
+        while process.poll() is None and not (out.exists() and out.read_bytes().count(b"\n") > 1):
+            time.sleep(0.005)
+        process.kill()
+    assert 1 < out.read_bytes().count(b"\n") < 40
+    assert command(*flags, "--out", out, "--concurrency", 1).status == 0
+    assert command(*flags, "--out", "together.jsonl").status == 0
+    assert written("id") == list(range(1, 41))
+    assert written() == written(name="together.jsonl")
+
+
+@pytest.mark.slow
+def test_a_model_that_knows_nothing_is_still_held_to_the_fields(command):
+    flags = ["--model", miniature("qwen2_vl"), "--detail", "low", "--max-tokens", 1500]
+    assert command("batch", "set", "--fields", "total", "--out", "out.jsonl", *flags).status == 0
+    assert json.loads(written("predict")[0]) == {"total": written("total")[0]}

@@ -1,0 +1,214 @@
+import json
+import tracemalloc
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.datasets import Selection, survey
+from vlm_demo.tasks.batch.on_disk import open_dataset
+from vlm_demo.tasks.batch.rows import Media
+from vlm_demo.tasks.batch.shapes import Shape
+from vlm_demo.tasks.batch.uploaded import uploaded_dataset
+
+SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+CLEAN = 'image,question,answer\na.png,"Café, or tea?",12.5\nb.png,Which?,007\n'
+EXPECTED = [(1, ["a.png"], "Café, or tea?", ("12.5",)), (2, ["b.png"], "Which?", ("007",))]
+RECORDS = [
+    {"image": "a.png", "question": "Café, or tea?", "answer": 12.5},
+    {"Image": "b.png", "Question": "Which?", "Answer": "007"},
+]
+
+
+def read(folder, name, content):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(open_dataset(str(folder / name), None, None).rows())
+
+
+def described(folder, records, **entry):
+    (folder / "d.json").write_text(json.dumps(records))
+    (folder / "dataset_info.json").write_text(json.dumps({"d": {"file_name": "d.json", **entry}}))
+    return list(open_dataset("d", folder, None).rows())
+
+
+FORMS = {
+    "clean.csv": CLEAN,
+    "marked.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "mac.csv": CLEAN.replace("\n", "\r"),
+    "excel.csv": (
+        "sep=;\r\nQuestion;;;\r\n;;;\r\n IMAGE ;Question;Answer;\r\n"
+        "a.png;Café, or tea?;12,5;\r\n;;;\r\n\r\nb.png;Which?;007;\r\n"
+    ).encode("cp1252"),
+    "unicode.txt": "image\tquestion\tanswer\na.png\tCafé, or tea?\t12.5\nb.png\tWhich?\t007".encode(
+        "utf-16"
+    ),
+    "repeated.csv": CLEAN.replace("b.png", "image,question,answer\nb.png"),
+    "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "lines.json": "\n".join(map(json.dumps, RECORDS)),
+    "array.json": json.dumps(RECORDS, indent=2, ensure_ascii=False).encode("utf-16"),
+    "array.jsonl": json.dumps(RECORDS),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_way_of_saving_a_table_gives_the_same_rows(tmp_path, name):
+    rows = read(tmp_path, name, FORMS[name])
+    assert [(row.id, row.files, row.question, row.labels) for row in rows] == EXPECTED
+
+
+def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
+    lines = (
+        b'{"id": 0, "question": "\xc3\xa9\xc3\xa9"}\n{"que\n7\n{"id": "x"}\n{"question": "\xff"}'
+    )
+    rows = read(tmp_path, "a.jsonl", lines)
+    assert [row.id for row in rows] == [0, 2, 3, "x", 5]
+    for row, cause in zip(rows[1:], ["Line 2", "object", "no question", "damaged"], strict=True):
+        assert cause in row.problem
+    assert "more cells" in read(tmp_path, "a.csv", CLEAN.replace('"', ""))[0].problem
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", 'image,question\na.png,"Open\nb.png,Next\n', "from line 2"),
+        ("a.csv", "a.png,What?\n", "header row"),
+        ("a.csv", "question,Question\na,b\n", "two columns"),
+        ("a.json", '[\n{"question": "a"},\n{"question": "b', "at line 3"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.xlsx", b"PK\x03\x04", "workbook"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, name, content)
+
+
+def test_alpaca_joins_prompt_and_query_after_its_history(tmp_path):
+    record = {"instruction": "Add", "input": "1 2", "output": "3", "h": [["Hi", "Yo"]], "s": "Sum"}
+    [row] = described(tmp_path, [record], columns={"history": "h", "system": "s"})
+    assert [turn.text for turn in row.turns] == ["Hi", "Yo", "Add\n1 2"]
+    assert (row.system, row.labels) == ("Sum", ("3",))
+    [row] = described(tmp_path, [record], columns={"prompt": "instruction"})
+    assert (row.question, len(row.turns), row.system) == ("Add", 1, "")
+
+
+def test_sharegpt_puts_each_file_at_its_placeholder(tmp_path):
+    def record(*texts, roles="suaua", **more):
+        return {"m": [{"r": r, "c": c} for r, c in zip(roles, texts, strict=False)], **more}
+
+    tags = {"role_tag": "r", "content_tag": "c"}
+    tags |= {"user_tag": "u", "assistant_tag": "a", "system_tag": "s"}
+    records = [
+        record("Be brief", "<image>\nWho?", "Al", "And<video>?", "Bo", i="a", v=[["1", "2"]]),
+        record("", "<image><image>Who?", "Al", i=["a"]),
+        record("Who?", "Who?", roles="uu"),
+    ]
+    columns = {"messages": "m", "images": "i", "videos": "v"}
+    good, short, odd = described(
+        tmp_path, records, formatting="sharegpt", columns=columns, tags=tags
+    )
+    assert [turn.parts for turn in good.turns] == [
+        (Media(("a",)), "Who?"),
+        ("Al",),
+        ("And", Media(("1", "2"), is_frames=True), "?"),
+    ]
+    assert (good.system, good.labels) == ("Be brief", ("Bo",))
+    assert "2 <image> placeholders for 1 file" in short.problem
+    assert "alternate" in odd.problem
+
+
+def test_a_folder_gives_its_pictures_in_order_and_tells_of_the_rest(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("b.PDF", "a.png", "._a.png", "notes.docx", "sub/c.jpg"):
+        (tmp_path / name).touch()
+    dataset = open_dataset(str(tmp_path), None, "What?")
+    assert [row.id for row in dataset.rows()] == ["a.png", "b.PDF", "sub/c.jpg"]
+    assert "notes.docx" in dataset.notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv"])
+def test_memory_does_not_follow_the_size_of_a_table(tmp_path, name):
+    question = "word " * 1000
+    line = question if name == "a.csv" else json.dumps({"question": question})
+    start, gap, end = {"a.json": "[,]", "a.jsonl": ["", "\n", ""]}.get(
+        name, ["question\n", "\n", ""]
+    )
+    (tmp_path / name).write_text(start + gap.join([line] * 1500) + end)
+    tracemalloc.start()
+    total, _ = survey(open_dataset(str(tmp_path / name), None, None), Selection())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total == 1500
+    assert peak < 1_500_000
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("/x/a.png", "outside"),
+        ("../a.png", "outside"),
+        ("C:\\x\\a.png", "outside"),
+        ("file:///x/a.png", "address"),
+        ("beside.png", "not uploaded"),
+        ("one/b.png", "name of another"),
+    ],
+)
+def test_an_uploaded_table_reaches_only_uploads(tmp_path, name, cause):
+    (tmp_path / "beside.png").touch()
+    (tmp_path / "t").write_text(f"image,question\n{name},Q\ntwo/b.png,Q\nimages\\A.png,Q\n")
+    files = {name: lambda: tmp_path / "stored" for name in ("a.png", "b.png")}
+    dataset = uploaded_dataset({"t.csv": tmp_path / "t"}, files, None)
+    assert dataset.locate("images\\A.png") == tmp_path / "stored"
+    with pytest.raises(InputError, match=cause):
+        dataset.locate(name)
+
+
+WORDS = st.sampled_from(
+    [*Shape().keys, "from", "value", "human", "gpt", "<image>", "<video>", "[", "[1]", "a.png", ""]
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | WORDS | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
+    max_leaves=8,
+)
+PIECES = [
+    *(bytes([c]) for c in b'{}[]",;:\t\r\n \\1\0\xff\xe9'),
+    b"\xff\xfe",
+    b"image",
+    b"question",
+]
+
+
+@pytest.mark.slow
+@SEEDED
+@given(
+    st.dictionaries(WORDS, VALUES, max_size=6),
+    st.sampled_from([Shape(), Shape("alpaca", {"images": "image"}), Shape("sharegpt")]),
+)
+def test_any_record_is_a_question_or_a_problem(record, shape):
+    row = shape.row(record, 1, None)
+    assert bool(row.problem) != bool(row.turns and row.turns[-1].role == "user")
+
+
+@pytest.mark.slow
+@SEEDED
+@given(st.lists(st.sampled_from(PIECES)), st.sampled_from(["a.csv", "a.json", "a.jsonl"]))
+def test_any_bytes_are_read_or_refused_with_a_cause(tmp_path_factory, pieces, name):
+    with suppress(InputError):
+        rows = read(tmp_path_factory.getbasetemp(), name, b"".join(pieces))
+        assert all(row.problem or row.turns for row in rows)
+
+
+@pytest.mark.slow
+@SEEDED
+@given(st.lists(st.text('aé"\\]},\n😀', min_size=1), max_size=5), st.integers(1, 9))
+def test_an_array_is_read_alike_wherever_its_chunks_end(tmp_path_factory, answers, chunk):
+    records = [{"id": 10**n, "question": "Q", "answer": f"<{a}>"} for n, a in enumerate(answers)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vlm_demo.tasks.batch.json_tables._CHUNK", chunk)
+        rows = read(tmp_path_factory.getbasetemp(), "chunks.json", json.dumps(records, indent=1))
+    assert [(row.id, *row.labels) for row in rows] == [(r["id"], r["answer"]) for r in records]

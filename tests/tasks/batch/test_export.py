@@ -1,0 +1,23 @@
+import json
+
+import pytest
+
+from vlm_demo.tasks.batch.export import JsonLines, safe_cell
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "＝1"])
+def test_a_cell_never_starts_a_formula(text):
+    assert safe_cell(text).startswith("'")
+
+
+def test_other_cells_stay_as_they_are_unless_a_semicolon_could_start_one():
+    texts = ["-5.2", "a = b", "Items:\n- tea"]
+    assert [safe_cell(text) for text in texts] == texts
+    assert safe_cell("a;=1+1") == "a;'=1+1"
+
+
+def test_a_row_is_one_line_of_unescaped_text():
+    row = {"predict": "é\u2028\x85\n"}
+    [line] = JsonLines().line(row).decode().splitlines()
+    assert "é" in line
+    assert json.loads(line) == row

@@ -1,0 +1,71 @@
+import pytest
+
+from vlm_demo.tasks.batch.metrics import score
+from vlm_demo.tasks.batch.scores import Mean, Scores, sign_test
+
+
+@pytest.mark.parametrize(
+    ("answer", "label", "exact", "relaxed"),
+    [
+        ("Yes.", "Yes", 1, 1),
+        (" asia\n", "Asia", 1, 1),
+        ("30.0.", "30", 0, 1),
+        ("2008", "2010", 0, 1),  # the tolerance passes a wrong year, so exact stands beside it
+        ("95", "100", 0, 1),  # the tolerance is relative to the label
+        ("100", "95", 0, 0),
+        ("-95", "-100", 0, 1),
+        ("50%", "0.5", 0, 1),
+        ("50%", "50", 0, 0),
+        ("0.01", "0", 0, 0),
+        ("Infinity", "infinity", 1, 1),
+        (".5", "5", 0, 0),
+        ("", "7", 0, 0),
+    ],
+)
+def test_exact_and_relaxed(answer, label, exact, relaxed):
+    assert (score("exact", answer, [label]), score("relaxed", answer, [label])) == (exact, relaxed)
+
+
+def test_anls_takes_the_best_label_and_gives_nothing_from_half_the_edits():
+    assert score("anls", "Helo", ["goodbye", "hello"]) == pytest.approx(0.8)
+    assert score("anls", "abxy", ["abcd"]) == 0
+
+
+# Computed with NLTK, jieba and rouge-chinese.
+@pytest.mark.parametrize(
+    ("answer", "label", "expected"),
+    [
+        ("The cat sat on the mat.", "A cat sat on the red mat.", [0.7625, 0.8, 0.6154, 0.8]),
+        ("Yes", "Yes", [0.8409, 1.0, 0.0, 1.0]),
+        ("a well-known 12.5% rise", "the well known 12.5% fall", [0.6066, 0.5455, 0.2222, 0.5455]),
+        ("他们在球场上庆祝。", "他们正在足球场上踢球。", [0.1944, 0.3636, 0.0, 0.3636]),
+        ("", "Yes", [0, 0, 0, 0]),
+        ("xyz", "abc", [0, 0.0, 0.0, 0.0]),
+    ],
+)
+def test_bleu_and_rouge_are_those_of_llamafactory(answer, label, expected):
+    found = [score(name, answer, [label]) for name in ("bleu-4", "rouge-1", "rouge-2", "rouge-l")]
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_interval_and_the_sign_test_have_their_textbook_values():
+    assert Mean(65, 100).interval == [55.25, 73.64]
+    assert Mean(0, 10).interval == [0, 27.75]
+    assert [sign_test(*split) for split in ((1, 9), (4, 4), (0, 0))] == pytest.approx(
+        [22 / 1024, 1, 1]
+    )
+
+
+def test_reasoning_is_compared_on_the_rows_that_have_both_answers_and_a_label():
+    scores = Scores()
+    for direct, final, label in ("111", "111", "221", "211", "311", "121", ["1", "1", ""]):
+        row = {"direct_answer": direct, "predict": final, "summary": final, "label": label}
+        scores.add({**row, "agree": direct == final, "direct_s": 1, "extra_s": 3})
+    scores.add({"predict": "", "label": "1", "error": "No picture."})
+    report = scores.report()
+    found = report["reasoning"]
+    assert (report["rows"], report["scored"], report["failed"]) == (8, 6, 1)
+    assert (found["direct"]["score"], found["summary"]["score"]) == (50, 66.67)
+    assert (found["fixed"], found["broken"], found["extra_s"]) == (2, 1, 3)
+    assert found["agree"] == {"rows": 3, "direct": 66.67, "summary": 66.67}
+    assert found["differ"] == {"rows": 3, "direct": 33.33, "summary": 66.67}
