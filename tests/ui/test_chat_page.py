@@ -9,6 +9,7 @@ from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.limits import Limits
+from vlm_demo.core.options import Sampling
 
 pytestmark = pytest.mark.browser
 BACKENDS = {}
@@ -137,7 +138,7 @@ def test_settings_reach_the_model_and_higher_detail_is_one_click(user, model, ch
     user.ask("What?", chart)
     user.wait_for_answers(1)
     request = model.requests[0]
-    assert vars(request.sampling) == {"max_tokens": 1, "temperature": 0.5, "top_p": 1, "seed": 7}
+    assert request.sampling == Sampling(max_tokens=1, temperature=0.5, top_p=1, seed=7)
     expect(user.facts).to_contain_text("first token in 0.5 s · 20.0 tokens/s · cut short")
 
     user.log.get_by_text("What the model saw").click()

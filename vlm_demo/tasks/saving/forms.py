@@ -69,7 +69,7 @@ def read_settings(form: Json) -> ChatOptions:
 def write_reply(reply: Reply, with_tokens: bool = False) -> Json:
     """One that is still being written is stored as stopped, which it would be after a crash."""
     done = reply.done or Done("cancelled", Usage(reply.prompt_tokens, len(reply.tokens)), Timings())
-    form = {
+    form: Json = {
         "model": reply.model,
         "text": reply.streamed,
         "error": str(reply.error) if reply.error else None,
