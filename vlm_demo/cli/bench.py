@@ -1,7 +1,7 @@
 """`vlm-demo bench`: the fast engine against plain transformers, as Markdown."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Option
 
@@ -47,6 +47,7 @@ def bench(
       vlm-demo bench --model smolvlm-256m --detail low --runs 1
     """
     from vlm_demo.runtime import Runtime
+    from vlm_demo.tasks.bench.our_side import OpenServices
     from vlm_demo.tasks.bench.results import summarise
     from vlm_demo.tasks.bench.run import run_benchmark
 
@@ -56,7 +57,7 @@ def bench(
     with Progress() as progress:
         results = run_benchmark(
             settings,
-            Runtime,
+            cast(OpenServices, Runtime),
             progress.show,
             detail=detail,
             max_tokens=max_tokens,

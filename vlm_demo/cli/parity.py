@@ -14,12 +14,16 @@ from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, print_json, printable, tell
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.events import Token
 from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.parity import Parity
+    from vlm_demo.tasks.parity import Parity, RequestFor
     from vlm_demo.tasks.server_parity import ServerParity
+
+# The reference's token, the other side's, their gap, and what the other side would rather write.
+_Row = tuple[Token, Token, float, Token | None]
 
 
 @with_settings(MODEL)
@@ -74,7 +78,7 @@ def parity(
         conversation = Conversation()
         conversation.remember_password(message.attachments, password)
         task = ParityTask(partial(ModelPool, runtime.catalog), runtime.chat.planner, progress.show)
-        request_for = partial(task.plan, message, settings, conversation.passwords)
+        request_for: RequestFor = partial(task.plan, message, settings, conversation.passwords)
         if transcribe:
             options = TranscribeOptions("model", None, settings.chat_options, settings.max_tokens)
             request_for = partial(
@@ -107,35 +111,39 @@ def _show(result: "Parity | ServerParity", json: bool) -> None:
 
     for note in result.notes:
         tell(note)
+    rows: list[_Row]
     if isinstance(result, parity.Parity):
-        document, table, verdict = parity.as_json(result), _table(result), _verdict(result)
+        side, document, verdict = "Engine", parity.as_json(result), _verdict(result)
+        rows = [
+            (s.reference, s.engine, s.gap, None if s.same_choice else s.engine.alternatives[0])
+            for s in result.steps
+        ]
     else:
-        document = server_parity.as_json(result)
-        table, verdict = _server_table(result), _server_verdict(result)
+        side, document, verdict = "Server", server_parity.as_json(result), _server_verdict(result)
+        rows = [
+            (s.reference, s.server, s.gap, None if s.same_choice else s.server)
+            for s in result.steps
+        ]
     if json:
         print_json(document)
         return
-    if result.steps:
-        Console().print(table)
+    if rows:
+        Console().print(_table(side, result.tolerance, rows))
     print(printable(verdict))
 
 
-def _empty_table(other_side: str) -> Table:
+def _table(other_side: str, tolerance: float, rows: list[_Row]) -> Table:
+    from vlm_demo.tasks.parity import text_of
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("Step", "Token", "Reference", other_side, "Top-five gap", ""):
         table.add_column(heading, justify="left" if heading in ("Token", "") else "right")
-    return table
-
-
-def _server_table(result: "ServerParity") -> Table:
-    from vlm_demo.tasks.parity import text_of
-
-    table = _empty_table("Server")
-    for index, step in enumerate(result.steps):
-        remarks = ["PAST THE TOLERANCE"] if step.gap > result.tolerance else []
-        remarks += [] if step.same_choice else [f"server chose {text_of(step.server)!r}"]
-        figures = (f"{n:.5f}" for n in (step.reference.logprob, step.server.logprob, step.gap))
-        cells = (str(index), repr(text_of(step.reference)), *figures, "; ".join(remarks))
+    for index, (reference, other, gap, preferred) in enumerate(rows):
+        remarks = ["PAST THE TOLERANCE"] if gap > tolerance else []
+        if preferred:
+            remarks.append(f"{other_side.lower()} prefers {text_of(preferred)!r}")
+        figures = (f"{n:.5f}" for n in (reference.logprob, other.logprob, gap))
+        cells = (str(index), repr(text_of(reference)), *figures, "; ".join(remarks))
         table.add_row(*map(Text, cells))
     return table
 
@@ -150,20 +158,6 @@ def _server_verdict(result: "ServerParity") -> str:
         f"{outcome}: the largest gap over {len(result.steps)} steps is {result.max_gap:.2g} and"
         f" the tolerance {result.tolerance:g}.{texts}"
     )
-
-
-def _table(result: "Parity") -> Table:
-    from vlm_demo.tasks.parity import text_of
-
-    table = _empty_table("Engine")
-    for index, step in enumerate(result.steps):
-        remarks = ["PAST THE TOLERANCE"] if step.gap > result.tolerance else []
-        if not step.same_choice:
-            remarks.append(f"engine prefers {text_of(step.engine.alternatives[0])!r}")
-        figures = (f"{n:.5f}" for n in (step.reference.logprob, step.engine.logprob, step.gap))
-        cells = (str(index), repr(text_of(step.reference)), *figures, "; ".join(remarks))
-        table.add_row(*map(Text, cells))
-    return table
 
 
 def _verdict(result: "Parity") -> str:

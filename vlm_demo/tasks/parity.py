@@ -14,6 +14,8 @@ from vlm_demo.core.options import Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.planning import Planner
 
+RequestFor = Callable[[Backend], tuple[Request, Sequence[str]]]
+
 TOP = 5
 LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
 
@@ -75,7 +77,7 @@ class ParityTask:
     def compare(
         self,
         settings: Settings,
-        request_for: Callable[[Backend], tuple[Request, Sequence[str]]],
+        request_for: RequestFor,
         tolerance: float | None = None,
     ) -> Parity:
         """`request_for` gives a greedy request, and notes about it.

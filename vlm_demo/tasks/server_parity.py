@@ -1,6 +1,6 @@
 """Asks a local model and a server the same thing, and compares them until their answers part."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +10,14 @@ from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.remote.models import RemoteModels
 from vlm_demo.backends.remote.prompt import as_sent
 from vlm_demo.core.events import Status, Token
-from vlm_demo.tasks.parity import LOOKED_UP, TOP, check_tolerance, default_tolerance, text_of
+from vlm_demo.tasks.parity import (
+    LOOKED_UP,
+    TOP,
+    RequestFor,
+    check_tolerance,
+    default_tolerance,
+    text_of,
+)
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
 
@@ -67,7 +74,7 @@ class ServerParityTask:
 
     def compare(
         self,
-        request_for: Callable[[Backend], tuple[Request, Sequence[str]]],
+        request_for: RequestFor,
         tolerance: float | None = None,
     ) -> ServerParity:
         """`request_for` gives a greedy request, and notes about it."""

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.backends import test_contract as contract
+from tests.support.fake_server import delta, scored
 from tests.support.generation import clip, noise, request, user
 from tests.support.hosting import answer, question, read_until, text_of
 from tests.support.miniatures import miniature
@@ -20,7 +22,7 @@ from vlm_demo.backends.router import ModelRouter
 from vlm_demo.cli.main import main
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError, UnusableModelError
-from vlm_demo.core.events import Done, Text, Token
+from vlm_demo.core.events import Done, Text
 from vlm_demo.core.settings import Settings
 
 pytestmark = pytest.mark.slow
@@ -78,7 +80,7 @@ def remote(request, model, monkeypatch):
     monkeypatch.setenv("VLM_DEMO_SERVER_KEY", KEY)
 
     def at(url):
-        pool = ModelRouter(Catalog.load(), Settings(server=url))
+        pool = ModelRouter(Catalog.load(), Settings(server=url, limits=contract.LIMITS))
         request.addfinalizer(pool.close)
         assert pool.default_model() == model
         return pool.backend(model)
@@ -96,13 +98,40 @@ def parity(model, tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("VLM_DEMO_SERVER_KEY", KEY)
     noise((200, 150)).save(tmp_path / "noise.png")
 
-    def run(url):
-        flags = ["--model", model, "--against-server", url, "--max-tokens", "6", "--json", *ON_CPU]
+    def run(url, as_json=True):
+        flags = ["--model", model, "--against-server", url, "--max-tokens", "6", *ON_CPU]
+        flags += ["--json"] if as_json else []
         capfd.readouterr()
         status = main(["parity", str(tmp_path / "noise.png"), "-q", "What is it?", *flags])
-        return status, json.loads(capfd.readouterr().out)
+        out = capfd.readouterr().out
+        return status, json.loads(out) if as_json else out
 
     return run
+
+
+@pytest.fixture
+def backend(remote, own_url):
+    return remote(own_url)
+
+
+# The other promises need forced tokens, or a token event for each token, or name local limits.
+for _name in [
+    "test_spec_is_consistent",
+    "test_prepare_gives_a_shape_for_each_picture_and_frame",
+    "test_tokens_spell_the_text_and_carry_alternatives",
+    "test_a_background_request_writes_nothing_and_changes_no_answer",
+    "test_requests_and_events_pickle",
+    "test_a_seed_repeats_an_answer",
+    "test_top_k_narrows_the_draw",
+    "test_a_penalty_changes_the_answer",
+    "test_the_start_of_a_stop_string_is_not_lost",
+    "test_a_schema_or_a_regex_shapes_the_answer",
+    "test_a_shape_that_cannot_be_enforced_is_refused_at_once",
+    "test_cancel_before_reading_ends_the_stream_and_can_be_repeated",
+    "test_bad_sampling_is_refused_at_once",
+    "test_an_overlong_prompt_can_be_counted_but_not_streamed",
+]:
+    globals()[_name] = getattr(contract, _name)
 
 
 @pytest.mark.parametrize(
@@ -151,20 +180,6 @@ def test_what_transformers_serve_refuses_or_ignores_is_told(remote, transformers
     assert "no log-probabilities" in backend.notes[0]
 
 
-def test_our_api_honours_shapes_seeds_and_alternatives(remote, own_url):
-    backend = remote(own_url)
-    assert "open" in json.loads(answer(backend, question(json_schema=SCHEMA, tokens=99)))
-    assert answer(backend, question(regex="yes|no", tokens=9)) in ("yes", "no")
-    one, again, other = (
-        answer(backend, question(tokens=12, temperature=1.5, top_k=50, seed=n)) for n in (1, 1, 2)
-    )
-    assert one == again != other
-    events = list(backend.stream(replace(question(), top_logprobs=3)))
-    tokens = [event for event in events if isinstance(event, Token)]
-    assert b"".join(token.data for token in tokens).decode() == text_of(events)
-    assert {len(token.alternatives) for token in tokens} == {3}
-
-
 def test_our_api_refuses_a_wrong_key(own_url, connect, monkeypatch):
     monkeypatch.setenv("VLM_DEMO_SERVER_KEY", "wrong")
     with pytest.raises(UnusableModelError, match="refused the key in VLM_DEMO_SERVER_KEY"):
@@ -189,3 +204,6 @@ def test_parity_fails_for_a_server_with_another_answer(parity, server):
     status, report = parity(server.url)
     assert (status, report["match"], report["first_divergence"]) == (1, False, 0)
     assert any("11 on the server" in note for note in report["notes"])
+    server.replies = [[delta("Zebra", [scored("Zebra")], finish="stop")]]
+    status, table = parity(server.url, as_json=False)
+    assert status == 1 and "server prefers" in table and "Mismatch from step 0" in table

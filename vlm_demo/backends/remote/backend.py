@@ -62,6 +62,9 @@ class RemoteBackend:
         return self._lacks.get(_NO_USAGE) is False
 
     def prepare(self, request: Request) -> Prepared:
+        if request.constrained:  # refused before any page is rendered
+            request.sampling.check(self._limits)
+            Shape(request.sampling)
         return prompt.prepare(request)
 
     def stream(self, request: Request) -> Stream:

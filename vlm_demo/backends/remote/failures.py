@@ -71,6 +71,8 @@ def from_exception(address: Address, error: Exception) -> Failure:
     cause = address.quotable(str(error)) or type(error).__name__
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         told = f"cannot be reached ({cause}); check that it is running"
+    elif "peer closed" in cause:
+        told = "broke the connection"
     else:
         told = f"broke the connection ({cause})"
     may_pass = isinstance(error, httpx2.TransportError)
