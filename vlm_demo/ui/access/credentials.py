@@ -5,7 +5,7 @@ import hashlib
 import hmac
 from contextlib import suppress
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from starlette.requests import Request
 
 from vlm_demo.core.settings import Settings
@@ -13,6 +13,7 @@ from vlm_demo.ui.access.refusals import RefusedError
 
 KEY_HOLDER = ""  # the user's name when the key is all there is to log in with
 MOST_GUESSES = 10
+MOST_GUESSES_AT_A_NAME = 60  # from all addresses together, since a guesser may have many
 _PAUSE_S = 60
 _REMEMBERED_ADDRESSES = 100_000
 
@@ -25,16 +26,25 @@ class Credentials:
         self.has_users = bool(settings.auth)
         self.passwords = settings.passwords or ({KEY_HOLDER: self._key} if self._key else {})
         self._guesses: TTLCache[str, int] = TTLCache(_REMEMBERED_ADDRESSES, _PAUSE_S)
+        self._guesses_at: TTLCache[int, int] = TTLCache(_REMEMBERED_ADDRESSES, _PAUSE_S)
+        self._familiar: LRUCache[tuple[str, str], bool] = LRUCache(_REMEMBERED_ADDRESSES)
 
     def check_login(self, request: Request, user: str, password: str) -> str:
         """Returns the user's name, or raises."""
         address = request.client.host if request.client else ""
-        if self._guesses.get(address, 0) >= MOST_GUESSES:
-            raise RefusedError(429, "Too many wrong tries. Wait a minute, then try again.")
         user = user.strip() if self.has_users else KEY_HOLDER
+        name = hash(user)  # an unknown name counts too, and may be very long
+        # A guesser must not lock users out of the places where they have logged in before.
+        is_besieged = self._guesses_at.get(name, 0) >= MOST_GUESSES_AT_A_NAME
+        if self._guesses.get(address, 0) >= MOST_GUESSES or (
+            is_besieged and (address, user) not in self._familiar
+        ):
+            raise RefusedError(429, "Too many wrong tries. Wait a minute, then try again.")
         if _same(password, self.passwords.get(user, "")) and user in self.passwords:
+            self._familiar[address, user] = True
             return user
         self._guesses[address] = self._guesses.get(address, 0) + 1
+        self._guesses_at[name] = self._guesses_at.get(name, 0) + 1
         wrong = "user name or password" if self.has_users else "key"
         raise RefusedError(401, f"That {wrong} is not right.", "invalid_api_key")
 

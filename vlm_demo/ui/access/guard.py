@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Match
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from vlm_demo.core.settings import Settings
 from vlm_demo.ui.access import origins
@@ -53,7 +52,6 @@ class Guard:
     def __init__(self, settings: Settings, api_routes: Sequence[BaseRoute], tidier: Tidier) -> None:
         self._settings = settings
         self._api_routes = api_routes
-        self._tidier = tidier
         self._credentials = Credentials(settings)
         self._login = Login(settings, self._credentials) if settings.has_login else None
         self._files = VisitorFiles(uploads_root(settings.data_dir), settings.limits, tidier)
@@ -128,14 +126,7 @@ class Guard:
         elif request.method == "POST" and media_type(request) == "text/plain":
             # Any website's form can send that type, with JSON inside.
             raise RefusedError(415, "Send `Content-Type: application/json`.")
-
-        async def receive() -> Message:
-            message = await request.receive()
-            if self._tidier.is_full_after(len(message.get("body", b""))):  # files may be in it
-                await run_in_threadpool(self._tidier.tidy)
-            return message
-
-        return _Onward(request.scope, receive)
+        return _Onward(request.scope, request.receive)
 
     async def _to_page(self, request: Request, path: str, user: str | None) -> Response | _Onward:
         holder = holder_of(user, request.cookies.get(BROWSER_COOKIE))
