@@ -1,11 +1,23 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support.scripted import ScriptedBackend
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.store import FileStore
 from vlm_demo.tasks.files import Files
+
+# Property tests try the same examples on every run, however busy the machine is.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 def pytest_configure():

@@ -1,11 +1,12 @@
+import time
+from contextlib import suppress
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.page_ranges import format_pages, parse_pages
-
-seeded = settings(derandomize=True, database=None, deadline=None)
 
 
 @pytest.mark.parametrize(
@@ -49,14 +50,31 @@ def test_runs_are_written_as_ranges():
     assert format_pages([5, 1, 3, 4, 3]) == "1, 3–5"
 
 
-@seeded
 @given(st.sets(st.integers(1, 40), min_size=1))
 def test_written_pages_read_back(pages):
     assert parse_pages(format_pages(pages), 40, "a.pdf") == tuple(sorted(pages))
 
 
-@seeded
-@given(st.text("0123456789,;-– \nx²"))
+@given(st.data(), st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1))
+def test_ranges_in_any_order_and_spelling_give_their_union(data, pairs):
+    text, pages = "", set()
+    for first, last in map(sorted, pairs):
+        dash = data.draw(st.sampled_from(["-", "–", " - ", "—", "\t−"]))
+        text += f"{first}{dash}{last}" if last > first else f"{first:03}"
+        text += data.draw(st.sampled_from([",", ", ", ";", " ", "\n", "，", " , ,"]))
+        pages |= set(range(first, last + 1))
+    assert parse_pages(text, 40, "a.pdf") == tuple(sorted(pages))
+
+
+@pytest.mark.parametrize("piece", ["1-5000,", "1-,", "0", " ", "- ", ", "])
+def test_a_very_long_list_takes_little_work(piece):
+    started = time.process_time()
+    with suppress(InputError):
+        parse_pages(piece * (100_000 // len(piece)) + "1", 5000, "a.pdf")
+    assert time.process_time() - started < 2
+
+
+@given(st.text("0123456789,;-– \nx²") | st.text())
 def test_any_text_gives_real_pages_or_one_line(text):
     try:
         pages = parse_pages(text, 40, "a.pdf")

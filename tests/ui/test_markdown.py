@@ -85,7 +85,7 @@ def test_code_keeps_its_indentation_on_one_line_of_html():
 PIECES = [*'$\\[]()<>*`!|-#\n "x1.', "$$", "<img src=x>", "javascript:", "![a](b)", "```", "\n\n"]
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
 def test_no_text_makes_an_unsafe_tag(text):
     html = render_markdown(text)

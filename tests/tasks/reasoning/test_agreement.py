@@ -1,11 +1,10 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from num2words import num2words
 
 from vlm_demo.tasks.reasoning.agreement import same_answer, short_answer, tally
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 BUSIEST = "Which month had the most rentals?"
 CHOICE = "Which is higher, June or July?"
 COUNT = "How many rentals were there in 2019?"
@@ -182,7 +181,6 @@ def test_a_vague_answer_does_not_unite_two_that_differ():
     assert tally(["12", "12 kg", "12 lb"]) == [("12", 2), ("12 lb", 1)]
 
 
-@seeded
 @given(st.integers(-(10**7), 10**7), st.integers(1, 1000))
 def test_a_number_agrees_with_its_spellings_and_no_other_number(number, offset):
     for spelling in (f"{number:,}", f"The total is {number}.00.", num2words(number)):
@@ -190,7 +188,6 @@ def test_a_number_agrees_with_its_spellings_and_no_other_number(number, offset):
         assert not same_answer(str(number + offset), spelling)
 
 
-@seeded
 @given(st.text(), st.text(), st.text())
 def test_agreement_is_symmetric_on_any_text(a, b, question):
     assert same_answer(a, b, question) == same_answer(b, a, question)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+thorough = settings(max_examples=300)
 
 SPELLINGS = {
     "+": ["+", "plus"],
@@ -56,7 +56,7 @@ def written(value, places):
     return f"{Decimal(f'{round(value * 10**places)}e-{places}'):f}"
 
 
-@seeded
+@thorough
 @given(expressions(), st.integers(0, 4), st.sampled_from(["=", "equals", "≈"]), st.data())
 def test_a_correct_statement_is_never_flagged(expression, places, equals, data):
     text, value = expression
@@ -64,7 +64,7 @@ def test_a_correct_statement_is_never_flagged(expression, places, equals, data):
     assert check_arithmetic(frame.format(f"{text} {equals} {written(value, places)}")) == []
 
 
-@seeded
+@thorough
 @given(expressions(), st.integers(1, 500), st.sampled_from(FRAMES))
 def test_a_wrong_statement_is_flagged_with_the_right_value(expression, error, frame):
     text, value = expression
@@ -75,7 +75,7 @@ def test_a_wrong_statement_is_flagged_with_the_right_value(expression, error, fr
     assert quoted == wrong
 
 
-@seeded
+@thorough
 @given(st.integers(1, 99), st.integers(1, 1500))
 def test_percentages_are_recomputed(rate, base):
     share = Fraction(rate * base, 100)
@@ -85,7 +85,7 @@ def test_percentages_are_recomputed(rate, base):
     assert f" is {written(share, 2)}, not " in problem
 
 
-@seeded
+@thorough
 @given(st.text() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_sentences_or_nothing(text):
     for problem in check_arithmetic(text) + check_arithmetic(f"1 + {text} = 2 + {text}"):

@@ -3,12 +3,10 @@ import re
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from vlm_demo.tasks.reasoning.chain import Step, format_chain, parse_chain
-
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 
 MARKERS = [
     *("<think>", "</think>", "<thoughts>", "</thoughts>", "<answer>", "</answer>", "<image>"),
@@ -37,27 +35,23 @@ def payload(text):
     return Counter(char for char in text if char in PAYLOAD)
 
 
-@seeded
 @given(soups.map("".join))
 def test_no_text_is_lost_wherever_the_input_is_cut(text):
     for end in range(len(text) + 1):
         assert not payload(text[:end]) - payload(shown(text[:end])), text[:end]
 
 
-@seeded
 @given(st.text())
 def test_arbitrary_text_keeps_its_words(text):
     for word in re.findall(r"[^\W\d_a-zA-Z]+", text):
         assert word in shown(text)
 
 
-@seeded
 @given(st.lists(steps, max_size=5))
 def test_written_steps_are_read_back(chain):
     assert parse_chain(format_chain(chain)).steps == tuple(chain)
 
 
-@seeded
 @given(st.lists(steps, min_size=1, max_size=4), st.sampled_from([None, 2]), st.booleans())
 def test_json_steps_are_read_back(chain, indent, ensure_ascii):
     objects = [{"title": step.title, "content": step.content} for step in chain]
