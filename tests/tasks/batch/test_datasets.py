@@ -46,6 +46,8 @@ FORMS = {
     ),
     "repeated.csv": CLEAN.replace("b.png", "image,question,answer\nb.png"),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "pasted.csv": f"```csv\n{CLEAN}```\n",
+    "pasted.jsonl": "```\n// two rows\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n```",
     "lines.json": "\n".join(map(json.dumps, RECORDS)),
     "array.json": json.dumps(RECORDS, indent=2, ensure_ascii=False).encode("utf-16"),
     "array.jsonl": json.dumps(RECORDS),
@@ -118,6 +120,12 @@ def test_sharegpt_puts_each_file_at_its_placeholder(tmp_path):
     assert (good.system, good.labels) == ("Be brief", ("Bo",))
     assert "2 <image> placeholders for 1 file" in short.problem
     assert "alternate" in odd.problem
+
+
+def test_turns_are_recognised_without_an_entry(tmp_path):
+    turns = [{"role": "USER ", "content": "Who?<image>"}, {"role": "assistant", "content": "Al"}]
+    [row] = read(tmp_path, "a.json", json.dumps([{"messages": turns, "images": ["a.png"]}]))
+    assert (row.question, row.files, row.labels) == ("Who?", ["a.png"], ("Al",))
 
 
 def test_a_folder_gives_its_pictures_in_order_and_tells_of_the_rest(tmp_path):

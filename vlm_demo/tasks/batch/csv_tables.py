@@ -37,7 +37,7 @@ def csv_records(file: TextIO, name: str, known: Set[str]) -> Iterator[dict[str, 
                     f"Line {line} of {name} has more cells than the header;"
                     f" put quotes around text that holds {delimiter!r}."
                 )
-            elif any(cells) and list(map(column_key, cells[:width])) != header[:width]:
+            elif _is_data(cells[:width], header[:width]):
                 record = dict(zip(header, [*cells, *[""] * width], strict=False))
                 yield record if delimiter == "," else _with_decimal_points(record)
             line = skipped + reader.line_num + 1
@@ -45,6 +45,11 @@ def csv_records(file: TextIO, name: str, known: Set[str]) -> Iterator[dict[str, 
         raise InputError(
             f"{name} cannot be read from line {line} ({error}); look there for a stray quote."
         ) from error
+
+
+def _is_data(cells: list[str], header: list[str]) -> bool:
+    """Not a blank row, the header again, or the end of a pasted code block."""
+    return "".join(cells) not in ("", "```") and list(map(column_key, cells)) != header
 
 
 def _find_header(file: TextIO, name: str, known: Set[str]) -> tuple[int, str]:

@@ -143,4 +143,4 @@ def spellings(name: str) -> list[str]:
 
 def file_digest(path: Path, name: str) -> str:
     with open_binary(path, name) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

@@ -23,10 +23,10 @@ _DECODER = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None, s
 def json_lines(file: TextIO, name: str) -> Iterator[Any]:
     """A line that is not JSON comes as an InputError, and the rest follow."""
     for number, line in enumerate(lines_of(file, name), 1):
-        if _SPACE.fullmatch(line):
+        if _SPACE.fullmatch(line) or line.startswith(("#", "//", "```")):
             continue
         try:
-            yield _DECODER.decode(line.lstrip("\ufeff").strip())
+            yield _DECODER.decode(line.lstrip("\ufeff").strip().removesuffix(","))
         except (ValueError, RecursionError) as error:
             yield InputError(f"Line {number} of {name} is not valid JSON: {_cause(error)}.")
 

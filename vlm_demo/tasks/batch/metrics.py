@@ -82,7 +82,7 @@ def _words(text: str) -> list[str]:
     words = []
     for piece in _WORD.findall(text):
         if re.match(_CHINESE, piece):
-            import rjieba  # type: ignore[import-untyped]  # loads a dictionary
+            import rjieba  # loads a dictionary
 
             words += rjieba.cut(piece)
         else:

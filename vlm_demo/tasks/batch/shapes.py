@@ -115,7 +115,8 @@ class Shape:
         speaker = message.get(tags.get("role_tag", "from"), message.get("role"))
         content = message.get(tags.get("content_tag", "value"), message.get("content"))
         for role, usual in _ROLES.items():
-            if speaker in ((tags[f"{role}_tag"],) if f"{role}_tag" in tags else usual):
+            own = tags.get(f"{role}_tag")
+            if (speaker == own) if own else (column_key(str(speaker)) in usual):
                 if content is None:
                     raise InputError(f"A turn of the {role} has no text; check the content_tag.")
                 return role, _text(content, "text of a turn")
