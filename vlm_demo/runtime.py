@@ -4,13 +4,15 @@ from types import TracebackType
 from typing import Self
 
 from vlm_demo.backends.router import ModelRouter, RoutedSizes
+from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
 from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.settings import Settings
+from vlm_demo.core.settings import Settings, on_zero_gpu
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.store import FileStore
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.files import Files
+from vlm_demo.tasks.leased import LeasedAction
 from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
@@ -27,7 +29,7 @@ class Runtime:
         self.catalog = Catalog.load(settings.catalog)
         path, max_chars = settings.prompts, settings.limits.message_chars
         self.prompts = read_prompts(path, str(path), max_chars) if path else Prompts()
-        self.pool = ModelRouter(self.catalog, settings)
+        self.pool = (ZeroGpuPool if on_zero_gpu() else ModelRouter)(self.catalog, settings)
         self.sizes = RoutedSizes(self.pool, settings.memory_gb)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
@@ -38,7 +40,7 @@ class Runtime:
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.sizes.billion_parameters)
-        named = settings.model[0] if settings.model else settings.adapter
+        named = settings.model[0] if settings.model else None
         loading = (settings.engine, settings.dtype, settings.quantize)
         self.transcriber = Transcriber(
             self.files,
@@ -78,6 +80,8 @@ class Runtime:
 
     def begin(self, owner: str) -> Cancellation:
         """A visitor's or a client's action. Whoever begins one cancels it when it is over."""
+        if isinstance(self.pool, ZeroGpuPool):
+            return LeasedAction.begin(owner, self.pool.lease())
         return Cancellation(owner)
 
     def _spares_pages(self) -> bool:

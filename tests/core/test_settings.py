@@ -92,3 +92,15 @@ def test_the_root_path_is_tidied_and_must_be_a_path():
     assert load_settings(root_path="/").root_path == ""
     with pytest.raises(InputError, match="such as /demo"):
         load_settings(root_path="https://example.com/demo")
+
+
+def test_an_adapter_alone_is_the_model():
+    assert load_settings(adapter="me/lora").model == ("me/lora",)
+    assert load_settings(adapter="me/lora", model="base").model == ("base",)
+
+
+def test_zerogpu_offers_two_models_unless_told_otherwise(monkeypatch):
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    assert load_settings().model == ("qwen2-vl-2b", "llava-1.5-7b")
+    monkeypatch.setenv("VLM_DEMO_MODEL", "mine")
+    assert load_settings().model == ("mine",)

@@ -64,13 +64,16 @@ def serve(settings: Settings) -> None:
 
 def _run(settings: Settings, stop: StopSignals) -> None:
     from vlm_demo.api.routes import api_routes
+    from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
     from vlm_demo.runtime import Runtime
     from vlm_demo.ui.launch import close_page, launch_page
 
     with Runtime(settings, keep_copies=True) as runtime:
         for note in runtime.pool.hardware.notes:
             tell(note)
-        if settings.model:
+        if isinstance(runtime.pool, ZeroGpuPool):
+            runtime.pool.load_all(runtime.offered_models, tell)
+        elif settings.model:
             runtime.pool.backend(settings.model[0])  # a wrong name should stop the command
             threading.Thread(target=_preload, args=(runtime,), daemon=True).start()
         page = launch_page(runtime, api_routes(runtime))

@@ -22,6 +22,7 @@ class Limits(BaseSettings):
     waiting_requests: PositiveInt = 64
     # Some checkpoints allow 262,144 tokens, far more than their caches could hold in memory.
     context_tokens: PositiveInt = 32_768
+    gpu_seconds: PositiveInt = 80  # of one ZeroGPU lease; it may count as 120 of quota
     page_seconds: PositiveFloat = 30
     disk_mb: PositiveFloat = 20_000  # a server's uploads, previews, file store and indexes
 

@@ -15,6 +15,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -26,12 +27,17 @@ DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
 EngineName = Literal["auto", "reference", "fast"]
 QuantizeName = Literal["none", "int8", "int4"]
 TabName = Literal["chat", "reason", "compare", "transcribe", "batch"]
+_ZERO_GPU_MODELS = ("qwen2-vl-2b", "llava-1.5-7b")  # all load at start-up, so not the whole catalog
 _SECRETS = ("auth", "api_key")
 
 
 def on_space() -> bool:
     """Nothing says whether a Space is private, so each is treated as public."""
     return bool(os.environ.get("SPACE_ID"))
+
+
+def on_zero_gpu() -> bool:
+    return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 
 
 def _default_tabs() -> tuple[TabName, ...]:
@@ -86,6 +92,15 @@ class Settings(BaseSettings):
     save: bool = Field(default_factory=lambda: not on_space())  # keeps conversations on disk
 
     limits: Limits = Field(default_factory=Limits)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_models(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("model") or given.get("server"):
+            return given
+        if adapter := given.get("adapter"):  # it goes by its own name, and names its base
+            return {**given, "model": (adapter,)}
+        return {**given, "model": _ZERO_GPU_MODELS} if on_zero_gpu() else given
 
     @field_validator("model", mode="before")
     @classmethod

@@ -7,10 +7,12 @@ import gradio as gr
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
+from vlm_demo.core.settings import on_zero_gpu
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.access.guard import Guard, logged_in_user
 from vlm_demo.ui.assets import ASSETS, SCRIPTS, STYLES
 from vlm_demo.ui.page import build_page
+from vlm_demo.ui.quota import naming_the_caller
 from vlm_demo.ui.tidying import Tidier
 
 # Each stream holds one of Gradio's threads; these are for everything else.
@@ -29,6 +31,8 @@ def launch_page(runtime: Runtime, routes: Sequence[BaseRoute] = ()) -> gr.Blocks
         # This runs before the port opens. As plain middleware, the guard would lie inside Gradio's.
         assert app.middleware_stack
         app.middleware_stack = guard.around(app.middleware_stack)
+        if on_zero_gpu():
+            app.middleware_stack = naming_the_caller(app.middleware_stack)
         with tidier.regularly():
             yield
 

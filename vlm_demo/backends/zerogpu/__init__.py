@@ -1,0 +1,1 @@
+"""Hugging Face's ZeroGPU, which lends a GPU to a forked process for a number of seconds."""
