@@ -47,6 +47,7 @@ def test_every_row_is_measured_on_a_miniature(command, tmp_path, monkeypatch):
         (["--model", "./no/model"], "./no/model"),
         (["--openvino", "./no/python"], "install_openvino.sh"),
         (["--openvino", sys.executable], "optimum"),
+        (["--openvino", sys.executable, "--adapter", "me/lora"], "base model"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_timed(command, flags, named):

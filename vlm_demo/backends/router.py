@@ -31,8 +31,7 @@ class ModelRouter(ModelPool):
     def names(self) -> list[str]:
         """Every model on offer when the operator has named none."""
         if self._settings.server is None:
-            adapter = filter(None, [self._settings.adapter])  # it goes by its own name
-            return [*adapter, *(entry.name for entry in self._catalog.entries)]
+            return [entry.name for entry in self._catalog.entries]
         others = [entry.name for entry in self._catalog.added if entry.server]
         if names := [*self._remote.listed(), *others]:
             return names

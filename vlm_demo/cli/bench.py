@@ -1,7 +1,7 @@
 """`vlm-demo bench`: the fast engine against plain transformers, as Markdown."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -17,7 +17,9 @@ _FLAGS: Flags = {
     "model": Annotated[
         str | None, Option(help=f"Catalog name, Hub id or folder. Default: {workload.MODEL}.")
     ],
-    **{name: MODEL[name] for name in ("catalog", "device", "dtype", "trust_remote_code")},
+    **{
+        name: MODEL[name] for name in ("catalog", "adapter", "device", "dtype", "trust_remote_code")
+    },
 }
 _METHOD = (
     "Ours is timed by the clock at the chat task's stream, and writes the tokens that plain"
@@ -47,7 +49,6 @@ def bench(
       vlm-demo bench --model smolvlm-256m --detail low --runs 1
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.bench.our_side import OpenServices
     from vlm_demo.tasks.bench.results import summarise
     from vlm_demo.tasks.bench.run import run_benchmark
 
@@ -57,7 +58,7 @@ def bench(
     with Progress() as progress:
         results = run_benchmark(
             settings,
-            cast(OpenServices, Runtime),
+            Runtime,
             progress.show,
             detail=detail,
             max_tokens=max_tokens,

@@ -15,8 +15,7 @@ class Lineup:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         self._catalog = catalog
         self._adapter = settings.adapter
-        # With no model named, the adapter goes by its own name and brings its base along.
-        self.first = settings.model[0] if settings.model else settings.adapter
+        self.first = settings.model[0] if settings.model else None
         if self._adapter and (settings.server or catalog.resolve(self.first or "").server):
             raise InputError(
                 "--adapter cannot change a model on a server; load the adapter there, and give"

@@ -31,9 +31,11 @@ from vlm_demo.tasks.streams import Cancellation
 
 
 class Services(Protocol):
-    pool: ModelPool
     files: Files
     chat: ChatTask
+
+    @property
+    def pool(self) -> ModelPool: ...
 
     def close(self) -> None: ...
 

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from vlm_demo.backends.checkpoints import downloads
+from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.errors import ModelError
+from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.options import Detail, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.bench import openvino_side, our_side, plain_side, workload
@@ -28,11 +29,14 @@ def run_benchmark(
     openvino: Path | None = None,
 ) -> Results:
     Sampling(max_tokens).check(settings.limits)
-    if openvino:
-        openvino_side.check(openvino)
     model = settings.model[0] if settings.model else workload.MODEL
     catalog = Catalog.load(settings.catalog)
-    downloads.pull(catalog.resolve(model), report, catalog)
+    entry = Lineup(catalog, settings).resolve(model)
+    if openvino:
+        if entry.adapter:
+            raise InputError("OpenVINO would time the base model; leave out it or the adapter.")
+        openvino_side.check(openvino)
+    downloads.pull(entry, report, catalog)
     with tempfile.TemporaryDirectory(prefix="vlm-demo-bench-") as folder:
         work = Workload(settings, model, detail, max_tokens, runs, Path(folder))
         started_at, used = time.monotonic(), others_cpu_seconds()
