@@ -12,8 +12,8 @@ from vlm_demo.media.disk import unreadable
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parent / "assets"
-STYLES = ("style.css", "boards.css", "documents.css", "saved.css")
-SCRIPTS = ("page.js", "documents.js", "saved.js")
+STYLES = ("style.css", "boards.css", "documents.css", "saved.css", "batch.css")
+SCRIPTS = ("page.js", "documents.js", "saved.js", "batch.js")
 _FIELDS = ("file", "question", "thumbnail", "answer")
 
 
@@ -54,7 +54,8 @@ def _example(entry: object, folder: Path, where: str) -> Example:
             raise InputError(f"{where} has “{name}”, which is none of {', '.join(_FIELDS)}.")
         if not isinstance(value, str):
             raise InputError(f"{where} needs quotation marks round its {name}.")
-    file, thumbnail = folder / entry["file"], folder / entry.get("thumbnail", entry["file"])
+    file = folder / entry["file"]
+    thumbnail = folder / entry["thumbnail"] if "thumbnail" in entry else file
     for path in (file, thumbnail):
         if not path.is_file():
             raise InputError(f"{where} names {path}, which is not a file.")

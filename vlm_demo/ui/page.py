@@ -1,8 +1,11 @@
 """Assembles the tabs."""
 
+from collections.abc import Callable
+
 import gradio as gr
 
 from vlm_demo.runtime import Runtime
+from vlm_demo.ui.batch.tab import BatchTab
 from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
@@ -15,14 +18,17 @@ from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.transcribe.tab import TranscribeTab
 from vlm_demo.ui.visitor import KEEP_FILES_S
 
-_CONVERSATIONS = {"chat": ChatTab, "reason": ReasonTab, "compare": CompareTab}
-_OTHERS = {"transcribe": TranscribeTab}
+_CONVERSATIONS: dict[str, Callable[[gr.Blocks, Runtime, Saving], Tab]] = {
+    "chat": ChatTab,
+    "reason": ReasonTab,
+    "compare": CompareTab,
+}
+_OTHERS = {"transcribe": TranscribeTab, "batch": BatchTab}
 
 
 def build_page(runtime: Runtime) -> gr.Blocks:
     settings = runtime.settings
-    names = [name for name in settings.tabs if name in _CONVERSATIONS | _OTHERS]
-    saving = Saving(runtime) if _CONVERSATIONS.keys() & names else None
+    saving = Saving(runtime) if _CONVERSATIONS.keys() & settings.tabs else None
     conversations: dict[str, Tab] = {}
     with gr.Blocks(
         title=settings.title, analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
@@ -32,7 +38,7 @@ def build_page(runtime: Runtime) -> gr.Blocks:
             f"<p>{plain(settings.description)}</p>{OPENER if saving else ''}</header>"
         )
         with gr.Tabs() as strip:
-            for name in names:
+            for name in settings.tabs:
                 with gr.Tab(name.capitalize(), id=name):
                     if saving and name in _CONVERSATIONS:
                         conversations[name] = _CONVERSATIONS[name](page, runtime, saving)
