@@ -1,0 +1,128 @@
+"""The Batch tab in a browser, with a scripted model."""
+
+import csv
+import io
+import json
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.files import text_picture
+from tests.support.scripted import ScriptedBackend, prompt_of
+
+pytestmark = pytest.mark.browser
+BACKENDS = {"clerk": None}
+
+
+@pytest.fixture(scope="module")
+def url(page_server):
+    with page_server(BACKENDS, reranker="none") as url:
+        yield url
+
+
+@pytest.fixture
+def user(visit, url):
+    return at_batch(visit(url))
+
+
+def at_batch(user):
+    user.page.get_by_role("tab", name="Batch").click()
+    for area in ("input", "notice", "log"):
+        setattr(user, area, user.page.locator(f"#batch-{area}"))
+    user.rows = user.log.locator("tr.result")
+    user.progress = user.page.locator("#batch-progress")
+    user.scores = user.page.locator("#batch-scores")
+    return user
+
+
+def upload(user, folder, table=None, pictures=("a.png",)):
+    for name in pictures:
+        text_picture(name, (200, 120)).save(folder / name)
+    if table:
+        (folder / "quiz.csv").write_text(table)
+    user.attach(*(folder / name for name in [*pictures, *["quiz.csv"] * bool(table)]))
+    expect(user.progress).to_contain_text("Ready to run")
+
+
+def download(user, kind):
+    with user.page.expect_download() as started:
+        user.progress.get_by_role("link", name=f"Download {kind}").click()
+    return started.value.path().read_text(encoding="utf-8-sig")
+
+
+def reasoning(request):
+    prompt = prompt_of(request)
+    if "Someone made these notes" in prompt:
+        return "185\nThe bar says so." if "April" in prompt else "Plums"
+    if "step by step" in prompt:
+        return "1. Look: The <b>bars</b> have labels.\nFinal answer: 185"
+    return "Pears" if "fewest" in prompt else "Plums"
+
+
+def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, visit, url):
+    BACKENDS["clerk"] = ScriptedBackend(reasoning)
+    user.page.locator("#batch-mode").get_by_label("reason").check()
+    user.log.locator("button.example").click()
+    expect(user.progress).to_contain_text("5 of 5 rows done")
+    expect(user.button("Run again")).to_be_visible()
+    expect(user.scores).to_contain_text("fixed 1 and broke 1")
+    expect(user.scores.locator(".chart .bar")).to_have_count(6)
+    expect(user.rows.locator(".badge")).to_have_text(["Wrong", "Fixed", "Broken", "Wrong", "Wrong"])
+
+    opener, detail = user.rows.nth(1).get_by_role("button"), user.log.locator(".row-detail")
+    opener.press("Enter")
+    expect(detail).to_contain_text("The <b>bars</b> have labels.")
+    user.wait_until(lambda: detail.locator("img").evaluate("picture => picture.naturalWidth"))
+    expect(opener).to_be_focused()
+    user.rows.nth(2).locator("td").first.click()
+    expect(detail.locator("img")).to_have_attribute("alt", "fruit.png")
+
+    user.page.reload()
+    user.page.get_by_role("tab", name="Batch").click()
+    expect(user.rows).to_have_count(5)
+    address = user.progress.get_by_role("link", name="Download CSV").get_attribute("href")
+    stranger = at_batch(visit(url))
+    expect(stranger.log.locator(".welcome")).to_be_visible()
+    assert user.page.request.get(url + address).ok
+    assert not stranger.page.request.get(url + address).ok
+
+
+def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path):
+    go_on = threading.Event()
+
+    def script(request):
+        if "Q2" in prompt_of(request):
+            go_on.wait(30)
+        yield "=1+1"
+
+    BACKENDS["clerk"] = ScriptedBackend(script)
+    rows = "".join(f"images/a.png;Q{n}?;=1+1\n" for n in (0, 1, 2, 3))
+    upload(user, tmp_path, f"Image;Question;Answer\n{rows}{tmp_path}/a.png;Outside?;x\n")
+    user.button("Run").click()
+    expect(user.progress).to_contain_text("2 of 5 rows done")
+    user.button("Stop").click()
+    expect(user.button("Continue")).to_be_visible()
+    go_on.set()
+    user.button("Continue").click()
+    expect(user.rows.locator(".badge")).to_have_text([*["Right"] * 4, "Failed"])
+    lines = [json.loads(line) for line in download(user, "JSONL").splitlines()]
+    assert [line["id"] for line in lines] == [1, 2, 3, 4, 5]
+    assert "outside the upload" in lines[-1]["error"]
+    assert next(csv.DictReader(io.StringIO(download(user, "CSV"))))["predict"] == "'=1+1"
+
+
+def test_files_alone_need_a_question_or_fields(user, tmp_path):
+    BACKENDS["clerk"] = ScriptedBackend(lambda request: '{"vendor": "Acme", "total": null}')
+    upload(user, tmp_path, pictures=("b (1).png", "a.png"))
+    user.button("Run").click()
+    expect(user.notice).to_contain_text("Type a question or some fields")
+    user.page.locator("#batch-asking").get_by_label("Fields").fill("vendor, total")
+    user.button("Run").click()
+    expect(user.rows).to_have_count(2)
+    assert download(user, "CSV").splitlines()[:2] == [
+        "id,vendor,total,error,notes",
+        "a.png,Acme,,,",
+    ]
+    user.button("Clear").click()
+    expect(user.log.locator(".welcome")).to_be_visible()
