@@ -244,3 +244,18 @@ def test_a_model_that_knows_nothing_is_still_held_to_the_fields(command):
     flags = ["--model", miniature("qwen2_vl"), "--detail", "low", "--max-tokens", 1500]
     assert command("batch", "set", "--fields", "total", "--out", "out.jsonl", *flags).status == 0
     assert json.loads(written("predict")[0]) == {"total": written("total")[0]}
+
+
+@pytest.mark.slow
+def test_an_adapter_changes_the_answers_and_cannot_change_within_a_run(command, table):
+    from tests.support.adapters import save_adapter
+
+    base = miniature("qwen2_vl")
+    flags = ["batch", table, "--model", base, "--max-tokens", 8, "--detail", "low"]
+    tuned = [*flags, "--adapter_name_or_path", "lora", "--out", "out.jsonl"]
+    save_adapter(Path("lora"), base, strength=0.5)
+    assert command(*flags, "--out", "base.jsonl", "--max-samples", 2).status == 0
+    assert command(*tuned, "--max-samples", 2).status == 0
+    assert written("predict") != written("predict", "base.jsonl")
+    save_adapter(Path("lora"), base, strength=0.2)
+    assert "other settings (adapter)" in command(*tuned).err
