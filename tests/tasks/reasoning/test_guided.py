@@ -102,13 +102,21 @@ def test_an_edited_sum_is_read_and_not_redone(model):
 
 @pytest.mark.parametrize(
     ("own", "drawn", "answer"),
-    [(0.9, 0.99, "May"), (0.3, 0.2, "May"), (0.3, 0.8, "June"), (None, None, "June")],
+    [(0.9, 0.99, "May"), (0.3, 0.4, "May"), (0.3, 0.8, "June"), (None, None, "June")],
 )
 def test_the_models_own_prose_wins_only_where_it_is_unsure_without_it(model, own, drawn, answer):
     model.own, model.says = (" May", own), {"short answer": (" June", drawn)}
     run = model.ask(LOOKUP)
     assert run.answer == answer
     assert ('The chain points to "June"' in run.summary.text) == (answer == "May")
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"), [("What was it in May?", "2650"), ("What is the median?", "3100")]
+)
+def test_an_unsure_number_stands_unless_it_needed_working_out(model, question, answer):
+    model.own, model.says = (" 2650", 0.01), {"short answer": (" 3100", 0.8)}
+    assert model.ask(question).answer == answer
 
 
 def test_a_persons_chain_is_followed_even_when_the_model_goes_on_from_it(model):
@@ -124,6 +132,21 @@ def test_a_wrong_sum_is_not_copied_into_the_summary(model):
     run = model.ask("How many in all?", given="Add: 12 + 30 = 52")
     assert run.answer == "42"
     assert "12 + 30 is 42, not 52." in run.summary.text
+
+
+def test_a_reason_is_started_for_the_model_when_no_step_gives_the_answer(model):
+    run = model.ask(LOOKUP, given="Months: Twelve.")
+    assert run.summary.text == "17\n\nAccording to the picture, something."
+
+
+def test_the_same_number_with_a_unit_is_no_disagreement(model):
+    model.own, model.says = (" 4 million tonnes", 0.9), {"short answer": (" 4", 0.2)}
+    assert model.ask("How much?").summary.text == "4\n\nAccording to the picture, something."
+
+
+def test_a_rambling_conclusion_gives_way_to_a_fresh_look(model):
+    model.own, model.says = (" May", 0.1), {"short answer": (" and so" * 40, 0.99)}
+    assert model.ask(LOOKUP).answer == model.ask(LOOKUP, given="Look: Months.").answer == "May"
 
 
 def test_an_open_question_gets_sentences(model):

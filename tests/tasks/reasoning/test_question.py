@@ -63,6 +63,12 @@ from vlm_demo.tasks.reasoning.question import calculation_in, is_open, without_f
             "No",
         ),
         (
+            "What is the average of the two bars?",
+            {"the value of the largest bar": "4", "the value of the smallest bar": "1"},
+            "(4 + 1) ÷ 2 = 2.5.",
+            "2.5",
+        ),
+        (
             "Is 2019 lower than 2020?",
             {"the value in 2019": "4", "the value in 2020": "5"},
             "4 is less than 5, so the answer is yes.",

@@ -11,7 +11,7 @@ from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.reasoning import revisions
 from vlm_demo.tasks.reasoning.chain import Step
-from vlm_demo.tasks.reasoning.prompts import GUIDED_ANSWER, GUIDED_STEPS, Prompts, read_prompts
+from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reasoning.report import run_json
 from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run
 from vlm_demo.tasks.streams import Cancellation
@@ -58,25 +58,26 @@ def test_every_stage_sees_the_picture_first_and_the_summariser_is_told_of_a_wron
     assert "12 + 30 is 42, not 52." in pair.summary_prompt
 
 
-def test_a_small_model_has_each_step_and_the_summarys_reason_started_for_it(pair):
+def test_a_small_model_has_each_step_started_for_it_and_one_is_the_summarys_reason(pair):
     pair.billions = 0.5
-    pair.reasoner.script = lambda _: " It is 3.5 high. So it is. Too much.\nNext: never"
-    pair.summariser.script = lambda r: (
-        " it is 3.5. More." if r.answer_prefix[-1:] == "," else "3.5."
+    pair.reasoner.script = lambda r: (
+        " 3.5." if r.answer_prefix.endswith(":") else " a bar of 3.5. Too much.\nNext: never"
     )
+    pair.summariser.script = lambda _: " 3.5."
     run = pair.finish()
-    assert run.drafts[0].chain.steps == tuple(
-        Step(title, f"{start} It is 3.5 high.") for title, start in GUIDED_STEPS.items()
+    assert run.chains[0].steps == (
+        Step("Look", "The picture shows a bar of 3.5."),
+        Step("Read the values", "According to the picture, a bar of 3.5."),
+        Step("Conclude", "Therefore, the answer is 3.5."),
     )
-    assert pair.reasoner.requests[-1].answer_prefix.endswith(f"3.5 high.\n{GUIDED_ANSWER}")
-    assert run.summary.text == "3.5\n\nAccording to the picture, it is 3.5."
+    assert run.summary.text == "3.5\n\nAccording to the picture, a bar of 3.5."
     assert run.drafts[0].reply.done.finish_reason == "stop"
 
 
 def test_a_started_step_keeps_its_list_and_shows_where_it_was_cut(pair):
     pair.billions = 0.5
-    scripts = dict(zip(GUIDED_STEPS, ["\n- a: 1\n- b: 2\nMore", " on" * 200, ""], strict=True))
-    pair.reasoner.script = lambda r: scripts.get(r.answer_prefix.split("\n")[-1].split(":")[0], "7")
+    scripts = {"shows": "\n- a: 1\n- b: 2\nMore", "picture,": " on" * 200}
+    pair.reasoner.script = lambda r: scripts.get(r.answer_prefix.split(" ")[-1], "")
     listed, cut = pair.finish().drafts[0].chain.steps
     assert listed.content == "The picture shows\n- a: 1\n- b: 2"
     assert cut.content.endswith("on on…")

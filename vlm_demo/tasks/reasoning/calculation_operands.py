@@ -16,6 +16,10 @@ _SEVERAL_RANKS = re.compile(
     rf"(?:({_COUNT}) ({_RANK})|({_RANK}) ({_COUNT}))(?: ([\w ]*?\w)s?)?( (?:in|of|for) .+)?",
     re.I,
 )
+_ALL_OF_A_FEW = re.compile(
+    r"(?:(?:the )?values? of )?(?:all (?:of )?)?(?:the )?(two|three|both) (bar|segment|value)s",
+    re.I,
+)
 _YEAR = r"(?:1[89]|20)\d\d"
 _YEARS = re.compile(rf"(.*?) ?(?:\b(?:from|between|in|during) )?({_YEAR}) (?:to|till) ({_YEAR})")
 _AND = re.compile(r",? (?:and|&|plus) |, ", re.I)
@@ -81,6 +85,9 @@ def _says_where(first: str, last: str) -> bool:
 
 
 def _ranked(phrase: str) -> list[str]:
+    if few := _ALL_OF_A_FEW.fullmatch(phrase):
+        middle = ["second largest"] if few[1].lower() == "three" else []
+        return [value_name(f"{rank} {few[2]}") for rank in ("largest", *middle, "smallest")]
     found = _SEVERAL_RANKS.fullmatch(phrase)
     if not found:
         return []

@@ -26,12 +26,14 @@ ASK_FOR_SUMMARY = (
 GUIDED_QUESTION = (
     "Describe the picture in detail, then explain your reasoning for this question: {question}"
 )
+LOOK, READ, CONCLUDE = "Look", "Read the values", "Conclude"
 GUIDED_STEPS = {  # each title, and the first words of its step
-    "Look": "The picture shows",
-    "Read the values": "From the picture, we can read that",
-    "Conclude": "Therefore,",
+    LOOK: "The picture shows",
+    READ: "According to the picture,",
+    CONCLUDE: "Therefore,",
 }
-GUIDED_ANSWER = "Answer:"
+GUIDED_CONCLUSION = "Therefore, the answer is {answer}."
+ASK_FOR_A_SENTENCE = "{question}\nAnswer in a full sentence."
 ASK_BRIEFLY = "{question}\nAnswer with a single word or number."
 # It passes over notes in the prompt, so the summariser gets them as its own words to go on from.
 GUIDED_VERDICT = "{notes}\nSo the short answer is:"

@@ -75,11 +75,13 @@ _COMPARISON = re.compile(
     re.I,
 )
 _GIVEN_NUMBER = re.compile(r"(?!(?:1[89]|20)\d\d\Z)[$€£]?(-?\d{1,12}(?:\.\d{1,12})?) ?%?")
-# A value named with one of these is itself the result of working that no step would do.
-_NEEDS_WORKING = re.compile(
-    r"\b(?:sum|average|mean|median|mode|difference|ratio|product|all|twice|double|half|times|than"
-    r"|or|then|what|which|how|divide|multiply|subtract|add|between|two|three)\b|[?;]|\. ",
-    re.I,
+_WORKING = (
+    "sum|median|mode|difference|ratio|product of|twice|double|times|than|together|combined"
+    "|divided?|multiply|subtract|add|(?:average|mean|total) of"
+)
+# Such a name is no single value to be read, but more of the question.
+_NOT_ONE_VALUE = re.compile(
+    rf"\b(?:{_WORKING}|average|all|half|or|then|what|which|how|between|two|three)\b|[?;]|\. ", re.I
 )
 
 
@@ -93,6 +95,11 @@ def is_open(question: str) -> bool:
     return bool(_OPEN.match(question)) and without_format_request(question) == question.strip()
 
 
+def needs_working(question: str) -> bool:
+    """Whether the answer is worked out from the picture, rather than found in it."""
+    return bool(re.search(rf"\b(?:{_WORKING})\b", question, re.I))
+
+
 def calculation_in(question: str) -> Calculation | None:
     """The calculation that is asked for, if the question names every value that it needs."""
     text = without_format_request(question)
@@ -104,7 +111,7 @@ def calculation_in(question: str) -> Calculation | None:
     else:
         found = _arithmetic(text) or _arithmetic(_ASKING.sub("", text))
     names = found.readings.values() if found else ()
-    return found if names and not any(map(_NEEDS_WORKING.search, names)) else None
+    return found if names and not any(map(_NOT_ONE_VALUE.search, names)) else None
 
 
 def _comparison(found: re.Match[str]) -> Calculation:

@@ -5,15 +5,18 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import dropwhile
 
 from vlm_demo.core.events import Done, Text
-from vlm_demo.tasks.reasoning.agreement import short_answer
 from vlm_demo.tasks.reasoning.calculation import Calculation, number_in, reading_step
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain, parse_chain
 from vlm_demo.tasks.reasoning.prompts import (
+    ASK_FOR_A_SENTENCE,
     ASK_FOR_STEPS,
     ASK_TO_GO_ON,
-    GUIDED_ANSWER,
+    CONCLUDE,
+    GUIDED_CONCLUSION,
     GUIDED_QUESTION,
     GUIDED_STEPS,
+    GUIDED_VERDICT,
+    READ,
 )
 from vlm_demo.tasks.reasoning.question import calculation_in, is_open
 from vlm_demo.tasks.reasoning.speaker import Brief, Speaker
@@ -22,7 +25,6 @@ from vlm_demo.tasks.reply import ChatEvent
 ChainEvent = ChatEvent | Chain  # each Chain is the whole of it so far
 
 _STEP_TOKENS = 72
-_ANSWER_TOKENS = 24
 _PRINTED = 0.8  # a guessed result is far less probable than this
 _LEGIBLE = 0.5
 _PARSE_EVERY_S = 0.1  # parsing starts from the top each time
@@ -73,22 +75,34 @@ def _were_read(values: Sequence[Brief], calculation: Calculation) -> bool:
 
 
 def _in_prose(speaker: Speaker, kept: Sequence[Step]) -> Iterator[ChainEvent]:
-    steps = list(kept)
-    sentences = 2 if is_open(speaker.question.text) else 1
-    for title in _titles_after(kept):
-        start = f"{_lines(steps)}{title}: {GUIDED_STEPS[title]}"
-        passage = speaker.passage(GUIDED_QUESTION, start, _STEP_TOKENS, sentences)
+    steps, titles = list(kept), _titles_after(kept)
+    wants_prose = is_open(speaker.question.text)
+    for title in titles:
+        if title == CONCLUDE and not wants_prose:
+            break  # left to go on from "Therefore,", it invents a further fact
         content = GUIDED_STEPS[title]
-        for event in passage:
+        prompt, start = GUIDED_QUESTION, f"{as_own_words(steps)}\n{content}".lstrip()
+        if title == READ and not wants_prose:
+            # With its own description before it, it goes on describing and forgets the question.
+            prompt, start = ASK_FOR_A_SENTENCE, start if kept else content
+        for event in speaker.passage(prompt, start, _STEP_TOKENS, 2 if wants_prose else 1):
             yield event
             if isinstance(event, Text):
                 content += event.text
                 yield Chain((*steps, Step(title, content.strip())), "")
         if content != GUIDED_STEPS[title]:
             steps.append(Step(title, content.strip()))
-    start = f"{_lines(steps)}{GUIDED_ANSWER}"
-    answer = yield from speaker.passage(GUIDED_QUESTION, start, _ANSWER_TOKENS, 1)
-    yield Chain(tuple(steps), short_answer(answer))
+    if not wants_prose:
+        answer = yield from speaker.brief(start=GUIDED_VERDICT.format(notes=as_own_words(steps)))
+        if answer.text and CONCLUDE in titles:
+            steps.append(Step(CONCLUDE, GUIDED_CONCLUSION.format(answer=answer.text)))
+        yield Chain(tuple(steps), answer.text)
+
+
+def as_own_words(steps: Sequence[Step]) -> str:
+    """Without our titles, which a small model may take for part of the picture."""
+    ours = (Step("", step.content) if step.title in GUIDED_STEPS else step for step in steps)
+    return "\n".join(format_chain([step]) for step in ours)
 
 
 def _titles_after(kept: Sequence[Step]) -> Sequence[str]:

@@ -101,7 +101,7 @@ class Speaker:
         return shown
 
     def brief(self, question: str = "", start: str = "") -> Generator[ChatEvent, None, Brief]:
-        """A word or a number, which is not shown as it comes."""
+        """A word or a number, not shown as it comes; empty if the model rambles instead."""
         written = ""
         with closing(self.passage(ASK_BRIEFLY, start, _BRIEF_TOKENS, 1, question)) as events:
             for event in events:
@@ -110,7 +110,7 @@ class Speaker:
                 else:
                     yield event
         probability = math.exp(sum(self._logprobs)) if self._logprobs else None
-        return Brief(bare_answer(written), probability)
+        return Brief("" if written.endswith("…") else bare_answer(written), probability)
 
     def done(self) -> Done:
         """One last event for all the passages, timed by the clock since they span requests."""

@@ -1,27 +1,35 @@
 """Summarising chains: the final answer first, then the reason for it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from vlm_demo.core.errors import TooLongError
 from vlm_demo.core.events import Text
 from vlm_demo.tasks.reasoning.agreement import same_answer, tally
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
+from vlm_demo.tasks.reasoning.calculation import number_in
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain
+from vlm_demo.tasks.reasoning.chain_answer import stated_answer
 from vlm_demo.tasks.reasoning.prompts import (
     ASK_BRIEFLY,
     ASK_FOR_SUMMARY,
+    CONCLUDE,
     GUIDED_OPEN_VERDICT,
     GUIDED_QUESTION,
     GUIDED_REASON,
     GUIDED_VERDICT,
+    LOOK,
+    READ,
 )
-from vlm_demo.tasks.reasoning.question import calculation_in, is_open
+from vlm_demo.tasks.reasoning.question import calculation_in, is_open, needs_working
+from vlm_demo.tasks.reasoning.reasoner import as_own_words
 from vlm_demo.tasks.reasoning.speaker import Brief, Speaker
 from vlm_demo.tasks.reply import ChatEvent
 
-_SURE = 0.5  # likelier than all other answers together
+_COPYING_ODDS = 2  # having just been written makes any answer likelier, so it must win clearly
 _FLAG = re.compile(r" is (?P<right>.+), not (?P<wrong>.+)\.\Z")
+_GROUNDS_WORDS = range(5, 50)
+_NUMBER_AND_UNIT = re.compile(r"(-?\d[\d,.]*)(?:%| [^\d]+)?")
 _OPEN_TOKENS = 96
 _REASON_TOKENS = 64
 
@@ -48,30 +56,46 @@ def summarise(
 def _guided(
     speaker: Speaker, chains: Sequence[Chain], notes: str, by_hand: bool
 ) -> Iterator[ChatEvent]:
-    if is_open(speaker.question.text):
-        start = GUIDED_OPEN_VERDICT.format(notes=notes)
-        yield from speaker.passage(GUIDED_QUESTION, start, _OPEN_TOKENS, 2)
+    question = speaker.question.text
+    if is_open(question):
+        yield from _in_sentences(speaker, notes)
         return
-    if calculated := _calculated(chains, speaker.question.text):
+    if calculated := _calculated(chains, question):
         working = " ".join(step.content for step in calculated.steps)
         yield Text(f"{calculated.answer}\n\n{working}")
         return
+    if len(chains) == 1 and not by_hand:
+        # Copying a stated answer is always probable, however little the steps support it.
+        evidence = tuple(step for step in chains[0].steps if step.title != CONCLUDE)
+        notes = _one_chain(Chain(evidence, ""), as_own_words) or notes
     start = GUIDED_VERDICT.format(notes=notes)
-    # Alone, a small model is usually right when it is sure, and its own prose then only misleads.
-    own = None if by_hand else (yield from speaker.brief())
+    own = Brief("", None) if by_hand else (yield from speaker.brief())
     drawn = yield from speaker.brief(start=start)
+    if by_hand and not drawn.text:
+        own = yield from speaker.brief()
     if speaker.cancellation.cancelled:
         return
-    if own and own.text and _overrules(own, drawn, speaker.question.text):
-        led = f'The chain points to "{drawn.text}"' if drawn.text else "The chain gives no answer"
-        yield Text(f"{own.text}\n\n{led}, but this is the surer reading of the picture.")
+    agreed = _agreed(own.text, drawn.text, question)
+    if own.text and not agreed and _overrules(own, drawn, question):
+        why = (
+            f'The chain points to "{drawn.text}", but' if drawn.text else "The chain is unclear, so"
+        )
+        yield Text(f"{own.text}\n\n{why} this answer comes from a fresh look at the picture.")
     elif corrected := _corrected(drawn.text, chains):
         yield Text(corrected)
-    elif drawn.text:
-        is_confirmed = own and same_answer(own.text, drawn.text, speaker.question.text)
-        answer = own.text if own and is_confirmed else drawn.text
+    elif answer := agreed or drawn.text:
         yield Text(answer)
-        yield from _explained(speaker, f"{start} {answer}.")
+        if grounds := _grounds(answer, chains):
+            yield Text(f"\n\n{grounds}")
+        else:
+            yield from _explained(speaker, f"{start} {answer}.")
+    else:  # it has no short answer to give, with the chain or without
+        yield from _in_sentences(speaker, notes)
+
+
+def _in_sentences(speaker: Speaker, notes: str) -> Iterator[ChatEvent]:
+    start = GUIDED_OPEN_VERDICT.format(notes=notes)
+    yield from speaker.passage(GUIDED_QUESTION, start, _OPEN_TOKENS, 2)
 
 
 def _calculated(chains: Sequence[Chain], question: str) -> Chain | None:
@@ -85,11 +109,14 @@ def _calculated(chains: Sequence[Chain], question: str) -> Chain | None:
 
 
 def _overrules(own: Brief, drawn: Brief, question: str) -> bool:
+    """Whether the answer given without the chain is the safer one."""
     if not drawn.text:
         return True
-    if same_answer(own.text, drawn.text, question):
+    if own.probability is None or drawn.probability is None:
         return False
-    return own.is_likelier_than(min(_SURE, drawn.probability or 0))
+    # A number read off an axis is improbable digit for digit, and yet near the truth.
+    is_estimate = number_in(own.text) is not None and not needs_working(question)
+    return is_estimate or drawn.probability < _COPYING_ODDS * own.probability
 
 
 def _corrected(answer: str, chains: Sequence[Chain]) -> str:
@@ -99,6 +126,34 @@ def _corrected(answer: str, chains: Sequence[Chain]) -> str:
         if found and same_answer(answer, found["wrong"]):
             return f"{found['right']}\n\nThe chain has a slip in its arithmetic: {flag}"
     return ""
+
+
+def _agreed(own: str, drawn: str, question: str) -> str:
+    """The answer, if both give it. Of "4" and "4 tonnes" the bare one: the reason has the unit."""
+    numbers = [_NUMBER_AND_UNIT.fullmatch(text) for text in (own, drawn)]
+    if numbers[0] and numbers[1] and numbers[0][1] == numbers[1][1]:
+        return min(own, drawn, key=len)
+    return own if same_answer(own, drawn, question) or (own and _mentions(drawn, own)) else ""
+
+
+def _mentions(text: str, answer: str) -> bool:
+    text, answer = (words.replace(",", "").removesuffix("%") for words in (text, answer))
+    return bool(re.search(rf"(?<![\w.]){re.escape(answer)}(?!\.?\w)", text, re.I))
+
+
+def _grounds(answer: str, chains: Sequence[Chain]) -> str:
+    """The step that gives the answer. Asked for a new reason, a small model invents one."""
+    steps = [
+        step
+        for chain in chains
+        for step in chain.steps
+        if step.title != LOOK
+        and len(step.content.split()) in _GROUNDS_WORDS
+        and not (problems_in(step) or stated_answer(step.content))
+    ]
+    giving = [step for step in steps if _mentions(step.content, answer)]
+    readings = [step for step in steps if step.title == READ and len(chains) == 1]
+    return next((step.content for step in giving + readings), "")
 
 
 def _explained(speaker: Speaker, verdict: str) -> Iterator[ChatEvent]:
@@ -119,8 +174,8 @@ def write_notes(chains: Sequence[Chain], question: str) -> str:
     return "\n\n".join([*attempts, f"Their answers: {counts}"] if votes else attempts)
 
 
-def _one_chain(chain: Chain) -> str:
-    lines = [format_chain(chain.steps)]
+def _one_chain(chain: Chain, write: Callable[[Sequence[Step]], str] = format_chain) -> str:
+    lines = [write(chain.steps)]
     if chain.answer:
         lines.append(f"Final answer: {chain.answer}")
     lines += [f"Correction from a calculator: {flag}" for flag in _flags(chain)]
