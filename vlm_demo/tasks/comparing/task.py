@@ -51,6 +51,7 @@ class Comparison:
     def advance(self, in_turn: bool) -> Iterator[None]:
         """Fill in both replies, yielding a few times a second."""
         sides = self.sides
+        self.cancellation.expect(len(sides), max(s.options.sampling.max_tokens for s in sides))
         try:
             yield from self._run(self._open, sides)
             yield from self._run(self._plan, sides)
