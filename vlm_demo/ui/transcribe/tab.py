@@ -37,7 +37,7 @@ class TranscribeTab:
     def __init__(self, page: gr.Blocks, runtime: Runtime) -> None:
         self.runtime = runtime
         self.sessions = Sessions(page, lambda: TranscribeSession(runtime))
-        self.examples = load_examples("transcribe")
+        self.examples = load_examples("transcribe", runtime.settings.examples)
         self._welcome = welcome_html(
             "Turn pages into Markdown",
             "Reports, scans and photos of pages, with their tables. Add a file, or try this one.",
