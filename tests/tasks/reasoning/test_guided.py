@@ -94,8 +94,15 @@ def test_the_sum_follows_an_edited_value(model):
     assert model.finish(revisions.continued(run, revisions.Place(0, 0), OPTIONS)).answer == "51"
 
 
+def test_a_changed_step_takes_the_old_conclusion_with_it(model):
+    first, place = model.ask(LOOKUP), revisions.Place(0, 1)
+    assert first.chains[0].steps[-1].content == "Therefore, the answer is 17."
+    for run in (revisions.edited(first, place, "June is best."), revisions.deleted(first, place)):
+        assert not any("17" in step.content for step in run.chains[0].steps)
+
+
 def test_an_edited_sum_is_read_and_not_redone(model):
-    model.says["short answer"] = (" 18", 0.3)
+    model.says["Answer:"] = (" 18", 0.3)
     run = revisions.edited(model.ask(SUM), revisions.Place(0, 2), "30 - 12 = 18")
     assert model.finish(revisions.summarised(run, OPTIONS)).answer == "18"
 
@@ -105,7 +112,7 @@ def test_an_edited_sum_is_read_and_not_redone(model):
     [(0.9, 0.99, "May"), (0.3, 0.4, "May"), (0.3, 0.8, "June"), (None, None, "June")],
 )
 def test_the_models_own_prose_wins_only_where_it_is_unsure_without_it(model, own, drawn, answer):
-    model.own, model.says = (" May", own), {"short answer": (" June", drawn)}
+    model.own, model.says = (" May", own), {"Answer:": (" June", drawn)}
     run = model.ask(LOOKUP)
     assert run.answer == answer
     assert ('The chain points to "June"' in run.summary.text) == (answer == "May")
@@ -115,12 +122,12 @@ def test_the_models_own_prose_wins_only_where_it_is_unsure_without_it(model, own
     ("question", "answer"), [("What was it in May?", "2650"), ("What is the median?", "3100")]
 )
 def test_an_unsure_number_stands_unless_it_needed_working_out(model, question, answer):
-    model.own, model.says = (" 2650", 0.01), {"short answer": (" 3100", 0.8)}
+    model.own, model.says = (" 2650", 0.01), {"Answer:": (" 3100", 0.8)}
     assert model.ask(question).answer == answer
 
 
 def test_a_persons_chain_is_followed_even_when_the_model_goes_on_from_it(model):
-    model.own, model.says = (" May", 0.99), {"short answer": (" June", 0.4)}
+    model.own, model.says = (" May", 0.99), {"Answer:": (" June", 0.4)}
     run = model.ask(LOOKUP, given="Look: June has the tallest bar.")
     assert (run.answer, run.agree) == ("June", False)
     assert "June has the tallest bar." in model.requests[-1].answer_prefix
@@ -128,7 +135,7 @@ def test_a_persons_chain_is_followed_even_when_the_model_goes_on_from_it(model):
 
 
 def test_a_wrong_sum_is_not_copied_into_the_summary(model):
-    model.says = {"short answer": (" 52", 0.9)}
+    model.says = {"Answer:": (" 52", 0.9)}
     run = model.ask("How many in all?", given="Add: 12 + 30 = 52")
     assert run.answer == "42"
     assert "12 + 30 is 42, not 52." in run.summary.text
@@ -140,12 +147,12 @@ def test_a_reason_is_started_for_the_model_when_no_step_gives_the_answer(model):
 
 
 def test_the_same_number_with_a_unit_is_no_disagreement(model):
-    model.own, model.says = (" 4 million tonnes", 0.9), {"short answer": (" 4", 0.2)}
+    model.own, model.says = (" 4 million tonnes", 0.9), {"Answer:": (" 4", 0.2)}
     assert model.ask("How much?").summary.text == "4\n\nAccording to the picture, something."
 
 
 def test_a_rambling_conclusion_gives_way_to_a_fresh_look(model):
-    model.own, model.says = (" May", 0.1), {"short answer": (" and so" * 40, 0.99)}
+    model.own, model.says = (" May", 0.1), {"Answer:": (" and so" * 40, 0.99)}
     assert model.ask(LOOKUP).answer == model.ask(LOOKUP, given="Look: Months.").answer == "May"
 
 

@@ -36,7 +36,7 @@ GUIDED_CONCLUSION = "Therefore, the answer is {answer}."
 ASK_FOR_A_SENTENCE = "{question}\nAnswer in a full sentence."
 ASK_BRIEFLY = "{question}\nAnswer with a single word or number."
 # It passes over notes in the prompt, so the summariser gets them as its own words to go on from.
-GUIDED_VERDICT = "{notes}\nSo the short answer is:"
+GUIDED_VERDICT = "{notes}\nAnswer:"
 GUIDED_OPEN_VERDICT = "{notes}\nIn summary:"
 GUIDED_REASON = "According to the picture,"
 

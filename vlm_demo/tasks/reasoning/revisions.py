@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vlm_demo.tasks.reasoning.chain import Chain, Step
+from vlm_demo.tasks.reasoning.prompts import CONCLUDE, GUIDED_CONCLUSION
 from vlm_demo.tasks.reasoning.question import calculation_in
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.task import ReasonOptions
@@ -37,12 +38,15 @@ def edited(run: ReasonRun, place: Place, content: str) -> ReasonRun:
     if calculation and is_reading and calculation.result_of(run.drafts[place.chain].chain):
         worked = calculation.finish(steps)  # as in a spreadsheet, the sum follows its values
         steps = list(worked.steps) if worked else steps[:-1]
+    elif place.step < len(steps) - 1:
+        steps = _without_old_conclusion(steps, run.drafts[place.chain].chain)
     return replace(_with_steps(run, place, steps), origin=f"Edited {place}")
 
 
 def deleted(run: ReasonRun, place: Place) -> ReasonRun:
     steps = list(run.drafts[place.chain].chain.steps)
     del steps[place.step]
+    steps = _without_old_conclusion(steps, run.drafts[place.chain].chain)
     return replace(_with_steps(run, place, steps), origin=f"Deleted {place}")
 
 
@@ -55,6 +59,12 @@ def summarised(run: ReasonRun, options: ReasonOptions) -> ReasonRun:
     """A direct answer that failed or was stopped is asked for again too."""
     direct = run.direct if run.direct.answered else Reply(options.model)
     return replace(run, direct=direct, summary=Reply(options.summary_model))
+
+
+def _without_old_conclusion(steps: list[Step], old: Chain) -> list[Step]:
+    """Our closing step only repeats the chain's answer, so it goes when that does."""
+    closing = Step(CONCLUDE, GUIDED_CONCLUSION.format(answer=old.answer))
+    return [step for step in steps if step != closing] or steps
 
 
 def _with_steps(

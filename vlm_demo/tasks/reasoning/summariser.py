@@ -26,6 +26,7 @@ from vlm_demo.tasks.reasoning.reasoner import as_own_words
 from vlm_demo.tasks.reasoning.speaker import Brief, Speaker
 from vlm_demo.tasks.reply import ChatEvent
 
+_ESTIMATE = 0.1
 _COPYING_ODDS = 2  # having just been written makes any answer likelier, so it must win clearly
 _FLAG = re.compile(r" is (?P<right>.+), not (?P<wrong>.+)\.\Z")
 _GROUNDS_WORDS = range(5, 50)
@@ -115,8 +116,10 @@ def _overrules(own: Brief, drawn: Brief, question: str) -> bool:
     if own.probability is None or drawn.probability is None:
         return False
     # A number read off an axis is improbable digit for digit, and yet near the truth.
-    is_estimate = number_in(own.text) is not None and not needs_working(question)
-    return is_estimate or drawn.probability < _COPYING_ODDS * own.probability
+    is_estimate = number_in(own.text) is not None and own.probability < _ESTIMATE
+    if is_estimate and not needs_working(question):
+        return True
+    return drawn.probability < _COPYING_ODDS * own.probability
 
 
 def _corrected(answer: str, chains: Sequence[Chain]) -> str:
