@@ -1,5 +1,6 @@
 """Every choice of kernel. Each private operator is tried once, and has a public stand-in."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,12 @@ _INT8_DIRECT_ROWS = 12  # with more, it is quicker to widen the weights and mult
 _INT8_ALIGNMENT = 32  # the int8 kernel reads whole vectors, and does not check for a remainder
 _FOLDED_ROWS = 16  # with more, repeating the mask costs more than it saves
 _BLOCK_VALUES = 1 << 21  # of scores or widened weights at a time, to stay in the CPU's cache
+
+# oneDNN compiles a kernel of about 0.5 MB for each shape of product, and prompts come in every
+# length. It would keep 1,024, and torch as many again for each model's thread, even once the model
+# is unloaded. A step uses a handful. Both read these at their first product.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "32")
 
 
 @dataclass(frozen=True)
