@@ -21,7 +21,9 @@ class _HungUp(Exception):
 
 
 class Page:
-    def __init__(self, http: httpx.Client, user: int, visit: int) -> None:
+    def __init__(self, http: httpx.Client, user: int, visit: int, redraws: bool) -> None:
+        """Without `redraws`, the events that only update the side panels are left out."""
+        self._redraws = redraws
         self._http, self._user = http, user
         self._session = f"visit-{visit}"  # other users pick the same, which must not matter
         config = http.get("/config").raise_for_status().json()
@@ -32,7 +34,7 @@ class Page:
         self._open = ExitStack()
         self._open.enter_context(http.stream("GET", f"/gradio_api/heartbeat/{self._session}"))
         for event in self._events:
-            if any(kind == "load" for _, kind in event["targets"]):
+            if redraws and any(kind == "load" for _, kind in event["targets"]):
                 self._fire(event)
 
     def close(self) -> None:
@@ -83,7 +85,9 @@ class Page:
         file = {"path": path, "meta": {"_type": "gradio.FileData"}}
         box, panel = self._ids[f"{tab}-input"], self._ids[f"{tab}-files"]
         self._values[box] = {"text": "", "files": [file]}
-        self._fire(next(e for e in self._events if (e["inputs"], e["outputs"]) == ([box], [panel])))
+        opens = next(e for e in self._events if (e["inputs"], e["outputs"]) == ([box], [panel]))
+        if self._redraws:
+            self._fire(opens)
         return file
 
     def _send(self, tab: str, order: Order, text: str, files: list[Json]) -> None:
@@ -114,7 +118,7 @@ class Page:
             else:
                 self._http.post("/gradio_api/run/predict", json=body).raise_for_status()
         for later in self._events:
-            if later["trigger_after"] == event["id"]:
+            if later["trigger_after"] == event["id"] and (self._redraws or not event["backend_fn"]):
                 self._fire(later, watch)
 
     def _follow(self, event: Json, event_id: str, watch: Callable[[str], None]) -> None:

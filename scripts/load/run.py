@@ -28,7 +28,7 @@ class HangError(Exception):
 class User:
     """With a login, cookies and, for the API's turn-taking, a loopback address of their own."""
 
-    def __init__(self, url: str, number: int) -> None:
+    def __init__(self, url: str, number: int, redraws: bool) -> None:
         address = f"127.0.0.{number + 2}" if sys.platform == "linux" else None
         # No connection is kept, so that any still open at rest is the server's doing.
         limits = httpx.Limits(max_keepalive_connections=0)
@@ -38,7 +38,7 @@ class User:
             base_url=url, auth=login, transport=transport, trust_env=False, timeout=HANG_S
         )
         self._http.post("/login", data={"username": name, "password": password}).raise_for_status()
-        self._number = number
+        self._number, self._redraws = number, redraws
         self._visits = 0
         self._page: Page | None = None
 
@@ -46,7 +46,7 @@ class User:
     def page(self) -> Page:
         if self._page is None:
             self._visits += 1
-            self._page = Page(self._http, self._number, self._visits)
+            self._page = Page(self._http, self._number, self._visits, self._redraws)
         return self._page
 
     def close_page(self) -> None:
@@ -66,9 +66,9 @@ class User:
 class Crowd:
     """The users of one server, and what they were told."""
 
-    def __init__(self, server: Server, users: int, report: Report) -> None:
+    def __init__(self, server: Server, users: int, report: Report, redraws: bool = True) -> None:
         self.server = server
-        self.users = [User(server.url, number) for number in range(users)]
+        self.users = [User(server.url, number, redraws) for number in range(users)]
         self.outcomes: dict[str, Outcome] = {}
         self._report = report
         self._deadlines: dict[str, float] = {}
@@ -116,10 +116,16 @@ def run_load(
     report.describe(orders)
     settings = {"memory_gb": servers.room_for_all_but_one_gb(), "cache_mb": servers.CACHE_MB}
     alone: dict[str, Outcome] = {}
-    control = threading.Thread(
-        target=_ask_alone, args=(folder / "alone", users, orders, alone, report)
-    )
-    control.start()
+    # One at a time is slow, so a long list is shared between two such servers.
+    shares = [orders[::2], orders[1::2]] if requests > 100 else [orders]
+    controls = [
+        threading.Thread(
+            target=_ask_alone, args=(folder / f"alone-{number}", users, share, alone, report)
+        )
+        for number, share in enumerate(shares, 1)
+    ]
+    for control in controls:
+        control.start()
     try:
         with servers.start(folder / "crowded", users, launcher, **settings) as server:
             crowd = Crowd(server, users, report)
@@ -130,7 +136,8 @@ def run_load(
             _stop(crowd, orders[0], report)
             report.read_log(server.log)
     finally:
-        control.join()
+        for control in controls:
+            control.join()
     report.compare_answers(orders, crowd.outcomes, alone)
     return report
 
@@ -142,7 +149,7 @@ def _ask_alone(
     whole = [replace(order, mishap="") if order.is_cut_off else order for order in orders]
     try:
         with servers.start(folder, users, servers.LAUNCHER, cache_mb=0) as server:
-            crowd = Crowd(server, users, report)
+            crowd = Crowd(server, users, report, redraws=False)
             crowd.ask([whole])
             outcomes.update(crowd.outcomes)
     except Exception as error:
