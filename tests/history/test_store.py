@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
 from vlm_demo.history.database import HistoryError
-from vlm_demo.history.room import Room
 from vlm_demo.history.store import GoneError, History
 
 DIGEST = "d" * 64
@@ -45,7 +45,7 @@ def contents(folder):
 def test_only_the_owner_can_read_or_change_a_conversation(history, files):
     entry = save(history, "mine", files=files)
     attempts = [(history.load,), (history.delete,), (history.rename, "x"), (history.file, DIGEST)]
-    for method, *rest in attempts:
+    for method, *rest in [*attempts, (history.delete_files,)]:
         with pytest.raises(GoneError):
             method("bob", entry.id, *rest)
     theirs = save(history, "theirs", over=entry, owner="bob")
@@ -73,8 +73,9 @@ def test_a_file_lasts_as_long_as_any_conversation_has_it(history, files, links, 
         monkeypatch.setattr("os.link", refuse)
     first, second, third = (save(history, "", None, who, files) for who in ("ada", "ada", "bob"))
     files[DIGEST].unlink()
-    assert history.delete("ada", first.id) == {}
-    assert history.delete("ada", second.id) == {DIGEST: 700}
+    for entry, freed in ((first, {}), (second, {DIGEST: 700})):
+        assert history.delete_files("ada", entry.id) == freed
+        history.delete("ada", entry.id)
     assert history.file("bob", third.id, DIGEST).read_bytes() == b"picture" * 100
     save(history, "", over=third, owner="bob")
     assert not history.holds(DIGEST)
@@ -114,6 +115,15 @@ def test_a_damaged_file_is_never_overwritten(history, folder, files, spoil):
     assert contents(folder) == before
 
 
+def test_files_outlive_a_database_that_was_taken_away(history, folder, files, caplog):
+    save(history, "one", files=files)
+    (folder / "history.sqlite3").unlink()
+    History(folder)
+    assert texts(History(folder)) == []
+    (kept,) = folder.glob(f"*/{DIGEST}")
+    assert str(kept.parent) in caplog.text
+
+
 def test_a_full_disk_loses_nothing_that_was_saved(history, files, monkeypatch):
     def without_room(*arguments, **options):
         connection = connect(*arguments, **options)
@@ -150,9 +160,9 @@ history.save("ada", "chat", "", {{"text": "x" * 9_000_000}}, files, history.entr
 @pytest.mark.parametrize(
     ("room", "second_owner", "message"),
     [
-        (Room(saved_conversations=1), "ada", "limit of 1 saved"),
-        (Room(saved_mb=0.001), "ada", "limit of 0.001 MB"),
-        (Room(saved_total_mb=0.001), "bob", "used up"),
+        (Limits(saved_conversations=1), "ada", "limit of 1 saved"),
+        (Limits(saved_mb=0.001), "ada", "limit of 0.001 MB"),
+        (Limits(saved_total_mb=0.001), "bob", "used up"),
     ],
 )
 def test_a_limit_refuses_the_new_and_keeps_the_old(folder, files, room, second_owner, message):

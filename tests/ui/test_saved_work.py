@@ -1,6 +1,7 @@
 """Saving and restoring through the tabs' own handlers, without a browser."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
 from contextlib import ExitStack
@@ -10,13 +11,17 @@ from types import SimpleNamespace
 import gradio as gr
 import pytest
 
+from tests.support.files import text_picture
 from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.settings import load_settings
+from vlm_demo.history.database import HistoryError
+from vlm_demo.history.store import History
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.reason.tab import ReasonTab
+from vlm_demo.ui.saved.deleting import delete_conversation
 from vlm_demo.ui.saved.export import export
 from vlm_demo.ui.saved.saving import Saving
 
@@ -43,12 +48,12 @@ class Started:
         entries = self.saving.keeper.history.entries("user:ada")
         return self.tab.open(ADA, next(e.id for e in entries if e.kind == self.tab.name))
 
-    def ask(self, text):
-        self.values[self.tab.composer.sent] = {"text": text, "files": []}
+    def ask(self, text, *files):
+        self.values[self.tab.composer.sent] = {"text": text, "files": list(map(str, files))}
         return self.tab._send(self.values, ADA)
 
-    def retry(self):
-        return self.tab._click(self.values, ADA, SimpleNamespace(action="retry", id="0"))
+    def click(self, action, target="0"):
+        return self.tab._click(self.values, ADA, SimpleNamespace(action=action, id=target))
 
     def texts(self):
         return [(reply.text, reply.done.finish_reason) for reply in self.session.replies()]
@@ -114,6 +119,37 @@ def test_a_withdrawn_model_is_named_and_never_run(start, backends, tmp_path):
     assert list(backends) == ["third"]
 
 
+def test_a_run_whose_model_is_withdrawn_is_continued_by_another(start, backends, tmp_path):
+    shutil.copytree(VERSION_1, tmp_path / "history")
+    server = start(ReasonTab, model=("third",))
+    assert "first is no longer offered" in server.open()[server.tab.composer.notice]
+    list(server.click("continue", "0.0"))
+    after = start(ReasonTab, model=("third",))
+    after.open()
+    assert [reply.model for reply in after.session.replies()] == ["first", "third", "third"]
+    assert all(reply.answered for reply in after.session.replies())
+    assert list(backends) == ["third"]
+
+
+@pytest.mark.parametrize(
+    ("family", "answer"),
+    [
+        ("Qwen2.5-VL", '[{"bbox_2d": [256, 128, 768, 384], "label": "sign"}]'),
+        ("Qwen2-VL", "<|box_start|>(250,250),(750,750)<|box_end|>"),
+    ],
+)
+def test_a_restored_answer_has_its_boxes_in_place(start, backends, tmp_path, family, answer):
+    backends["first"] = ScriptedBackend(lambda _: answer, family=family)
+    text_picture("EXIT", (2048, 1024)).save(tmp_path / "sign.png")
+    list(start().ask("Where is the sign?", tmp_path / "sign.png"))
+    shutil.rmtree(tmp_path / "uploads")
+    shutil.rmtree(tmp_path / "files")
+    after = start()
+    shown = after.open()[after.tab.log][-1]["content"]
+    assert "left:25.00%;top:25.00%;width:50.00%;height:50.00%" in shown
+    assert Path(re.search(r'class="sheet".*?file=([^"]+)', shown)[1]).is_file()
+
+
 def run_until(steps, word):
     return next(step for step in steps if word in str(list(step.values())))
 
@@ -124,7 +160,7 @@ def test_a_server_that_ends_mid_answer_loses_no_finished_turn(start, backends, a
     server = start()
     list(server.ask("One"))
     backends["first"] = ScriptedBackend(lambda _: "endless " * 500, delay_s=0.05)
-    steps = server.ask("Two") if action == "ask" else server.retry()
+    steps = server.ask("Two") if action == "ask" else server.click("retry")
     run_until(steps, "endless")
     if shutdown:  # a killed server gets no further than this
         steps.close()
@@ -151,6 +187,49 @@ def test_each_question_on_the_reason_tab_is_kept(start, backends):
     list(server.ask("One"))
     list(server.ask("Two"))
     assert [e.title for e in server.saving.keeper.history.entries("user:ada")] == ["Two", "One"]
+
+
+def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
+    start, backends, tmp_path, tmp_path_factory, monkeypatch
+):
+    def stored():
+        return {path for path in tmp_path.glob("*/**/*") if path.is_file()}
+
+    server, pictures = start(ReasonTab), tmp_path_factory.mktemp("pictures")
+    keeper, stages = server.saving.keeper, [stored()]
+    for word in ("One", "Two"):
+        text_picture(word).save(pictures / f"{word}.png")
+        list(server.ask(word, pictures / f"{word}.png"))
+        stages.append(stored())
+    of_first = stages[1] - stages[0]
+    assert len(of_first) > 2  # the two copies, and previews
+    delete = History.delete  # on a full disk, a row can change only once the files have gone
+    monkeypatch.setattr(History, "delete", lambda *a: full() if of_first & stored() else delete(*a))
+    first = keeper.history.entries("user:ada")[-1]
+    delete_conversation(server.tab.runtime, keeper, "user:ada", first.id)
+    assert stored() == stages[2] - of_first
+    assert [entry.title for entry in keeper.history.entries("user:ada")] == ["Two"]
+
+
+def full(*_):
+    raise HistoryError("The server's disk is full.")
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_turn_that_found_no_room_is_saved_at_a_reload_or_when_its_tab_closes(
+    start, backends, monkeypatch, closes
+):
+    server = start()
+    with monkeypatch.context() as patch:
+        patch.setattr(History, "save", full)
+        list(server.ask("One"))
+    if closes:
+        server.tab.sessions._leave(ADA)
+    else:
+        server.tab._resume(ADA, "", "")
+    after = start()
+    after.open()
+    assert after.texts() == [("An answer.", "stop")]
 
 
 def test_the_page_works_and_says_why_when_the_history_is_refused(start, backends, tmp_path, caplog):

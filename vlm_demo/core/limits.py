@@ -25,6 +25,9 @@ class Limits(BaseSettings):
     gpu_seconds: PositiveInt = 80  # of one ZeroGPU lease; it may count as 120 of quota
     page_seconds: PositiveFloat = 30
     disk_mb: PositiveFloat = 20_000  # a server's uploads, previews, file store and indexes
+    saved_conversations: PositiveInt = 1_000  # of one owner
+    saved_mb: PositiveFloat = 2_000  # of one owner
+    saved_total_mb: PositiveFloat = 20_000
 
     @property
     def file_bytes(self) -> int:

@@ -1,8 +1,10 @@
 """The documents that have been read, found by the digest of their contents."""
 
 import threading
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from cachetools import LRUCache
 
@@ -34,6 +36,7 @@ class Documents:
         self.reranker = reranker
         self._lock = threading.Lock()
         self._busy: dict[str, Indexer] = {}  # work in progress must outlast the bounded cache
+        self._forgotten: WeakSet[Indexer] = WeakSet()  # each lives until its page in hand is read
         self._indexers: LRUCache[str, Indexer] = LRUCache(
             _CONTENTS_BYTES, getsizeof=lambda each: min(each.contents.size(), _CONTENTS_BYTES)
         )
@@ -84,10 +87,18 @@ class Documents:
         if self.cache:
             self.cache.prune(max_age_s)
 
+    def forget(self, digest: str) -> None:
+        """Drop a file's text from memory and from disk, even while it is being read."""
+        with self._lock:
+            self._indexers.pop(digest, None)
+            if indexer := self._busy.pop(digest, None):
+                self._forgotten.add(indexer)
+        self._erase(digest)
+
     def close(self) -> None:
         with self._lock:
-            busy, self._busy = self._busy, {}
-        for indexer in busy.values():
+            busy, self._busy = [*self._busy.values(), *self._forgotten], {}
+        for indexer in busy:
             indexer.close()
         with self._lock:
             self._indexers.clear()
@@ -111,8 +122,20 @@ class Documents:
         if cache:
             cache.save(digest, contents.pages.copy())
         with self._lock:
+            is_forgotten = any(each.contents is contents for each in self._forgotten)
             if digest in self._busy:
                 self._indexers[digest] = self._busy[digest]  # counts its size anew
+        if is_forgotten:  # asked only now, since `forget` may come in the middle of a save
+            self._erase(digest)
+
+    def _erase(self, digest: str) -> None:
+        with self._lock:
+            for key in [key for key in self._scans if key[0] == digest]:
+                del self._scans[key]
+        for path in self.cache.saved() if self.cache else ():
+            if path.stem == digest:
+                with suppress(OSError):
+                    path.unlink()
 
     def _scan(self, digest: str, media: MediaFile, page: int) -> Reading:
         with self._lock:

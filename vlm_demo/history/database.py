@@ -2,7 +2,7 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -45,10 +45,11 @@ _DAMAGED = "The file of saved conversations is damaged, and has been left as it 
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, before_creating: Callable[[], None]) -> None:
         self._path = path
         with _explained():
             if not (path.exists() and path.stat().st_size):
+                before_creating()
                 _create(path)
             _check_header(path)
         with self.transaction() as connection:

@@ -1,6 +1,7 @@
 """Saved conversations and their files. Whatever reads or changes one must name its owner."""
 
 import json
+import logging
 import os
 import secrets
 import shutil
@@ -15,11 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
 from vlm_demo.history.database import Database, HistoryError
-from vlm_demo.history.room import Room
+from vlm_demo.history.room import check_room
 
 TITLE_CHARS = 120
 _ENTRIES = "SELECT id, kind, title, updated, revision FROM conversations WHERE owner = ?"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,10 @@ class GoneError(InputError):
 
 
 class History:
-    def __init__(self, folder: Path, room: Room | None = None) -> None:
-        self._room = room or Room()
-        self._database = Database(folder / "history.sqlite3")
+    def __init__(self, folder: Path, limits: Limits | None = None) -> None:
+        self._limits = limits or Limits()
         self._files = folder / "files"
+        self._database = Database(folder / "history.sqlite3", before_creating=self._set_files_aside)
         self._lock = threading.RLock()  # rows and files change together
         self._release(path.name for path in self._files.glob("*"))  # what a crash left
 
@@ -86,7 +89,7 @@ class History:
                     before = _sizes(connection, entry.id)
                     sizes = self._measure(files)
                     if _write(connection, owner, entry, text, sizes) or sizes.keys() - before:
-                        self._room.check(connection, owner, is_new=entry.revision == 1)
+                        check_room(connection, self._limits, owner, is_new=entry.revision == 1)
                     for digest in sizes:
                         self._keep(digest, files[digest])
             finally:
@@ -104,8 +107,11 @@ class History:
             query = "UPDATE conversations SET title = ? WHERE id = ?"
             connection.execute(query, (_tidy(title), entry_id))
 
-    def delete(self, owner: str, entry_id: str) -> dict[str, int]:
-        """Returns the sizes, by digest, of its files that its owner has no other use for."""
+    def delete_files(self, owner: str, entry_id: str) -> dict[str, int]:
+        """Unlike `delete`, this needs no free space, so on a full disk it can make some.
+
+        Returns the sizes, by digest, of those of its files that its owner has no other use for.
+        """
         users = (
             "SELECT owner FROM files JOIN conversations ON id = conversation"
             " WHERE digest = ? AND id != ?"
@@ -114,11 +120,16 @@ class History:
             _require(connection, owner, entry_id)
             sizes = _sizes(connection, entry_id)
             others = {d: connection.execute(users, (d, entry_id)).fetchall() for d in sizes}
-            for digest in sizes:  # first, since on a full disk even deleting rows needs room
+            for digest in sizes:
                 if not others[digest]:
                     (self._files / digest).unlink(missing_ok=True)
-            connection.execute("DELETE FROM conversations WHERE id = ?", (entry_id,))
         return {digest: size for digest, size in sizes.items() if (owner,) not in others[digest]}
+
+    def delete(self, owner: str, entry_id: str) -> None:
+        with self._lock:
+            self.delete_files(owner, entry_id)
+            with self._transaction() as connection:
+                connection.execute("DELETE FROM conversations WHERE id = ?", (entry_id,))
 
     def holds(self, digest: str) -> bool:
         return (self._files / digest).exists()
@@ -127,6 +138,12 @@ class History:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock, self._database.transaction() as connection:
             yield connection
+
+    def _set_files_aside(self) -> None:
+        """Their database may only be away for repair, and a new one would have them deleted."""
+        if any(self._files.glob("*")):
+            aside = self._files.rename(f"{self._files}-until-{time.strftime('%Y%m%d-%H%M%S')}")
+            _log.warning("The saved conversations are missing. Their files are now in %s.", aside)
 
     def _measure(self, files: Mapping[str, Path | None]) -> dict[str, int]:
         """A file that is already lost must not keep the text from being saved."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlm_demo.backends.remote.prompt import guess_tokens
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
 from vlm_demo.core.messages import Message
@@ -79,7 +80,12 @@ class Reply:
     def stop(self) -> None:
         """Close a reply whose reader did not wait for the stream's last event."""
         if not self.finished:
-            self.done = Done("cancelled", Usage(self.prompt_tokens, len(self.tokens)), Timings())
+            self.done = self.as_stopped()
+
+    def as_stopped(self) -> Done:
+        """A server may send text with no tokens, and counts them only at the end."""
+        count = len(self.tokens) or guess_tokens(self.streamed)
+        return Done("cancelled", Usage(self.prompt_tokens, count), Timings())
 
     def answer(self) -> Answer:
         self.stop()

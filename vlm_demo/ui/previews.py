@@ -3,7 +3,8 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from vlm_demo.ui.identity import current_holder
 
 RECEIVED, _PREVIEWS = "received", "previews"
 HELD_FOLDERS = (RECEIVED, _PREVIEWS)  # in `uploads_root`; each has a folder for every holder
+_Key = tuple[str, *tuple[object, ...]]  # a file's digest, and then which picture of it
 
 
 class Previews:
@@ -22,9 +24,9 @@ class Previews:
         self._folder = root / current_holder() / secrets.token_hex(16)
         self._failed: set[str] = set()  # a page that timed out must not be tried at every redraw
 
-    def url(self, key: object, draw: Callable[[], Image.Image], exact: bool = False) -> str | None:
+    def url(self, key: _Key, draw: Callable[[], Image.Image], exact: bool = False) -> str | None:
         """Draw the picture unless `key` has been drawn; None if it cannot be read or saved."""
-        name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+        name = f"{key[0]}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
         path = self._folder / f"{name}.{'png' if exact else 'jpg'}"
         if name in self._failed:
             return None
@@ -51,6 +53,15 @@ class Previews:
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def remove_previews(data_dir: Path, digests: Iterable[str]) -> None:
+    """The current holder's pictures of these files, from any tab and from before a restart."""
+    folder = previews_root(data_dir) / current_holder()
+    for digest in digests:
+        for path in list(folder.glob(f"*/{digest}-*")):
+            with suppress(OSError):
+                path.unlink()
 
 
 def _url_of(path: Path) -> str:

@@ -99,3 +99,19 @@ def test_a_locked_pdfs_text_never_reaches_the_disk(user_files, tmp_path):
     documents, _ = indexed(tmp_path / "index", file)
     assert documents.page_index(*file).rank("secret").pages == (1,)
     assert not (tmp_path / "index").exists()
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_forgotten_file_leaves_no_text_in_memory_or_on_disk(ocr, mixed, tmp_path, finished):
+    documents = Documents(IndexCache(tmp_path / "index"))
+    if not finished:
+        ocr.may_read.clear()
+    indexing = documents.index(*mixed)
+    assert indexing.wait(30) if finished else ocr.started.wait(30)
+    documents.forget(mixed[1])
+    ocr.may_read.set()
+    assert indexing.wait(30)
+    assert documents.cache.saved() == []
+    assert documents.contents(*mixed).pages == {}
+    documents.text(*mixed, 1)
+    assert ocr.calls == 4  # three scanned pages, and one of them again

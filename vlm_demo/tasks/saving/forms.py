@@ -68,7 +68,7 @@ def read_settings(form: Json) -> ChatOptions:
 
 def write_reply(reply: Reply, with_tokens: bool = False) -> Json:
     """One that is still being written is stored as stopped, which it would be after a crash."""
-    done = reply.done or Done("cancelled", Usage(reply.prompt_tokens, len(reply.tokens)), Timings())
+    done = reply.done or reply.as_stopped()
     form: Json = {
         "model": reply.model,
         "text": reply.streamed,

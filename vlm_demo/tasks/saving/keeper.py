@@ -2,19 +2,15 @@
 
 import hashlib
 import logging
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.settings import Settings
 from vlm_demo.history.database import HistoryError
-from vlm_demo.history.room import Room
 from vlm_demo.history.store import History
 from vlm_demo.media.store import FileStore
 
@@ -25,8 +21,6 @@ _log = logging.getLogger(__name__)
 class Keeper:
     history: History
     store: FileStore
-    data_dir: Path
-    started: float = field(default_factory=time.time)
 
     def locate(self, files: Iterable[Attachment]) -> dict[str, Path | None]:
         return {file.digest: self._working_copy(file) for file in files}
@@ -40,10 +34,8 @@ class Keeper:
                         self.store.add(kept, file.name)
 
     def remove_working_copy(self, digest: str) -> None:
-        """With the text that was indexed from it."""
-        for folder, name in (("files", digest), ("index", f"{digest}.json")):
-            with suppress(OSError):
-                (self.data_dir / folder / name).unlink()
+        with suppress(InputError, OSError):
+            self.store.path(digest, digest).unlink()
 
     def _working_copy(self, file: Attachment) -> Path | None:
         try:
@@ -56,14 +48,9 @@ def open_keeper(settings: Settings, store: FileStore) -> tuple[Keeper | None, st
     """The keeper, or else the reason why nothing is saved. The rest works either way."""
     if not settings.save:
         return None, "Saving is turned off on this server."
-    try:
-        room = Room()
-    except ValidationError as error:
-        name = f"VLM_DEMO_LIMIT_{error.errors()[0]['loc'][0]}".upper()
-        raise InputError(f"{name} must be a number above zero.") from error
     folder = settings.data_dir / "history"
     try:
-        return Keeper(History(folder, room), store, settings.data_dir), ""
+        return Keeper(History(folder, settings.limits), store), ""
     except HistoryError as error:
         _log.warning("Nothing will be saved. %s To start afresh, move %s away.", error, folder)
         return None, str(error)

@@ -124,11 +124,21 @@ class SavedWork(Visitor):
 
     def catch_up(self) -> None:
         """Take over what another tab has added, unless something here is still unsaved."""
+        self._try_again()
         if self.keeper and self.entry and self.write() == self._saved:
             with suppress(VlmDemoError):
                 stored, _ = self.keeper.history.load(self.owner, self.entry.id)
                 if stored.revision != self.entry.revision:
                     self.open(stored.id)
+
+    def leave(self) -> None:
+        self._try_again()
+        super().leave()
+
+    def _try_again(self) -> None:
+        """The disk may have room by now, and no further change may ever come."""
+        if self.problem and not self.busy:
+            self.save()
 
     def fetch_files(self) -> None:
         """The working copies expire, even while a page stays open."""
