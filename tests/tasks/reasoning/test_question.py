@@ -105,6 +105,7 @@ def test_an_unusable_value_gives_no_calculation(divisor):
         "What is the sum of May and June?\nA) 3\nB) 4",
         "What is the sum of , and ?",
         "What is the sum of " + "this and " * 10_000,
+        "x" + "\n " * 50_000 + "y",
         "",
     ],
     ids=lambda question: question[:40],

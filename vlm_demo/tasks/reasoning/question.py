@@ -8,7 +8,7 @@ from vlm_demo.tasks.reasoning.calculation_operands import listed_values, spelled
 
 _MAX_CHARACTERS = 300  # a longer question has conditions that a few patterns would miss
 _FORMAT_REQUEST = re.compile(
-    r"(?:\n|(?<=[?.]) )\s*(?:please )?(?:answer|reply|respond)\b.{0,200}\Z", re.I
+    r"(?:\n|(?<=[?.]) ) {0,4}(?:please )?(?:answer|reply|respond)\b.{0,200}\Z", re.I
 )
 _OPEN = re.compile(
     r"\s*(?:please |(?:can|could) you )?(?:describe|explain|summari[sz]e|compare|tell me about|why"
@@ -33,41 +33,38 @@ _DONE = rf"(?:{_BE}) (?:\w+ed|sold|made|built|bought|there)"
 _TOGETHER = "(?:(?:added |put )?together|combined|in total|altogether)"
 _SPAN = r"(?:from|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"
 # A pattern gives a list of values as `all`, or two as `a` and `b`; `what` is said of each.
-_FORMS: list[tuple[Operation, re.Pattern[str]]] = [
-    (operation, re.compile(rf"(?:the )?(?:{pattern})", re.I))
-    for operation, pattern in (
-        ("difference", r"(?:absolute |value )?(?:difference|gap) (?:in|of) (?P<what>.+?) " + _SPAN),
-        ("difference", r"(?:absolute |value )?(?:difference|gap) (?:between|of|in) (?P<all>.+)"),
-        ("difference", rf"(?:{_CHANGE}) (?:in|of) (?P<what>.+?) {_SPAN}"),
-        ("difference", rf"(?:by )?how much (?:did|has|have) (?P<what>.+?) (?:{_CHANGE})d? {_SPAN}"),
-        ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) {_DONE} than (?P<b>.+)"),
-        (
-            "difference",
-            rf"(?:by )?how (?:much|many) (?:{_MORE}|{_LESS}) (?:(?P<what>.+?) )??"
-            rf"(?:{_BE}|did|does|do) (?:there )?(?P<a>.+?) (?:than|compared (?:to|with)) (?P<b>.+)",
-        ),
-        (
-            "difference",
-            rf"(?:by )?how much (?:{_BE}) (?P<a>.+?) (?:{_MORE}|{_LESS}) than (?P<b>.+)",
-        ),
-        ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) than (?P<b>.+)"),
-        ("difference", r"(?:subtract|deduct) (?P<b>.+?) from (?P<a>.+)"),
-        ("difference", r"(?P<a>.+?) minus (?P<b>.+)"),
-        ("ratio", r"ratio (?:of|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"),
-        ("ratio", r"ratio (?:of|between) (?P<all>.+)"),
-        (
-            "ratio",
-            rf"how many times (?:(?:{_MORE}) )?(?:(?:{_BE}) )?(?P<a>.+?)(?: (?:{_BE}))?"
-            rf"(?: (?:{_MORE}))? than (?P<b>.+)",
-        ),
-        ("ratio", r"divide (?P<a>.+?) by (?P<b>.+)"),
-        ("ratio", r"(?P<a>.+?) divided by (?P<b>.+)"),
-        ("product", r"(?:product of|multiply) (?P<all>.+)"),
-        ("average", r"(?:average|mean) (?:(?:value )?(?:of|between) )?(?P<all>.+)"),
-        ("sum", r"(?:total sum|sum total|sum|total|combined|add)(?: up)? (?:of )?(?P<all>.+)"),
-        ("sum", rf"how (?:many|much(?: do| did)) (?P<all>.+?)(?: {_DONE}| cost)? {_TOGETHER}"),
-        ("sum", rf"(?P<all>.+?) {_TOGETHER}"),
-    )
+_FORMS: list[tuple[Operation, str]] = [
+    ("difference", r"(?:absolute |value )?(?:difference|gap) (?:in|of) (?P<what>.+?) " + _SPAN),
+    ("difference", r"(?:absolute |value )?(?:difference|gap) (?:between|of|in) (?P<all>.+)"),
+    ("difference", rf"(?:{_CHANGE}) (?:in|of) (?P<what>.+?) {_SPAN}"),
+    ("difference", rf"(?:by )?how much (?:did|has|have) (?P<what>.+?) (?:{_CHANGE})d? {_SPAN}"),
+    ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) {_DONE} than (?P<b>.+)"),
+    (
+        "difference",
+        rf"(?:by )?how (?:much|many) (?:{_MORE}|{_LESS}) (?:(?P<what>.+?) )??"
+        rf"(?:{_BE}|did|does|do) (?:there )?(?P<a>.+?) (?:than|compared (?:to|with)) (?P<b>.+)",
+    ),
+    (
+        "difference",
+        rf"(?:by )?how much (?:{_BE}) (?P<a>.+?) (?:{_MORE}|{_LESS}) than (?P<b>.+)",
+    ),
+    ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) than (?P<b>.+)"),
+    ("difference", r"(?:subtract|deduct) (?P<b>.+?) from (?P<a>.+)"),
+    ("difference", r"(?P<a>.+?) minus (?P<b>.+)"),
+    ("ratio", r"ratio (?:of|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"),
+    ("ratio", r"ratio (?:of|between) (?P<all>.+)"),
+    (
+        "ratio",
+        rf"how many times (?:(?:{_MORE}) )?(?:(?:{_BE}) )?(?P<a>.+?)(?: (?:{_BE}))?"
+        rf"(?: (?:{_MORE}))? than (?P<b>.+)",
+    ),
+    ("ratio", r"divide (?P<a>.+?) by (?P<b>.+)"),
+    ("ratio", r"(?P<a>.+?) divided by (?P<b>.+)"),
+    ("product", r"(?:product of|multiply) (?P<all>.+)"),
+    ("average", r"(?:average|mean) (?:(?:value )?(?:of|between) )?(?P<all>.+)"),
+    ("sum", r"(?:total sum|sum total|sum|total|combined|add)(?: up)? (?:of )?(?P<all>.+)"),
+    ("sum", rf"how (?:many|much(?: do| did)) (?P<all>.+?)(?: {_DONE}| cost)? {_TOGETHER}"),
+    ("sum", rf"(?P<all>.+?) {_TOGETHER}"),
 ]
 _COMPARISON = re.compile(
     rf"(?:{_BE}|does|do) (?P<a>.+?) (?:(?:{_BE}) )?(?:(?P<more>(?:{_MORE}) than|exceed)"
@@ -106,15 +103,14 @@ def calculation_in(question: str) -> Calculation | None:
     if len(text) > _MAX_CHARACTERS or "\n" in text:
         return None
     text = _THE_PICTURE.sub("", " ".join(text.split()).rstrip("?.! "))
-    if compared := _COMPARISON.fullmatch(text):
-        found = _comparison(compared)
-    else:
-        found = _arithmetic(text) or _arithmetic(_ASKING.sub("", text))
+    found = _comparison(text) or _arithmetic(text) or _arithmetic(_ASKING.sub("", text))
     names = found.readings.values() if found else ()
     return found if names and not any(map(_NOT_ONE_VALUE.search, names)) else None
 
 
-def _comparison(found: re.Match[str]) -> Calculation:
+def _comparison(text: str) -> Calculation | None:
+    if not (found := _COMPARISON.fullmatch(text)):
+        return None
     sides = [found["a"], found["b"]]
     worked = [_arithmetic(side) or _given(side) for side in sides]
     names = spelled_out(sides) if worked == [None, None] else map(value_name, sides)
@@ -130,7 +126,7 @@ def _given(words: str) -> Decimal | None:
 
 def _arithmetic(text: str) -> Calculation | None:
     for operation, pattern in _FORMS:
-        if not (found := pattern.fullmatch(text)):
+        if not (found := re.fullmatch(rf"(?:the )?(?:{pattern})", text, re.I)):
             continue
         parts = found.groupdict()
         if "all" in parts:
