@@ -13,6 +13,7 @@ from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.errors import BusyError, InputError, ModelError
+from vlm_demo.runtime import Runtime
 
 
 def number_in(request):
@@ -103,6 +104,7 @@ def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model
         ("--metric f1", "not a metric"),
         ("--fields a --mode reason", "direct mode"),
         ("--out set", "not a file"),
+        ("--out table.xlsx", "ends in .csv"),
         ("--out set/t.csv", "says that this command wrote it"),
     ],
 )
@@ -167,6 +169,26 @@ def test_a_bad_row_is_written_with_its_cause(batch, model, table):
         0,
         "6 rows, 3 scored, 3 failed and not scored",
     )
+    assert "With failed rows counted as wrong, ChartQA relaxed is 50.0." in result.out
+
+
+def test_even_a_quick_run_tells_its_time_left_and_leaves_no_lock(batch):
+    assert re.search(r"1 of 6 rows · about \d+ s left", batch().err)
+    assert sorted(path.name for path in Path().glob("*out*")) == ["out.jsonl", "out.jsonl.vlm-demo"]
+
+
+def test_nothing_of_a_rows_picture_outlasts_the_row(batch, table, monkeypatch):
+    for n in range(8):
+        text_picture(str(n), (97, 61)).save(f"set/{n}.png")
+    table.write_text("image,question\n" + "".join(f"{n}.png,Q{n}?\n" for n in range(8)))
+    left = []
+
+    def look(runtime, close=Runtime.close):
+        left.extend([*runtime.files.store._originals, *runtime.files._cache._frames])
+        close(runtime)
+
+    monkeypatch.setattr(Runtime, "close", look)
+    assert (batch().status, written("predict"), left) == (0, list("01234567"), [])
 
 
 def test_a_run_with_no_answer_fails_and_is_tried_afresh(batch):
@@ -201,6 +223,21 @@ def test_fields_make_a_table_of_a_folder(batch, model):
     assert (header, read) == ("id,vendor,total,error,notes", "b.pdf,'=Acme,5,,")
     assert failed.startswith("a.png,,,The model did not answer")
     assert json.loads(model.requests[0].sampling.json_schema)["required"] == ["vendor", "total"]
+
+
+def test_a_field_may_be_called_summary(batch, model):
+    model.script = lambda request: '{"summary": "Tea"}'
+    assert batch("--fields", "summary", "--max-samples", 1).status == 0
+    assert written("summary") == ["Tea"]
+
+
+def test_a_row_without_a_chain_counts_against_reasoning(batch, model):
+    model.script = lambda request: "" if "step by step" in prompt_of(request) else "0"
+    model.spec = ScriptedBackend(continues=False).spec
+    report = json.loads(batch("--mode", "reason", "--max-samples", 1, "--json").out)
+    [row] = written()
+    assert (row["direct"], row["predict"], "no chain" in row["notes"][0]) == ("0", "", True)
+    assert (report["failed"], report["reasoning"]["broken"]) == (0, 1)
 
 
 def test_the_instruction_reaches_the_direct_answer_and_the_summary(batch, model):

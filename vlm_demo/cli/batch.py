@@ -156,7 +156,7 @@ def batch(
     if scores.failed == scores.rows > 0:
         raise InputError(f"No row of {rows.name} could be answered; {out} gives the causes.")
     tell(f"Wrote {out}.")
-    (print_json if json else _print_scores)({"metric": scores.metric, **scores.report()})
+    (print_json if json else _print_scores)(scores.report())
 
 
 def _recall(output: "OutputFile", out: Path, total: int, scores: "Scores") -> None:
@@ -191,7 +191,8 @@ def _follow(
                     if "error" in event.row and (complaints := complaints + 1) <= _MOST_COMPLAINTS:
                         progress.hide()
                         complain(f"row {event.row['id']}: {event.row['error']}")
-                progress.show(" · ".join(filter(None, [pace.count, pace.time_left or status])))
+                line = " · ".join(filter(None, [pace.count, pace.time_left or status]))
+                progress.show(line, now=pace.made == 1 and not status)
         except (VlmDemoError, KeyboardInterrupt):
             if output.count:
                 progress.hide()
@@ -200,7 +201,7 @@ def _follow(
 
 
 def _print_scores(report: dict[str, Any]) -> None:
-    from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_reasoning
+    from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_findings
 
     print(describe_counts(report))
     compared = report.get("reasoning", {})
@@ -221,5 +222,5 @@ def _print_scores(report: dict[str, Any]) -> None:
                     f"Where they {group} ({found['rows']:,}):"
                     f" direct {found['direct']:.1f}, summary {found['summary']:.1f}"
                 )
-    for line in describe_reasoning(report):
+    for line in describe_findings(report):
         print(line)

@@ -39,11 +39,14 @@ class Progress:
         self._logged = ""
         self._logged_at = time.monotonic()
 
-    def show(self, status: str) -> None:
+    def show(self, status: str, *, now: bool = False) -> None:
+        """`now` is for a status that even a quick run's log should have."""
         if self._spinner:
             self._spinner.update(Text(printable(status)))
             self._spinner.start()
-        elif status != self._logged and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
+        elif status != self._logged and (
+            now or time.monotonic() - self._logged_at > _LOG_INTERVAL_S
+        ):
             self._logged, self._logged_at = status, time.monotonic()
             tell(status)
 

@@ -71,6 +71,23 @@ def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
     assert "more cells" in read(tmp_path, "a.csv", CLEAN.replace('"', ""))[0].problem
 
 
+def test_a_bad_row_keeps_what_could_be_read_of_it(tmp_path):
+    [row] = read(tmp_path, "a.jsonl", '{"image": 5, "question": "Who?", "answer": "Al"}')
+    assert (row.question, row.labels, "path of a file" in row.problem) == ("Who?", ("Al",), True)
+
+
+def test_a_long_cell_does_not_spoil_the_table(tmp_path):
+    rows = read(tmp_path, "a.csv", f"question\n{'a' * 200_000}\nNext?\n")
+    assert [len(row.question) for row in rows] == [200_000, 5]
+
+
+def test_a_file_may_be_in_either_column_and_a_row_with_none_is_pointed_out(tmp_path):
+    rows = read(tmp_path, "a.csv", "Photo,PDF,Question\na.png,,Q\n,b.pdf,Q\n,,Q\n,,Q\n")
+    assert [row.files for row in rows] == [["a.png"], ["b.pdf"], [], []]
+    _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    assert note.endswith("no file is named: row 3 and 1 more.")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -199,7 +216,7 @@ PIECES = [
 )
 def test_any_record_is_a_question_or_a_problem(record, shape):
     row = shape.row(record, 1, None)
-    assert bool(row.problem) != bool(row.turns and row.turns[-1].role == "user")
+    assert row.problem or row.turns[-1].role == "user"
 
 
 @pytest.mark.slow

@@ -5,13 +5,13 @@ import pytest
 from vlm_demo.tasks.batch.export import JsonLines, safe_cell
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "＝1"])
+@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "＝1", "+15"])
 def test_a_cell_never_starts_a_formula(text):
     assert safe_cell(text).startswith("'")
 
 
 def test_other_cells_stay_as_they_are_unless_a_semicolon_could_start_one():
-    texts = ["-5.2", "a = b", "Items:\n- tea"]
+    texts = ["-5.2", "-1,250.5%", "a = b", "Items:\n- tea"]
     assert [safe_cell(text) for text in texts] == texts
     assert safe_cell("a;=1+1") == "a;'=1+1"
 

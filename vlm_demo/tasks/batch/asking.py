@@ -44,7 +44,11 @@ class Asking:
 
     def __post_init__(self) -> None:
         row = self.row
-        self._chat, self._files = self.task.chat, self.task.chat.planner.files
+        # The row has its own store and decoded pictures, so that nothing of its files outlasts it.
+        shared = self.task.chat
+        self._files = shared.planner.files.apart()
+        self._chat = replace(shared, planner=replace(shared.planner, files=self._files))
+        self.task = replace(self.task, chat=self._chat)
         self._chat_options = self.options.chat_for(row.system)
         self._passwords: dict[str, str] = {}
         self.result = Result(
@@ -75,7 +79,7 @@ class Asking:
         self.result.pages = {p.file: p.page for p in reversed(answer.pages) if p.time_s is None}
         notes = list(answer.notes)
         if self.options.mode == "reason":
-            notes = self._reason(asked, direct, seconds).notes
+            notes = self._reason(asked, direct, seconds)
         else:
             line["predict"] = answer.text
         self.is_with_model = False
@@ -147,8 +151,11 @@ class Asking:
             raise ModelError(f"{reply.model} stopped before it had answered.")
         return reply, seconds + (reply.done.timings.first_token_s if reply.done else 0)
 
-    def _reason(self, asked: Row, direct: Reply, direct_s: float) -> ReasonRun:
-        """The chain is not given the instruction: "answer in one word" would leave no chain."""
+    def _reason(self, asked: Row, direct: Reply, direct_s: float) -> list[str]:
+        """Fills in the row, and returns its notes.
+
+        The chain is not given the instruction: "answer in one word" would leave no chain.
+        """
         own, started = self.options, time.monotonic()
         options = ReasonOptions(
             own.model, own.models[-1], self._chat_options, own.prompts, self._passwords
@@ -157,9 +164,11 @@ class Asking:
         run = new_run(question, options, own.chains)
         summary, run.summary, run.direct = run.summary, None, direct
         self._advance(run, options, "Reasoning")
-        run.question, run.summary = _as_one_message(asked, self.result.attachments), summary
-        self._advance(run, options, "Summarising")
-        run.question = question
+        # Without a chain, reasoning has lost this row. As a failure it would leave the scores.
+        if run.chains:
+            run.question, run.summary = _as_one_message(asked, self.result.attachments), summary
+            self._advance(run, options, "Summarising")
+            run.question = question
         chains = (
             "\n".join(filter(None, [format_chain(c.steps), c.answer and f"Answer: {c.answer}"]))
             for c in run.chains
@@ -174,7 +183,7 @@ class Asking:
             direct_s=round(direct_s, 3),
             extra_s=round(time.monotonic() - started, 3),
         )
-        return run
+        return run.notes + ["The model wrote no chain, so there is no summary."] * (not run.chains)
 
     def _advance(self, run: ReasonRun, options: ReasonOptions, status: str) -> None:
         for _ in self.task.advance(run, options, self.cancellation):

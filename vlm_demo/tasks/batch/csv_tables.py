@@ -9,7 +9,7 @@ from typing import TextIO
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.tasks.batch.shapes import ANSWER_COLUMNS, column_key
-from vlm_demo.tasks.batch.text_files import lines_of
+from vlm_demo.tasks.batch.text_files import LONGEST_ROW, lines_of
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines, to pass over a title
@@ -19,6 +19,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 def csv_records(file: TextIO, name: str, known: Set[str]) -> Iterator[dict[str, str] | InputError]:
     """`known` holds the keys of the columns that matter, by which the header is found."""
+    csv.field_size_limit(LONGEST_ROW)  # or one long cell would spoil the file, not just its row
     skipped, delimiter = _find_header(file, name, known)
     file.seek(0)
     lines = islice(lines_of(file, name), skipped, None)

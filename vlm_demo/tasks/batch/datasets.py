@@ -116,16 +116,22 @@ class Selection:
 
 def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     """How many rows will run, and what to tell the user first. Refuses what is of no use."""
-    total, problem, is_usable, has_files = 0, "", False, False
+    total, usable, fileless, problem, first_fileless = 0, 0, 0, "", None
     for number, row in enumerate(islice(dataset.rows(), selection.max_samples)):
         total += number % selection.shards == selection.shard - 1
         problem = problem or row.problem
-        is_usable = is_usable or not row.problem
-        has_files = has_files or bool(row.files)
-    if not is_usable:
+        usable += not row.problem
+        if not (row.problem or row.files):
+            first_fileless, fileless = first_fileless if fileless else row.id, fileless + 1
+    if not usable:
         raise InputError(f"{dataset.name} has no usable row. {problem}".strip())
-    no_files = f"{dataset.name} has no image column, so its questions are asked without pictures."
-    return total, [*dataset.notes, *([] if has_files else [no_files])]
+    if not fileless:
+        return total, dataset.notes
+    more = f" and {fileless - 1:,} more" if fileless > 1 else ""
+    note = f"Asked without a picture, since no file is named: row {first_fileless}{more}."
+    if fileless == usable:
+        note = f"{dataset.name} has no image column, so its questions are asked without pictures."
+    return total, [*dataset.notes, note]
 
 
 def refuse_address(name: str) -> None:

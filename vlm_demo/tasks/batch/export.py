@@ -6,12 +6,14 @@ import io
 import json
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Protocol
 
+from vlm_demo.core.errors import InputError
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.resumable import Record
 
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*%?")
+_NUMBER = re.compile(r"-\d+(?:,\d{3})*(?:\.\d+)?%?")
 # Also after a semicolon, a tab or a line break, where a spreadsheet set to another list separator
 # would start a cell. A dash and a space there is a bullet.
 _FORMULA = re.compile(r'^(?=\s*[=+\-@＝＋－＠]|[\t\r])|(?<=[;\t\r\n])(?=[ "]*(?:[=+@]|-\S))')
@@ -51,7 +53,10 @@ class Csv:
 
 
 def format_for(name: str, options: BatchOptions) -> Format:
-    delimiter = {"csv": ",", "tsv": "\t"}.get(name.lower().rpartition(".")[2])
+    suffix = PurePath(name).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
+        raise InputError(f"{name} cannot be written; give a name that ends in .csv or .jsonl.")
+    delimiter = {".csv": ",", ".tsv": "\t"}.get(suffix)
     return Csv(options, delimiter) if delimiter else JsonLines()
 
 

@@ -10,7 +10,7 @@ LONGEST_VALUE = 200  # characters; it also ends a model that repeats itself
 _MOST_FIELDS = 64
 _OUR_COLUMNS = {
     *("id", "prompt", "predict", "label", "labels", "question", "files"),
-    *("error", "notes", "finish_reason", "summary"),
+    *("error", "notes", "finish_reason", "direct_answer"),
 }
 
 

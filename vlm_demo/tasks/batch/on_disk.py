@@ -15,7 +15,7 @@ from vlm_demo.tasks.batch.shapes import Shape
 
 INFO = "dataset_info.json"
 _MEDIA = re.compile(
-    r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif|pdf|mp4|m4v|mov|webm)$", re.IGNORECASE
+    r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif|pdf|mp4|m4v|mov|webm|mkv|avi)$"
 )
 
 

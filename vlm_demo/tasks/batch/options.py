@@ -43,6 +43,10 @@ class BatchOptions:
         summariser = self.summary_model if self.mode == "reason" else None
         return [self.model, summariser] if summariser else [self.model]
 
+    @property
+    def answers_per_row(self) -> int:
+        return 2 + self.chains if self.mode == "reason" else 1
+
     def chat_for(self, system: str) -> ChatOptions:
         """A row's own system prompt comes before the run's."""
         sampling = self.chat.sampling

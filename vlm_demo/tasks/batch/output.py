@@ -5,8 +5,9 @@ spells, which tells a torn line from an edit and our file from anyone else's.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
@@ -22,6 +23,7 @@ from vlm_demo.tasks.resumable import Journal, Record, explained
 
 JOURNAL_SUFFIX = ".vlm-demo"
 _VERSION = 1
+_REMEMBERED_FILES = 256  # many rows may ask about one large file
 _AFRESH = "choose another --out, or delete this one to start again"
 
 
@@ -43,7 +45,9 @@ class OutputFile:
                 if self._path.exists() and not self._path.is_file():
                     raise InputError(f"{self._name} is not a file; give --out a file's name.")
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(self._path.with_name(f".{self._path.name}.lock"), 0))
+                lock = self._path.with_name(f".{self._path.name}.lock")
+                held.enter_context(FileLock(lock, 0))
+                held.callback(_remove, lock)
             except Timeout as error:
                 raise InputError(
                     f"Another run is writing {self._name}; wait for it, or choose another --out."
@@ -110,8 +114,9 @@ class OutputFile:
         sound_bytes, sound_lines = self._compare()
         if not has_answers:
             return  # nothing is lost by trying again, and the cause may have been put right
+        digest_of = lru_cache(_REMEMBERED_FILES)(lambda name: file_digest(self._locate(name), name))
         for record in self._records():
-            self._check_files(record)
+            self._check_files(record, digest_of)
             self.count += 1
         with self._path.open("r+b") as file:
             if sound_bytes < file.seek(0, os.SEEK_END):
@@ -136,10 +141,15 @@ class OutputFile:
             raise InputError(f"{self._name} was changed after this command wrote it; {_AFRESH}.")
         return size, count
 
-    def _check_files(self, record: Record) -> None:
+    def _check_files(self, record: Record, digest_of: Callable[[str], str]) -> None:
         for name, digest in record["files"].items():
             now = digest
             with suppress(InputError):  # a file that is done may have been cleared away
-                now = file_digest(self._locate(name), name)
+                now = digest_of(name)
             if now != digest:
                 raise InputError(f"{name} has changed since {self._name} was begun; {_AFRESH}.")
+
+
+def _remove(lock: Path) -> None:
+    with suppress(OSError):  # Windows refuses while it is held, and removes it on release
+        lock.unlink()

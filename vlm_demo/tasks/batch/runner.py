@@ -142,15 +142,15 @@ class Pace:
     """Counts rows, and tells the time left from those that this run has made."""
 
     def __init__(self, total: int, done: int = 0) -> None:
-        self.total, self.done = total, done
-        self._earlier = done
+        self.total, self.done, self.made = total, done, 0
         self._started = self._latest = time.monotonic()
 
     def note(self, event: Status | Result) -> None:
         if isinstance(event, Result):
             self.done += 1
+            self.made += 1
             self._latest = time.monotonic()
-        elif self.done == self._earlier and event.text.startswith(("Loading", "Downloading")):
+        elif not self.made and event.text.startswith(("Loading", "Downloading")):
             self._started = time.monotonic()  # that happens only once
 
     @property
@@ -159,10 +159,9 @@ class Pace:
 
     @property
     def time_left(self) -> str:
-        made = self.done - self._earlier
-        if not made or self.done == self.total:
+        if not self.made or self.done == self.total:
             return ""
-        seconds = (self._latest - self._started) / made * (self.total - self.done)
+        seconds = (self._latest - self._started) / self.made * (self.total - self.done)
         if seconds < 90:
             return f"about {max(1, round(seconds))} s left"
         hours, minutes = divmod(round(seconds / 60), 60)

@@ -30,12 +30,16 @@ def metric_named(name: str) -> str:
     return metric
 
 
+def is_reasoned(row: Record) -> bool:
+    return "direct_answer" in row
+
+
 def row_scores(row: Record, metric: str) -> tuple[float, float | None] | None:
     """Of the answer, and of the direct answer beside it. None for a row that is not scored."""
     if row.get("error") or not row["label"]:
         return None
     labels = row.get("labels") or [row["label"]]
-    direct = score(metric, row["direct_answer"], labels) if "summary" in row else None
+    direct = score(metric, row["direct_answer"], labels) if is_reasoned(row) else None
     return score(metric, row["predict"], labels), direct
 
 
@@ -75,7 +79,7 @@ class Scores:
         for name in METRICS:
             if (scores := row_scores(row, name)) is not None:
                 self._add_scores(row, name, *scores)
-        if "summary" in row:
+        if is_reasoned(row):
             self._means["agreement"].add(bool(row["agree"]))
             self._means["direct_s"].add(row["direct_s"])
             self._means["extra_s"].add(row["extra_s"])
@@ -95,8 +99,11 @@ class Scores:
     def report(self) -> dict[str, Any]:
         """Scores are percentages, over the rows that have a label and did not fail."""
         means, scored = self._means, self._means[self.metric].count
-        report: dict[str, Any] = {"rows": self.rows, "failed": self.failed, "scored": scored}
+        report: dict[str, Any] = {"metric": self.metric}
+        report |= {"rows": self.rows, "failed": self.failed, "scored": scored}
         report["scores"] = {name: means[name].percent for name in METRICS if scored}
+        if scored and self.failed:
+            report["failed_as_wrong"] = Mean(means[self.metric].total, scored + self.failed).percent
         if count := means["agreement"].count:
             report["reasoning"] = {
                 "agreed": round(means["agreement"].total),
@@ -110,7 +117,6 @@ class Scores:
         means = self._means
         sides = {"direct": means[f"direct {self.metric}"], "summary": means[self.metric]}
         return {
-            "metric": self.metric,
             **{side: {"score": m.percent, "interval": m.interval} for side, m in sides.items()},
             "fixed": self._fixed,
             "broken": self._broken,
@@ -145,17 +151,21 @@ def describe_counts(report: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def describe_reasoning(report: dict[str, Any]) -> list[str]:
-    """What reasoning changed and what it cost, a sentence each."""
-    if not (found := report.get("reasoning")):
-        return []
+def describe_findings(report: dict[str, Any]) -> list[str]:
+    """What failed rows hide, what reasoning changed and what it cost, a sentence each."""
     lines = []
-    if "metric" in found:
-        verdict = "more than chance would give" if found["p_value"] < 0.05 else "within chance"
+    if "failed_as_wrong" in report:
         lines.append(
-            f"Reasoning fixed {found['fixed']:,} and broke {found['broken']:,}:"
-            f" a difference {verdict} (p = {found['p_value']:.2f})."
+            f"With failed rows counted as wrong, {TITLES[report['metric']]}"
+            f" is {report['failed_as_wrong']:.1f}."
         )
+    if not (found := report.get("reasoning")):
+        return lines
+    if "fixed" in found:
+        verdict = "beyond chance" if found["p_value"] < 0.05 else "within chance"
+        chance = "p < 0.01" if found["p_value"] < 0.01 else f"p = {found['p_value']:.2f}"
+        change = f": a difference {verdict} ({chance})" * (found["fixed"] != found["broken"])
+        lines.append(f"Reasoning fixed {found['fixed']:,} and broke {found['broken']:,}{change}.")
     answered = report["rows"] - report["failed"]
     return [
         *lines,

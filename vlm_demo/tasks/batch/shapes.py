@@ -13,11 +13,14 @@ Record = Mapping[str, Any]
 _Turns = list[tuple[Literal["user", "assistant"], str]]
 
 ANSWER_COLUMNS = ("answer", "answers", "label", "output", "response")
-# For each part of a row, the columns that may hold it; the first that is there counts.
+# For each part of a row, the columns that may hold it; the first that is filled counts.
 _PLAIN = {
     "id": ("id", "questionid"),
-    "images": ("image", "images", "imagepath", "picture", "pdf", "file", "files", "filename"),
-    "videos": ("video", "videos"),
+    "images": (
+        *("image", "images", "imagepath", "imagefile", "imageurl", "img", "picture", "photo"),
+        *("pdf", "file", "files", "filename", "filepath", "path"),
+    ),
+    "videos": ("video", "videos", "videopath"),
     "prompt": ("question", "instruction", "prompt", "query"),
     "query": ("input",),
     "response": ANSWER_COLUMNS,
@@ -63,38 +66,46 @@ class Shape:
         parts = self._parts(record)
         own = parts.get("id")
         row_id = own if isinstance(own, str | int) and own != "" else number
+        turns: _Turns = []
+        labels: tuple[str, ...] = ()
         try:
-            return self._read(parts, row_id, question)
+            system = _text(parts.get("system"), "system prompt")
+            if self.formatting == "sharegpt" or (not self.formatting and parts["messages"]):
+                turns, labels, system = self._sharegpt(parts["messages"], system)
+            else:
+                turns, labels = _alpaca(parts)
+            is_placed = any(_PLACEHOLDER.search(text) for _, text in turns)
+            said = self._with_files(self._with_question(turns, question), parts, is_placed)
         except InputError as error:
-            return Row(row_id, problem=str(error))
+            asked = tuple(Said(role, (text,)) for role, text in turns[-1:])
+            return Row(row_id, asked, labels, problem=str(error))
+        return Row(row_id, said, labels, system, is_placed)
 
     def _parts(self, record: Record) -> Record:
         by_key = {column_key(name): value for name, value in record.items()}
         parts = {}
         for part, names in self._sources.items():
             values = (record.get(name, by_key.get(column_key(name))) for name in names)
-            parts[part] = next((value for value in values if value is not None), None)
+            parts[part] = next((value for value in values if value not in (None, "", [])), None)
         return parts
 
-    def _read(self, parts: Record, row_id: str | int, question: str | None) -> Row:
-        system = _text(parts.get("system"), "system prompt")
-        if self.formatting == "sharegpt" or (not self.formatting and parts["messages"]):
-            turns, labels, system = self._sharegpt(parts["messages"], system)
-        else:
-            turns, labels = _alpaca(parts)
-        if not _PLACEHOLDER.sub("", turns[-1][1]).strip():
-            if question is None and not _PLACEHOLDER.search(turns[-1][1]):
-                column = self._sources["prompt"][0]
-                raise InputError(f'The row has no question in a column named "{column}".')
-            turns[-1] = ("user", turns[-1][1] + (question or ""))
+    def _with_question(self, turns: _Turns, question: str | None) -> _Turns:
+        *earlier, (_, last) = turns
+        if _PLACEHOLDER.sub("", last).strip():
+            return turns
+        if question is None and not _PLACEHOLDER.search(last):
+            column = self._sources["prompt"][0]
+            raise InputError(f'The row has no question in a column named "{column}".')
+        return [*earlier, ("user", last + (question or ""))]
+
+    def _with_files(self, turns: _Turns, parts: Record, is_placed: bool) -> tuple[Said, ...]:
         media = {kind: _media(parts.get(f"{kind}s"), kind) for kind in ("image", "video")}
-        is_placed = any(_PLACEHOLDER.search(text) for _, text in turns)
         if self.formatting or (is_placed and any(media.values())):
-            return Row(row_id, _placed(turns, media), labels, system, is_placed)
+            return _placed(turns, media)
         if is_placed:
             raise InputError("The row has an <image> or <video> placeholder, but names no file.")
         first = Said("user", (*media["image"], *media["video"], turns[0][1]))
-        return Row(row_id, (first, *(Said(r, (text,)) for r, text in turns[1:])), labels, system)
+        return (first, *(Said(role, (text,)) for role, text in turns[1:]))
 
     def _sharegpt(self, messages: object, system: str) -> tuple[_Turns, tuple[str, ...], str]:
         messages = _listed(messages)

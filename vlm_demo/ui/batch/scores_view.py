@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_reasoning
+from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_findings
 
 
-def scores_html(report: dict[str, Any], metric: str) -> str:
-    compared = report.get("reasoning", {})
+def scores_html(report: dict[str, Any]) -> str:
+    metric, compared = report["metric"], report.get("reasoning", {})
     if not (report["scores"] or compared):
         return ""
     direct = compared.get("direct_scores", {})
@@ -16,16 +16,17 @@ def scores_html(report: dict[str, Any], metric: str) -> str:
         + "</dd></div>"
         for name, value in report["scores"].items()
     )
-    findings = "".join(f"<li>{line}</li>" for line in describe_reasoning(report))
+    findings = "".join(f"<li>{line}</li>" for line in describe_findings(report))
+    title = "Scores after reasoning" if direct else "Scores"
     return (
-        f'<section class="pane scores"><h3>Scores · {describe_counts(report)}</h3>'
-        f"<dl>{tiles}</dl>{_chart(compared, report['scored']) if direct else ''}"
+        f'<section class="pane scores"><h3>{title} · {describe_counts(report)}</h3>'
+        f"<dl>{tiles}</dl>{_chart(compared, metric, report['scored']) if direct else ''}"
         + (findings and f'<ul class="findings">{findings}</ul>')
         + "</section>"
     )
 
 
-def _chart(compared: dict[str, Any], scored: int) -> str:
+def _chart(compared: dict[str, Any], metric: str, scored: int) -> str:
     sides = ("direct", "summary")
     groups = [_group("All rows", scored, [_bar(side, **compared[side]) for side in sides])]
     groups += [
@@ -35,7 +36,7 @@ def _chart(compared: dict[str, Any], scored: int) -> str:
     ]
     return (
         f'<figure class="chart">{"".join(groups)}<figcaption class="hint">'
-        f"{TITLES[compared['metric']]}, from 0 to 100. A thin line spans the 95% interval."
+        f"{TITLES[metric]}, from 0 to 100. A thin line spans the 95% interval."
         "</figcaption></figure>"
     )
 

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from vlm_demo.tasks.batch.asking import Result
 from vlm_demo.tasks.batch.export import format_for
-from vlm_demo.tasks.batch.scores import row_scores
+from vlm_demo.tasks.batch.scores import is_reasoned, row_scores
 from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.ui.answer_view import actions_html, notes_html
@@ -119,7 +119,7 @@ def _outcome(row: Record, metric: str) -> str:
     scores = row_scores(row, metric)
     if row.get("error"):
         text, kind = "Failed", "bad"
-    elif scores is None and "summary" in row:
+    elif scores is None and is_reasoned(row):
         text, kind = ("Agree", "") if row["agree"] else ("Differ", "caution")
     elif scores is None:
         text, kind = "Done", ""
@@ -141,7 +141,7 @@ def _detail(session: BatchSession, result: Result) -> str:
                 f' alt="{plain(name)}" style="aspect-ratio:{large[1]:.4f}"></a>'
             )
     texts = {"Question": row["question"]}
-    if "summary" in row:
+    if is_reasoned(row):
         texts |= {"Direct answer": row["direct"], "Chain": row["chain"], "Summary": row["summary"]}
     else:
         texts["Answer"] = row["predict"]
