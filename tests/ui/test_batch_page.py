@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from tests.support.files import text_picture
 from tests.support.scripted import ScriptedBackend, prompt_of
+from vlm_demo.tasks.streams import Cancellation
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"clerk": None}
@@ -88,8 +89,9 @@ def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, visi
     assert not stranger.page.request.get(url + address).ok
 
 
-def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path):
-    go_on = threading.Event()
+def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path, monkeypatch):
+    go_on, booked = threading.Event(), []
+    monkeypatch.setattr(Cancellation, "expect", lambda _, *work: booked.append(work))
 
     def script(request):
         if "Q2" in prompt_of(request):
@@ -99,13 +101,16 @@ def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path):
     BACKENDS["clerk"] = ScriptedBackend(script)
     rows = "".join(f"images/a.png;Q{n}?;=1+1\n" for n in (0, 1, 2, 3))
     upload(user, tmp_path, f"Image;Question;Answer\n{rows}{tmp_path}/a.png;Outside?;x\n")
-    user.button("Run").click()
+    user.page.keyboard.press("Tab")
+    user.button("Run").press("Enter")
     expect(user.progress).to_contain_text("2 of 5 rows done")
-    user.button("Stop").click()
-    expect(user.button("Continue")).to_be_visible()
+    expect(user.button("Stop")).to_be_focused()
+    user.page.keyboard.press("Enter")
+    expect(user.button("Continue")).to_be_focused()
     go_on.set()
-    user.button("Continue").click()
+    user.page.keyboard.press("Enter")
     expect(user.rows.locator(".badge")).to_have_text([*["Right"] * 4, "Failed"])
+    assert booked == [(5, 512), (3, 512)]
     lines = [json.loads(line) for line in download(user, "JSONL").splitlines()]
     assert [line["id"] for line in lines] == [1, 2, 3, 4, 5]
     assert "outside the upload" in lines[-1]["error"]

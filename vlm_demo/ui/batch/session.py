@@ -19,7 +19,7 @@ from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, Scores
 from vlm_demo.tasks.batch.uploaded import MOST_ROWS, is_table, uploaded_dataset
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import Action
-from vlm_demo.ui.visitor import Visitor
+from vlm_demo.ui.job_tab import Job
 
 WINDOW = 20  # rows on the page at a time
 _STAND_IN = b"vlm-demo: not uploaded"
@@ -42,8 +42,8 @@ class Run:
     _scoring: threading.Lock = field(default_factory=threading.Lock)
 
     @property
-    def is_finished(self) -> bool:
-        return len(self.results) == self.pace.total
+    def rows_left(self) -> int:
+        return self.pace.total - len(self.results)
 
     def take_up(self) -> None:
         self.pace, self.problem = Pace(self.pace.total, len(self.results)), ""
@@ -77,13 +77,21 @@ class Run:
             self.first_shown = number - number % WINDOW
 
 
-class BatchSession(Visitor):
+class BatchSession(Job):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.tray.indexes = None
         self.uploads: dict[str, FileCard] = {}  # by name; each is opened when a row needs it
         self.latest: Run | None = None
         self.metric = DEFAULT_METRIC
+
+    @property
+    def is_begun(self) -> bool:
+        return bool(self.latest and self.latest.results)
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self.latest and self.latest.rows_left)
 
     def digests(self) -> set[str]:
         results = self.latest.results[:] if self.latest else []
@@ -92,7 +100,6 @@ class BatchSession(Visitor):
         return {file.digest for file in used + opened}
 
     def add(self, uploads: Sequence[str]) -> None:
-        """Keep the files that can be used, then raise for any that cannot."""
         problems = []
         for card in (FileCard(Path(upload)) for upload in uploads):
             held = self.uploads.get(card.name)

@@ -9,7 +9,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.transcribing.result import PageResult
 from vlm_demo.ui.controls import Action
-from vlm_demo.ui.visitor import Visitor
+from vlm_demo.ui.job_tab import Job
 
 WINDOW = 5  # pages on the page at a time, however many there are
 
@@ -32,7 +32,7 @@ class Transcript:
         return replace(self.file, pages=pages) if pages else None
 
 
-class TranscribeSession(Visitor):
+class TranscribeSession(Job):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.tray.indexes = None
@@ -41,8 +41,15 @@ class TranscribeSession(Visitor):
         self.status = ""
         self.first_shown = 0
 
+    @property
+    def is_begun(self) -> bool:
+        return any(each.pages for each in self.transcripts())
+
+    @property
+    def has_more(self) -> bool:
+        return any(each.remaining for each in self.transcripts())
+
     def add(self, uploads: Sequence[str]) -> None:
-        """Keep the files that can be used, then raise for any that cannot."""
         problems = []
         for card in self.tray.add(uploads):
             if card.attachment and card.attachment.kind == "video":
