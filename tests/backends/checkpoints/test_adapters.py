@@ -1,6 +1,7 @@
 """Naming, finding and downloading adapters, and keeping a fine-tune apart from its base."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 import torch
@@ -12,8 +13,9 @@ from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints import downloads
 from vlm_demo.backends.plain import PlainModel
 from vlm_demo.backends.progress import Progress
+from vlm_demo.backends.router import ModelRouter
 from vlm_demo.backends.sizes import ModelSizes
-from vlm_demo.core.catalog import ModelEntry
+from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.settings import Settings
 
@@ -168,6 +170,16 @@ def test_the_identity_follows_the_adapters_contents(make_pool, hub, base, traine
     for name in (f"{base} (base)", "smolvlm-256m", "mistyped"):
         assert pool.adapter_identity(name) == ""
     assert not hub.requests
+
+
+@pytest.mark.slow
+def test_a_loaded_adapter_keeps_its_identity_as_it_keeps_its_weights(hub, base, lora):
+    settings = Settings(device="cpu", model=[base], adapter=str(lora))
+    with closing(ModelRouter(Catalog.load(), settings)) as pool:
+        before = pool.adapter_identity(base), reply(pool, base)
+        edit_tensors(lora, lambda old: {name: -3 * tensor for name, tensor in old.items()})
+        assert (pool.adapter_identity(base), reply(pool, base)) == before
+    assert pool.adapter_identity(base) != before[0]  # once it is no longer loaded
 
 
 @pytest.mark.parametrize(("places_pictures", "used"), [(True, True), (False, False)])

@@ -46,18 +46,23 @@ class Lineup:
         return name + _BASE
 
     def adapter_identity(self, name: str) -> str:
-        """Empty without an adapter. May fetch the small files of one that is on the Hub."""
+        """Of its files as they are now; empty without an adapter."""
+        adapter = self.adapter_of(name)
+        return adapters.identity(adapter) if adapter else ""
+
+    def adapter_of(self, name: str) -> Snapshot | None:
+        """May fetch the small files of one that is on the Hub."""
         entry = self.resolve(name)
         if entry.server or self._fine_tune_behind(name):
-            return ""
+            return None
         if entry.adapter and entry.adapter != entry.source:
-            return adapters.identity(adapters.fetch(entry.adapter))
+            return adapters.fetch(entry.adapter)
         snapshot = downloads.find_on_disk(entry)
         built_in = entry.family and all(own.source != entry.source for own in self._catalog.added)
         if snapshot is None and not built_in:  # only its files can tell whether it is an adapter
             with suppress(ModelError):  # opening the model will say what is wrong
                 _, snapshot = self.fetch(name)
-        return adapters.identity(snapshot.adapter) if snapshot and snapshot.adapter else ""
+        return snapshot.adapter if snapshot else None
 
     def _entry(self, name: str) -> ModelEntry:
         entry = self._catalog.resolve(name)
