@@ -1,10 +1,15 @@
-"""How the owners of requests share one model's queue."""
+"""How the owners of requests share one model's queue. Free of torch."""
+
+from __future__ import annotations
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
-from vlm_demo.backends.jobs import Job
 from vlm_demo.core.errors import BusyError
 from vlm_demo.core.limits import Limits
+
+if TYPE_CHECKING:
+    from vlm_demo.backends.jobs import Job
 
 _ONE_ACTION = 8  # more requests than Reason's chains or Compare's models make at once
 
@@ -17,13 +22,18 @@ def owners_share(limits: Limits) -> int:
 
 def check_room(job: Job, waiting: list[Job], most: int, share: int) -> None:
     """`waiting` is the queue as it would be with this job."""
-    if len(waiting) > most:
+    check_places(job.name, job.owner, [other.owner for other in waiting], most, share)
+
+
+def check_places(name: str, owner: str, owners: list[str], most: int, share: int) -> None:
+    """`owners` hold the places in the queue, as it would be with one more for `owner`."""
+    if len(owners) > most:
         raise BusyError(
-            f"{job.name} has reached its limit of {most} waiting requests; try again in a moment."
+            f"{name} has reached its limit of {most} waiting requests; try again in a moment."
         )
-    if job.owner and sum(other.owner == job.owner for other in waiting) > share:
+    if owner and owners.count(owner) > share:
         raise BusyError(
-            f"You have reached your limit of {share} waiting requests for {job.name};"
+            f"You have reached your limit of {share} waiting requests for {name};"
             " try again when one has finished."
         )
 

@@ -81,7 +81,6 @@ def test_a_server_that_fails_on_stop_strings_is_asked_without_them(server, backe
     [
         ([CUT], "broke the connection"),
         ([], "without a finish reason"),
-        (["[DONE]"], "without a finish reason"),
         ([{"error": {"message": "CUDA out of memory"}}], "CUDA out of memory"),
         ([{"error": "engine died"}], "engine died"),
         (["{not json"], "not a chat completion"),
@@ -97,6 +96,18 @@ def test_a_broken_stream_keeps_its_text_says_so_and_is_not_retried(server, backe
         events.extend(backend.stream(question(stop=("END",))))
     assert text_of(events) == "Half an E" and len(server.bodies) == 1
     assert not any(isinstance(event, Done) for event in events)
+
+
+@pytest.mark.parametrize(("most", "reason"), [(2, "length"), (3, "stop")])
+def test_a_stream_closed_in_order_with_no_finish_reason_is_kept(server, backend, most, reason):
+    server.replies = [[delta("All"), delta(" said."), USAGE, "[DONE]"]]
+    asked = question()
+    *events, done = backend.stream(
+        replace(asked, sampling=replace(asked.sampling, max_tokens=most))
+    )
+    assert (text_of(events), done.finish_reason) == ("All said.", reason)
+    [note] = backend.notes
+    assert "may be incomplete" in note
 
 
 def test_a_connection_lost_after_the_finish_reason_costs_nothing(server, backend):

@@ -131,13 +131,18 @@ def test_a_full_queue_refuses_until_somebody_leaves(server, narrow):
 
 
 def test_one_owner_cannot_take_every_place_and_owners_take_turns(server, narrow):
-    streams = [narrow.stream(asked_by("ann", f"a{n}")) for n in range(3)]
-    with pytest.raises(BusyError, match="your share of 2"):
+    streams = [narrow.stream(asked_by("ann", f"a{n}")) for n in range(4)]
+    with pytest.raises(BusyError, match="your limit of 3"):
         narrow.stream(asked_by("ann"))
-    streams += [narrow.stream(asked_by("bob", f"b{n}")) for n in range(2)]
+    streams.append(narrow.stream(asked_by("bob", "b0")))
     server.release()
     assert {text_of(stream) for stream in streams} == {"Done."}
-    assert [b["messages"][0]["content"] for b in server.bodies] == ["a0", "b0", "a1", "b1", "a2"]
+    assert [b["messages"][0]["content"] for b in server.bodies] == ["a0", "b0", "a1", "a2", "a3"]
+
+
+def test_certificates_are_read_once_and_not_for_each_call(backend, monkeypatch):
+    monkeypatch.setattr("httpcore2.default_ssl_context", None)
+    assert answer(backend) == "An answer."
 
 
 def test_a_bad_setting_names_its_variable(connect, monkeypatch):

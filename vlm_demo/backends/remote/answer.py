@@ -34,6 +34,7 @@ class Answer:
         self.scored_tokens = 0
         self.usage: Usage | None = None
         self.finish_reason = ""  # in the server's own word
+        self.signed_off = False  # it closed the stream in good order, after some text
         self.overran = False  # the server wrote on after a stop string
 
     @property

@@ -24,6 +24,7 @@ _ABORTED = ("abort", "error", "content_filter", "tool_calls", "function_call")
 _LENGTH = ("length", "max_tokens", "model_length")
 _NO_LOGPROBS = "This server gives no log-probabilities, so there is no confidence to show."
 _NO_USAGE = "This server reports no usage, so token counts are estimates."
+_NO_REASON = "This server does not say why an answer ended, so one may be incomplete."
 _log = logging.getLogger(__name__)
 
 
@@ -90,12 +91,16 @@ class RemoteBackend:
                 return f"Waiting for its turn{f', behind {ahead}' if ahead else ''}"
             return "Writing the answer" if answer.begun else call.status
 
+        def awaits_verdict() -> bool:
+            return not call.accepted and self._server.line.ahead_of(place) is None
+
         place = Place(request.owner, work)
         if request.background:  # a server's caches are its own affair
             arrivals.put(answer.done("stop"))
         else:
             self._server.line.join(place)
-        return RemoteStream(arrivals, place.cancelled, describe, partial(answer.done, "cancelled"))
+        so_far = partial(answer.done, "cancelled")
+        return RemoteStream(arrivals, place.cancelled, describe, so_far, awaits_verdict)
 
     def load(self) -> Stream:
         """There is nothing to load."""
@@ -119,12 +124,15 @@ class RemoteBackend:
         return tokens
 
     def _conclude(self, request: Request, answer: Answer, shape: Shape | None) -> Done:
-        server = f"The server at {self._server.address.host}"
+        server, sampling = f"The server at {self._server.address.host}", request.sampling
         reason = "stop" if answer.stopped else answer.finish_reason
+        self._lacks[_NO_REASON] = not reason
+        if not reason and answer.usage:
+            reason = "length" if answer.usage.completion_tokens >= sampling.max_tokens else "stop"
         if reason in _ABORTED:
             raise ModelError(f'{server} gave up with "{reason}". The answer is incomplete.')
         # A stop string may end the answer early, and the server does not say if one did.
-        whole = reason not in _LENGTH and not request.sampling.stop
+        whole = reason not in _LENGTH and not sampling.stop
         if shape and not shape.allows(answer.text, whole):
             raise InputError(
                 f"{server} did not enforce the {shape.title}: its answer does not match. Use a"

@@ -26,6 +26,7 @@ class Call:
         self._answer = answer
         self._max_tokens = max_tokens
         self.status = f"Waiting for {server.address.host}"
+        self.accepted = False  # the server has answered with a good status
 
     def run(self, body: Body, cancelled: threading.Event) -> None:
         """Fills in the answer, or raises `VlmDemoError`. Cancelling closes the connection."""
@@ -79,7 +80,8 @@ class Call:
             failure = from_exception(self._server.address, error)
         else:
             failure = self._fault("ended its stream without a finish reason", may_pass=True)
-        if not (answer.finish_reason or answer.stopped):  # else only the usage can be missing
+        # After any of these, only the usage can be missing.
+        if not (answer.finish_reason or answer.stopped or answer.signed_off):
             raise failure
 
     async def _read(self, response: httpx2.Response, deadline: asyncio.Timeout) -> None:
@@ -87,11 +89,13 @@ class Call:
         if not response.is_success:
             said = await _content(response, _MOST_ERROR_BYTES)
             raise from_response(self._server.address, response, said)
+        self.accepted = True
         if "event-stream" not in response.headers.get("content-type", "").lower():
             self._take(await _content(response, _MOST_BYTES))
             return
         async for event in httpx2.EventSource(response):
             if event.data.strip() == "[DONE]":
+                answer.signed_off = answer.begun
                 return
             before = answer.characters, answer.scored_tokens
             if event.data.strip():

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from vlm_demo.core.errors import BusyError, ModelError
+from vlm_demo.backends.fairness import check_places, owners_share
+from vlm_demo.core.errors import ModelError
+from vlm_demo.core.limits import Limits
 
 
 @dataclass(eq=False)
@@ -18,10 +20,10 @@ class Place:
 class Line:
     """Each running request has a thread. The owner with the fewest of them goes next."""
 
-    def __init__(self, host: str, concurrency: int, waiting_limit: int) -> None:
+    def __init__(self, host: str, concurrency: int, limits: Limits) -> None:
         self._host = host
         self._concurrency = concurrency
-        self._waiting_limit = waiting_limit
+        self._limits = limits
         self._lock = threading.Lock()
         self._waiting: list[Place] = []
         self._running: list[Place] = []
@@ -48,12 +50,9 @@ class Line:
                 place.cancelled.set()
 
     def _check_room(self, owner: str) -> None:
-        busy, limit = f"The server at {self._host} is busy", self._waiting_limit
-        if len(self._waiting) >= limit:
-            raise BusyError(f"{busy}: the limit of {limit} waiting requests is reached.")
-        share = max(1, limit // 2)
-        if owner and sum(place.owner == owner for place in self._waiting) >= share:
-            raise BusyError(f"{busy}: your share of {share} waiting requests is used up.")
+        owners = [owner, *(place.owner for place in self._waiting)]
+        most, share = self._limits.waiting_requests, owners_share(self._limits)
+        check_places(self._host, owner, owners, most, share)
 
     def _advance(self) -> None:
         self._waiting = [place for place in self._waiting if not place.cancelled.is_set()]

@@ -1,8 +1,10 @@
 """One server: its models, its line, and what it has turned out not to offer."""
 
 import itertools
+import ssl
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import httpx2
@@ -33,7 +35,7 @@ class Server:
     def __init__(self, address: Address, settings: ServerSettings, limits: Limits) -> None:
         self.address = address
         self.settings = settings
-        self.line = Line(address.host, settings.concurrency, limits.waiting_requests)
+        self.line = Line(address.host, settings.concurrency, limits)
         self._models: dict[str, Listed] | None = None
 
     def client_options(self) -> dict[str, Any]:
@@ -42,6 +44,7 @@ class Server:
             "headers": self.address.headers,
             "follow_redirects": False,
             "trust_env": not self.address.is_this_machine,  # a company proxy cannot reach it
+            "verify": self._tls,
             "timeout": httpx2.Timeout(None, connect=self._promptly_s),
         }
 
@@ -57,6 +60,11 @@ class Server:
         names = list(self.models())
         shown = ", ".join(self.address.quotable(name) for name in names[:_MOST_NAMED])
         return f"it lists {shown or 'no models'}{' and more' if names[_MOST_NAMED:] else ''}"
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """Or every call would read the certificates again, even over plain HTTP."""
+        return httpx2.create_ssl_context(trust_env=not self.address.is_this_machine)
 
     @property
     def _promptly_s(self) -> float:

@@ -24,7 +24,10 @@ class RemoteStream:
         cancelled: Flag,
         describe: Callable[[], str],
         done_so_far: Callable[[], Done],
+        awaits_verdict: Callable[[], bool],
     ) -> None:
+        """`awaits_verdict` is true from the request's turn until the server has accepted it."""
+        self.awaits_verdict = awaits_verdict
         self._arrivals = arrivals
         self._cancelled = cancelled
         self._describe = describe

@@ -1,0 +1,43 @@
+"""A wrong refusal costs a good answer, so whatever JSON Schema allows must pass."""
+
+import pytest
+
+from vlm_demo.backends.remote.schema_check import fits
+
+POINT = {
+    "type": "object",
+    "properties": {"x": {"type": "integer", "minimum": 0}, "y": {"enum": ["a", None]}},
+    "required": ["x", "y"],
+    "additionalProperties": False,
+}
+OPTIONAL = {"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}], "$defs": {"a/b": POINT}}
+TREE = {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}
+PAIR = {"prefixItems": [{"type": "string", "minLength": 1}], "items": {"type": ["number", "null"]}}
+BOTH = {"allOf": [{"required": ["b"]}, {"properties": {"a": {"const": {"p": 1, "q": 2}}}}]}
+PATTERNED = {"patternProperties": {"^n": {"type": "number"}}, "additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (POINT, {"y": None, "x": 3.0}, {"x": 3.5, "y": None}),
+        (POINT, {"x": 0, "y": "a"}, {"x": -1, "y": "a"}),
+        (POINT, {"x": 1, "y": "a"}, {"x": True, "y": "a"}),
+        (POINT, {"x": 1, "y": "a"}, {"x": 1, "y": "b"}),
+        (POINT, {"x": 1, "y": "a"}, {"x": 1, "y": "a", "z": 0}),
+        (OPTIONAL, {"y": "a", "x": 1}, {"y": "a"}),
+        (OPTIONAL, None, "null"),
+        (TREE, [[], [[]]], [[], [[], [], []]]),
+        (PAIR, ["a", 1e3, None], ["", 1]),
+        (PAIR, ["a"], ["a", "b"]),
+        (BOTH, {"b": 0, "a": {"q": 2, "p": 1}}, {"b": 0, "a": {"p": 1}}),
+        (PATTERNED | {"type": "object"}, {"n1": 1}, []),
+    ],
+)
+def test_only_a_value_outside_the_schema_is_refused(schema, good, bad):
+    assert fits(good, schema) and not fits(bad, schema)
+
+
+def test_choices_within_choices_are_each_tried_once():
+    levels = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"} for _ in "ab"]} for n in range(40)}
+    assert not fits(1, {"$ref": "#/$defs/0", "$defs": levels | {"40": {"type": "string"}}})
