@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import logging
-import tempfile
 from dataclasses import replace
 
 import openai
@@ -18,6 +17,8 @@ from vlm_demo.api import description
 from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Done, Text, Timings, Token, Usage
 from vlm_demo.core.options import Sampling
+from vlm_demo.tasks.completing.workspace import Upload, workspace
+from vlm_demo.tasks.streams import Cancellation
 
 
 def events_of(response):
@@ -133,14 +134,25 @@ def test_a_video_is_sampled_and_the_reply_says_so(api, tmp_path):
     assert reply["notes"] == ["Saw 8 frames from the 2.0 s of Video 1, without sound."]
 
 
-def test_files_do_not_outlast_their_request(api, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+def test_files_do_not_outlast_their_request(api):
     assert api.post(image_part(), "What?").status_code == 200
     assert api.post(image_part(), "What?", path="/v1/reason").status_code == 200
     for path in ("/v1/chat/completions", "/v1/reason"):
         refusal(api.post(image_part(), image_part(png()[:100]), "What?", path=path))
-    assert list(tmp_path.iterdir()) == []
     assert list(api.runtime.settings.data_dir.glob("*/*")) == []
+
+
+def test_files_that_a_killed_server_left_are_deleted_at_the_next_start(tmp_path):
+    with api_server(tmp_path, model=("scripted",)) as api:
+        opened = workspace(api.runtime.chat, tmp_path, Cancellation())
+        opened.__enter__().receive(Upload("left.png", lambda: [png()]))
+    [left] = tmp_path.glob("requests/*/*")
+    with api_server(tmp_path, model=("scripted",)):
+        assert not left.exists()
+
+
+def test_health_answers_a_monitors_head_request(api):
+    assert api.http.head("/health").status_code == 200
 
 
 def test_chunks_come_in_openais_order(api):

@@ -10,6 +10,7 @@ from vlm_demo.api.options import sampled_options, stop_strings
 from vlm_demo.api.replies import Replies
 from vlm_demo.api.shapes import ChatRequest, Json, ResponseFormat
 from vlm_demo.api.uploads import Uploads
+from vlm_demo.backends.constraints.errors import ConstraintError
 from vlm_demo.core.limits import Limits
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.completing.task import Order, start_completion
@@ -30,7 +31,10 @@ def start_chat(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whol
     # A remote server is only asked for log-probabilities if it is asked for an alternative.
     alternatives = max(1, body.top_logprobs) if body.logprobs else 0
     order = Order(model, messages, options, tuple(uploads.details), body.n, alternatives, prefix)
-    completion = start_completion(runtime.chat, order, cancellation)
+    try:
+        completion = start_completion(runtime.chat, settings.data_dir, order, cancellation)
+    except ConstraintError as error:
+        raise ApiError(str(error), "response_format" if schema else "guided_regex") from None
     replies = Replies(completion, model, body.n, body.top_logprobs if body.logprobs else None)
     if not body.stream:
         return Whole(replies.whole)

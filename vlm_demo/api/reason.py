@@ -40,7 +40,7 @@ def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
         default = chat.detail or runtime.pool.backend(model).spec.default_detail
         chat = replace(chat, detail=highest_detail(uploads.details, default))
     with ExitStack() as stack:
-        space = stack.enter_context(workspace(runtime.chat, cancellation))
+        space = stack.enter_context(workspace(runtime.chat, settings.data_dir, cancellation))
         options = ReasonOptions(model, summary_model, chat, runtime.prompts, space.passwords)
         run = new_reasoning(space, question, options, body.chains, body.chain)
         files = stack.pop_all()  # every stage reads them

@@ -18,6 +18,7 @@ from vlm_demo.api.reason import start_reason
 from vlm_demo.api.shapes import Json
 from vlm_demo.api.ufo import start_either
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.completing.workspace import clear_workspaces
 
 _POSTED: dict[str, Start] = {
     "/v1/chat/completions": start_chat,
@@ -28,6 +29,7 @@ _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def api_routes(runtime: Runtime) -> list[BaseRoute]:
+    clear_workspaces(runtime.settings.data_dir)
     intake, started = Intake(runtime.settings.limits), int(time.time())
 
     def list_models(request: Request) -> Json:

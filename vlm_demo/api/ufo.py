@@ -37,7 +37,7 @@ def start_either(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
     )
     picture = Uploads(settings, cancellation).encoded("The image", body.image, "image")
     order = Order(model, read_llava_prompt(body.prompt, picture), options)
-    steps = start_completion(runtime.chat, order, cancellation).steps
+    steps = start_completion(runtime.chat, settings.data_dir, order, cancellation).steps
     return Whole(lambda: {"text": "".join(s.text for batch in steps for s in batch).strip()})
 
 

@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 import torch
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from vlm_demo.backends.constraints.errors import ConstraintError
 from vlm_demo.backends.constraints.grammar import cause, checked_grammar, subject
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family
 from vlm_demo.backends.families.vocabulary import Vocabulary
-from vlm_demo.core.errors import InputError
 
 _tokenizers: WeakKeyDictionary[Family, LLTokenizer] = WeakKeyDictionary()
 _building = threading.Lock()
@@ -31,7 +31,9 @@ class Constraint:
         if request.answer_prefix:
             written = (family.before_answer + request.answer_prefix).encode(errors="replace")
             if not self._matcher.consume_tokens(tokenizer.tokenize_bytes(written)):
-                raise InputError(f"{self._subject} does not allow the start given for the answer.")
+                raise ConstraintError(
+                    f"{self._subject} does not allow the start given for the answer."
+                )
 
     def advance(self, token_id: int) -> None:
         self._matcher.consume_token(token_id)
@@ -45,13 +47,13 @@ class Constraint:
         allowed[[index for index in stop_ids if index < size]] = self._matcher.is_accepting()
         masked = scores.masked_fill(allowed.to(scores.device) == 0, -torch.inf)
         if masked.max() == -torch.inf:
-            raise InputError(f"{self._subject} needs text that this model cannot write.")
+            raise ConstraintError(f"{self._subject} needs text that this model cannot write.")
         return masked
 
     def _check(self) -> None:
         if self._matcher.is_error():
             fault = cause(self._matcher.get_error())
-            raise InputError(f"{self._subject} cannot be enforced: {fault}.")
+            raise ConstraintError(f"{self._subject} cannot be enforced: {fault}.")
 
 
 def constraint_for(family: Family, request: Request) -> Constraint | None:

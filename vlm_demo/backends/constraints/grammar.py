@@ -10,8 +10,9 @@ from pathlib import Path
 
 from llguidance import regex_to_lark
 
+from vlm_demo.backends.constraints.errors import ConstraintError
 from vlm_demo.backends.constraints.schema import read_schema
-from vlm_demo.core.errors import BusyError, InputError, ModelError, first_line
+from vlm_demo.core.errors import BusyError, ModelError, first_line
 from vlm_demo.core.options import Sampling
 
 # Between two JSON tokens: room to indent, but none for a weak model to pad for ever.
@@ -39,7 +40,7 @@ def checked_grammar(sampling: Sampling, opening: str) -> str:
         answer = f"/{_lark_regex(sampling.regex)}/"
     grammar = f"start: {json.dumps(opening) if opening else ''} answer\nanswer: {answer}"
     if fault := _try(grammar):
-        raise InputError(f"{subject(sampling)} cannot be enforced: {fault}.")
+        raise ConstraintError(f"{subject(sampling)} cannot be enforced: {fault}.")
     return grammar
 
 
@@ -61,11 +62,11 @@ def cause(message: str) -> str:
 
 def _lark_regex(regex: str) -> str:
     if (len(regex) - len(regex.rstrip("\\"))) % 2:  # llguidance would drop it
-        raise InputError("The regex cannot be enforced: it ends in half an escape.")
+        raise ConstraintError("The regex cannot be enforced: it ends in half an escape.")
     try:
         return regex_to_lark(regex, "d")  # \d is 0 to 9, not every script's digits
     except UnicodeError:
-        raise InputError("The regex cannot be enforced: it is not valid Unicode.") from None
+        raise ConstraintError("The regex cannot be enforced: it is not valid Unicode.") from None
 
 
 @lru_cache(maxsize=128)

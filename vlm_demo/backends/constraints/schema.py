@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.backends.constraints.errors import ConstraintError
+from vlm_demo.core.errors import first_line
 
 _HOLD_SCHEMAS = {
     *("anyOf", "oneOf", "allOf"),
@@ -29,11 +30,11 @@ def read_schema(text: str) -> dict[str, Any]:
     try:
         schema = _enforced(json.loads(text))
     except ValueError as error:
-        raise InputError(f"The JSON schema is not valid JSON: {first_line(error)}.") from None
+        raise ConstraintError(f"The JSON schema is not valid JSON: {first_line(error)}.") from None
     except RecursionError:
-        raise InputError("The JSON schema is nested too deeply; simplify it.") from None
+        raise ConstraintError("The JSON schema is nested too deeply; simplify it.") from None
     if not isinstance(schema, dict):
-        raise InputError('The JSON schema must be an object, such as {"type": "object"}.')
+        raise ConstraintError('The JSON schema must be an object, such as {"type": "object"}.')
     return schema
 
 
@@ -51,7 +52,7 @@ def _enforced(schema: Any) -> Any:
         elif keyword in _HOLD_VALUES | _HOLD_NAMED_SCHEMAS:
             kept[keyword] = value
         elif not _is_annotation(keyword):
-            raise InputError(
+            raise ConstraintError(
                 f"The JSON schema's keyword {keyword[:60]!r} cannot be enforced; remove it."
             )
     return kept

@@ -1,10 +1,14 @@
 """Queue one or more answers to a whole conversation, and follow them as they are written."""
 
 import random
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 
 from vlm_demo.backends.contract import Request, Stream
+from vlm_demo.backends.remote.stream import RemoteStream
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Done, Text, Token
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
@@ -12,6 +16,8 @@ from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.completing.prompt import PromptBuilder
 from vlm_demo.tasks.completing.workspace import Cancelled, Said, workspace
 from vlm_demo.tasks.streams import Cancellation, merge
+
+_VERDICT_S = 5  # the longest wait for a server to take or refuse a request
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,13 @@ class Completion:
     steps: Iterator[list[Step]]
 
 
-def start_completion(chat: ChatTask, order: Order, cancellation: Cancellation) -> Completion:
+def start_completion(
+    chat: ChatTask, data_dir: Path, order: Order, cancellation: Cancellation
+) -> Completion:
     """Returns once every answer is queued, so a refusal comes before any of them."""
     options, messages = order.options, order.messages
     options.sampling.check(chat.limits)
-    with workspace(chat, cancellation) as space:
+    with workspace(chat, data_dir, cancellation) as space:
         prefix = [Said("assistant", (order.answer_prefix,))] if order.answer_prefix else []
         space.check([*messages, *prefix])
         backend = chat.backend_for(order.model)
@@ -61,7 +69,8 @@ def start_completion(chat: ChatTask, order: Order, cancellation: Cancellation) -
         space.check_wanted()
     cancellation.expect(order.samples, options.sampling.max_tokens)
     streams = [cancellation.start(backend, _nth(request, n)) for n in range(order.samples)]
-    return Completion(tuple(dict.fromkeys(builder.notes)), _follow(order, streams, cancellation))
+    steps = _once_accepted(_follow(order, streams, cancellation), streams)
+    return Completion(tuple(dict.fromkeys(builder.notes)), steps)
 
 
 def highest_detail(asked: Sequence[Detail | None], default: Detail) -> Detail:
@@ -76,6 +85,15 @@ def _nth(request: Request, index: int) -> Request:
         return request
     own = random.Random(f"{seed} {index}").getrandbits(63)
     return replace(request, sampling=replace(request.sampling, seed=own))
+
+
+def _once_accepted(steps: Iterator[list[Step]], streams: Sequence[Stream]) -> Iterator[list[Step]]:
+    """A server may yet refuse a request that was queued, and that should be raised here too."""
+    remote = [stream for stream in streams if isinstance(stream, RemoteStream)]
+    deadline, early = time.monotonic() + _VERDICT_S, list[Step]()
+    while not early and time.monotonic() < deadline and any(s.awaits_verdict() for s in remote):
+        early = next(steps)
+    return chain([early], steps)
 
 
 def _follow(

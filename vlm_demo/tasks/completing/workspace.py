@@ -1,6 +1,7 @@
 """The files that one request brings. Nothing of them outlasts it, on disk or in a cache."""
 
-import tempfile
+import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,8 @@ from vlm_demo.media.disk import cause_of
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.files import OpenFile, pick_pages
 from vlm_demo.tasks.streams import Cancellation
+
+_FOLDER = "requests"  # in the data folder
 
 
 class Cancelled(VlmDemoError):
@@ -76,6 +79,7 @@ class Workspace:
         self._count += 1
         path = self._folder / str(self._count)
         try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("wb") as file:
                 for chunk in upload.read():
                     self.check_wanted()
@@ -95,6 +99,12 @@ class Workspace:
         if self._cancellation.cancelled:
             raise Cancelled
 
+    def close(self) -> None:
+        try:
+            self.documents.close()
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
     def _count_bytes(self, name: str, count: int) -> None:
         limits = self.chat.limits
         self._bytes += count
@@ -106,10 +116,14 @@ class Workspace:
 
 
 @contextmanager
-def workspace(shared: ChatTask, cancellation: Cancellation) -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="vlm-demo-request-") as folder:
-        space = Workspace(shared, Path(folder), cancellation)
-        try:
-            yield space
-        finally:
-            space.documents.close()
+def workspace(shared: ChatTask, data_dir: Path, cancellation: Cancellation) -> Iterator[Workspace]:
+    space = Workspace(shared, data_dir / _FOLDER / uuid.uuid4().hex, cancellation)
+    try:
+        yield space
+    finally:
+        space.close()
+
+
+def clear_workspaces(data_dir: Path) -> None:
+    """Of a server that was killed. Only for the one that now holds the data folder."""
+    shutil.rmtree(data_dir / _FOLDER, ignore_errors=True)
