@@ -6,9 +6,7 @@
     const { root, username } = window.gradio_config;
     const link = Object.assign(document.createElement("a"), { textContent: "Log out" });
     link.href = `${new URL(root).pathname.replace(/\/$/, "")}/logout`;
-    link.style.cssText = "color: var(--accent); text-decoration: underline";
     const account = Object.assign(document.createElement("p"), { className: "account" });
-    account.style.cssText = "margin-left: auto; align-self: center";
     account.append(username ? `${username} · ` : "", link);
     masthead.append(account);
     return true;

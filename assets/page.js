@@ -47,7 +47,10 @@
         form.requestSubmit();
       }
     });
-    form.addEventListener("reset", () => form.remove());
+    form.addEventListener("reset", () => {
+      form.remove();
+      button.focus();
+    });
     block.append(form);
     field.focus();
   }
@@ -73,7 +76,7 @@
     const field = form.querySelector("input, textarea");
     send(form, field.value, event.submitter?.value || form.dataset.action);
     // A changed text is redrawn by the server; if it refuses, the edit is still there.
-    if (form.matches(".editor") && field.value === form.parentNode.querySelector("[data-action=edit]").dataset.value) form.remove();
+    if (form.matches(".editor") && field.value === form.parentNode.querySelector("[data-action=edit]").dataset.value) form.reset();
   });
 
   // A page range counts once it is typed, whether or not Pick is pressed.
@@ -103,8 +106,18 @@
     questions = count;
     if (following && count && !log.querySelector(".editor")) log.scrollTop = log.scrollHeight;
   }
+  // The conversation takes the height that the masthead leaves, so the message box stays in view.
+  const resizes = new ResizeObserver(() => {
+    const masthead = document.querySelector(".masthead");
+    document.documentElement.style.setProperty("--masthead", `${masthead.offsetHeight}px`);
+    follow();
+  });
+  let watched = null;
   new MutationObserver((changes) => {
     if (changes.some(({ target }) => target.closest?.(LOG))) follow();
+    if (!watched?.isConnected && (watched = document.querySelector(LOG))) {
+      for (const element of [watched, document.querySelector(".masthead")]) resizes.observe(element);
+    }
   }).observe(document.documentElement, { childList: true, subtree: true });
   document.addEventListener("load", ({ target }) => target.matches?.(`${LOG} .question img`) && follow(), true);
 

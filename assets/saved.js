@@ -34,7 +34,7 @@
     Object.assign(form.dataset, { action: button.dataset.ask, id: row.dataset.id });
     const renaming = button.dataset.ask === "rename";
     form.innerHTML = renaming
-      ? `<input aria-label="New name" required maxlength="${byId("saved").dataset.longest}">
+      ? `<input type="text" aria-label="New name" required maxlength="${byId("saved").dataset.longest}">
          <button class="action main">Save</button>`
       : `<input type="hidden"><p>Delete this and its files for good?</p>
          <button class="action danger">Delete for good</button>`;

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vlm_demo.core.messages import Message
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
-from vlm_demo.ui.controls import action_button
+from vlm_demo.ui.controls import action_button, phrases_html
 from vlm_demo.ui.evidence.seen import Seen, scaled_url
 from vlm_demo.ui.evidence.state import Evidence
 from vlm_demo.ui.evidence.view import evidence_html, mark_not_found
@@ -53,7 +53,7 @@ def reply_html(
     parts.append(notes_html(reply.notes if notes is None else notes))
     if reply.done:
         ending = f"ended-{reply.done.finish_reason}"
-        facts = plain(f"{reply.model} · {summarise_run(reply.done)}")
+        facts = phrases_html(f"{reply.model} · {summarise_run(reply.done)}")
         parts.append(f'<p class="facts {ending}">{facts}</p>')
     if reply.finished:
         parts += [seen, actions_html(actions)]

@@ -12,8 +12,8 @@ from vlm_demo.media.disk import unreadable
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parent / "assets"
-STYLES = ("style.css", "boards.css", "documents.css", "saved.css", "batch.css")
-SCRIPTS = ("page.js", "documents.js", "saved.js", "batch.js")
+STYLES = ("style.css", "controls.css", "boards.css", "documents.css", "saved.css", "batch.css")
+SCRIPTS = ("page.js", "keyboard.js", "documents.js", "saved.js", "batch.js")
 _FIELDS = ("file", "question", "thumbnail", "answer")
 
 

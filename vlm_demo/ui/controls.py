@@ -24,12 +24,21 @@ def action_button(
     value: object = "",
     hint: str = "",
     enabled: bool = True,
+    spoken: str = "",
 ) -> str:
+    """`spoken` is the button's name where `label` leans on what is around it."""
     extra = (f' title="{plain(hint)}"' if hint else "") + ("" if enabled else " disabled")
+    extra += f' aria-label="{plain(spoken)}"' if spoken else ""
     return (
         f'<button type="button" class="action" data-action="{action}" data-id="{target}"'
         f' data-value="{plain(str(value))}"{extra}>{plain(label)}</button>'
     )
+
+
+def phrases_html(line: str) -> str:
+    """A line of facts that wraps only at the dots between them."""
+    parts = line.replace(" · ", " ·\n").split("\n")
+    return " ".join(f'<span class="phrase">{plain(part)}</span>' for part in parts)
 
 
 def action_form(

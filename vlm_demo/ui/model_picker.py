@@ -1,62 +1,103 @@
 """The model dropdown, and the card that says what choosing a model means on this machine."""
 
+from collections.abc import Callable, Collection
+
 import gradio as gr
 
 from vlm_demo.backends.pool import ModelStatus
+from vlm_demo.core.errors import ModelError
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.answer_view import notes_html
-from vlm_demo.ui.controls import QUIETLY, html_area
+from vlm_demo.ui.controls import QUIETLY, html_area, phrases_html
 from vlm_demo.ui.markdown import plain
+from vlm_demo.ui.saved.work import SavedWork
 
 _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}
 
 
 class ModelPicker:
+    """`work_of` finds a visitor's answers, which tell of a model that would not load."""
+
     def __init__(
-        self, runtime: Runtime, elem_id: str, label: str = "Model", default: str | None = None
+        self,
+        runtime: Runtime,
+        elem_id: str,
+        label: str = "Model",
+        default: str | None = None,
+        work_of: Callable[[gr.Request], SavedWork | None] = lambda _: None,
     ) -> None:
         self._runtime = runtime
+        self._work_of = work_of
         default = default or runtime.pool.default_model()
         self.dropdown = gr.Dropdown(
             self.choices(), value=default, label=label, filterable=False, elem_id=elem_id
         )
         self.card = html_area(self._card(default), elem_classes="model-card")
-        self.dropdown.change(self._card, self.dropdown, self.card, **QUIETLY)
+        self.dropdown.change(self._choose, self.dropdown, self.card, **QUIETLY)
 
     def refresh_after(self, event: gr.events.Dependency) -> None:
         """A download or a load changes what the picker should say."""
         event.then(self._refresh, self.dropdown, [self.dropdown, self.card], **QUIETLY)
 
-    def _refresh(self, name: str) -> tuple[dict, str]:
-        return gr.update(choices=self.choices()), self._card(name)
+    def _failed(self, request: gr.Request) -> set[str]:
+        work = self._work_of(request)
+        latest = {reply.model: reply for reply in work.replies()} if work else {}
+        return {
+            model
+            for model, reply in latest.items()
+            if isinstance(reply.error, ModelError) and not reply.text
+        }
 
-    def choices(self) -> list[tuple[str, str]]:
+    def _choose(self, request: gr.Request, name: str) -> str:
+        return self._card(name, name in self._failed(request))
+
+    def _refresh(self, request: gr.Request, name: str) -> tuple[dict, str]:
+        failed = self._failed(request)
+        return gr.update(choices=self.choices(failed)), self._card(name, name in failed)
+
+    def choices(self, failed: Collection[str] = ()) -> list[tuple[str, str]]:
         statuses = {name: self._runtime.pool.status(name) for name in self._runtime.offered_models}
         if self._runtime.settings.model:
             return [(name, name) for name in statuses]
-        return [(f"{name} · {_cost(status)}", name) for name, status in statuses.items()]
+        return [
+            (_joined(name, _cost(status), _fit(status, name in failed)), name)
+            for name, status in statuses.items()
+        ]
 
-    def _card(self, name: str) -> str:
+    def _card(self, name: str, failed: bool = False) -> str:
         pool = self._runtime.pool
         status = pool.status(name)
-        entry, on_server = status.entry, status.engine == "server"
-        if on_server:
+        entry, dot = status.entry, "on" if status.loaded else ""
+        if status.engine == "server":
             cost = f"served as {entry.source}" if entry.source != name else ""
-            running = f"Runs on the server at {status.device}, which gets your questions and files"
+            state = plain(
+                f"Runs on the server at {status.device}, which gets your questions and files"
+            )
             notes = list(status.notes)
         else:
-            cost, attention = _cost(status), _ATTENTION.get(status.attention, status.attention)
-            state = "Loaded on" if status.loaded else "Will load on"
-            running = f"{state} {pool.hardware.title} · {status.dtype} · {attention} attention"
+            cost, (dot, state) = _cost(status), self._local_state(status, failed)
             notes = [*self._advice(name, status), *pool.hardware.notes, *status.notes]
-        about = " · ".join(filter(None, [entry.family, entry.licence, cost]))
+        about = _joined(
+            entry.family, "with a LoRA adapter" * bool(entry.adapter), entry.licence, cost
+        )
         lines = [
             f"<p>{plain(entry.good_at)}</p>" if entry.good_at else "",
-            f'<p class="hint">{plain(about)}</p>' if about else "",
-            f'<p class="hint"><span class="dot{" on" if status.loaded else ""}"></span>'
-            f"{plain(running)}</p>",
+            f'<p class="hint">{phrases_html(about)}</p>' if about else "",
+            f'<p class="hint state"><span class="dot {dot}"></span>{state}</p>',
         ]
         return "".join(lines) + notes_html(list(dict.fromkeys(notes)))
+
+    def _local_state(self, status: ModelStatus, failed: bool) -> tuple[str, str]:
+        """The dot's class, and the HTML beside it."""
+        attention = _ATTENTION.get(status.attention, status.attention)
+        how = _joined(self._runtime.pool.hardware.title, status.dtype, f"{attention} attention")
+        if status.loaded:
+            return "on", phrases_html(f"Loaded on {how}")
+        if status.fits is False:
+            return "failed", "Too big for this machine"
+        if failed:
+            return "failed", "Did not load. Your next question tries again."
+        return "", phrases_html(f"Will load on {how}")
 
     def _advice(self, name: str, status: ModelStatus) -> list[str]:
         pool = self._runtime.pool
@@ -79,6 +120,14 @@ def _cost(status: ModelStatus) -> str:
     if status.engine == "server":
         return "on a server"
     size = status.entry.download_gb
-    download = "on disk" if status.downloaded else f"{size:.1f} GB download" if size else ""
-    fit = {True: "fits", False: "too big", None: ""}[status.fits]
-    return " · ".join(filter(None, [download, fit]))
+    return "on disk" if status.downloaded else f"{size:.1f} GB download" if size else ""
+
+
+def _fit(status: ModelStatus, failed: bool) -> str:
+    if failed and status.fits and not status.loaded:
+        return "did not load"
+    return {True: "fits", False: "too big", None: ""}[status.fits]
+
+
+def _joined(*phrases: str | None) -> str:
+    return " · ".join(filter(None, phrases))

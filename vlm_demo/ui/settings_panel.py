@@ -25,7 +25,12 @@ class SettingsPanel:
         )
         self._system = gr.Textbox(settings.system, label="System prompt", lines=2)
         self._temperature = gr.Slider(
-            0, 2, settings.temperature, step=0.05, label="Temperature", info="0 is greedy."
+            0,
+            2,
+            settings.temperature,
+            step=0.05,
+            label="Temperature",
+            info="0 always takes the likeliest word.",
         )
         self._top_p = gr.Slider(0, 1, settings.top_p, step=0.01, label="Top-p")
         self._length = gr.Number(settings.max_tokens, label="Length", info="At most, in tokens.")
@@ -60,3 +65,16 @@ class SettingsPanel:
         return ChatOptions(
             sampling, values[self._detail], values[self._system] or "", values[self._pictures_only]
         )
+
+    def showing(self, options: ChatOptions) -> dict:
+        """The values that put the panel back as it was for an earlier answer."""
+        sampling = options.sampling
+        return {
+            self._detail: options.detail or self._detail.value,
+            self._pictures_only: options.pictures_only,
+            self._system: options.system,
+            self._temperature: sampling.temperature,
+            self._top_p: sampling.top_p,
+            self._length: sampling.max_tokens,
+            self._seed: "" if sampling.seed is None else str(sampling.seed),
+        }

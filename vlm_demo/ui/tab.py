@@ -27,13 +27,13 @@ from vlm_demo.ui.evidence.events import DocumentEvents
 from vlm_demo.ui.files_view import files_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.settings import RememberedSettings
 from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.visitor import Sessions
 
 Values = dict[Any, Any]  # by component
 Work = Callable[[Cancellation], Iterable[object]]  # yields whenever there may be news to draw
-Controls = tuple[ModelPicker, RememberedSettings]
+Controls = tuple[ModelPicker, SettingsPanel]
 Session = TypeVar("Session", bound=SavedWork)
 _EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
 
@@ -79,6 +79,11 @@ class Tab(ABC, Generic[Session]):
     def own_controls(self, session: Session) -> dict:
         """Values for the tab's other inputs, as they were for this work."""
         return {}
+
+    def model_picker(
+        self, elem_id: str, label: str = "Model", default: str | None = None
+    ) -> ModelPicker:
+        return ModelPicker(self.runtime, elem_id, label, default, self.sessions.find)
 
     def clear_button(self, noun: str) -> gr.Button:
         verb = "New" if self.saving.keeper else "Clear"

@@ -133,7 +133,7 @@ def _reply_actions(exchange: ShownExchange, index: int, is_last: bool) -> list[s
     actions = copy_button(exchange.reply.text)
     if is_last:
         actions.append(action_button("retry", index, "Retry", hint="With the current settings"))
-    if is_last and exchange.higher_detail:
+    if is_last and exchange.higher_detail and not exchange.reply.error:
         label = f"Ask again in {exchange.higher_detail} detail"
         actions.append(action_button("detail", index, label))
     return actions + export_buttons(ChatSession.kind) * is_last

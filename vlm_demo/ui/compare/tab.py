@@ -21,8 +21,8 @@ from vlm_demo.ui.controls import QUIETLY, Action, board
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.settings import RememberedSettings
 from vlm_demo.ui.saved.work import Contestant
+from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.tab import Tab, Values, Work
 
 
@@ -35,7 +35,7 @@ class CompareTab(Tab[CompareSession]):
             self.examples,
         )
         self._pickers: list[ModelPicker] = []
-        self._settings: list[RememberedSettings] = []
+        self._settings: list[SettingsPanel] = []
         with gr.Row(elem_classes="workspace"):
             with gr.Column(scale=7, min_width=320, elem_classes="conversation"):
                 self.composer = Composer("compare", self.sessions.get)
@@ -63,11 +63,11 @@ class CompareTab(Tab[CompareSession]):
     def _side_controls(self, side: str, model: str) -> None:
         with gr.Column(elem_classes="panel-card"):
             elem_id = f"compare-model-{side.lower()}"
-            self._pickers.append(ModelPicker(self.runtime, elem_id, f"Model {side}", model))
+            self._pickers.append(self.model_picker(elem_id, f"Model {side}", model))
         with gr.Accordion(
             f"Settings {side}", open=False, elem_id=f"compare-settings-{side.lower()}"
         ):
-            self._settings.append(RememberedSettings(self.runtime, offers_pictures_only=False))
+            self._settings.append(SettingsPanel(self.runtime, offers_pictures_only=False))
 
     def _switch(self, request: gr.Request, words: bool, tokens: bool) -> str:
         session = self.sessions.get(request)

@@ -23,11 +23,10 @@ from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.composer import Composer
 from vlm_demo.ui.controls import QUIETLY, Action, board, notice_html
 from vlm_demo.ui.examples_view import welcome_html
-from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.reason.session import ReasonSession
 from vlm_demo.ui.reason.view import run_html
 from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.settings import RememberedSettings
+from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.tab import Tab, Values, Work
 
 _SAME_MODEL = ("Same as the reasoner", "")
@@ -58,7 +57,7 @@ class ReasonTab(Tab[ReasonSession]):
     def _side_column(self) -> None:
         runtime = self.runtime
         with gr.Column(elem_classes="panel-card"):
-            self._picker = ModelPicker(runtime, "reason-model", "Reasoner")
+            self._picker = self.model_picker("reason-model", "Reasoner")
             self._summariser = gr.Dropdown(
                 [_SAME_MODEL, *self._picker.choices()],
                 value=runtime.settings.summary_model or "",
@@ -77,13 +76,13 @@ class ReasonTab(Tab[ReasonSession]):
         ):
             self._given = gr.Textbox(
                 label="Chain",
-                info="While this holds text, Send summarises it and writes no new chain.",
+                info="While this holds text, your question is answered from it, with no new chain.",
                 lines=4,
                 max_lines=12,
             )
             self._chain_file = gr.UploadButton("Load from a file", size="sm")
         with gr.Accordion("Settings", open=False, elem_id="reason-settings"):
-            self._settings = RememberedSettings(runtime)
+            self._settings = SettingsPanel(runtime)
             self._prompts = gr.File(
                 label="Replace the prompts (TOML)", height=130, elem_classes="takes-drops"
             )

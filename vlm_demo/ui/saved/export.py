@@ -22,10 +22,11 @@ _DOLLARS = {
 
 
 def export_buttons(kind: str) -> list[str]:
-    return [
-        action_button("export", kind, f"Download {label}", suffix)
+    buttons = "".join(
+        action_button("export", kind, label, suffix, spoken=f"Download {label}")
         for suffix, label in _FORMATS.items()
-    ]
+    )
+    return [f'<div class="downloads"><span aria-hidden="true">Download</span>{buttons}</div>']
 
 
 def export(session: SavedWork, title: str, suffix: str) -> tuple[str, str]:
