@@ -107,3 +107,16 @@ def test_the_login_form_is_bounded_and_keeps_a_name_as_text(caller):
     assert "is not right" in page
     assert "<b>" not in page
     assert "hunter2" not in page
+
+
+def test_a_space_has_no_api_unless_it_is_turned_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPACE_ID", "someone/demo")
+    chat = {"model": "first", "messages": [{"role": "user", "content": "Hello"}]}
+    with guarded_server(tmp_path) as server, Caller(server.url) as caller:
+        posted = ("/v1/chat/completions", "/v1/reason", "/chat/completions")
+        answers = [caller.post(path, json=chat) for path in posted]
+        answers += map(caller.get, ("/v1/models", "/openapi.json"))
+        assert [answer.status_code for answer in answers] == [404] * 5
+        assert "VLM_DEMO_API=1" in answers[0].json()["error"]["message"]
+        assert [caller.get(path).status_code for path in ("/", "/health")] == [200, 200]
+        assert server.model.requests == []

@@ -188,7 +188,7 @@ def test_bodies_are_bounded_whether_or_not_they_declare_a_length(server, ann):
     for content in (b"", b"[1]", b"\xff", b"[" * 100_000):
         assert ann.post("/gradio_api/cancel", content=content, headers=json_type).status_code == 400
     refusal = ann.post("/gradio_api/upload", files={"files": ("big.png", bytes(1_100_000))})
-    assert (refusal.status_code, "limit of 1 MB" in refusal.text) == (413, True)
+    assert (refusal.status_code, refusal.text) == (413, "A file is over the limit of 1 MB.")
     fields = ann.post("/gradio_api/upload", data={"a": "b"}, files={"files": b"x"})
     assert fields.status_code == 400
     assert not list(server.settings.data_dir.glob("uploads/received/partial-*"))

@@ -202,7 +202,7 @@ def _explain(error: Exception) -> str:
     if "quota" in str(getattr(error, "title", "")).lower():
         return (
             f"Your free GPU time on Hugging Face is used up, or too short for this request"
-            f" ({message}). Sign in to Hugging Face for more, lower the longest answer in the"
-            " settings, or come back later."
+            f" ({message}). Sign in to Hugging Face for more, lower Length under Settings,"
+            " or come back later."
         )
     return f"Hugging Face's shared GPU could not answer ({message}); try again."

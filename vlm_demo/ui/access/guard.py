@@ -30,6 +30,7 @@ _STATIC = re.compile(
 )
 _EVENT = re.compile(r"/gradio_api/(queue/join|cancel|reset|(run|api)/[^/]+)/?")
 _FILE = "/gradio_api/file="
+_UPLOAD = "/gradio_api/upload"
 _HEARTBEAT = "/gradio_api/heartbeat/"
 _USER = "vlm_demo.user"
 
@@ -76,7 +77,7 @@ class Guard:
         try:
             verdict = await self._judge(request, path, for_api)
         except RefusedError as refusal:
-            verdict = refusal.for_api() if for_api else refusal.for_page()
+            verdict = refusal.for_api() if for_api else refusal.for_page(path == _UPLOAD)
         except ClientDisconnect:
             verdict = Response(status_code=400)
         if isinstance(verdict, Response):
@@ -123,7 +124,10 @@ class Guard:
     def _to_api(self, request: Request) -> _Onward:
         if self._settings.has_login:
             self._credentials.check_api(request)
-        elif request.method == "POST" and media_type(request) == "text/plain":
+        if not self._settings.api:
+            raise RefusedError(404, "The API is off here; VLM_DEMO_API=1 turns it on.", "api_off")
+        is_text = request.method == "POST" and media_type(request) == "text/plain"
+        if is_text and not self._settings.has_login:
             # Any website's form can send that type, with JSON inside.
             raise RefusedError(415, "Send `Content-Type: application/json`.")
         return _Onward(request.scope, request.receive)
@@ -134,7 +138,7 @@ class Guard:
         if request.method in ("GET", "HEAD"):
             return self._to_read(Request(scope, request.receive), path, holder)
         if request.method == "POST":
-            if path == "/gradio_api/upload":
+            if path == _UPLOAD:
                 return await self._files.receive(request, holder)
             if path == "/login":  # a client may bring a password that is not needed
                 return JSONResponse({"success": True})

@@ -1,6 +1,6 @@
 """Why a request is turned away, in the shape that its client can show."""
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -18,6 +18,8 @@ class RefusedError(Exception):
         headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else None
         return JSONResponse({"error": error}, self.status, headers)
 
-    def for_page(self) -> Response:
-        """Gradio's script reads one name in some places and the other in others."""
+    def for_page(self, is_upload: bool) -> Response:
+        """Gradio's script shows an upload's answer as it is, and elsewhere reads either name."""
+        if is_upload:
+            return PlainTextResponse(str(self), self.status)
         return JSONResponse({"error": str(self), "detail": str(self)}, self.status)
