@@ -16,6 +16,8 @@ RUN pip install --no-cache-dir --no-deps . \
 
 USER demo
 ENV VLM_DEMO_HOST=0.0.0.0 VLM_DEMO_DATA_DIR=/data HF_HOME=/models
+# On a GPU, torch may build some kernels with Triton, which needs a C compiler that is not here.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 VOLUME ["/data", "/models"]
 EXPOSE 7860
 HEALTHCHECK --start-period=2m CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.getenv('VLM_DEMO_PORT', 7860))); c.request('GET', '/health'); assert c.getresponse().status == 200"]
