@@ -124,7 +124,7 @@ def test_the_message_box_stays_in_view_on_a_short_screen(visit, url, tmp_path):
 def test_the_card_of_a_model_that_did_not_load_says_so(visit, url):
     BACKENDS["first"].script = lambda _: [ModelError("Its download failed.")]
     user = visit(url)
-    card = user.page.locator(".model-card:visible")
+    card = user.page.locator(".model-card:visible").first
     user.ask("Hello?")
     expect(card).to_contain_text("Did not load")
     user.choose("chat-model", "second")
