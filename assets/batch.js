@@ -1,27 +1,30 @@
-// Batch: a click anywhere on a row opens it. Batch and Transcribe: redraws keep the keyboard's place.
+// The Batch tab's table: a click anywhere on a row opens it, and a redraw keeps the keyboard's place.
 (() => {
   document.addEventListener("click", ({ target }) => {
     const row = target.closest?.("#batch-log tr.result");
     if (row && !target.closest("button") && !String(getSelection())) row.querySelector("button").click();
   });
 
-  // A function that finds what should have the focus once `target` has gone.
-  function successorOf(target) {
-    const buttons = target.closest(".dropzone");
-    if (buttons && target.matches(":focus-visible:not(.pick-files)")) {
-      // Run gives way to Stop, and Stop to Continue.
-      return () => [...buttons.querySelectorAll("button:not(.pick-files)")].find((each) => each.offsetParent);
-    }
-    const log = target.closest("#batch-log");
-    if (!log || !target.dataset.id) return null;
-    const same = `[data-id="${CSS.escape(target.dataset.id)}"]:enabled`;
-    return () => log.querySelector(same) ?? log.querySelector(".pager button:enabled");
-  }
-
-  let successor = null;
-  document.addEventListener("focusin", ({ target }) => (successor = target.closest ? successorOf(target) : null));
-  document.addEventListener("pointerdown", () => (successor = null));
+  let place = null;
+  document.addEventListener("focusin", ({ target }) => {
+    place = target.closest?.("#batch-log") ? target.dataset.id : null;
+  });
+  document.addEventListener("pointerdown", () => (place = null));
   new MutationObserver(() => {
-    if (document.activeElement === document.body) successor?.()?.focus({ preventScroll: true });
+    if (!place || document.activeElement !== document.body) return;
+    const log = document.querySelector("#batch-log");
+    const same = log?.querySelector(`[data-id="${CSS.escape(place)}"]:enabled`);
+    (same ?? log?.querySelector(".pager button:enabled"))?.focus({ preventScroll: true });
+  }).observe(document.documentElement, { childList: true, subtree: true });
+
+  // On Transcribe too, the keyboard follows Run to Stop and Stop to Continue. They appear one by one.
+  const RUN_BUTTONS = ".dropzone button:not(.pick-files)";
+  let buttons = null;
+  document.addEventListener("keydown", ({ key, target }) => {
+    buttons = ["Enter", " "].includes(key) && target.matches?.(RUN_BUTTONS) ? target.closest(".dropzone") : null;
+  });
+  document.addEventListener("pointerdown", () => (buttons = null));
+  new MutationObserver(() => {
+    if (buttons) [...buttons.querySelectorAll(RUN_BUTTONS)].find((each) => each.offsetParent)?.focus({ preventScroll: true });
   }).observe(document.documentElement, { childList: true, subtree: true });
 })();

@@ -117,6 +117,7 @@ class Scores:
         means = self._means
         sides = {"direct": means[f"direct {self.metric}"], "summary": means[self.metric]}
         return {
+            "metric": self.metric,
             **{side: {"score": m.percent, "interval": m.interval} for side, m in sides.items()},
             "fixed": self._fixed,
             "broken": self._broken,
