@@ -49,6 +49,7 @@ def difference(first, second):
         ("a.mp4", "libx264", None),
         ("fragments.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
         ("hevc.mov", "libx265", None),
+        ("a.avi", "mpeg4", None),
         ("a.webm", "libvpx-vp9", None),
         ("no-duration.webm", "libvpx", {"live": "1"}),
     ],
@@ -188,3 +189,9 @@ def test_a_damaged_stretch_is_passed_over_and_noted(reader, tmp_path):
     file = reader.open(path, "a.mp4")
     assert numbers(file.frames(3)) == numbers(file.frames(3)) == [5, 18, 25]
     assert file.notes == ("a.mp4 is damaged in places; some of its frames could not be read.",)
+
+
+def test_an_avi_with_reordered_frames_is_not_called_damaged(reader, tmp_path):
+    file = reader.open(encode(tmp_path / "a.avi", numbered(60), gop_size=8), "a.avi")
+    assert numbers(file.frames(6)) == pytest.approx([5, 15, 25, 35, 45, 55], abs=2)
+    assert file.notes == ()

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from vlm_demo.core.errors import InputError
 
-ACCEPTED_FORMATS = "JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF, PDF, MP4, MOV or WebM"
+ACCEPTED_FORMATS = "JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF, PDF, MP4, MOV, AVI or WebM"
 HEAD_BYTES = 8192  # leaves room for what mail and web servers put before a PDF's header
 
 
@@ -20,6 +20,7 @@ class Format(Enum):
     AVIF = auto()
     PDF = auto()
     MP4 = auto()  # MOV too
+    AVI = auto()
     WEBM = auto()
 
 
@@ -31,6 +32,7 @@ _SIGNATURES = {
     Format.BMP: rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",  # with its header's length
     Format.TIFF: rb"II[*+]\0|MM\0[*+]",
     Format.MP4: rb"....(moov|mdat)|\0...(wide|free|skip|pnot)",  # old QuickTime has no brands
+    Format.AVI: rb"RIFF....AVI ",
     Format.WEBM: rb"\x1a\x45\xdf\xa3",
     Format.PDF: rb"(?!PK\x03\x04).*?%PDF-\d",  # but not a ZIP that holds one
 }

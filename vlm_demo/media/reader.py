@@ -51,7 +51,7 @@ class MediaReader:
             file_format = recognise(read_chunk(file, HEAD_BYTES, name), name)
         if file_format is Format.PDF:
             return PdfFile(version, name, password, self._limits, self._pdf_workers)
-        if file_format in (Format.MP4, Format.WEBM):
+        if file_format in (Format.MP4, Format.AVI, Format.WEBM):
             from vlm_demo.media.video.file import VideoFile  # loads FFmpeg
 
             return VideoFile(version.path, name, file_format, self._limits)

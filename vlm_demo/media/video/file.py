@@ -21,7 +21,7 @@ from vlm_demo.media.refusals import check_duration, check_pixels, damaged, decod
 from vlm_demo.media.video.pixels import display_turn, to_picture
 from vlm_demo.media.video.timeline import packets, read_timeline
 
-_DEMUXERS = {Format.MP4: "mov", Format.WEBM: "matroska"}
+_DEMUXERS = {Format.MP4: "mov", Format.AVI: "avi", Format.WEBM: "matroska"}
 _LENGTH_TOLERANCE_S = 0.5
 
 
@@ -86,7 +86,8 @@ class VideoFile(MediaFile):
                 container.seek(keyframe, stream=stream)
                 decoded = _decode_onwards(container, stream)
             frame = next((f for f in decoded if f.pts is not None and f.pts >= time), None)
-            if frame is None or frame.pts != time:
+            # AVI stores no times, so its packets give only a guess at those of its frames.
+            if frame is None or (frame.pts != time and self._demuxer != "avi"):
                 self._note_damage()
             if frame is None:
                 break
