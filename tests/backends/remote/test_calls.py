@@ -4,6 +4,7 @@ import gc
 import socket
 import threading
 import time
+import weakref
 from dataclasses import replace
 from email.utils import formatdate
 
@@ -149,3 +150,15 @@ def test_a_bad_setting_names_its_variable(connect, monkeypatch):
     monkeypatch.setenv("VLM_DEMO_SERVER_CONCURRENCY", "0")
     with pytest.raises(InputError, match="VLM_DEMO_SERVER_CONCURRENCY"):
         connect()
+
+
+def test_a_finished_request_frees_its_pictures_without_a_garbage_collection(backend):
+    request = question(colour="red")
+    picture = weakref.ref(request.turns[0].parts[0].image)
+    gc.disable()
+    try:
+        assert answer(backend, request) == "An answer."
+        del request
+        eventually(lambda: picture() is None)
+    finally:
+        gc.enable()

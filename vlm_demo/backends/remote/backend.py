@@ -1,6 +1,7 @@
 """The backend for a model on a server."""
 
 import logging
+import threading
 from functools import partial
 
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream, Turn
@@ -74,14 +75,15 @@ class RemoteBackend:
         arrivals = Arrivals()
         answer = Answer(sampling, tokens, arrivals.put)
         call = Call(self._server, answer, sampling.max_tokens)
+        cancelled = threading.Event()  # `work` must not hold its place: a cycle keeps the pictures
 
         def work() -> None:
             try:
                 try:
-                    call.run(body_for(request, self._model), place.cancelled)
+                    call.run(body_for(request, self._model), cancelled)
                 finally:
                     answer.flush()
-                if not place.cancelled.is_set():
+                if not cancelled.is_set():
                     arrivals.put(self._conclude(request, answer, shape))
             except Exception as error:
                 arrivals.put(self._explain(error))
@@ -94,7 +96,7 @@ class RemoteBackend:
         def awaits_verdict() -> bool:
             return not call.accepted and self._server.line.ahead_of(place) is None
 
-        place = Place(request.owner, work)
+        place = Place(request.owner, work, cancelled)
         if request.background:  # a server's caches are its own affair
             arrivals.put(answer.done("stop"))
         else:
