@@ -223,3 +223,13 @@ def test_dolma_spans_cover_the_text_and_markdown_holds_nothing_else():
     assert document["metadata"]["total-fallback-pages"] == 1
     assert document["metadata"]["total-output-tokens"] == 7
     assert as_markdown(pages) == "Café\n\nTwo\u2028lines\n"
+
+
+def test_pages_are_not_reused_once_an_adapter_given_as_the_model_is_retrained(user_files):
+    def fingerprint(weights):
+        transcriber = Transcriber(
+            user_files, Catalog.load(), None, lambda: "me/lora", adapter_identity=lambda _: weights
+        )
+        return transcriber.fingerprint(TranscribeOptions(method="model"))
+
+    assert fingerprint("first") == fingerprint("first") != fingerprint("second")

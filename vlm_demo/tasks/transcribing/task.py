@@ -97,8 +97,8 @@ class Transcriber:
             chat = replace(chat, sampling=replace(chat.sampling, max_tokens=0))
             entry = self._catalog.resolve(self._model(options))
             settings += (entry, self._loading, chat, options.max_tokens)
-            if entry.adapter:  # training again leaves its name as it was
-                settings += (self._adapter_identity(entry.name),)
+            if adapter := self._adapter_identity(entry.name):  # retraining keeps its name
+                settings += (adapter,)
         return hashlib.sha256(ascii(settings).encode()).hexdigest()
 
     def pages(
