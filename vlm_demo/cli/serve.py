@@ -1,5 +1,6 @@
 """`vlm-demo serve`: the page and its routes on one port."""
 
+import gc
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -75,6 +76,9 @@ def _run(settings: Settings, stop: StopSignals) -> None:
             runtime.pool.load_all(runtime.offered_models, tell)
         elif settings.model:
             runtime.pool.backend(settings.model[0])  # a wrong name should stop the command
+            # Each load and unload collects garbage, which holds up every stream while it goes
+            # through the libraries' objects. No weights are here yet, so none can be pinned.
+            gc.freeze()
             threading.Thread(target=_preload, args=(runtime,), daemon=True).start()
         page = launch_page(runtime, api_routes(runtime))
         try:

@@ -1,7 +1,7 @@
 """Users' files: checked once on the way in, then found by digest."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from vlm_demo.media.store import FileStore
 
 _CACHE_BYTES = 256 * 2**20
 TRIAL_PIXELS = 256 * 256
+_Key = tuple[str, str, int, int]  # the file's digest comes first
 
 
 class OpenFile:
@@ -87,6 +88,10 @@ class Files:
         media = self._reader.open(path, attachment.name, passwords.get(attachment.digest))
         return OpenFile(attachment, media, self._cache)
 
+    def forget_pictures(self, digests: Collection[str]) -> None:
+        """Frees what was decoded from these files. Whoever still needs it decodes it again."""
+        self._cache.drop(digests)
+
     def close(self) -> None:
         self._reader.close()
 
@@ -99,18 +104,23 @@ def pick_pages(attachment: Attachment, pages: str) -> Attachment:
 
 class _FrameCache:
     def __init__(self) -> None:
-        self._frames: LRUCache[object, list[Frame]] = LRUCache(_CACHE_BYTES, getsizeof=_bytes)
+        self._frames: LRUCache[_Key, list[Frame]] = LRUCache(_CACHE_BYTES, getsizeof=_bytes)
         self._lock = threading.Lock()
 
-    def get(self, key: object) -> list[Frame] | None:
+    def get(self, key: _Key) -> list[Frame] | None:
         with self._lock:
             return self._frames.get(key)
 
-    def put(self, key: object, frames: list[Frame]) -> list[Frame]:
+    def put(self, key: _Key, frames: list[Frame]) -> list[Frame]:
         if _bytes(frames) <= _CACHE_BYTES:
             with self._lock:
                 self._frames[key] = frames
         return frames
+
+    def drop(self, digests: Collection[str]) -> None:
+        with self._lock:
+            for key in [key for key in self._frames if key[0] in digests]:
+                del self._frames[key]
 
 
 def _bytes(frames: list[Frame]) -> int:

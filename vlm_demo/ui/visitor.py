@@ -86,6 +86,7 @@ class Visitor(ABC):
     def leave(self) -> None:
         """The tab has closed, so work in the background ends too."""
         self.stop()
+        self.runtime.files.forget_pictures(self.digests())
         self.evidence.pause()
         if self.tray.indexes:
             self.tray.indexes.follow([])
@@ -100,6 +101,7 @@ class Visitor(ABC):
 
     def clear(self) -> None:
         self.stop()
+        self.runtime.files.forget_pictures(self.digests())
         self.tray.sent = []
         self.evidence.clear()
 

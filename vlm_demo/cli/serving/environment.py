@@ -10,11 +10,14 @@ _NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+# After each event, Gradio would go through the last 10,000 for a monitoring page that is closed.
+_NO_STATISTICS = {"GRADIO_ANALYTICS_MAX_EVENTS": "1", "GRADIO_ANALYTICS_CACHE_FREQUENCY": "9" * 18}
 _THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")  # NumPy's and the tokenizers'
 
 
 def prepare_environment(settings: Settings) -> None:
     os.environ.update(_NO_TELEMETRY, GRADIO_TEMP_DIR=str((settings.data_dir / "uploads").resolve()))
+    os.environ.update(_NO_STATISTICS)
     if cpu_quota():
         for name in _THREAD_COUNTS:
             os.environ.setdefault(name, os.environ.get("OMP_NUM_THREADS") or str(usable_cores()))
