@@ -19,6 +19,7 @@ from tests.support.server import ROOT, serving
 pytestmark = pytest.mark.slow
 MOST_SECONDS = 25
 HELLO = [{"role": "user", "content": "Hello"}]
+TOKEN = f"a.{base64.urlsafe_b64encode(json.dumps({}).encode()).decode()}.c"
 ON_A_GPU = pytest.param(
     True,
     id="gpu",
@@ -107,13 +108,12 @@ def test_a_child_process_gives_the_answer_of_plain_transformers(space):
 
 
 def test_the_lease_suits_the_request_and_is_charged_to_the_caller(space):
-    token = f"a.{base64.urlsafe_b64encode(json.dumps({}).encode()).decode()}.c"
-    ask(space, max_tokens=1, extra_headers={"X-IP-Token": token})
+    ask(space, max_tokens=1, extra_headers={"X-IP-Token": TOKEN})
     assert len(ask(space, max_tokens=70, stop=list("aeio"), n=3).choices) == 3
     started(space).close()
     assert ended_leases(space) == 3
     assert seconds(space) == [15, 21, MOST_SECONDS]
-    assert [lease.get("token") for lease in space.leases] == [token, None, None]
+    assert [lease.get("token") for lease in space.leases] == [TOKEN, None, None]
 
 
 def test_a_child_that_dies_ends_the_answer_with_its_cause(space):
@@ -131,11 +131,12 @@ def test_a_child_that_dies_ends_the_answer_with_its_cause(space):
     ("tab", "answers", "last"), [("compare", 2, ".facts >> nth=1"), ("reason", 3, ".outcome .mark")]
 )
 def test_all_of_an_action_shares_one_lease(space, visit, tmp_path, tab, answers, last):
-    user = visit(space.url, tab)
+    user = visit(space.url, tab, extra_http_headers={"X-IP-Token": TOKEN})
     user.ask("What is this?", write_pdf(tmp_path / "a.pdf", ["Printed words"]))
     expect(user.log.locator(last)).to_be_visible()
     assert ended_leases(space) == 1
     assert seconds(space) == [round(15 + answers * (1 + 16 / 35))]
+    assert space.leases[0]["token"] == TOKEN
 
 
 @pytest.mark.browser

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import threading
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 from tests.support.scripted import ScriptedBackend
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
 from vlm_demo.backends.zerogpu import child
-from vlm_demo.backends.zerogpu.lease import Lease, duration
+from vlm_demo.backends.zerogpu.lease import Lease, LeasedStream, duration
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Done, Text
 from vlm_demo.core.options import Sampling
@@ -101,6 +102,16 @@ def test_a_lease_that_runs_out_keeps_the_text_and_says_so(gpu):
     with pytest.raises(ModelError, match="ran out"):
         lease.stream("model", asking("more"), 1)
     assert gpu.leases == [2]
+
+
+def test_a_stop_while_waiting_for_a_token_is_not_taken_for_the_lease_running_out():
+    def stopped_meanwhile(timeout):
+        stream.cancel()
+        return ModelError("The GPU time ran out.")
+
+    stream = LeasedStream(1, lambda: None)
+    stream.replies = SimpleNamespace(get=stopped_meanwhile)
+    assert [event.finish_reason for event in stream] == ["cancelled"]
 
 
 def test_an_action_that_was_stopped_books_no_gpu(gpu):

@@ -177,12 +177,13 @@ class LeasedStream:
         self._call_off()
 
     def _receive(self) -> Reply:
-        if not self._call_off.alive:
-            return Done("cancelled", Usage(self._prompt_tokens, self._tokens), Timings())
-        try:
-            return self.replies.get(timeout=_HEARTBEAT_S)
-        except queue.Empty:
-            return Status(self._status)
+        reply: Reply = Status(self._status)
+        if self._call_off.alive:
+            with suppress(queue.Empty):
+                reply = self.replies.get(timeout=_HEARTBEAT_S)
+        if self._call_off.alive:  # asked again: Stop ends the lease, which is not its running out
+            return reply
+        return Done("cancelled", Usage(self._prompt_tokens, self._tokens), Timings())
 
 
 def _accept(listener: socket.socket, over: threading.Event) -> Connection | None:
