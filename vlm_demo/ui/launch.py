@@ -23,6 +23,7 @@ def launch_page(runtime: Runtime, routes: Sequence[BaseRoute] = ()) -> gr.Blocks
     """All of `routes` but /health count as the API, which the key opens."""
     settings = runtime.settings
     page = build_page(runtime)
+    page.space_id = None  # or Gradio's script asks other hosts for a Space's header and its fonts
     tidier = Tidier(runtime)
     guard = Guard(settings, routes, tidier)
 

@@ -111,6 +111,7 @@ def test_the_login_form_is_bounded_and_keeps_a_name_as_text(caller):
 
 def test_a_space_has_no_api_unless_it_is_turned_on(tmp_path, monkeypatch):
     monkeypatch.setenv("SPACE_ID", "someone/demo")
+    monkeypatch.setattr("gradio.utils.get_space", lambda: "someone/demo")
     chat = {"model": "first", "messages": [{"role": "user", "content": "Hello"}]}
     with guarded_server(tmp_path) as server, Caller(server.url) as caller:
         posted = ("/v1/chat/completions", "/v1/reason", "/chat/completions")
@@ -120,3 +121,4 @@ def test_a_space_has_no_api_unless_it_is_turned_on(tmp_path, monkeypatch):
         assert "VLM_DEMO_API=1" in answers[0].json()["error"]["message"]
         assert [caller.get(path).status_code for path in ("/", "/health")] == [200, 200]
         assert server.model.requests == []
+        assert caller.get("/config").json()["space_id"] is None  # it would load outside files
