@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
+from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
-from tests.support.server import free_port
+from tests.support.server import free_port, serving
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
 
@@ -75,7 +76,7 @@ def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_
             page.locator(f"#{tab}-input input[type=file]").set_input_files(chart)
             page.locator(f"#{tab}-input textarea").fill(f"Asked on {tab}")
             page.locator(f"#{tab}-input textarea").press("Enter")
-            expect(page.locator(f"#{tab}-log").get_by_text("Download HTML")).to_be_visible()
+            expect(page.locator(f"#{tab}-log").get_by_label("Download HTML")).to_be_visible()
             expect(page.locator("#saved-opener")).to_have_text(f"Saved work ({count})")
     for copy in (tmp_path / "data" / "files").iterdir():
         copy.unlink()  # as after a day
@@ -100,6 +101,30 @@ def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_
         user.ask("Still there?")
         user.wait_for_answers(3)
         expect(titles(user)).to_have_count(3)
+
+
+def test_a_server_killed_mid_answer_loses_no_finished_turn(visit, page_server, tmp_path, chart):
+    flags = ("--model", miniature("qwen2_vl"), "--max-tokens", 8, "--detail", "low")
+    with serving(tmp_path, *flags) as (url, process):
+        user = visit(url)
+        user.ask("One", chart)
+        user.wait_for_answers(1)
+        finished = user.answers.inner_text(), user.facts.inner_text()
+        user.page.locator("#chat-settings button").first.click()
+        user.page.locator("#chat-settings").get_by_label("Length").fill("8000")
+        user.ask("Two")
+        expect(user.answers.nth(1)).not_to_be_empty()
+        process.kill()
+        process.wait()
+        user.page.goto("about:blank")
+    with page_server(BACKENDS, data_dir=tmp_path / ".data", port=int(url.rpartition(":")[2])):
+        user.page.goto(url)
+        expect(user.log.locator(".question-text")).to_have_text(["One", "Two"])
+        assert (user.answers.first.inner_text(), user.facts.first.inner_text()) == finished
+        expect(user.facts.last).to_contain_text("stopped")
+        user.ask("Three")
+        user.wait_for_answers(3)
+        assert last_prompt(BACKENDS["first"]).startswith("[user]<picture>One\n[assistant]")
 
 
 def test_the_sidebar_opens_renames_and_deletes_by_keyboard(visit, url, data, model, chart):
