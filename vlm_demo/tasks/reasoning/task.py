@@ -62,6 +62,8 @@ class ReasonTask:
         def speaker(model: str, chat: ChatOptions = options.chat) -> Speaker:
             return Speaker(self.chat, model, run.question, chat, options.passwords, cancellation)
 
+        unwritten = sum(not reply.finished for reply in run.replies)
+        cancellation.expect(unwritten, options.chat.sampling.max_tokens)
         try:
             work: list[tuple[Reply | Draft, Iterable[ChainEvent]]] = []
             if not run.direct.finished:
