@@ -1,7 +1,6 @@
 """The OpenAPI description. Requests come from the classes that check them."""
 
 from functools import cache
-from importlib.metadata import version
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -151,7 +150,7 @@ def openapi() -> Json:
         "openapi": "3.1.0",
         "info": {
             "title": "vlm-demo",
-            "version": version("vlm-demo"),
+            "version": "1",  # of the API; on a Space, no package is installed to ask
             "description": "An OpenAI-compatible API. A null field counts as not given.",
         },
         "paths": _paths(),
