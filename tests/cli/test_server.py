@@ -57,6 +57,13 @@ def test_ask_keeps_the_text_of_a_broken_stream_and_fails(command, server):
     assert (result.status, report["answer"], report["finish_reason"]) == (1, "Half an", "error")
 
 
+def test_reason_keeps_the_text_of_a_broken_stream(command, server, picture):
+    server.replies = [[delta("Half an"), CUT]]
+    result = command("reason", picture, "-q", "When?", "--server", server.url, "--json")
+    assert (result.status, json.loads(result.out)["direct"]) == (1, "Half an")
+    assert "incomplete" in result.err
+
+
 def test_reason_asks_for_no_answer_prefix(command, server, picture):
     server.replies = [says("Step 1: Read\nThe sign says nine.\n\nAnswer: nine")]
     result = command("reason", picture, "-q", "When?", "--server", server.url, "--json")

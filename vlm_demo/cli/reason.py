@@ -64,9 +64,11 @@ def reason(
                 progress.show(going.status)
     failure = next((reply.error for reply in run.replies if reply.error), None)
     record = reason_record(run)
-    if json and not failure:
+    written = any(reply.text for reply in run.replies)
+    broke_off = written and not isinstance(failure, InputError)  # its text is kept
+    if json and (broke_off or not failure):
         print_json(record.data)
-    elif not json and any(reply.text for reply in run.replies):
+    elif written and not json:
         print(printable(record.as_markdown()), end="")
     if chain and isinstance(failure, TooLongError):
         raise InputError(f"{chain}: {failure}") from failure
