@@ -26,7 +26,7 @@ def status_html(reason: str) -> str:
     """`reason` says why work is not being saved, if it is not."""
     if reason:
         return f'<span title="{plain(reason)}"><span class="dot"></span>Not saving</span>'
-    return '<span class="dot on"></span>Saving your work'
+    return '<span class="dot on"></span>Saving conversations'
 
 
 def unsaved_html(reason: str) -> str:
