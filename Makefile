@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Two workers with a thread each: more threads than cores make torch many times slower.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: run test quick lint browser
 
@@ -8,10 +10,10 @@ run: $(VENV)/.installed  ## Serve the page. Flags go in ARGS="--port 8000".
 	$(BIN)/vlm-demo serve $(ARGS)
 
 test: $(VENV)/.dev browser  ## Everything, with real weights and a browser.
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 quick: $(VENV)/.dev  ## No downloads and no browser.
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
