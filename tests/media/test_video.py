@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from fractions import Fraction
 
 import av
@@ -195,3 +197,28 @@ def test_an_avi_with_reordered_frames_is_not_called_damaged(reader, tmp_path):
     file = reader.open(encode(tmp_path / "a.avi", numbered(60), gop_size=8), "a.avi")
     assert numbers(file.frames(6)) == pytest.approx([5, 15, 25, 35, 45, 55], abs=2)
     assert file.notes == ()
+
+
+FORK_AFTER_DECODING = """
+import os, signal, threading, av
+from vlm_demo.media.video.pixels import to_picture
+
+decoded = threading.Event()
+def decode():
+    to_picture(av.VideoFrame(640, 480, "yuv420p"), (320, 240), None)
+    decoded.set()
+    threading.Event().wait()
+
+threading.Thread(target=decode, daemon=True).start()
+decoded.wait()
+if (child := os.fork()) == 0:
+    os._exit(0)
+signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
+signal.alarm(10)
+os._exit(os.waitpid(child, 0)[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_fork_does_not_hang_after_another_thread_has_scaled_a_frame():
+    assert subprocess.run([sys.executable, "-c", FORK_AFTER_DECODING]).returncode == 0

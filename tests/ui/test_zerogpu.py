@@ -12,7 +12,7 @@ import torch
 from playwright.sync_api import expect
 
 from tests.support import zerogpu
-from tests.support.files import write_pdf
+from tests.support.files import write_pdf, write_video
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT, serving
 
@@ -114,6 +114,14 @@ def test_the_lease_suits_the_request_and_is_charged_to_the_caller(space):
     assert ended_leases(space) == 3
     assert seconds(space) == [15, 21, MOST_SECONDS]
     assert [lease.get("token") for lease in space.leases] == [TOKEN, None, None]
+
+
+def test_a_lease_starts_after_the_server_has_decoded_a_video(space, tmp_path):
+    video = base64.b64encode(write_video(tmp_path / "a.mp4", "ab").read_bytes()).decode()
+    content = [{"type": "video_url", "video_url": {"url": f"data:video/mp4;base64,{video}"}}]
+    reply = ask(space, messages=[{"role": "user", "content": content}], timeout=60)
+    assert reply.usage.completion_tokens == 16
+    assert ended_leases(space) == 1
 
 
 def test_a_child_that_dies_ends_the_answer_with_its_cause(space):

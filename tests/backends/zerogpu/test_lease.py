@@ -1,34 +1,21 @@
-"""A lease whose GPU is a forked process with a scripted model."""
+"""A lease whose GPU is a child process with a scripted model."""
 
-import itertools
-import multiprocessing
+import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
-from tests.support.scripted import ScriptedBackend
+from tests.support.server import ROOT
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
-from vlm_demo.backends.zerogpu import child
 from vlm_demo.backends.zerogpu.lease import Lease, LeasedStream, duration
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Done, Text
 from vlm_demo.core.options import Sampling
 
 IMAGE = Image.new("RGB", (2000, 2000))  # far more than a socket's buffer holds
-
-
-def script(request):
-    match request.turns[0].parts[-1]:
-        case "refuse":
-            raise TooLongError("The prompt is too long.")
-        case "crash":
-            return ["Half", ZeroDivisionError("division by zero")]
-        case "go on":
-            return itertools.islice(itertools.repeat(" word"), 5000)
-        case question:
-            return f"You said {question}"
 
 
 class Gpu:
@@ -38,10 +25,8 @@ class Gpu:
 
     def __call__(self, address, seconds):
         self.leases.append(seconds)
-        arguments = (lambda _: ScriptedBackend(script, delay_s=0.005), address, seconds)
-        process = multiprocessing.get_context("fork").Process(target=child.serve, args=arguments)
-        process.start()
-        process.join()
+        command = [sys.executable, "-m", "tests.support.leased_model", address, str(seconds)]
+        subprocess.run(command, cwd=ROOT, check=True)
         self.released.set()
 
 
@@ -127,3 +112,11 @@ def test_the_duration_grows_with_pictures_tokens_and_answers():
     assert duration(asking(Picture(IMAGE), clip, max_tokens=350), 1, 0, 80) == 30
     assert duration(asking(Picture(IMAGE), max_tokens=20), 3, 350, 80) == 48
     assert duration(asking("Hello", max_tokens=16_000), 1, 0, 80) == 80
+
+
+def test_a_process_that_never_answers_is_given_up_on(monkeypatch):
+    monkeypatch.setattr("vlm_demo.backends.zerogpu.lease._PATIENCE_S", -0.9)
+    stuck = threading.Event()
+    with pytest.raises(ModelError, match="did not answer"):
+        list(Lease(lambda *_: stuck.wait(), 1).stream("model", asking("hello"), 1))
+    stuck.set()

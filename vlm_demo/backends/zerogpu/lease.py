@@ -26,6 +26,7 @@ _START_S = 15  # moving the weights onto the GPU, and its first slow steps
 _PICTURE_S = 1
 _TOKENS_PER_S = 35  # a 7B model through model.generate
 _HEARTBEAT_S = 0.3
+_PATIENCE_S = 180  # beyond the lease itself; ZeroGPU's queue gives up after a minute
 
 _current: contextvars.ContextVar["Lease"] = contextvars.ContextVar("lease")
 
@@ -97,6 +98,10 @@ class Lease:
             f"The {seconds} seconds of GPU time for this request ran out. What was written is"
             " kept; ask for less at once to get the rest."
         )
+        silent = ["Hugging Face's shared GPU did not answer; try again."]
+        watchdog = threading.Timer(seconds + _PATIENCE_S, self._fail, silent)
+        watchdog.daemon = True
+        watchdog.start()
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="vlm-demo-lease-") as folder,
@@ -109,6 +114,10 @@ class Lease:
                     self._on_gpu(address, seconds)
         except Exception as error:
             failure = _explain(error)
+        watchdog.cancel()
+        self._fail(failure)
+
+    def _fail(self, failure: str) -> None:
         with self._lock:
             self._failure = failure
             unanswered, self._replies = self._replies, {}
@@ -143,6 +152,8 @@ class Lease:
 
     def _deliver(self, number: int, reply: Reply) -> None:
         with self._lock:
+            if number not in self._replies:  # given up on
+                return
             self._replies[number].put(reply)
             if isinstance(reply, Done | Exception):
                 del self._replies[number]

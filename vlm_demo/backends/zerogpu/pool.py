@@ -1,5 +1,6 @@
 """The pool on ZeroGPU: every model loads at start-up, and answers only inside a lease."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ class ZeroGpuPool(ModelRouter):
         import spaces
 
         os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # transformers would load on other threads
+        # Freeing the server's garbage in a fork could wait for threads that are not there.
+        os.register_at_fork(after_in_child=gc.freeze)
         super().__init__(catalog, settings)
         # A second pool, with processors of its own, that the server's threads never touch:
         # a lock that one of them held at the moment of the fork would stay held for ever.

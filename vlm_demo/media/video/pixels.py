@@ -49,6 +49,9 @@ def to_picture(frame: av.VideoFrame, size: Size, turn: Transpose | None) -> Imag
         height=height,
         format="rgb48le" if to_nits else "rgb24",
         interpolation="BICUBIC",
+        # PyAV keeps a scaler for each thread. One with threads of its own cannot be freed in a
+        # forked process, where it would hang every later ZeroGPU lease.
+        threads=1,
     )
     if to_nits:
         nits_by_code = to_nits(np.linspace(0, 1, 65536)).astype(np.float32)
