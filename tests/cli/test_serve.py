@@ -113,6 +113,6 @@ def test_the_wheel_serves_the_page_with_its_style_and_examples_outside_the_check
     )
     with serving(tmp_path, command=module, env=env) as (url, _):
         assert ".from-the-wheel" in json.loads(fetch(f"{url}/config"))["css"]
-        assert "data:image/png" in components(url)["chat-log"]["placeholder"]
+        assert "data:image/jpeg" in components(url)["chat-log"]["placeholder"]
     shipped = {path.name for path in (tmp_path / "site/vlm_demo/assets/examples").iterdir()}
     assert shipped == {path.name for path in (ROOT / "assets/examples").iterdir()}

@@ -46,6 +46,7 @@ def overflow(user):
 def test_a_question_is_asked_and_edited_by_keyboard_alone(visit, url, model, tmp_path):
     user = visit(url)
     page, keyboard = user.page, user.page.keyboard
+    page.on("filechooser", lambda _: None)  # now, as listening starts later than a key is pressed
     picker = page.locator("#chat-model input")
     tab_to(user, picker)
     keyboard.press("ArrowDown")

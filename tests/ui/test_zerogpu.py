@@ -42,6 +42,7 @@ def running(request, tmp_path_factory):
             "VLM_DEMO_CATALOG": "catalog.toml",
             "VLM_DEMO_MODEL": "qwen,llava",
             "VLM_DEMO_MAX_TOKENS": "16",
+            "VLM_DEMO_DETAIL": "low",  # a CPU must finish in a lease meant for a GPU
             "VLM_DEMO_LIMIT_GPU_SECONDS": str(MOST_SECONDS),
         }
         command = (sys.executable, "-m", zerogpu.__name__)
