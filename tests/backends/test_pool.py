@@ -14,7 +14,7 @@ from vlm_demo.backends.engine.scheduler import Scheduler
 from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import GB, Gpu, Hardware
 from vlm_demo.core.catalog import ModelEntry
-from vlm_demo.core.errors import InputError, UnusableModelError
+from vlm_demo.core.errors import InputError, ModelError, UnusableModelError
 from vlm_demo.core.events import Done, Status
 
 
@@ -139,12 +139,27 @@ def test_two_names_for_one_checkpoint_share_its_weights(pool_for, loads, tmp_pat
     assert loads == [("a", [])]
 
 
-def test_a_failure_to_open_is_not_remembered(make_pool, hub):
+def test_a_model_that_failed_to_open_is_tried_again(make_pool, hub):
     pool = make_pool()
     with pytest.raises(UnusableModelError):
         pool.backend("acme/tiny")
+    assert pool.status("acme/tiny").failed
     hub.add("acme/tiny", miniature("llava"))
     assert pool.backend("acme/tiny").spec.name == "acme/tiny"
+    assert not pool.status("acme/tiny").failed
+
+
+def test_status_tells_of_a_failed_load_until_one_succeeds(pool_for, monkeypatch):
+    def failure(*_):
+        raise torch.OutOfMemoryError
+
+    pool = pool_for(2)
+    with monkeypatch.context() as patch, pytest.raises(ModelError, match="out of memory"):
+        patch.setattr(loading, "load_model", failure)
+        answer(pool.backend("a"))
+    assert [pool.status(name).failed for name in "ab"] == [True, False]
+    assert answer(pool.backend("a"))
+    assert not pool.status("a").failed
 
 
 def test_a_slow_fetch_holds_up_no_other_model(pool_for, hub):

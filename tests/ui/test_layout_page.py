@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"first": None, "second": None}
@@ -120,13 +119,3 @@ def test_the_message_box_stays_in_view_on_a_short_screen(visit, url, tmp_path):
     user.ask("One\ntwo\nthree", tmp_path / "empty.png", write_pdf(tmp_path / "a.pdf", ["Words"]))
     expect(user.notice).to_contain_text("empty.png")
     expect(user.input).to_be_in_viewport(ratio=1)
-
-
-def test_the_card_of_a_model_that_did_not_load_says_so(visit, url):
-    BACKENDS["first"].script = lambda _: [ModelError("Its download failed.")]
-    user = visit(url)
-    card = user.page.locator(".model-card:visible").first
-    user.ask("Hello?")
-    expect(card).to_contain_text("Did not load")
-    user.choose("chat-model", "second")
-    expect(card).to_contain_text("Will load on")

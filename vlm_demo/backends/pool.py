@@ -49,6 +49,7 @@ class ModelStatus:
     notes: tuple[str, ...]
     engine: EngineKind = "reference"
     quantize: QuantizeName = "none"
+    failed: bool = False  # the latest try to open or load it
 
 
 class ModelPool:
@@ -61,6 +62,7 @@ class ModelPool:
         self._lock = threading.Lock()  # guards what follows, and is never held for long
         self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._backends: dict[str, LocalBackend] = {}
+        self._unopened: set[str] = set()  # the names whose latest opening failed
         self._workers: dict[_Weights, Worker] = {}
         self._closed = False
 
@@ -124,6 +126,7 @@ class ModelPool:
             notes=tuple(dict.fromkeys(notes)),
             engine=loaded.engine if loaded else backend.spec.engine if backend else engine,
             quantize=setup.quantize,
+            failed=name in self._unopened or bool(worker and worker.load_failed),
         )
 
     def backend(self, name: str) -> Backend:
@@ -148,7 +151,12 @@ class ModelPool:
             opening = self._opening.setdefault(name, threading.Lock())
         with opening:
             if name not in self._backends:
-                self._backends[name] = self._open(name)
+                try:
+                    self._backends[name] = self._open(name)
+                except Exception:
+                    self._unopened.add(name)
+                    raise
+                self._unopened.discard(name)
             return self._backends[name]
 
     def _open(self, name: str) -> "LocalBackend":

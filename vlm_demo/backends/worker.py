@@ -41,6 +41,7 @@ class Worker:
         self._vacate_at: float | None = None
         self._closed = False
         self.loaded: Hosted | None = None
+        self.load_failed = False  # at the latest try
         self.last_used = 0.0
 
     @property
@@ -154,12 +155,13 @@ class Worker:
     def _bring_in(self, name: str) -> None:
         """The load belongs to the whole queue: it goes on while anybody is waiting for it."""
         progress = Progress(name, self._set_load_status, self._load_is_wanted)
+        self.load_failed = False
         try:
             self.loaded = self._load(self, progress)
         except Abandoned:
             pass
         except BaseException as error:
-            failure = explain(name, error)
+            failure, self.load_failed = explain(name, error), True
             with self._changed:
                 failed, self._jobs = self._jobs, []
             for job in failed:

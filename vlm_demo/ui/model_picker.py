@@ -1,70 +1,44 @@
 """The model dropdown, and the card that says what choosing a model means on this machine."""
 
-from collections.abc import Callable, Collection
-
 import gradio as gr
 
 from vlm_demo.backends.pool import ModelStatus
-from vlm_demo.core.errors import ModelError
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.answer_view import notes_html
 from vlm_demo.ui.controls import QUIETLY, html_area, phrases_html
 from vlm_demo.ui.markdown import plain
-from vlm_demo.ui.saved.work import SavedWork
 
 _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}
 
 
 class ModelPicker:
-    """`work_of` finds a visitor's answers, which tell of a model that would not load."""
-
     def __init__(
-        self,
-        runtime: Runtime,
-        elem_id: str,
-        label: str = "Model",
-        default: str | None = None,
-        work_of: Callable[[gr.Request], SavedWork | None] = lambda _: None,
+        self, runtime: Runtime, elem_id: str, label: str = "Model", default: str | None = None
     ) -> None:
         self._runtime = runtime
-        self._work_of = work_of
         default = default or runtime.pool.default_model()
         self.dropdown = gr.Dropdown(
             self.choices(), value=default, label=label, filterable=False, elem_id=elem_id
         )
         self.card = html_area(self._card(default), elem_classes="model-card")
-        self.dropdown.change(self._choose, self.dropdown, self.card, **QUIETLY)
+        self.dropdown.change(self._card, self.dropdown, self.card, **QUIETLY)
 
     def refresh_after(self, event: gr.events.Dependency) -> None:
         """A download or a load changes what the picker should say."""
         event.then(self._refresh, self.dropdown, [self.dropdown, self.card], **QUIETLY)
 
-    def _failed(self, request: gr.Request) -> set[str]:
-        work = self._work_of(request)
-        latest = {reply.model: reply for reply in work.replies()} if work else {}
-        return {
-            model
-            for model, reply in latest.items()
-            if isinstance(reply.error, ModelError) and not reply.text
-        }
+    def _refresh(self, name: str) -> tuple[dict, str]:
+        return gr.update(choices=self.choices()), self._card(name)
 
-    def _choose(self, request: gr.Request, name: str) -> str:
-        return self._card(name, name in self._failed(request))
-
-    def _refresh(self, request: gr.Request, name: str) -> tuple[dict, str]:
-        failed = self._failed(request)
-        return gr.update(choices=self.choices(failed)), self._card(name, name in failed)
-
-    def choices(self, failed: Collection[str] = ()) -> list[tuple[str, str]]:
+    def choices(self) -> list[tuple[str, str]]:
         statuses = {name: self._runtime.pool.status(name) for name in self._runtime.offered_models}
         if self._runtime.settings.model:
             return [(name, name) for name in statuses]
         return [
-            (_joined(name, _cost(status), _fit(status, name in failed)), name)
-            for name, status in statuses.items()
+            (_joined(name, _cost(status), _fit(status)), name) for name, status in statuses.items()
         ]
 
-    def _card(self, name: str, failed: bool = False) -> str:
+    def _card(self, name: str) -> str:
         pool = self._runtime.pool
         status = pool.status(name)
         entry, dot = status.entry, "on" if status.loaded else ""
@@ -75,7 +49,7 @@ class ModelPicker:
             )
             notes = list(status.notes)
         else:
-            cost, (dot, state) = _cost(status), self._local_state(status, failed)
+            cost, (dot, state) = _cost(status), self._local_state(status)
             notes = [*self._advice(name, status), *pool.hardware.notes, *status.notes]
         about = _joined(
             entry.family, "with a LoRA adapter" * bool(entry.adapter), entry.licence, cost
@@ -87,7 +61,7 @@ class ModelPicker:
         ]
         return "".join(lines) + notes_html(list(dict.fromkeys(notes)))
 
-    def _local_state(self, status: ModelStatus, failed: bool) -> tuple[str, str]:
+    def _local_state(self, status: ModelStatus) -> tuple[str, str]:
         """The dot's class, and the HTML beside it."""
         attention = _ATTENTION.get(status.attention, status.attention)
         how = _joined(self._runtime.pool.hardware.title, status.dtype, f"{attention} attention")
@@ -95,8 +69,8 @@ class ModelPicker:
             return "on", phrases_html(f"Loaded on {how}")
         if status.fits is False:
             return "failed", "Too big for this machine"
-        if failed:
-            return "failed", "Did not load. Your next question tries again."
+        if status.failed:
+            return "failed", "Did not load. Its next use tries again."
         return "", phrases_html(f"Will load on {how}")
 
     def _advice(self, name: str, status: ModelStatus) -> list[str]:
@@ -123,8 +97,8 @@ def _cost(status: ModelStatus) -> str:
     return "on disk" if status.downloaded else f"{size:.1f} GB download" if size else ""
 
 
-def _fit(status: ModelStatus, failed: bool) -> str:
-    if failed and status.fits and not status.loaded:
+def _fit(status: ModelStatus) -> str:
+    if status.failed and status.fits and not status.loaded:
         return "did not load"
     return {True: "fits", False: "too big", None: ""}[status.fits]
 

@@ -80,11 +80,6 @@ class Tab(ABC, Generic[Session]):
         """Values for the tab's other inputs, as they were for this work."""
         return {}
 
-    def model_picker(
-        self, elem_id: str, label: str = "Model", default: str | None = None
-    ) -> ModelPicker:
-        return ModelPicker(self.runtime, elem_id, label, default, self.sessions.find)
-
     def clear_button(self, noun: str) -> gr.Button:
         verb = "New" if self.saving.keeper else "Clear"
         return gr.Button(f"{verb} {noun}", size="sm", elem_classes="quiet")

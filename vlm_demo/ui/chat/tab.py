@@ -16,6 +16,7 @@ from vlm_demo.ui.composer import Composer
 from vlm_demo.ui.controls import Action
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.formulas import LATEX_DELIMITERS
+from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.saved.saving import Saving
 from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.tab import Tab, Values, Work
@@ -31,7 +32,7 @@ class ChatTab(Tab[ChatSession]):
                 clear = self.clear_button("conversation")
             with gr.Column(scale=2, min_width=300, elem_classes="side"):
                 with gr.Column(elem_classes="panel-card"):
-                    self._picker = self.model_picker("chat-model")
+                    self._picker = ModelPicker(self.runtime, "chat-model")
                 with gr.Accordion("Settings", open=False, elem_id="chat-settings"):
                     self._settings = SettingsPanel(runtime)
                 self.composer.add_files_panel()

@@ -63,7 +63,7 @@ class CompareTab(Tab[CompareSession]):
     def _side_controls(self, side: str, model: str) -> None:
         with gr.Column(elem_classes="panel-card"):
             elem_id = f"compare-model-{side.lower()}"
-            self._pickers.append(self.model_picker(elem_id, f"Model {side}", model))
+            self._pickers.append(ModelPicker(self.runtime, elem_id, f"Model {side}", model))
         with gr.Accordion(
             f"Settings {side}", open=False, elem_id=f"compare-settings-{side.lower()}"
         ):

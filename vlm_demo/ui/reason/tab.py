@@ -23,6 +23,7 @@ from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.composer import Composer
 from vlm_demo.ui.controls import QUIETLY, Action, board, notice_html
 from vlm_demo.ui.examples_view import welcome_html
+from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.reason.session import ReasonSession
 from vlm_demo.ui.reason.view import run_html
 from vlm_demo.ui.saved.saving import Saving
@@ -57,7 +58,7 @@ class ReasonTab(Tab[ReasonSession]):
     def _side_column(self) -> None:
         runtime = self.runtime
         with gr.Column(elem_classes="panel-card"):
-            self._picker = self.model_picker("reason-model", "Reasoner")
+            self._picker = ModelPicker(self.runtime, "reason-model", "Reasoner")
             self._summariser = gr.Dropdown(
                 [_SAME_MODEL, *self._picker.choices()],
                 value=runtime.settings.summary_model or "",
