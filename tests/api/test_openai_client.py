@@ -149,6 +149,20 @@ def test_a_schema_is_enforced(live):
         assert spelled.decode() == choice.message.content
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_a_parsed_reply_can_be_sent_back_as_it_is(live):
+    class Verdict(pydantic.BaseModel):
+        paid: bool
+
+    body = live.body(response_format=Verdict, max_tokens=200)
+    reply = live.client.chat.completions.parse(**body).choices[0].message
+    answers = [
+        live.say(messages=[*body["messages"], said, {"role": "user", "content": "Why?"}])
+        for said in (reply, {"role": "assistant", "content": reply.content})
+    ]
+    assert answers[0] == answers[1]
+
+
 def test_json_object_opens_an_object(live):
     assert live.say(response_format={"type": "json_object"}).startswith("{")
     assert live.say(response_format={"type": "text"}) == live.say()

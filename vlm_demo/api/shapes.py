@@ -108,7 +108,13 @@ Part = Annotated[
 
 
 class Message(Shape):
-    harmless: ClassVar = {"name": ANY, "tool_calls": ([],), "annotations": ([],), "refusal": ("",)}
+    harmless: ClassVar = {
+        "name": ANY,
+        "tool_calls": ([],),
+        "annotations": ([],),
+        "refusal": ("",),
+        "parsed": ANY,  # the openai package's copy of the content, in a reply that is sent back
+    }
 
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[
