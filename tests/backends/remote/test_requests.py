@@ -50,6 +50,11 @@ def test_options_that_are_set_are_sent(server, backend):
     assert {name: server.bodies[0][name] for name in expected} == expected
 
 
+def test_sampling_never_leaves_top_p_to_the_server(server, backend):
+    answer(backend, question(temperature=0.7, top_p=1))
+    assert server.bodies[0]["top_p"] == 1
+
+
 def test_top_p_zero_goes_as_greedy(server, backend):
     answer(backend, question(temperature=1, top_p=0))
     assert server.bodies[0]["temperature"] == 0 and "top_p" not in server.bodies[0]

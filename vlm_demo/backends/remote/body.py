@@ -37,6 +37,8 @@ def body_for(request: Request, model: Listed) -> Body:
     for name in _SENT_WHEN_SET:
         if getattr(sampling, name) != getattr(usual, name):
             body[name] = getattr(sampling, name)
+    if sampling.temperature:  # vLLM would take the checkpoint's own, and Qwen2-VL's is 0.001
+        body["top_p"] = sampling.top_p
     if sampling.top_p == 0:  # the same as greedy, and out of range for vLLM
         body["temperature"] = body.pop("top_p")
     if sampling.stop:
