@@ -81,6 +81,29 @@ def test_a_long_cell_does_not_spoil_the_table(tmp_path):
     assert [len(row.question) for row in rows] == [200_000, 5]
 
 
+def test_a_blank_cell_is_not_filled_from_a_column_with_a_like_name(tmp_path):
+    table = "id,question_id,question,prompt,answer,label\n,x,Q,P,,charts\nb,y,,P,3,charts\n"
+    unlabelled, unasked = read(tmp_path, "a.csv", table)
+    assert (unlabelled.id, unlabelled.question, unlabelled.labels) == (1, "Q", ())
+    assert "no question" in unasked.problem
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "labels"),
+    [
+        ("answers", '["a", 1.50]', ("a", "1.50")),
+        ("Answers", str(["a, b", "it's"]), ("a, b", "it's")),
+        ("answers", "['a' 'b']", ("['a' 'b']",)),
+        ("answers", "[sic] a", ("[sic] a",)),
+        ("answer", "[2019, 2020]", ("[2019, 2020]",)),
+    ],
+)
+def test_a_cell_may_list_files_and_answers(tmp_path, column, cell, labels):
+    table = f"images\tquestion\t{column}\n['a.png', 'b.png']\tQ\t{cell}\n"
+    [row] = read(tmp_path, "a.tsv", table)
+    assert (row.files, row.labels) == (["a.png", "b.png"], labels)
+
+
 def test_a_file_may_be_in_either_column_and_a_row_with_none_is_pointed_out(tmp_path):
     rows = read(tmp_path, "a.csv", "Photo,PDF,Question\na.png,,Q\n,b.pdf,Q\n,,Q\n,,Q\n")
     assert [row.files for row in rows] == [["a.png"], ["b.pdf"], [], []]
@@ -143,6 +166,17 @@ def test_turns_are_recognised_without_an_entry(tmp_path):
     turns = [{"role": "USER ", "content": "Who?<image>"}, {"role": "assistant", "content": "Al"}]
     [row] = read(tmp_path, "a.json", json.dumps([{"messages": turns, "images": ["a.png"]}]))
     assert (row.question, row.files, row.labels) == ("Who?", ["a.png"], ("Al",))
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    for name in ("set/own/a.png", "elsewhere/b.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    links = {"set/far": "elsewhere", "set/again": "set/own", "set/up": ".", "elsewhere/back": "set"}
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    rows = open_dataset(str(tmp_path / "set"), None, "Q").rows()
+    assert [row.id for row in rows] == ["far/b.png", "own/a.png"]
 
 
 def test_a_folder_gives_its_pictures_in_order_and_tells_of_the_rest(tmp_path):

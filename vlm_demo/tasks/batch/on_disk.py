@@ -126,13 +126,25 @@ def _folder(path: Path, question: str | None) -> Dataset:
 
 
 def _files_in(folder: Path) -> Iterator[str]:
-    """At any depth, in order of name, without hidden ones."""
+    """At any depth and through links, in order of name, without hidden ones."""
 
     def refuse(error: OSError) -> None:
         raise unreadable(str(error.filename), error) from error
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    seen = {folder.resolve()}
+
+    def is_new(path: Path) -> bool:
+        """A link back into the folder, or to one above it, would give files twice or for ever."""
+        real = path.resolve()
+        if path.is_symlink():
+            if any(real.is_relative_to(known) or known.is_relative_to(real) for known in seen):
+                return False
+            seen.add(real)
+        return True
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        shown = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = [name for name in shown if is_new(Path(parent, name))]
         for name in sorted(name for name in files if not name.startswith(".")):
             yield Path(parent, name).relative_to(folder).as_posix()
 

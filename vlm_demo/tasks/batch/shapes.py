@@ -1,8 +1,10 @@
 """From one record to a Row: a plain table's columns, or LlamaFactory's alpaca and sharegpt."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,7 +15,7 @@ Record = Mapping[str, Any]
 _Turns = list[tuple[Literal["user", "assistant"], str]]
 
 ANSWER_COLUMNS = ("answer", "answers", "label", "output", "response")
-# For each part of a row, the columns that may hold it; the first that is filled counts.
+# For each part of a row, the columns that may hold it; the first that the row has counts.
 _PLAIN = {
     "id": ("id", "questionid"),
     "images": (
@@ -31,6 +33,8 @@ _PLAIN = {
 _MAPPED = {"id": "id", "prompt": "instruction", "response": "output", "messages": "conversations"}
 _ROLES = {"user": ("human", "user"), "assistant": ("gpt", "assistant"), "system": ("system",)}
 _PLACEHOLDER = re.compile(r"<(image|video)>\n?")
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_PYTHON_TEXTS = re.compile(rf"\[{_QUOTED}(?:, ?{_QUOTED})*+\]")
 
 
 def column_key(name: str) -> str:
@@ -85,8 +89,14 @@ class Shape:
         by_key = {column_key(name): value for name, value in record.items()}
         parts = {}
         for part, names in self._sources.items():
-            values = (record.get(name, by_key.get(column_key(name))) for name in names)
+            held = [name for name in names if column_key(name) in by_key]
+            # A file may be in any of its columns. But beside a blank answer, a column such as
+            # "label" or "response" holds something else.
+            held = held if part in ("images", "videos") else held[:1]
+            values = (record.get(name, by_key[column_key(name)]) for name in held)
             parts[part] = next((value for value in values if value not in (None, "", [])), None)
+            if part == "response" and held == ["answers"]:  # a lone answer may well be "[1, 2]"
+                parts[part] = _listed(parts[part])
         return parts
 
     def _with_question(self, turns: _Turns, question: str | None) -> _Turns:
@@ -157,12 +167,13 @@ def _text(value: object, what: str) -> str:
 
 
 def _listed(value: object) -> list[Any]:
-    """One value or a list of them, which a CSV cell holds as JSON."""
+    """One value or a list of them, which a CSV cell holds as JSON or as pandas writes it."""
     if isinstance(value, str) and value.startswith("["):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return [value]
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, parse_float=str)
+        if _PYTHON_TEXTS.fullmatch(value):
+            with suppress(ValueError, SyntaxError):
+                return ast.literal_eval(value)
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
 
