@@ -103,6 +103,10 @@ def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model
         ("--shard 0/2", "from 1 to N"),
         ("--metric f1", "not a metric"),
         ("--fields a --mode reason", "direct mode"),
+        ("--chains 3", "--mode reason"),
+        ("--pages first", "like 1,3-5"),
+        ("--pages 5-3", "backwards"),
+        ("--out -", "a file's name"),
         ("--out set", "not a file"),
         ("--out table.xlsx", "ends in .csv"),
         ("--out set/t.csv", "says that this command wrote it"),
@@ -112,6 +116,10 @@ def test_what_cannot_be_done_is_one_line_with_advice(batch, table, flags, advice
     before, result = table.read_bytes(), batch(*flags.split())
     assert (result.status, result.err.count("\n"), table.read_bytes()) == (2, 1, before)
     assert advice in result.err
+
+
+def test_a_summariser_without_reason_mode_is_pointed_out(batch):
+    assert "not used without --mode reason" in batch("--summary-model", "smolvlm-500m").err
 
 
 def test_shards_share_out_the_first_rows(batch):

@@ -102,6 +102,7 @@ def batch(
       vlm-demo batch questions.csv --out answers.jsonl --mode reason
       vlm-demo batch invoices --fields vendor,date,total --out invoices.csv
     """
+    from vlm_demo.media.page_ranges import parse_pages
     from vlm_demo.runtime import Runtime
     from vlm_demo.tasks.batch.datasets import Selection, survey
     from vlm_demo.tasks.batch.export import format_for
@@ -114,11 +115,20 @@ def batch(
 
     if bool(dataset) == bool(dataset_flag):
         raise InputError("Name one dataset: a table, a folder or an entry of dataset_info.json.")
+    if str(out) == "-":
+        raise InputError("Give --out a file's name; standard output is for the scores.")
+    if mode == "direct" and chains > 1:
+        raise InputError("--chains needs --mode reason.")
+    if pages is not None:
+        parse_pages(pages, settings.limits.pdf_pages, "a PDF")  # or each PDF would be a bad row
     scores, selection = Scores(metric_named(metric)), Selection.parse(max_samples, shard)
     names = () if fields is None else parse_fields(fields)
     question = (question or "").strip() or ("" if names else None)
     rows = open_dataset(dataset or dataset_flag or "", dataset_dir, question)
     total, notes = survey(rows, selection)
+    if mode == "direct" and (settings.summary_model or settings.prompts):
+        # Not refused, since the environment may set them for every command.
+        notes = [*notes, "--summary-model and --prompts are not used without --mode reason."]
     chat = settings.chat_options
     sampling = replace(chat.sampling, top_k=max(0, top_k), repetition_penalty=repetition_penalty)
     with Runtime(settings) as runtime:
