@@ -111,6 +111,13 @@ def test_a_file_may_be_in_either_column_and_a_row_with_none_is_pointed_out(tmp_p
     assert note.endswith("no file is named: row 3 and 1 more.")
 
 
+def test_a_file_in_a_second_column_is_pointed_out(tmp_path):
+    rows = read(tmp_path, "a.csv", "image,pdf,filename,question\na.png,b.pdf,a.png,Q\n")
+    assert [row.files for row in rows] == [["a.png"]]
+    _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    assert note.startswith('Column "pdf" is not read')
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

@@ -117,21 +117,27 @@ class Selection:
 def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     """How many rows will run, and what to tell the user first. Refuses what is of no use."""
     total, usable, fileless, problem, first_fileless = 0, 0, 0, "", None
+    unread: set[str] = set()
     for number, row in enumerate(islice(dataset.rows(), selection.max_samples)):
         total += number % selection.shards == selection.shard - 1
         problem = problem or row.problem
         usable += not row.problem
+        unread.update(row.unread)
         if not (row.problem or row.files):
             first_fileless, fileless = first_fileless if fileless else row.id, fileless + 1
     if not usable:
         raise InputError(f"{dataset.name} has no usable row. {problem}".strip())
+    notes = dataset.notes + [
+        f'Column "{name}" is not read where another names a file; list both files in one cell.'
+        for name in sorted(unread)
+    ]
     if not fileless:
-        return total, dataset.notes
+        return total, notes
     more = f" and {fileless - 1:,} more" if fileless > 1 else ""
     note = f"Asked without a picture, since no file is named: row {first_fileless}{more}."
     if fileless == usable:
         note = f"{dataset.name} has no image column, so its questions are asked without pictures."
-    return total, [*dataset.notes, note]
+    return total, [*notes, note]
 
 
 def refuse_address(name: str) -> None:

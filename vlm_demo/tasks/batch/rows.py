@@ -38,6 +38,7 @@ class Row:
     system: str = ""
     is_placed: bool = False  # placeholders in the text say where the files go
     problem: str = ""  # why it cannot be asked
+    unread: tuple[str, ...] = ()  # further columns that name a file
 
     @property
     def question(self) -> str:

@@ -67,7 +67,7 @@ class Shape:
             return Row(number, problem=str(record))
         if not isinstance(record, dict):
             return Row(number, problem="The row is not an object with named columns.")
-        parts = self._parts(record)
+        parts, unread = self._parts(record)
         own = parts.get("id")
         row_id = own if isinstance(own, str | int) and own != "" else number
         turns: _Turns = []
@@ -83,21 +83,25 @@ class Shape:
         except InputError as error:
             asked = tuple(Said(role, (text,)) for role, text in turns[-1:])
             return Row(row_id, asked, labels, problem=str(error))
-        return Row(row_id, said, labels, system, is_placed)
+        return Row(row_id, said, labels, system, is_placed, unread=unread)
 
-    def _parts(self, record: Record) -> Record:
+    def _parts(self, record: Record) -> tuple[Record, tuple[str, ...]]:
+        """With the columns whose files lose to an earlier column's."""
         by_key = {column_key(name): value for name, value in record.items()}
-        parts = {}
+        parts: dict[str, Any] = {}
+        unread: list[str] = []
         for part, names in self._sources.items():
             held = [name for name in names if column_key(name) in by_key]
             # A file may be in any of its columns. But beside a blank answer, a column such as
             # "label" or "response" holds something else.
             held = held if part in ("images", "videos") else held[:1]
-            values = (record.get(name, by_key[column_key(name)]) for name in held)
-            parts[part] = next((value for value in values if value not in (None, "", [])), None)
+            values = {name: record.get(name, by_key[column_key(name)]) for name in held}
+            filled = [name for name in held if values[name] not in (None, "", [])]
+            parts[part] = values[filled[0]] if filled else None
+            unread += [name for name in filled[1:] if values[name] != parts[part]]
             if part == "response" and held == ["answers"]:  # a lone answer may well be "[1, 2]"
                 parts[part] = _listed(parts[part])
-        return parts
+        return parts, tuple(unread)
 
     def _with_question(self, turns: _Turns, question: str | None) -> _Turns:
         *earlier, (_, last) = turns
