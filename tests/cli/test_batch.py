@@ -12,6 +12,8 @@ from filelock import FileLock
 from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
+from vlm_demo.backends.machine.hardware import Hardware
+from vlm_demo.backends.pool import ModelPool
 from vlm_demo.core.errors import BusyError, InputError, ModelError
 from vlm_demo.runtime import Runtime
 
@@ -151,6 +153,15 @@ def test_a_rerun_with_other_settings_is_refused(batch, flags):
     result = batch(*flags.split())
     assert (result.status, len(written())) == (2, 2)
     assert f"({flags.split()[0].replace('-q', 'question').lstrip('-')})" in result.err
+
+
+def test_a_rerun_on_another_kind_of_device_is_refused(batch, monkeypatch):
+    monkeypatch.setattr(ModelPool, "hardware", Hardware("cuda", True))
+    batch("--max-samples", 2)
+    monkeypatch.setattr(ModelPool, "hardware", Hardware("cpu", True))
+    result = batch()
+    assert (result.status, len(written())) == (2, 2)
+    assert "(device)" in result.err
 
 
 @pytest.mark.parametrize("name", ["set/t.csv", "set/a.png", "out.jsonl"])
