@@ -17,6 +17,7 @@ FILES = ("README.md", "LICENSE", "app.py", "requirements.txt")
 FOLDERS = ("assets", "docs", "vlm_demo")
 # Anyone can read a public Space's variables, so these become secrets.
 SECRET = re.compile(r"AUTH|KEY|TOKEN|SECRET|PASSWORD")
+LOGIN_IN_ADDRESS = re.compile(r"\s*\S+://\S*@")
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -67,9 +68,8 @@ def publish(
         raise ValueError("it exists and is public; make it private in its settings first.")
     # Before the code, so that the app never starts without its login.
     for name, value in settings.items():
-        (hub.add_space_secret if SECRET.search(name) else hub.add_space_variable)(
-            space, name, value
-        )
+        is_secret = SECRET.search(name) or LOGIN_IN_ADDRESS.match(value)
+        (hub.add_space_secret if is_secret else hub.add_space_variable)(space, name, value)
     title = hub.get_space_variables(space).get("VLM_DEMO_TITLE")
     readme = titled(files["README.md"].read_text("utf-8"), title.value if title else None)
     contents = {**files, "README.md": readme.encode()}

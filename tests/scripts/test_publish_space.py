@@ -143,6 +143,13 @@ def test_settings_and_examples_make_it_the_researchers_own(space, tmp_path):
     assert "mine/examples.toml" in space.files
 
 
+def test_an_address_with_a_password_becomes_a_secret(space):
+    locked, plain = "https://me:hunter2@gpu.example/v1", "http://proxy.example:3128"
+    flags = ["--set", f"VLM_DEMO_SERVER={locked}", "--set", f"HTTPS_PROXY={plain}"]
+    assert publish_space.main([SPACE, *flags]) == 0
+    assert (space.secrets, space.variables) == ({"VLM_DEMO_SERVER": locked}, {"HTTPS_PROXY": plain})
+
+
 @pytest.mark.parametrize(
     ("there", "flags", "cause"),
     [
