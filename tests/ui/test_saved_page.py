@@ -11,6 +11,7 @@ from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.server import free_port, serving
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
+from vlm_demo.ui.visitor import Sessions
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"first": None, "second": None}
@@ -101,6 +102,30 @@ def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_
         user.ask("Still there?")
         user.wait_for_answers(3)
         expect(titles(user)).to_have_count(3)
+
+
+def test_a_page_that_outlives_its_session_never_looks_emptied(
+    visit, page_server, tmp_path, monkeypatch
+):
+    every, create = [], Sessions.__init__
+    monkeypatch.setattr(Sessions, "__init__", lambda *args: every.append(args[0]) or create(*args))
+    write_pdf(tmp_path / "two.pdf", ["First page", "Second page"])
+    with page_server(BACKENDS) as url:
+        user = visit(url, "compare")
+        user.ask("What is it?", tmp_path / "two.pdf")
+        user.wait_for_answers(2)
+        expect(user.page.locator("#saved-opener")).to_have_text("Saved work (1)")
+        for sessions in every:
+            sessions._by_page_load.clear()  # as after a restart, or a night's sleep
+
+        user.files.locator(".page").last.click()
+        expect(user.notice).to_contain_text("reload the page")
+        expect(user.files).to_contain_text("two.pdf")
+        user.button("Open page 2 of two.pdf").first.click()
+        expect(user.page.get_by_role("dialog")).to_contain_text("reload the page")
+        user.page.keyboard.press("Escape")
+        user.page.get_by_label("Mark the words that differ").check()
+        expect(user.log.locator("mark")).to_have_text(["An", "Another"])
 
 
 def test_a_server_killed_mid_answer_loses_no_finished_turn(visit, page_server, tmp_path, chart):

@@ -8,6 +8,7 @@ import gradio as gr
 from vlm_demo.core.errors import InputError
 from vlm_demo.ui.controls import QUIETLY, action_relay, html_area, notice_html, read_action
 from vlm_demo.ui.files_view import EMPTY_FILES, files_html
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
 from vlm_demo.ui.tray import BrokenFilesError
 from vlm_demo.ui.visitor import Visitor
 
@@ -15,7 +16,7 @@ QUESTION_FOR_FILES_ALONE = "Describe what you see."
 
 
 class Composer:
-    def __init__(self, tab: str, visitor: Callable[[gr.Request], Visitor]) -> None:
+    def __init__(self, tab: str, visitor: Callable[[gr.Request], SavedWork]) -> None:
         self._tab = tab
         self._visitor = visitor
         self.notice = html_area(elem_id=f"{tab}-notice", elem_classes="notice")
@@ -59,10 +60,12 @@ class Composer:
             return files_html(tray) + notice_html(str(error))
         return files_html(tray)
 
-    def _act(self, request: gr.Request, event: gr.EventData) -> tuple[str, str]:
-        tray = self._visitor(request).tray
-        tray.act(read_action(event))
-        return files_html(tray), ""
+    def _act(self, request: gr.Request, event: gr.EventData) -> tuple[str | dict, str]:
+        visitor = self._visitor(request)
+        if not (visitor.greeted or visitor.tray.cards):
+            return gr.skip(), notice_html(NOT_OPEN)
+        visitor.tray.act(read_action(event))
+        return files_html(visitor.tray), ""
 
     def opening(self, box: dict[str, Any] | None) -> dict:
         """The first sign of life, since checking a large file takes a moment."""

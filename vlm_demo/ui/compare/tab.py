@@ -54,7 +54,7 @@ class CompareTab(Tab[CompareSession]):
         gr.on(
             [words.change, tokens.change],
             self._switch,
-            [words, tokens],
+            [words, tokens, self.bookmark],
             self.log,
             trigger_mode="always_last",
             **QUIETLY,
@@ -69,8 +69,8 @@ class CompareTab(Tab[CompareSession]):
         ):
             self._settings.append(SettingsPanel(self.runtime, offers_pictures_only=False))
 
-    def _switch(self, request: gr.Request, words: bool, tokens: bool) -> str:
-        session = self.sessions.get(request)
+    def _switch(self, request: gr.Request, words: bool, tokens: bool, bookmark: str) -> str:
+        session = self._greet(request, bookmark)
         session.mark_words, session.shade_tokens = words, tokens
         return self.draw(session)
 

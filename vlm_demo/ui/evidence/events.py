@@ -23,6 +23,7 @@ from vlm_demo.ui.controls import (
 )
 from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
 from vlm_demo.ui.indexing import indexing_html
+from vlm_demo.ui.saved.work import NOT_OPEN
 from vlm_demo.ui.visitor import Visitor
 
 _WAIT_S = 0.5  # long enough for a text layer, so that its check takes one round trip
@@ -53,8 +54,7 @@ class DocumentEvents:
         about = f"{action.id} {action.value}"
         shown = _find(visitor, action)
         if shown is None:
-            gone = notice_html("This answer is no longer here.")
-            yield letter(about=about, parts={"status": gone})
+            yield letter(about=about, parts={"status": notice_html(NOT_OPEN)})
         elif action.name == "pick":
             yield letter(about=about, **_pick(shown, action.value))
         else:

@@ -24,6 +24,7 @@ from vlm_demo.ui.saved.deleting import delete_conversation
 from vlm_demo.ui.saved.export import export
 from vlm_demo.ui.saved.saving import Saving
 from vlm_demo.ui.saved.view import list_html, sidebar_html, status_html, unsaved_html
+from vlm_demo.ui.saved.work import NOT_OPEN
 from vlm_demo.ui.tab import Tab
 
 _EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
@@ -118,7 +119,7 @@ class Sidebar:
     def _file(self, tab: Tab, request: gr.Request, suffix: str) -> tuple[str, str]:
         session = tab.sessions.get(request)
         if not session.questions():
-            raise VlmDemoError("The server no longer has this work open: reload the page.")
+            raise VlmDemoError(NOT_OPEN)
         title = title_from(session.questions()[0].text)
         if session.keeper and session.entry:
             with suppress(VlmDemoError):  # a download is the way out when the history fails

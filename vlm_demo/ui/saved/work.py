@@ -19,6 +19,8 @@ from vlm_demo.ui.visitor import Visitor
 
 Contestant = tuple[str, ChatOptions]  # a model and its settings
 
+# For a page that has outlived its session, as after a restart or a night's sleep.
+NOT_OPEN = "The server no longer has this work open: reload the page."
 _COPIED = (
     "This conversation has also changed in another tab, so it goes on here as a copy."
     " Both are under Saved work."
