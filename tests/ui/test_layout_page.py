@@ -91,6 +91,26 @@ def test_an_example_started_by_keyboard_leaves_the_focus_in_the_message_box(visi
     expect(user.box).to_be_focused()
 
 
+def test_a_refused_request_leaves_the_conversation_in_view(visit, url):
+    user = visit(url)
+    user.ask("First?")
+    user.wait_for_answers(1)
+    refusal = {"error": "You are not logged in: reload the page."}
+    user.page.route("**/queue/join*", lambda route: route.fulfill(status=401, json=refusal))
+    user.button("Retry").click()
+    expect(user.page.get_by_text(refusal["error"]).first).to_be_visible()
+    expect(user.log.get_by_text("Error", exact=True)).to_be_attached()
+    expect(user.log.get_by_text("Error", exact=True)).to_be_hidden()
+    user.button("Copy").click()
+
+
+def test_a_tab_with_no_examples_offers_none(visit, page_server, tmp_path):
+    (tmp_path / "examples.toml").touch()
+    with page_server(BACKENDS, examples=tmp_path / "examples.toml") as url:
+        user = visit(url, "transcribe")
+        expect(user.log.locator(".welcome p")).to_have_text(re.compile(r"Add a file\.$"))
+
+
 def test_no_tab_scrolls_sideways_on_a_phone(visit, url, tmp_path):
     for backend in BACKENDS.values():
         backend.script = lambda _: WIDE_ANSWER

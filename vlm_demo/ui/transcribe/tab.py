@@ -38,7 +38,8 @@ class TranscribeTab(JobTab[TranscribeSession]):
     def _main_column(self) -> list:
         self._welcome = welcome_html(
             "Turn pages into Markdown",
-            "Reports, scans and photos of pages, with their tables. Add a file, or try this one.",
+            "Reports, scans and photos of pages, with their tables. Add a file"
+            + (", or try an example." if self.examples else "."),
             self.examples,
         )
         self._progress = html_area(elem_id="transcribe-progress")
