@@ -1,6 +1,7 @@
 // Keeps the page usable by keyboard and screen reader where Gradio's own markup would not.
 (() => {
   const LIST_KEYS = ["ArrowUp", "ArrowDown", "Home", "End", "Enter", "Escape"];
+  const DROPDOWN = "[role=combobox][readonly]";
   let typing = false; // with a pointer, moving the focus would only bring up a phone's keyboard
   let held = null;
 
@@ -11,7 +12,9 @@
       const { key, target } = event;
       typing = true;
       hold(target);
-      if (LIST_KEYS.includes(key) || !target.matches?.("[role=combobox][readonly]")) return;
+      if (!target.matches?.(DROPDOWN)) return;
+      if (key === "Enter") target.addEventListener("blur", () => setTimeout(returnTo, 0, target), { once: true });
+      if (LIST_KEYS.includes(key)) return;
       // Gradio opens a dropdown on any key, a moment later: after Tab, it would stay open for good.
       event.stopPropagation();
       target.closest(".wrap").querySelector("[role=listbox]")?.setAttribute("tabindex", -1);
@@ -19,6 +22,15 @@
     true,
   );
   document.addEventListener("focusin", ({ target }) => typing && hold(target));
+
+  // Gradio drops the focus once an option is chosen, and the arrow keys would then do nothing.
+  function returnTo(dropdown) {
+    if (!typing || document.activeElement !== document.body) return;
+    dropdown.focus();
+    dropdown.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape", bubbles: true }));
+  }
+  // Only gaining the focus opens the list, so a click on a shut one that has it would do nothing.
+  document.addEventListener("pointerdown", ({ target }) => target.matches?.(`${DROPDOWN}[aria-expanded=false]`) && target.blur());
 
   function hold(element) {
     const area = element.closest?.("[id$=-log], [id$=-files], .composer");

@@ -52,6 +52,8 @@ def test_a_question_is_asked_and_edited_by_keyboard_alone(visit, url, model, tmp
     expect(picker).to_have_attribute("aria-activedescendant", re.compile("-1$"))
     keyboard.press("Enter")
     expect(picker).to_have_value("second")
+    expect(picker).to_be_focused()
+    expect(page.get_by_role("listbox")).to_have_count(0)
 
     tab_to(user, user.input.get_by_label("Upload a file"), "Shift+Tab")
     with page.expect_file_chooser() as chooser:
@@ -81,6 +83,15 @@ def test_a_question_is_asked_and_edited_by_keyboard_alone(visit, url, model, tmp
     keyboard.type(" Be brief.\n")
     expect(user.answers).to_have_text("Pears.")
     expect(user.box).to_be_focused()
+
+
+def test_a_dropdown_shut_by_keyboard_opens_at_a_click(visit, url):
+    user = visit(url)
+    picker = user.page.locator("#chat-model input")
+    picker.press("Escape")
+    expect(picker).to_have_attribute("aria-expanded", "false")
+    user.choose("chat-model", "second")
+    expect(picker).to_have_value("second")
 
 
 def test_an_example_started_by_keyboard_leaves_the_focus_in_the_message_box(visit, url):
