@@ -115,6 +115,25 @@ def test_a_refused_request_leaves_the_conversation_in_view(visit, url):
     user.button("Copy").click()
 
 
+def test_a_refused_question_is_back_in_the_box(visit, url, tmp_path):
+    user = visit(url)
+    user.ask("First?")
+    user.wait_for_answers(1)
+    user.attach(write_pdf(tmp_path / "a.pdf", ["Words"]))
+    expect(user.files).to_contain_text("a.pdf")
+    user.page.route(
+        "**/queue/join*", lambda route: route.fulfill(status=401, json={"error": "No!"})
+    )
+    user.ask("Second?")
+    expect(user.page.get_by_text("No!").first).to_be_visible()
+    expect(user.box).to_have_value("Second?")
+
+    user.page.unroute("**/queue/join*")
+    user.box.press("Enter")
+    user.wait_for_answers(2)
+    expect(user.log.locator(".question").last).to_contain_text("a.pdf")
+
+
 def test_a_tab_with_no_examples_offers_none(visit, page_server, tmp_path):
     (tmp_path / "examples.toml").touch()
     with page_server(BACKENDS, examples=tmp_path / "examples.toml") as url:

@@ -38,6 +38,11 @@ class Composer:
         move = "box => [JSON.parse(JSON.stringify(box)), {text: '', files: []}]"
         return self.box.submit(None, self.box, [self.sent, self.box], js=move)
 
+    def keep_if_lost(self, sending: gr.events.Dependency) -> None:
+        """A message refused on its way, as by an ended login, returns unless another is begun."""
+        back = "(sent, box) => box?.text || box?.files?.length ? box : sent"
+        sending.failure(None, [self.sent, self.box], self.box, js=back)
+
     def add_files_panel(self) -> None:
         area = f"{self._tab}-files"
         self.files = html_area(EMPTY_FILES, elem_id=area, elem_classes="files-panel")

@@ -99,6 +99,7 @@ class Tab(ABC, Generic[Session]):
             action_relay(f"{self.name}-log").click(self._click, given, outputs, **_EVERY_TIME),
             self.page.load(self._resume, remembered, self.everything, js=recall, **QUIETLY),
         ]
+        composer.keep_if_lost(events[0])
         for picker, _ in controls:
             for event in events:
                 picker.refresh_after(event)
