@@ -115,7 +115,8 @@ class JobTab(ABC, Generic[Session]):
         action_relay(f"{self.name}-files").click(self._click_file, None, everything, **EVERY_TIME)
         self._clear.click(self._forget, None, everything, **QUIETLY)
         secret = gr.Textbox(visible=False)
-        page.load(self._reload, secret, everything, js="() => vlmDemo.secret()", **QUIETLY)
+        opened = page.load(self._reload, secret, everything, js="() => vlmDemo.secret()", **QUIETLY)
+        self._picker.refresh_after(opened)
 
     def _redraw(self, session: Session, problem: object = "") -> dict:
         begun, busy = session.is_begun, session.busy
