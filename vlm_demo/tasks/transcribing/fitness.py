@@ -16,10 +16,11 @@ _FAMILIES = {
     "smolvlm": "SmolVLM",
 }
 _FIT = ("Qwen2.5-VL", "Qwen3-VL")
+# Said of the family, since nobody has measured the operator's own fine-tune.
 _WEAKNESSES = {
-    "SmolVLM": "drops tables",
-    "LLaVA": "misreads small print and repeats itself",
-    "Qwen2-VL": "scores under half of what Qwen2.5-VL does on olmOCR-bench",
+    "SmolVLM": "is a SmolVLM, a family that drops tables",
+    "LLaVA": "is a LLaVA, a family that misreads small print and repeats itself",
+    "Qwen2-VL": "is a Qwen2-VL, a family that scores under half of Qwen2.5-VL on olmOCR-bench",
 }
 
 
