@@ -44,6 +44,12 @@ FORMS = {
     "unicode.txt": "image\tquestion\tanswer\na.png\tCafé, or tea?\t12.5\nb.png\tWhich?\t007".encode(
         "utf-16"
     ),
+    "braced title.csv": "{Draft} quiz,,\n" + CLEAN,
+    "listing title.csv": (
+        "Id, image, question, answer;;\n;;\nimage;question;answer\n"
+        "a.png;Café, or tea?;12,5\nb.png;Which?;007\n"
+    ),
+    "lines.txt": "\n".join(map(json.dumps, RECORDS)),
     "repeated.csv": CLEAN.replace("b.png", "image,question,answer\nb.png"),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
     "pasted.csv": f"```csv\n{CLEAN}```\n",
@@ -109,6 +115,20 @@ def test_a_file_may_be_in_either_column_and_a_row_with_none_is_pointed_out(tmp_p
     assert [row.files for row in rows] == [["a.png"], ["b.pdf"], [], []]
     _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
     assert note.endswith("no file is named: row 3 and 1 more.")
+
+
+def test_a_first_row_that_holds_names_of_columns_is_still_data(tmp_path):
+    rows = read(tmp_path, "a.csv", "question,answer\nIs it id|image|label|file?,input\n")
+    assert [(row.question, row.labels) for row in rows] == [
+        ("Is it id|image|label|file?", ("input",))
+    ]
+
+
+@pytest.mark.parametrize(("cell", "is_pointed_out"), [("Own?", True), ("", False)])
+def test_a_question_that_no_row_takes_is_pointed_out(tmp_path, cell, is_pointed_out):
+    (tmp_path / "a.csv").write_text(f"image,question\na.png,Which?\nb.png,{cell}\n")
+    _, notes = survey(open_dataset(str(tmp_path / "a.csv"), None, "Mine?"), Selection())
+    assert ["yours is not asked" in note for note in notes] == [True] * is_pointed_out
 
 
 def test_a_file_in_a_second_column_is_pointed_out(tmp_path):

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Iterator, Set
-from contextlib import suppress
 from itertools import islice
 from typing import TextIO
 
@@ -54,19 +53,27 @@ def _is_data(cells: list[str], header: list[str]) -> bool:
 
 
 def _find_header(file: TextIO, name: str, known: Set[str]) -> tuple[int, str]:
-    """The line that names the most columns, and the delimiter with which it does."""
-    most, found = 0, (0, ",")
+    """The line that names the columns, and the delimiter with which it names the most."""
+    most, place, delimiter = 0, 0, ","
     for number, line in enumerate(islice(lines_of(file, name), _HEADER_WITHIN)):
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if (count := len(known & set(map(column_key, cells)))) > most:
-                    most, found = count, (number, delimiter)
-        if most > 1:
+        # A title can list the columns too, but its punctuation does not part the lines below it.
+        if most > 1 and delimiter in line:
             break
+        for other in _DELIMITERS:
+            count = _columns_named(line, other, known)
+            if count > most or (count > 1 and number > place):
+                most, place, delimiter = count, number, other
     if not most:
         raise InputError(f"{name} needs a header row that names its image and question columns.")
-    return found
+    return place, delimiter
+
+
+def _columns_named(line: str, delimiter: str, known: Set[str]) -> int:
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return 0
+    return len(known & set(map(column_key, cells)))
 
 
 def _with_decimal_points(record: dict[str, str]) -> dict[str, str]:

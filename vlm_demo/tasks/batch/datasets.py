@@ -39,9 +39,10 @@ class Table:
             file.seek(0)
             suffix = Path(self.name).suffix.lower()
             is_whole_json = re.match(r"\[\s*[{\]]|\{\s*\n", head)
+            is_object = re.match(r"""\{\s*(["'}]|\w+\s*:)""", head)  # not a title such as {Draft}
             if is_whole_json or suffix == ".json":
                 yield from json_values(file, self.name)
-            elif head.startswith("{") or suffix in (".jsonl", ".ndjson"):
+            elif is_object or suffix in (".jsonl", ".ndjson"):
                 yield from json_lines(file, self.name)
             elif head:
                 yield from csv_records(file, self.name, self.shape.keys)
@@ -51,6 +52,7 @@ class Dataset(ABC):
     name: str
     locate: Locate
     notes: list[str]
+    question: str | None  # for the rows that have none
 
     @abstractmethod
     def rows(self) -> Iterator[Row]: ...
@@ -65,7 +67,7 @@ class Tables(Dataset):
         self, name: str, tables: Sequence[Table], locate: Locate, question: str | None
     ) -> None:
         self.name, self.locate = name, locate
-        self._tables, self._question = tables, question
+        self._tables, self.question = tables, question
         self.notes = [
             f"{table.name} is not UTF-8, so it is read as Western European (Windows-1252)."
             for table in tables
@@ -75,7 +77,7 @@ class Tables(Dataset):
     def rows(self) -> Iterator[Row]:
         records = ((table.shape, record) for table in self._tables for record in table.records())
         for number, (shape, record) in enumerate(records, 1):
-            yield shape.row(record, number, self._question)
+            yield shape.row(record, number, self.question)
 
     def digest(self) -> str:
         parts = [(file_digest(table.path, table.name), table.shape) for table in self._tables]
@@ -85,11 +87,11 @@ class Tables(Dataset):
 class FileList(Dataset):
     def __init__(self, name: str, files: Sequence[str], locate: Locate, question: str) -> None:
         self.name, self.locate, self.notes = name, locate, []
-        self._files, self._question = files, question.strip()
+        self._files, self.question = files, question.strip()
 
     def rows(self) -> Iterator[Row]:
         for name in self._files:
-            yield Row(name, (Said("user", (Media((name,)), self._question)),))
+            yield Row(name, (Said("user", (Media((name,)), self.question)),))
 
     def digest(self) -> str:
         return hashlib.sha256(ascii(self._files).encode()).hexdigest()
@@ -118,11 +120,14 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     """How many rows will run, and what to tell the user first. Refuses what is of no use."""
     total, usable, fileless, problem, first_fileless = 0, 0, 0, "", None
     unread: set[str] = set()
+    unasked = dataset.question
     for number, row in enumerate(islice(dataset.rows(), selection.max_samples)):
         total += number % selection.shards == selection.shard - 1
         problem = problem or row.problem
         usable += not row.problem
         unread.update(row.unread)
+        if unasked and unasked.strip() in row.question:
+            unasked = None
         if not (row.problem or row.files):
             first_fileless, fileless = first_fileless if fileless else row.id, fileless + 1
     if not usable:
@@ -131,6 +136,8 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
         f'Column "{name}" is not read where another names a file; list both files in one cell.'
         for name in sorted(unread)
     ]
+    if unasked:
+        notes.append("The rows have questions of their own, so yours is not asked.")
     if not fileless:
         return total, notes
     more = f" and {fileless - 1:,} more" if fileless > 1 else ""
