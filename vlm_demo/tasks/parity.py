@@ -19,9 +19,8 @@ RequestFor = Callable[[Backend], tuple[Request, Sequence[str]]]
 TOP = 5
 LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
 
-# The largest gap allowed in a log-probability, in nats; the two kinds of noise add up. The largest
-# seen on SmolVLM were 0.00004 in float32, 0.06 in float16, 0.74 in bfloat16, and with int8 0.9 in
-# float32 and 1.2 in bfloat16. The figure for int4 is an estimate.
+# The largest gap allowed in a log-probability, in nats; the two kinds of noise add up.
+# docs/performance.md has the gaps seen on real weights. The figure for int4 is an estimate.
 _ROUNDING = {"float32": 0.001, "float16": 0.2, "bfloat16": 1.5}
 _QUANTISING = {"none": 0.0, "int8": 1.5, "int4": 4.0}
 _LOOSE = "Rounding can hide a small fault; the strict check is --dtype float32 with no --quantize."
