@@ -1,9 +1,11 @@
+import io
 import subprocess
 import sys
 
 import pytest
 
 from tests.support.files import write_pdf
+from vlm_demo.cli.main import main
 
 
 @pytest.mark.parametrize("name", ["", "serve", "ask", "reason", "inspect", "models", "models pull"])
@@ -26,6 +28,18 @@ def test_a_traceback_needs_debug(command, monkeypatch):
     quiet, loud = command("models"), command("models", "--debug")
     assert (quiet.status, quiet.err.count("\n")) == (1, 1)
     assert "Traceback" in loud.err
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shown"),
+    [("utf-8", "é图.pdf"), ("cp1252", r"é\u56fe.pdf"), ("ascii", r"\xe9\u56fe.pdf")],
+)
+def test_output_is_whole_in_any_encoding(tmp_path, monkeypatch, encoding, shown):
+    output = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", output)
+    assert main(["inspect", str(write_pdf(tmp_path / "é图.pdf", ["a"]))]) == 0
+    output.seek(0)
+    assert shown in output.read()
 
 
 def test_commands_without_a_model_do_not_import_torch(tmp_path):

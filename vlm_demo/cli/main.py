@@ -22,7 +22,7 @@ from vlm_demo.cli import (
     transcribe,
 )
 from vlm_demo.cli.options import Debug
-from vlm_demo.cli.output import complain
+from vlm_demo.cli.output import complain, escape_what_output_cannot_encode
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
 
 app = typer.Typer(
@@ -64,6 +64,7 @@ def _top(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    escape_what_output_cannot_encode()
     try:
         return app(arguments, prog_name="vlm-demo", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):

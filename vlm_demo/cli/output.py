@@ -1,5 +1,6 @@
 """Results go to standard output; progress, notes and errors to standard error."""
 
+import io
 import json
 import re
 import sys
@@ -16,6 +17,12 @@ _LOG_INTERVAL_S = 5.0
 def printable(text: str) -> str:
     """A file's name or a model's answer must not drive the terminal."""
     return _CONTROL.sub("", text)
+
+
+def escape_what_output_cannot_encode() -> None:
+    """A Windows pipe has no Chinese, for one, and a single such character would end the answer."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def tell(message: str) -> None:
