@@ -85,6 +85,8 @@ class Tables(Dataset):
 
 
 class FileList(Dataset):
+    question: str
+
     def __init__(self, name: str, files: Sequence[str], locate: Locate, question: str) -> None:
         self.name, self.locate, self.notes = name, locate, []
         self._files, self.question = files, question.strip()
