@@ -224,7 +224,7 @@ def test_a_reload_keeps_the_conversation_for_that_tab_alone(visit, url, user, mo
 
 
 def test_a_reader_can_scroll_up_and_type_on_while_an_answer_streams(user, model):
-    model.script, model.delay_s = lambda _: "line\n\n" * 500, 0.03
+    model.script, model.delay_s = lambda _: "line\n\n" * 500, 0.05
     user.ask("Long")
     expect(user.box).to_have_value("")
     user.box.press_sequentially("next question")
@@ -233,7 +233,10 @@ def test_a_reader_can_scroll_up_and_type_on_while_an_answer_streams(user, model)
     scroller.hover()
     user.page.mouse.wheel(0, -100_000)
     user.page.wait_for_timeout(1500)
-    assert scroller.evaluate("e => e.scrollTop") == 0
+    # Not always the very top: text that arrives as the wheel starts to turn shortens its way.
+    top, height = scroller.evaluate("e => [e.scrollTop, e.scrollHeight]")
+    user.wait_until(lambda: scroller.evaluate("e => e.scrollHeight") > height)
+    assert scroller.evaluate("e => e.scrollTop") == top
     user.box.press("Enter")
     expect(user.notice).to_contain_text("still answering")
     user.button("Stop").click()

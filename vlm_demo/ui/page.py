@@ -17,6 +17,7 @@ from vlm_demo.ui.saved.view import OPENER
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.transcribe.tab import TranscribeTab
 from vlm_demo.ui.visitor import KEEP_FILES_S
+from vlm_demo.ui.whole_updates import WholeUpdates
 
 _CONVERSATIONS: dict[str, Callable[[gr.Blocks, Runtime, Saving], Tab]] = {
     "chat": ChatTab,
@@ -30,7 +31,7 @@ def build_page(runtime: Runtime) -> gr.Blocks:
     settings = runtime.settings
     saving = Saving(runtime) if _CONVERSATIONS.keys() & settings.tabs else None
     conversations: dict[str, Tab] = {}
-    with gr.Blocks(
+    with WholeUpdates(
         title=settings.title, analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
     ) as page:
         html_area(
