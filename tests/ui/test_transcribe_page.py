@@ -96,6 +96,7 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
     expect(user.progress).to_contain_text("2 of 12 pages done")
     user.page.locator("#transcribe-method").get_by_label("model").check()
     user.button("Continue").click()
+    expect(user.progress).to_contain_text("12 of 12 pages done")
     record = json.loads(download(user, "Dolma JSONL"))
     assert record["attributes"]["method"] == ["model"] * 12
     assert asked == [1, 2, 3, *range(3, 13)]
