@@ -21,7 +21,7 @@ class Visit:
 
         page.route(lambda address: not address.startswith(url.rstrip("/")), refuse)
         page.goto(url)
-        page.get_by_role("tab", name=tab.capitalize()).click()
+        self.open_tab(tab)
         self.tab = tab
         self.input = page.locator(f"#{tab}-input")
         self.box = self.input.locator("textarea")
@@ -34,6 +34,23 @@ class Visit:
             expect(self.input).to_be_visible()
         else:
             expect(self.box).to_be_editable()
+
+    def open_tab(self, tab):
+        self.page.get_by_role("tab", name=tab.capitalize()).click()
+        self._settle(self.page.locator(f"#{tab}-input"))
+
+    def unfold(self, accordion):
+        panel = self.page.locator(f"#{accordion}")
+        panel.get_by_role("button").first.click()
+        self._settle(panel.locator("input, textarea").filter(visible=True).first)
+        return panel
+
+    def _settle(self, control):
+        """Gradio resets controls in the two frames after they first show: too soon for a person."""
+        expect(control).to_be_visible()
+        self.page.evaluate(
+            "async () => { for (let n = 0; n < 5; n++) await new Promise(requestAnimationFrame) }"
+        )
 
     def attach(self, *paths):
         self.input.locator("input[type=file]").set_input_files(paths)

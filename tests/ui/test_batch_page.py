@@ -28,7 +28,7 @@ def user(visit, url):
 
 
 def at_batch(user):
-    user.page.get_by_role("tab", name="Batch").click()
+    user.open_tab("batch")
     for area in ("input", "notice", "log"):
         setattr(user, area, user.page.locator(f"#batch-{area}"))
     user.rows = user.log.locator("tr.result")
@@ -80,7 +80,7 @@ def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, visi
     expect(detail.locator("img")).to_have_attribute("alt", "fruit.png")
 
     user.page.reload()
-    user.page.get_by_role("tab", name="Batch").click()
+    user.open_tab("batch")
     expect(user.rows).to_have_count(5)
     address = user.progress.get_by_role("link", name="Download CSV").get_attribute("href")
     stranger = at_batch(visit(url))

@@ -128,8 +128,7 @@ def test_a_follow_up_keeps_the_context_on_another_model_and_an_edit_rewinds(user
 
 
 def test_settings_reach_the_model_and_higher_detail_is_one_click(user, model, chart):
-    user.page.locator("#chat-settings").get_by_role("button").first.click()
-    settings = user.page.locator("#chat-settings")
+    settings = user.unfold("chat-settings")
     settings.get_by_label("System prompt").fill("Be brief.")
     settings.get_by_label("Length").fill("1")
     settings.get_by_label("Seed").fill("7")

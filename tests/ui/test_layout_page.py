@@ -148,7 +148,7 @@ def test_no_tab_scrolls_sideways_on_a_phone(visit, url, tmp_path):
     text_picture("42").save(picture)
     user = visit(url, viewport=PHONE)
     for tab in ("chat", "reason", "compare", "transcribe", "batch"):
-        user.page.get_by_role("tab", name=tab.capitalize()).click()
+        user.open_tab(tab)
         log, composer = (user.page.locator(f"#{tab}-{part}") for part in ("log", "input"))
         expect(log.locator(".welcome")).to_be_visible()
         assert overflow(user) <= 0, tab

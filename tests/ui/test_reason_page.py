@@ -86,8 +86,7 @@ def test_a_step_is_deleted_and_the_chain_continued_on_two_models(user, model, ch
 
 
 def test_a_chain_file_is_refused_if_binary_and_summarised_if_text(user, model, chart, tmp_path):
-    panel = user.page.locator("#reason-own-chain")
-    panel.get_by_role("button").first.click()
+    panel = user.unfold("reason-own-chain")
     panel.locator("input[type=file]").set_input_files(chart)
     expect(user.notice).to_contain_text("chart.png")
     (tmp_path / "chain.txt").write_text("<thoughts>Look: I see <image> here.</thoughts>")
@@ -131,8 +130,7 @@ def test_a_double_click_deletes_one_step_and_a_removed_file_is_no_longer_sent(us
 
 
 def test_a_prompts_file_dropped_on_its_own_box_replaces_the_prompt(user, model):
-    settings = user.page.locator("#reason-settings")
-    settings.get_by_role("button").first.click()
+    settings = user.unfold("reason-settings")
     settings.locator(".takes-drops").evaluate(
         """box => {
             const dataTransfer = new DataTransfer();

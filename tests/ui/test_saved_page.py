@@ -70,10 +70,9 @@ def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_
         user = visit(url)
         page = user.page
         user.choose("chat-model", "second")
-        page.locator("#chat-settings button").first.click()
-        page.locator("#chat-settings").get_by_label("System prompt").fill("Be brief.")
+        user.unfold("chat-settings").get_by_label("System prompt").fill("Be brief.")
         for count, tab in enumerate(("chat", "reason", "compare"), 1):
-            page.get_by_role("tab", name=tab.capitalize()).click()
+            user.open_tab(tab)
             page.locator(f"#{tab}-input input[type=file]").set_input_files(chart)
             page.locator(f"#{tab}-input textarea").fill(f"Asked on {tab}")
             page.locator(f"#{tab}-input textarea").press("Enter")
@@ -92,10 +91,10 @@ def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_
             "[assistant]Another answer.\n[user]And then?"
         )
         for tab, panes in (("reason", 3), ("compare", 2)):
-            page.get_by_role("tab", name=tab.capitalize()).click()
+            user.open_tab(tab)
             expect(page.locator(f"#{tab}-log .pane")).to_have_count(panes)
             expect(page.locator(f"#{tab}-files")).to_contain_text("chart.png")
-        page.get_by_role("tab", name="Chat").click()
+        user.open_tab("chat")
 
     # No reload this time.
     with page_server(BACKENDS, **place):
@@ -135,8 +134,7 @@ def test_a_server_killed_mid_answer_loses_no_finished_turn(visit, page_server, t
         user.ask("One", chart)
         user.wait_for_answers(1)
         finished = user.answers.inner_text(), user.facts.inner_text()
-        user.page.locator("#chat-settings button").first.click()
-        user.page.locator("#chat-settings").get_by_label("Length").fill("8000")
+        user.unfold("chat-settings").get_by_label("Length").fill("8000")
         user.ask("Two")
         expect(user.answers.nth(1)).not_to_be_empty()
         process.kill()
@@ -161,7 +159,7 @@ def test_the_sidebar_opens_renames_and_deletes_by_keyboard(visit, url, data, mod
     expect(user.answers).to_have_count(0)
     user.ask("Something else")
     user.wait_for_answers(1)
-    user.page.get_by_role("tab", name="Compare").click()
+    user.open_tab("compare")
 
     user.page.locator("#saved-opener").press("Enter")
     expect(titles(user)).to_have_text(["Something else", "A private <i>question</i>"])

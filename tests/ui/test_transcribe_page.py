@@ -92,7 +92,7 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
     allowed.set()
 
     user.page.reload()
-    user.page.get_by_role("tab", name="Transcribe").click()
+    user.open_tab("transcribe")
     expect(user.progress).to_contain_text("2 of 12 pages done")
     user.page.locator("#transcribe-method").get_by_label("model").check()
     user.button("Continue").click()
