@@ -1,5 +1,6 @@
 """Loaded by the ordinary path, every architecture answers exactly as in plain transformers."""
 
+import re
 from functools import cache
 
 import pytest
@@ -71,6 +72,8 @@ plain_miniature = cache(load_plain)
 def assert_same(backend, plain, ours, plain_turns, **options):
     processor, model = plain
     inputs = plain_inputs(processor, plain_turns, **options)
+    if len(inputs.get("batch_num_images", ())) == 1:
+        inputs = each_tiled(processor, plain_turns, inputs)
     ids, logprobs = plain_answer(model, inputs, ours.sampling.max_tokens)
     answer = Answer(list(backend.stream(ours)))
 
@@ -82,6 +85,15 @@ def assert_same(backend, plain, ours, plain_turns, **options):
     assert backend.prepare(ours).prompt_tokens == inputs["input_ids"].shape[1]
     assert answer.done.usage.prompt_tokens == inputs["input_ids"].shape[1]
     return answer
+
+
+def each_tiled(processor, turns, grouped):
+    """OneVision's processor tiles pictures given as a flat list, but not those of a group."""
+    images = [part.image for turn in turns for part in turn.parts if isinstance(part, Picture)]
+    if len(images) == 1:
+        return grouped
+    text = re.sub("(<image>)+", "<image>", processor.decode(grouped["input_ids"][0]))
+    return processor(text=text, images=images, return_tensors="pt")
 
 
 def squared(turn):

@@ -29,6 +29,7 @@ REQUESTS = {
     "continued": replace(ask(FIRST), answer_prefix="It is"),
     "text": ask(user("Hello?")),
     "tiles": ask(user(picture((700, 400)), "Long " * 60), detail="medium"),
+    "pages": ask(user(picture((400, 500)), picture((500, 300), 1), "Which?"), detail="medium"),
     "video": ask(user(picture(), clip(4), "What moves?")),
     "slower video": ask(user(picture(), clip(4, gap_s=4), "What moves?")),
 }

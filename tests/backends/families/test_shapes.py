@@ -147,6 +147,17 @@ def test_only_a_picture_over_the_budget_goes_through_qwen_vl_utils(monkeypatch):
     assert fetched == [large.image]
 
 
+@pytest.mark.parametrize("detail", DETAILS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_page_among_several_is_as_large_as_alone(architecture, detail):
+    page = Picture(Unreadable(1275, 1650))
+    alone, three = (
+        family_of(architecture).prepare(request(user(*[page] * count, "?"), detail=detail))
+        for count in (1, 3)
+    )
+    assert three.pictures == alone.pictures * 3
+
+
 def test_llava_sees_a_whole_page_on_a_square():
     [shape] = prepare("llava", (600, 1200), "high").pictures
     assert (shape.size, shape.canvas) == ((168, 336), (336, 336))

@@ -86,13 +86,13 @@ class Family(ABC):
         """The levels that show more of a large picture than the level below."""
         by_shape: dict[Scaled, Detail] = {}
         for detail in DETAILS:
-            by_shape.setdefault(self._picture_layout((3000, 4000), detail, alone=True).seen, detail)
+            by_shape.setdefault(self._picture_layout((3000, 4000), detail).seen, detail)
         return tuple(by_shape.values())
 
     @cached_property
     def max_frames(self) -> int:
         frame = Clip((Image.new("1", (1920, 1080)),), (0.0,), 1.0)
-        views = [p for p in self._pieces(frame, "high", alone=False) if isinstance(p, View)]
+        views = [p for p in self._pieces(frame, "high") if isinstance(p, View)]
         cost = len(self.vocabulary.encode(views[0].layout.tokens))
         return max(1, min(self._frame_limit, int(self.context_tokens * _VIDEO_SHARE / cost)))
 
@@ -111,11 +111,10 @@ class Family(ABC):
         """Everything about the model's input but the pixels."""
         if not request.turns:
             raise InputError("The conversation is empty; ask a question.")
-        alone = sum(isinstance(p, Picture) for turn in request.turns for p in turn.parts) == 1
         messages: list[Message] = []
         views: list[View] = []
         for turn in request.turns:
-            pieces = [p for part in turn.parts for p in self._pieces(part, request.detail, alone)]
+            pieces = [p for part in turn.parts for p in self._pieces(part, request.detail)]
             messages.append(
                 (turn.role, [p if isinstance(p, str) else Slot(p.kind) for p in pieces])
             )
@@ -176,11 +175,11 @@ class Family(ABC):
     def reset(self, model: Any) -> None:  # noqa: B027 (most models keep nothing)
         """Clear whatever a generation leaves on the model object."""
 
-    def _pieces(self, part: Part, detail: Detail, alone: bool) -> Iterator[str | View]:
+    def _pieces(self, part: Part, detail: Detail) -> Iterator[str | View]:
         if isinstance(part, str):
             yield part
         elif isinstance(part, Picture):
-            layout = self._picture_layout(part.image.size, detail, alone)
+            layout = self._picture_layout(part.image.size, detail)
             yield View("image", part.label, (part.image,), layout)
         elif not part.frames:
             raise InputError(f"There are no frames in {part.label}; choose another video.")
@@ -190,7 +189,7 @@ class Family(ABC):
             yield from self._timed_pictures(part)
 
     def _timed_pictures(self, clip: Clip) -> Iterator[str | View]:
-        layout = self._picture_layout(clip.frames[0].size, "low", alone=False)
+        layout = self._picture_layout(clip.frames[0].size, "low")
         for index, (frame, time_s) in enumerate(zip(clip.frames, clip.times_s, strict=True)):
             label = f"{clip.label}, frame {index + 1} of {len(clip.frames)}"
             yield f"Frame at {time_s:.1f} s:"
@@ -198,8 +197,8 @@ class Family(ABC):
             yield "\n"
 
     @abstractmethod
-    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
-        """`alone` says that this is the conversation's only picture."""
+    def _picture_layout(self, size: Size, detail: Detail) -> Layout:
+        """The same however many other pictures the conversation holds."""
 
     def _video_layout(self, clip: Clip, detail: Detail) -> Layout:
         """Needed by the families whose processor takes video."""

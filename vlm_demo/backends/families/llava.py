@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import torch
 from PIL import Image
-from transformers import BatchFeature
 from transformers.image_processing_utils import select_best_resolution
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
@@ -36,7 +35,7 @@ class Llava(Family):
         blank = Image.new("RGB", self._tile)
         return self.processor.image_processor([blank], return_tensors="pt")["pixel_values"]
 
-    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
+    def _picture_layout(self, size: Size, detail: Detail) -> Layout:
         given = self._square(size)  # or the processor would crop a page to its centre
         tokens = self.processor.replace_image_token({"pixel_values": self._blank}, 0)
         return Layout(given, fitted(given, self._tile), tokens)
@@ -54,11 +53,11 @@ class LlavaNext(Llava):
     title = "LLaVA-NeXT"
     _medium_tiles: ClassVar[int] = 3
 
-    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
+    def _picture_layout(self, size: Size, detail: Detail) -> Layout:
         given = self._within_budget(padded(size, MAX_ASPECT), detail)
         width, height = given.canvas
         grid = select_best_resolution((height, width), [(h, w) for w, h in self._grids])
-        return Layout(given, fitted(given, grid[::-1]), self._tokens(given, group=1))
+        return Layout(given, fitted(given, grid[::-1]), self._tokens(given))
 
     @property
     def _grids(self) -> list[Size]:
@@ -77,11 +76,11 @@ class LlavaNext(Llava):
         # With no one-tile grid, anything but a square would be enlarged to fill two.
         return shape if box in self._grids else Scaled(shape.size, box, shape.fill)
 
-    def _tokens(self, given: Scaled, group: int) -> str:
+    def _tokens(self, given: Scaled) -> str:
         described = {
             "pixel_values": self._blank,
             "image_sizes": [given.canvas[::-1]],
-            "batch_num_images": [group],
+            "batch_num_images": [1],  # in a larger group, OneVision gives each only one tile
         }
         return self.processor.replace_image_token(described, 0)
 
@@ -92,13 +91,6 @@ class LlavaOnevision(LlavaNext):
     _frame_limit = 32
     _medium_tiles = 4
 
-    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
-        if alone:
-            return super()._picture_layout(size, detail, alone)
-        given = self._square(size)  # it was trained on one tile each when there are several
-        tokens = self._tokens(given, group=2)
-        return Layout(given, fitted(given, self._tile), tokens, {"one_tile": True})
-
     def _video_layout(self, clip: Clip, detail: Detail) -> Layout:
         given = padded(clip.frames[0].size, MAX_ASPECT)
         tokens = self.processor.replace_video_token({"pixel_values_videos": [clip.frames]}, 0)
@@ -107,12 +99,7 @@ class LlavaOnevision(LlavaNext):
     def _process(self, view: View, images: list[Image.Image]) -> Any:
         if view.kind == "video":
             return self._process_video(images)
-        if not view.layout.options.get("one_tile"):
-            return super()._process(view, images)
-        # The processor skips tiling only for a group, so add a companion and then drop it.
-        group = [*images, Image.new("RGB", self._tile)]
-        both = self.processor.image_processor([group], return_tensors="pt")
-        return BatchFeature({name: values[:1] for name, values in both.items()})
+        return super()._process(view, images)
 
     def _encoder_output(self, features: list[Features]) -> Any:
         if features[0].kind == "image":

@@ -49,7 +49,7 @@ class Qwen2Vl(Family):
     def _token_side(self) -> int:
         return self.processor.image_processor.patch_size * self.processor.image_processor.merge_size
 
-    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
+    def _picture_layout(self, size: Size, detail: Detail) -> Layout:
         budget = PICTURE_TOKENS[detail] * self._token_side**2
         limits = _limits(self.processor.image_processor, budget)
         given, shrunk = self._within(size, budget)

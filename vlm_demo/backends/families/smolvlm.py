@@ -20,7 +20,7 @@ class SmolVlm(Family):
     def _tile_side(self) -> int:
         return self.processor.image_processor.max_image_size["longest_edge"]
 
-    def _picture_layout(self, size: Size, detail: Detail, alone: bool) -> Layout:
+    def _picture_layout(self, size: Size, detail: Detail) -> Layout:
         images = self.processor.image_processor
         own = images.size["longest_edge"]
         side = min(
