@@ -47,7 +47,7 @@ class LocalBackend:
     def prepare(self, request: Request) -> Prepared:
         if request.constrained:
             request.sampling.check(self._limits)
-            checked_grammar(request.sampling, self._family.before_answer)
+            checked_grammar(request.sampling, self._family.before_answer, request.owner)
         return self._family.prepare(request)
 
     def stream(self, request: Request) -> Stream:

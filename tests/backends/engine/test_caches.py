@@ -60,7 +60,7 @@ def test_features_count_towards_the_budget_and_outlast_prefixes():
 def key(image, family=None, detail="low", label="a"):
     family = family or family_of("idefics3")
     [view] = family.prompt(request(user(Picture(image, label)), detail=detail)).views
-    return keys.view_key(family, view)
+    return keys.view_key(family, view, "")
 
 
 def test_a_picture_is_known_by_its_pixels_and_settings_and_not_by_its_name():

@@ -22,7 +22,7 @@ class Constraint:
 
     def __init__(self, family: Family, request: Request) -> None:
         self._subject = subject(request.sampling)
-        grammar = checked_grammar(request.sampling, family.before_answer)
+        grammar = checked_grammar(request.sampling, family.before_answer, request.owner)
         tokenizer = _tokenizer_of(family)
         self._end = tokenizer.eos_token
         limits = LLParserLimits(verbose_errors=False)

@@ -31,7 +31,7 @@ _PLAIN_WORDS = {
 }
 
 
-def checked_grammar(sampling: Sampling, opening: str) -> str:
+def checked_grammar(sampling: Sampling, opening: str, owner: str = "") -> str:
     """In llguidance's Lark syntax. The model writes `opening` before the answer itself."""
     if sampling.json_schema:
         options = {"x-guidance": {"whitespace_pattern": _WHITESPACE}}
@@ -39,7 +39,7 @@ def checked_grammar(sampling: Sampling, opening: str) -> str:
     else:
         answer = f"/{_lark_regex(sampling.regex)}/"
     grammar = f"start: {json.dumps(opening) if opening else ''} answer\nanswer: {answer}"
-    if fault := _try(grammar):
+    if fault := _try(grammar, owner):
         raise ConstraintError(f"{subject(sampling)} cannot be enforced: {fault}.")
     return grammar
 
@@ -70,8 +70,8 @@ def _lark_regex(regex: str) -> str:
 
 
 @lru_cache(maxsize=128)
-def _try(grammar: str) -> str:
-    """What is wrong with the grammar, if anything."""
+def _try(grammar: str, _owner: str) -> str:
+    """What is wrong with it, if anything. Kept by owner, or speed would tell of another's."""
     try:
         with _trials:
             trial = subprocess.run(

@@ -1,4 +1,4 @@
-"""What a model remembers between requests, within one budget of bytes."""
+"""What a model remembers between requests, within one budget of bytes for all owners."""
 
 from collections.abc import Iterable, Sequence
 
@@ -48,7 +48,7 @@ class Caches:
         return max((shared_length(marks, c.marks) for c in (*self._prefixes, *running)), default=0)
 
     def start(self, marks: Sequence[Mark], running: Iterable[KeyValues]) -> KeyValues:
-        """A cache of the caller's own, holding as many of these tokens as anybody has read."""
+        """A cache of the caller's own, holding as many of these tokens as has been read."""
         sources = [*self._prefixes, *running, KeyValues(self._shape)]
         shared, source = max(
             ((shared_length(marks, source.marks), source) for source in sources),

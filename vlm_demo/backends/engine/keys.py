@@ -1,4 +1,4 @@
-"""Names a view by its pixels and by everything that decides what the model makes of them."""
+"""Names a view by its owner, its pixels and all that decides what the model makes of them."""
 
 import hashlib
 import weakref
@@ -13,8 +13,8 @@ _STRIP_PIXELS = 1 << 18  # hashed at a time, as a copy of a whole picture can be
 _digests: dict[int, bytes] = {}
 
 
-def view_key(family: Family, view: View) -> bytes:
-    settings = repr((family.preprocessing, view.kind, view.layout)).encode()
+def view_key(family: Family, view: View, owner: str) -> bytes:
+    settings = repr((owner, family.preprocessing, view.kind, view.layout)).encode()
     return hashlib.sha256(b"".join([settings, *map(_digest, view.images)])).digest()
 
 

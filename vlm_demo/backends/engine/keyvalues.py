@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-Mark = int | bytes  # a token's id or, for a placeholder, the key of its picture
+# A token's id or, for a placeholder, the key of its picture. The first comes with its owner.
+Mark = int | bytes | tuple[str, int | bytes]
 
 _GROWTH_TOKENS = 256
 

@@ -95,7 +95,7 @@ class Scheduler:
             self._shelve(sequence)
 
     def _line_up(self, sequence: Sequence) -> None:
-        """Give it a cache, unless somebody else is about to read a good deal of its prompt."""
+        """Give it a cache, unless another request is about to read a good deal of its prompt."""
         if sequence.cache is None:
             marks = sequence.reusable_marks
             others = [s for s in self._sequences if s.cache is not None]

@@ -47,14 +47,14 @@ class Sequence:
         self._status = ""
         self._cached_tokens = 0
         self.prompt_tokens = len(prompt.token_ids)
-        self.marks: list[Mark] = list(prompt.token_ids)
         self.sights = [
-            Sight(view, view_key(family, view), places)
+            Sight(view, view_key(family, view, job.owner), places)
             for view, places in zip(prompt.views, family.places(prompt), strict=True)
         ]
-        for sight in self.sights:
-            for place in sight.places:
-                self.marks[place] = sight.key
+        keys = {place: sight.key for sight in self.sights for place in sight.places}
+        first, *rest = (keys.get(place, token) for place, token in enumerate(prompt.token_ids))
+        # Two owners never start alike, so neither can tell from its speed what the other sent.
+        self.marks: list[Mark] = [(job.owner, first), *rest]
         self.cache: KeyValues | None = None  # None until it has its turn to read
         self.finish_reason: FinishReason | None = None
 
