@@ -12,7 +12,11 @@ class Keyring(dict[str, str]):
         self.owner = owner
 
 
+def owner_of(passwords: Mapping[str, str]) -> str:
+    return passwords.owner if isinstance(passwords, Keyring) else ""
+
+
 def cache_key(digest: str, passwords: Mapping[str, str]) -> str:
     """Each owner has their own: a quick answer would tell them that another had the same file."""
-    owner = passwords.owner if isinstance(passwords, Keyring) else ""
+    owner = owner_of(passwords)
     return hashlib.sha256(ascii((owner, digest)).encode()).hexdigest() if owner else digest
