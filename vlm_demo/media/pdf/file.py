@@ -1,5 +1,6 @@
 """An opened PDF: each method is one job for a worker."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from PIL import Image
@@ -9,11 +10,18 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import FileVersion, file_version
 from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.pool import WorkerPool
-from vlm_demo.media.pdf.protocol import Action, Failure, Job, Source, Summary
+from vlm_demo.media.pdf.protocol import Action, Embedded, Failure, Job, Source, Summary
 from vlm_demo.media.refusals import check_page_count, damaged, page_of
 
 _DEFAULT_PIXELS = 4_000_000  # about 200 dots an inch on A4
 _MOST_PIXELS = 40_000_000
+_MOST_NAMED = 100
+_PROBLEMS = {
+    "locked": "locked",
+    "xfa": "a dynamic XFA form",
+    "large": "past the limit on a file's size",
+    "damaged": "damaged",
+}
 
 
 class PdfFile(MediaFile):
@@ -23,7 +31,7 @@ class PdfFile(MediaFile):
         self, version: FileVersion, name: str, password: str, limits: Limits, workers: WorkerPool
     ) -> None:
         self.name = name
-        self._source = Source(version, password)
+        self._source = Source(version, password, limits.file_bytes)
         self.has_password = bool(password)
         self._limits = limits
         self._workers = workers
@@ -35,6 +43,7 @@ class PdfFile(MediaFile):
         self.page_count = summary.page_count
         if summary.repaired:
             self.notes = (f"{name} is damaged and was repaired; parts of it may be missing.",)
+        self.notes += tuple(_embedded_notes(name, summary.embedded))
 
     def size(self, page: int) -> tuple[float, float]:
         self._check_page(page)
@@ -88,5 +97,34 @@ class PdfFile(MediaFile):
                 )
             case "crash":
                 return InputError(f"{subject} crashed the PDF reader; leave it out.")
-            case "damaged":
+            case "xfa":
+                return InputError(
+                    f"{self.name} is a dynamic XFA form, whose pages hold only a notice;"
+                    " open it in Adobe Reader and print it to PDF."
+                )
+            case _:
                 return damaged(subject, failure.cause)
+
+
+def _embedded_notes(name: str, files: Sequence[Embedded]) -> Iterator[str]:
+    if read := [_named(file) for file in files if file.pages]:
+        yield f"{name} is a portfolio, and its files follow its cover: {_listed(read)}."
+    if unread := [_named(file) for file in files if not file.pages]:
+        yield (
+            f"{name} has attachments that were not read: {_listed(unread)}."
+            " To use one, save it as a file of its own."
+        )
+
+
+def _named(file: Embedded) -> str:
+    name = " ".join(file.name.split())[:200]
+    if len(file.pages) > 1:
+        return f"{name} (pages {file.pages[0]}–{file.pages[-1]})"
+    if file.pages:
+        return f"{name} (page {file.pages[0]})"
+    return f"{name} ({_PROBLEMS[file.problem]})" if file.problem else name
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -9,6 +9,7 @@ import pymupdf
 
 from vlm_demo.core.errors import first_line
 from vlm_demo.media.geometry import Size, fit_within
+from vlm_demo.media.pdf.portfolio import Portfolio, UnreadableError
 from vlm_demo.media.pdf.protocol import Action, Failure, Job, Source, Summary
 from vlm_demo.media.pdf.text import page_text
 
@@ -20,15 +21,11 @@ _GLANCE_PIXELS = 100_000
 _LETTER = (612.0, 792.0)
 
 
-class _LockedError(Exception):
-    pass
-
-
 def run(job: Job) -> object:
     try:
         return _ACTIONS[job.action](_open(job.source), *job.arguments)
-    except _LockedError:
-        return Failure("locked")
+    except UnreadableError as error:
+        return Failure(error.kind)
     except Exception as error:
         # PyMuPDF wraps MuPDF's reason in an error that tells only the path.
         cause = first_line(error.__cause__ or error)
@@ -38,18 +35,14 @@ def run(job: Job) -> object:
 
 
 @lru_cache(maxsize=4)  # the key holds the password, so an unlocked document serves nobody else
-def _open(source: Source) -> pymupdf.Document:
+def _open(source: Source) -> Portfolio:
     path = source.version.path
     if _is_unicode(str(path)):
         document = pymupdf.open(path, filetype="pdf")
     else:
         document = pymupdf.open(stream=path.read_bytes(), filetype="pdf")
-    if not document.is_pdf:  # MuPDF goes by the contents, and reads many other formats
-        raise ValueError("it only resembles a PDF")
     password = source.password if _is_unicode(source.password) else ""
-    if document.needs_pass and not document.authenticate(password):
-        raise _LockedError
-    return document
+    return Portfolio(document, password, source.most_bytes)
 
 
 def _is_unicode(text: str) -> bool:
@@ -57,26 +50,24 @@ def _is_unicode(text: str) -> bool:
     return not re.search("[\ud800-\udfff]", text)
 
 
-def _summary(document: pymupdf.Document) -> Summary:
-    if document.page_count:
-        document.load_page(0)  # some damage is noticed, and repaired, only now
+def _summary(document: Portfolio) -> Summary:
     if document.is_repaired and _shows_nothing(document):
         raise ValueError("no page could be recovered")
-    return Summary(document.page_count, bool(document.is_repaired))
+    return Summary(document.page_count, document.is_repaired, tuple(document.embedded))
 
 
-def _shows_nothing(document: pymupdf.Document) -> bool:
+def _shows_nothing(document: Portfolio) -> bool:
     """Repairing a cut-off scan can leave pages with nothing on them."""
     pages = range(1, min(document.page_count, _PAGES_TO_GLANCE_AT) + 1)
     return all(set(_render(document, page, _GLANCE_PIXELS)[1]) == {255} for page in pages)
 
 
-def _size(document: pymupdf.Document, page: int) -> tuple[float, float]:
+def _size(document: Portfolio, page: int) -> tuple[float, float]:
     box = document[page - 1].rect
     return box.width, box.height
 
 
-def _sizes(document: pymupdf.Document) -> list[tuple[float, float]]:
+def _sizes(document: Portfolio) -> list[tuple[float, float]]:
     sizes = []
     for page in range(1, document.page_count + 1):
         try:
@@ -86,7 +77,7 @@ def _sizes(document: pymupdf.Document) -> list[tuple[float, float]]:
     return sizes
 
 
-def _render(document: pymupdf.Document, page: int, max_pixels: int) -> tuple[Size, bytes]:
+def _render(document: Portfolio, page: int, max_pixels: int) -> tuple[Size, bytes]:
     loaded = document[page - 1]
     box = loaded.rect
     longest = max(box.width, box.height)
@@ -99,11 +90,11 @@ def _render(document: pymupdf.Document, page: int, max_pixels: int) -> tuple[Siz
     return (pixmap.width, pixmap.height), pixmap.samples
 
 
-def _text(document: pymupdf.Document, page: int) -> str:
+def _text(document: Portfolio, page: int) -> str:
     return page_text(document[page - 1])
 
 
-def _call(document: pymupdf.Document, page: int, function: str, arguments: dict) -> object:
+def _call(document: Portfolio, page: int, function: str, arguments: dict) -> object:
     return pkgutil.resolve_name(function)(document[page - 1], **arguments)
 
 
