@@ -5,7 +5,7 @@ import av
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from tests.support.files import text_picture
@@ -283,3 +283,18 @@ def test_damage_in_a_later_page_names_that_page_and_prints_nothing(reader, tmp_p
     with pytest.raises(InputError, match=r"Page 2 of a\.tiff is damaged"):
         reader.open(path, "a.tiff").picture(2)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("suffix", ["heic", "avif", "png"])
+@pytest.mark.parametrize(("curve", "paper_white", "dark_grey"), [(16, 148, 64), (18, 191, 51)])
+def test_an_hdr_photo_keeps_its_contrast(reader, tmp_path, suffix, curve, paper_white, dark_grey):
+    image = Image.new("RGB", (64, 64), (paper_white,) * 3)
+    image.paste((dark_grey,) * 3, (0, 0, 64, 32))
+    path, chunks = tmp_path / f"a.{suffix}", PngImagePlugin.PngInfo()
+    chunks.add(b"cICP", bytes([9, curve, 0, 1]))
+    image.save(path, pnginfo=chunks, color_primaries=9, transfer_characteristics=curve)
+    if suffix == "avif":  # Pillow's encoder always declares sRGB
+        path.write_bytes(path.read_bytes().replace(b"nclx\0\1\0\r", b"nclx\0\t\0%c" % curve))
+    picture = reader.open(path, "a").picture(1)
+    assert min(picture.getpixel((32, 56))) > 220
+    assert 35 < max(picture.getpixel((32, 8))) < 60
