@@ -50,6 +50,27 @@ def test_messages_keep_their_order_and_nothing_is_added(api):
     )
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tools": [{"type": "function", "function": {"name": "search_notes"}}]},
+        {"tools": [{"type": "function"}], "tool_choice": "auto", "parallel_tool_calls": True},
+        {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": []}}},
+        {"prompt_cache_retention": "24h", "prompt_cache_options": {"mode": "explicit"}},
+        {"store": True, "service_tier": "flex", "prediction": {"type": "content", "content": "a"}},
+    ],
+)
+def test_what_cannot_change_the_answer_is_accepted(api, options):
+    part = image_part(detail="original") | {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    resent = {"role": "assistant", "content": "Yes.", "images": [], "tool_calls": None}
+    resent |= {"provider_specific_fields": {"refusal": None}, "reasoning_content": "Hm."}
+    reply = api.post(messages=[user(part, "A cat?"), resent, user("Sure?")], **options)
+    assert reply.json()["choices"][0]["finish_reason"] == "stop"
+    [request] = api.backend.requests
+    assert prompt_of(request) == "[user]<picture>A cat?\n[assistant]Yes.\n[user]Sure?"
+    assert (request.detail, request.sampling) == ("high", Sampling())
+
+
 def test_every_option_reaches_the_backend(api):
     options = {"temperature": 0.5, "top_p": 0.9, "seed": 4, "top_k": 5, "repetition_penalty": 1.1}
     options |= {"presence_penalty": 1, "frequency_penalty": -1, "max_tokens": 9}

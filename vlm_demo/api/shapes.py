@@ -9,6 +9,9 @@ from vlm_demo.tasks.reasoning.task import MAX_CHAINS
 Json = dict[str, Any]
 
 ANY = object()
+_CACHE_HINTS = ("prompt_cache_", "cache_")
+# A message's fields that would change the prompt, in OpenAI's API or in those that imitate it.
+_UNSUPPORTED = ("tool_calls", "function_call", "audio", "images", "files", "prefix", "partial")
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Length = Annotated[int, Field(ge=1, lt=2**63)]
@@ -48,29 +51,28 @@ class Shape(BaseModel):
 
         def asks_nothing(name: str, value: object) -> bool:
             values = cls.harmless.get(name, ())
-            return value is None or values is ANY or value in values
+            is_hint = name.startswith(_CACHE_HINTS)
+            return value is None or is_hint or values is ANY or value in values
 
         return {name: value for name, value in data.items() if not asks_nothing(name, value)}
 
 
-class _Part(Shape):
-    harmless: ClassVar = {"cache_control": ANY}
-
-
-class TextPart(_Part):
+class TextPart(Shape):
     type: Literal["text"]
     text: str
 
 
 class VideoUrl(Shape):
+    harmless: ClassVar = {"format": ANY}  # a media type; the contents decide
+
     url: str = Field(description="A base64 data URL, or a web URL if the operator allows them.")
 
 
 class ImageUrl(VideoUrl):
-    detail: Literal["auto", "low", "medium", "high"] = "auto"
+    detail: Literal["auto", "low", "medium", "high", "original"] = "auto"
 
 
-class ImagePart(_Part):
+class ImagePart(Shape):
     type: Literal["image_url"]
     image_url: Annotated[
         Annotated[ImageUrl, Tag("<object>")] | Annotated[str, Tag("<string>")],
@@ -78,19 +80,21 @@ class ImagePart(_Part):
     ]
 
 
-class VideoPart(_Part):
+class VideoPart(Shape):
     type: Literal["video_url"]
     video_url: VideoUrl
 
 
 class File(Shape):
+    harmless: ClassVar = VideoUrl.harmless
+
     filename: str | None = Field(None, max_length=255)
     file_data: str | None = Field(None, description="Required: base64, bare or as a data URL.")
     pages: str | None = Field(None, max_length=1000, description="Such as 1,3-5. Default: all.")
     password: str | None = Field(None, max_length=1000, description="Of a locked PDF.")
 
 
-class FilePart(_Part):
+class FilePart(Shape):
     type: Literal["file"]
     file: File
 
@@ -108,13 +112,7 @@ Part = Annotated[
 
 
 class Message(Shape):
-    harmless: ClassVar = {
-        "name": ANY,
-        "tool_calls": ([],),
-        "annotations": ([],),
-        "refusal": ("",),
-        "parsed": ANY,  # the openai package's copy of the content, in a reply that is sent back
-    }
+    """Clients send replies back with records of their own, so unknown fields are ignored."""
 
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[
@@ -122,6 +120,17 @@ class Message(Shape):
         | Annotated[list[Part], Field(min_length=1, fail_fast=True), Tag("<list>")],
         _one_of(_form, "a string or a list of parts"),
     ]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_records(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {
+            name: value
+            for name, value in data.items()
+            if name in cls.model_fields or (value and name in _UNSUPPORTED)
+        }
 
 
 class JsonSchema(Shape):
@@ -138,9 +147,17 @@ class ResponseFormat(Shape):
 
 
 class StreamOptions(Shape):
-    harmless: ClassVar = {"include_obfuscation": (False,), "continuous_usage_stats": (False,)}
+    harmless: ClassVar = {"include_obfuscation": ANY, "continuous_usage_stats": (False,)}
 
     include_usage: bool = False
+
+
+class _NoCallRequired:
+    def __contains__(self, choice: object) -> bool:
+        match choice:
+            case "none" | "auto" | {"allowed_tools": {"mode": "auto"}}:
+                return True
+        return False
 
 
 class Sampled(Shape):
@@ -150,13 +167,14 @@ class Sampled(Shape):
         "user": ANY,
         "metadata": ANY,
         "safety_identifier": ANY,
-        "prompt_cache_key": ANY,
+        "request_id": ANY,
+        "prediction": ANY,
         "parallel_tool_calls": ANY,
-        "store": (False,),
-        "service_tier": ("auto", "default"),
-        "tools": ([],),
-        "tool_choice": ("none", "auto"),
-        "functions": ([],),
+        "store": ANY,
+        "service_tier": ANY,
+        "tools": ANY,  # answering in text is the model's right, unless a call is required
+        "tool_choice": _NoCallRequired(),
+        "functions": ANY,
         "function_call": ("none", "auto"),
         "logit_bias": ({},),
         "modalities": (["text"],),
@@ -171,7 +189,7 @@ class Sampled(Shape):
         "skip_special_tokens": (True,),
         "chat_template_kwargs": ({},),
         "mm_processor_kwargs": ({},),
-        "priority": (0,),
+        "priority": ANY,
     }
 
     messages: list[Message] = Field(min_length=1, max_length=2048, fail_fast=True)

@@ -10,7 +10,7 @@ from vlm_demo.api.bodies import PIECE, occurrences
 from vlm_demo.api.errors import ApiError
 from vlm_demo.api.shapes import FilePart, ImagePart, ImageUrl, Message, Part, TextPart
 from vlm_demo.api.web import WebFetcher
-from vlm_demo.core.options import Detail
+from vlm_demo.core.options import DETAILS, Detail
 from vlm_demo.core.settings import Settings
 from vlm_demo.media.refusals import check_file_size
 from vlm_demo.tasks.completing.workspace import Said, Upload
@@ -18,6 +18,7 @@ from vlm_demo.tasks.streams import Cancellation
 
 _DATA_URL = re.compile(r"data:[^,]{0,500};base64,", re.IGNORECASE)
 _WEB_URL = re.compile(r"https?://", re.IGNORECASE)
+_DETAILS: dict[str, Detail | None] = {"auto": None, "original": "high", **{d: d for d in DETAILS}}
 _SPACE = b" \t\r\n"
 
 
@@ -54,7 +55,7 @@ class Uploads:
         if isinstance(part, ImagePart):
             image = part.image_url
             image = ImageUrl(url=image) if isinstance(image, str) else image
-            self.details.append(None if image.detail == "auto" else image.detail)
+            self.details.append(_DETAILS[image.detail])
             return self._by_url(self._name("Picture"), image.url, f"{where}.image_url.url")
         self.details.append(None)
         if not isinstance(part, FilePart):
