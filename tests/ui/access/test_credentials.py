@@ -15,7 +15,7 @@ RIGHT = PASSWORDS["ann"]
 
 
 def status(credentials, door, password, address="home", user="ann"):
-    login = f"{user}:{password}".encode()
+    login = (password if door == "key" else f"{user}:{password}").encode()
     header = b"Basic " + base64.b64encode(login) if door == "basic" else b"Bearer " + login
     scope = {"type": "http", "client": (address, 1), "headers": [(b"authorization", header)]}
     try:
@@ -56,3 +56,17 @@ def test_changing_address_gains_little_and_locks_nobody_out_of_home(credentials,
 def test_with_a_key_the_api_says_nothing_about_passwords(door):
     credentials = Credentials(load_settings(auth=AUTH, api_key=KEY))
     assert status(credentials, door, RIGHT) == status(credentials, door, "wrong") == 401
+
+
+@pytest.mark.parametrize("auth", [(), AUTH])
+def test_guessing_the_key_is_slowed_but_a_missing_key_is_no_guess(auth):
+    credentials = Credentials(load_settings(auth=auth, api_key=KEY))
+    assert {status(credentials, "key", "") for _ in range(2 * MOST_GUESSES)} == {401}
+    assert status(credentials, "key", KEY) == 200
+    guesses = [status(credentials, "key", f"sk-{n}", "away") for n in range(MOST_GUESSES + 1)]
+    assert guesses == [401] * MOST_GUESSES + [429]
+    assert status(credentials, "key", KEY, "away") == 429
+    for n in range(MOST_GUESSES_AT_A_NAME):
+        status(credentials, "key", "sk-wrong", f"place {n}")
+    assert status(credentials, "key", "sk-wrong", "one more place") == 429
+    assert status(credentials, "key", KEY) == 200

@@ -46,7 +46,7 @@ def test_nothing_but_health_and_the_login_is_open(server, caller):
             if response.status_code != 401:
                 opened.add(path)
                 assert "gradio_config" not in response.text
-    assert opened == {"/health", "/", "/login", "/login/"}
+    assert opened == {"/health", "/", "/login", "/login/", "/logout"}
     assert 'type="password"' in caller.get("/").text
 
 

@@ -1,5 +1,8 @@
 """Logging in, proxies and frames, in a browser."""
 
+import os
+import time
+
 import pytest
 from playwright.sync_api import expect
 
@@ -61,6 +64,25 @@ def test_behind_a_proxy_a_user_logs_in_asks_and_leaves_with_no_outside_request(
         expect(page.locator("#chat-log .welcome")).to_be_visible()
     assert [url for url in requests if not url.startswith((proxy, "data:", "blob:"))] == []
     assert blocked == []
+
+
+def test_logging_out_closes_previews_and_leads_every_tab_to_the_login(server, page, tmp_path):
+    text_picture("42").save(tmp_path / "chart.png")
+    page.goto(server.url + "tools/vlm/")
+    log_in(page)
+    page.locator("#chat-input input[type=file]").set_input_files(tmp_path / "chart.png")
+    preview = page.locator("#chat-files img").first
+    expect(preview).not_to_have_js_property("naturalWidth", 0)
+    address = preview.evaluate("image => image.src")
+    for path in server.settings.data_dir.glob("uploads/**/*.*"):
+        os.utime(path, (0, time.time() - 5 * 3600))  # a browser trusts an old file for longer
+    viewer, second = page.context.new_page(), page.context.new_page()
+    assert viewer.goto(f"{address}?old").status == 200
+    second.goto(server.url + "tools/vlm/")
+    for tab in (page, second):
+        tab.get_by_role("link", name="Log out").click()
+        expect(tab.get_by_label("User name")).to_be_visible()
+    assert page.goto(f"{address}?old").status == 401
 
 
 def test_a_frame_that_keeps_no_cookies_offers_the_direct_link_and_says_why(server, page):

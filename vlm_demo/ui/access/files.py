@@ -28,7 +28,10 @@ from vlm_demo.ui.tidying import Tidier
 _FRAMING_BYTES = 1_000_000  # the names and boundaries between files
 _LONGEST_NAME_BYTES = 200
 _SHOWN = {"image/png", "image/jpeg", "image/gif", "image/webp", "image/avif", "image/bmp"}
-_INERT = {"content-security-policy": "default-src 'none'; sandbox", "cache-control": "private"}
+_INERT = {
+    "content-security-policy": "default-src 'none'; sandbox",
+    "cache-control": "private, no-cache",  # the browser asks again, so logging out closes the file
+}
 
 
 class VisitorFiles:

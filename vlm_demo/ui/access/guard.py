@@ -100,9 +100,9 @@ class Guard:
             return await self._to_page(request, path, None)
         if path in ("/login", "/login/"):
             return await self._login.log_in(request)
+        if path == "/logout":
+            return self._login.log_out(request)
         if (user := self._login.user_of(request)) is not None:
-            if path == "/logout":
-                return self._login.log_out(request)
             return await self._to_page(request, path, user)
         if path == "/" and request.method in ("GET", "HEAD"):
             return self._login.page(request)

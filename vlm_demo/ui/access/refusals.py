@@ -3,6 +3,8 @@
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+PAUSE_S = 60  # after too many wrong tries
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(PAUSE_S)}}
 
 
 class RefusedError(Exception):
@@ -15,8 +17,7 @@ class RefusedError(Exception):
         """OpenAI's shape."""
         kind = _KINDS.get(self.status, "invalid_request_error")
         error = {"message": str(self), "type": kind, "param": None, "code": self.code}
-        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else None
-        return JSONResponse({"error": error}, self.status, headers)
+        return JSONResponse({"error": error}, self.status, _HEADERS.get(self.status))
 
     def for_page(self, is_upload: bool) -> Response:
         """Gradio's script shows an upload's answer as it is, and elsewhere reads either name."""
