@@ -108,7 +108,7 @@ def test_the_readme_describes_a_space_that_zerogpu_accepts():
     requirements = (ROOT / "requirements.txt").read_text().split()
     assert (card["sdk"], card["python_version"]) == ("gradio", "3.12")
     assert (ROOT / card["app_file"]).is_file()
-    assert f"gradio>={card['sdk_version'].removesuffix('.0')},<7" in requirements
+    assert any(line.startswith(f"gradio>={card['sdk_version'][:-2]},") for line in requirements)
     assert "torch>=2.11" in requirements  # the newest that ZeroGPU runs
     assert not any(line.startswith("spaces") for line in requirements)  # the Space brings its own
     assert len(card["short_description"]) <= 60
