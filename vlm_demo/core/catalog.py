@@ -1,14 +1,14 @@
 """Named models: the built-in list, and any that the operator adds from a TOML file."""
 
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
 
-from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import QuantizeName
+from vlm_demo.core.text import read_toml
 
 _BUILT_IN = Path(__file__).with_name("catalog.toml")
 _FOLDERS = ("source", "processor", "adapter")
@@ -74,21 +74,11 @@ def _plain(entry: ModelEntry) -> bool:
 
 
 def _read(path: Path) -> list[ModelEntry]:
-    try:
-        document = tomllib.loads(_decode(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {first_line(error)}.") from error
+    document = read_toml(path)
     tables = document.get("models")
     if set(document) != {"models"} or not isinstance(tables, dict) or not tables:
         raise InputError(f"{path} must hold only [models.NAME] tables, each with a source.")
     return [_entry(path, name, table) for name, table in tables.items()]
-
-
-def _decode(data: bytes) -> str:
-    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 def _entry(path: Path, name: str, table: object) -> ModelEntry:

@@ -1,13 +1,12 @@
 """The page's own files: style, script and examples."""
 
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import TabName
-from vlm_demo.media.disk import unreadable
+from vlm_demo.core.text import read_toml
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -28,12 +27,7 @@ class Example:
 def load_examples(tab: str, listing: Path | None = None) -> list[Example]:
     """`listing` is an operator's examples.toml, which replaces ours on every tab."""
     listing = listing or ASSETS / "examples" / "examples.toml"
-    try:
-        tables = tomllib.loads(listing.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise unreadable(str(listing), error) from error
-    except ValueError as error:
-        raise InputError(f"{listing} is not valid TOML: {first_line(error)}.") from error
+    tables = read_toml(listing)
     for name, entries in tables.items():
         if name not in get_args(TabName) or not isinstance(entries, list):
             raise InputError(

@@ -40,7 +40,7 @@ FORMS = {
     "excel.csv": (
         "sep=;\r\nQuestion;;;\r\n;;;\r\n IMAGE ;Question;Answer;\r\n"
         "a.png;Café, or tea?;12,5;\r\n;;;\r\n\r\nb.png;Which?;007;\r\n"
-    ).encode("cp1252"),
+    ).encode("utf-8-sig"),
     "unicode.txt": "image\tquestion\tanswer\na.png\tCafé, or tea?\t12.5\nb.png\tWhich?\t007".encode(
         "utf-16"
     ),
@@ -68,7 +68,7 @@ def test_every_way_of_saving_a_table_gives_the_same_rows(tmp_path, name):
 
 def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
     lines = (
-        b'{"id": 0, "question": "\xc3\xa9\xc3\xa9"}\n{"que\n7\n{"id": "x"}\n{"question": "\xff"}'
+        b'{"id": 0, "question": "\xc3\xa9\xc3\xa9"}\n{"que\n7\n{"id": "x"}\n{"question": "\\ud83d"}'
     )
     rows = read(tmp_path, "a.jsonl", lines)
     assert [row.id for row in rows] == [0, 2, 3, "x", 5]
@@ -153,6 +153,12 @@ def test_a_file_in_a_second_column_is_pointed_out(tmp_path):
 def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, name, content)
+
+
+def test_damage_far_down_a_table_is_found_on_opening_it(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"question\r\n" + "Café?\r\n".encode() * 50_000 + b"Caf\xe9?")
+    with pytest.raises(InputError, match=r"a\.csv is not valid UTF-8 at line 50002"):
+        open_dataset(str(tmp_path / "a.csv"), None, None)
 
 
 def test_alpaca_joins_prompt_and_query_after_its_history(tmp_path):
@@ -295,6 +301,6 @@ def test_any_bytes_are_read_or_refused_with_a_cause(tmp_path_factory, pieces, na
 def test_an_array_is_read_alike_wherever_its_chunks_end(tmp_path_factory, answers, chunk):
     records = [{"id": 10**n, "question": "Q", "answer": f"<{a}>"} for n, a in enumerate(answers)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("vlm_demo.tasks.batch.json_tables._CHUNK", chunk)
+        patch.setattr("vlm_demo.core.text.CHUNK_BYTES", chunk)
         rows = read(tmp_path_factory.getbasetemp(), "chunks.json", json.dumps(records, indent=1))
     assert [(row.id, *row.labels) for row in rows] == [(r["id"], r["answer"]) for r in records]

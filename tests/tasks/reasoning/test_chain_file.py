@@ -19,9 +19,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_every_encoding_and_line_ending_gives_the_same_text(read, encoding, ending):
     assert read(f"{TEXT}\n".replace("\n", ending).encode(encoding)) == TEXT
 
@@ -39,8 +37,9 @@ def test_every_encoding_and_line_ending_gives_the_same_text(read, encoding, endi
         (b"{\\rtf1 Read}", "rich-text"),
         (bytes(100), "binary"),
         (b"Read: the axis\0 and the bars of the chart", "binary"),
-        (bytes(range(256)), "binary"),
-        (b"\xff\xfeR\0e", "unknown encoding"),
+        (bytes(range(1, 128)), "binary"),
+        (b"\xff\xfeR\0e", "not valid UTF-16"),
+        ("Read: café\nAdd: 12".encode() + b"\xe9", "not valid UTF-8 at line 2"),
         (b"a" * 1001, "limit of 1,000 characters"),
     ],
     ids=lambda value: ascii(value[:12]),
@@ -51,12 +50,12 @@ def test_an_unusable_file_is_refused_by_name_and_cause(read, data, cause):
 
 
 def test_the_limit_counts_characters_and_not_bytes(read):
-    assert read(("字\r\n" * 5).encode("utf-32"), max_chars=10) == "\n".join("字" * 5)
+    assert read(("字\r\n" * 5).encode("utf-16"), max_chars=10) == "\n".join("字" * 5)
 
 
-def test_a_huge_file_is_refused_from_its_size(tmp_path):
+def test_a_huge_file_is_refused_from_its_start(tmp_path):
     path = tmp_path / "huge.txt"
-    path.touch()
+    path.write_text("a" * 100_000)
     os.truncate(path, 10**11)
     with pytest.raises(InputError, match="over the limit"):
         read_chain_file(path, "huge.txt", 1000)

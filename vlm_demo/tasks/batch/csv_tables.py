@@ -2,13 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from itertools import islice
-from typing import TextIO
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.lines import LONGEST_ROW, lines_of
 from vlm_demo.tasks.batch.shapes import ANSWER_COLUMNS, column_key
-from vlm_demo.tasks.batch.text_files import LONGEST_ROW, lines_of
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines, to pass over a title
@@ -16,12 +15,13 @@ _DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+ ?%?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def csv_records(file: TextIO, name: str, known: Set[str]) -> Iterator[dict[str, str] | InputError]:
+def csv_records(
+    text: Callable[[], Iterable[str]], name: str, known: Set[str]
+) -> Iterator[dict[str, str] | InputError]:
     """`known` holds the keys of the columns that matter, by which the header is found."""
     csv.field_size_limit(LONGEST_ROW)  # or one long cell would spoil the file, not just its row
-    skipped, delimiter = _find_header(file, name, known)
-    file.seek(0)
-    lines = islice(lines_of(file, name), skipped, None)
+    skipped, delimiter = _find_header(text(), name, known)
+    lines = islice(lines_of(text(), name), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
@@ -52,10 +52,10 @@ def _is_data(cells: list[str], header: list[str]) -> bool:
     return "".join(cells) not in ("", "```") and list(map(column_key, cells)) != header
 
 
-def _find_header(file: TextIO, name: str, known: Set[str]) -> tuple[int, str]:
+def _find_header(chunks: Iterable[str], name: str, known: Set[str]) -> tuple[int, str]:
     """The line that names the columns, and the delimiter with which it names the most."""
     most, place, delimiter = 0, 0, ","
-    for number, line in enumerate(islice(lines_of(file, name), _HEADER_WITHIN)):
+    for number, line in enumerate(islice(lines_of(chunks, name), _HEADER_WITHIN)):
         # A title can list the columns too, but its punctuation does not part the lines below it.
         if most > 1 and delimiter in line:
             break

@@ -6,18 +6,17 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.media.disk import open_binary
+from vlm_demo.core.text import text_chunks
+from vlm_demo.media.disk import file_version, open_binary
 from vlm_demo.tasks.batch.csv_tables import csv_records
 from vlm_demo.tasks.batch.json_tables import json_lines, json_values
 from vlm_demo.tasks.batch.rows import Media, Row, Said
 from vlm_demo.tasks.batch.shapes import Shape
-from vlm_demo.tasks.batch.text_files import WINDOWS, encoding_of, open_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 Locate = Callable[[str], Path]  # from a name in the dataset to its file, or an InputError
@@ -29,23 +28,25 @@ class Table:
     name: str
     shape: Shape = field(default_factory=Shape)
 
-    @cached_property
-    def encoding(self) -> str:
-        return encoding_of(self.path, self.name)
+    def __post_init__(self) -> None:
+        file_version(self.path, self.name)
+        for _ in self._text():  # so that damage far down is found before any row is run
+            pass
+
+    def _text(self) -> Iterator[str]:
+        return text_chunks(self.path, self.name)
 
     def records(self) -> Iterator[Any]:
-        with open_text(self.path, self.name, self.encoding) as file:
-            head = file.read(4096).lstrip("\ufeff \t\n")
-            file.seek(0)
-            suffix = Path(self.name).suffix.lower()
-            is_whole_json = re.match(r"\[\s*[{\]]|\{\s*\n", head)
-            is_object = re.match(r"""\{\s*(["'}]|\w+\s*:)""", head)  # not a title such as {Draft}
-            if is_whole_json or suffix == ".json":
-                yield from json_values(file, self.name)
-            elif is_object or suffix in (".jsonl", ".ndjson"):
-                yield from json_lines(file, self.name)
-            elif head:
-                yield from csv_records(file, self.name, self.shape.keys)
+        head = next(self._text(), "").lstrip("\ufeff \t\n")
+        suffix = Path(self.name).suffix.lower()
+        is_whole_json = re.match(r"\[\s*[{\]]|\{\s*\n", head)
+        is_object = re.match(r"""\{\s*(["'}]|\w+\s*:)""", head)  # not a title such as {Draft}
+        if is_whole_json or suffix == ".json":
+            yield from json_values(self._text(), self.name)
+        elif is_object or suffix in (".jsonl", ".ndjson"):
+            yield from json_lines(self._text(), self.name)
+        elif head:
+            yield from csv_records(self._text, self.name, self.shape.keys)
 
 
 class Dataset(ABC):
@@ -68,11 +69,7 @@ class Tables(Dataset):
     ) -> None:
         self.name, self.locate = name, locate
         self._tables, self.question = tables, question
-        self.notes = [
-            f"{table.name} is not UTF-8, so it is read as Western European (Windows-1252)."
-            for table in tables
-            if table.encoding == WINDOWS
-        ]
+        self.notes = []
 
     def rows(self) -> Iterator[Row]:
         records = ((table.shape, record) for table in self._tables for record in table.records())

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.tasks.batch.text_files import LONGEST_ROW, lines_of
+from vlm_demo.core.text import CHUNK_BYTES
+from vlm_demo.tasks.batch.lines import LONGEST_ROW, lines_of
 
-_CHUNK = 1 << 16
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 
 
@@ -20,9 +21,9 @@ class Number(str):
 _DECODER = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None, strict=False)
 
 
-def json_lines(file: TextIO, name: str) -> Iterator[Any]:
+def json_lines(chunks: Iterable[str], name: str) -> Iterator[Any]:
     """A line that is not JSON comes as an InputError, and the rest follow."""
-    for number, line in enumerate(lines_of(file, name), 1):
+    for number, line in enumerate(lines_of(chunks, name), 1):
         if _SPACE.fullmatch(line) or line.startswith(("#", "//", "```")):
             continue
         try:
@@ -31,9 +32,9 @@ def json_lines(file: TextIO, name: str) -> Iterator[Any]:
             yield InputError(f"Line {number} of {name} is not valid JSON: {_cause(error)}.")
 
 
-def json_values(file: TextIO, name: str) -> Iterator[Any]:
+def json_values(chunks: Iterator[str], name: str) -> Iterator[Any]:
     """The items of an array, or else objects that follow one another."""
-    reader = _Reader(file, name)
+    reader = _Reader(chunks, name)
     if not reader.take("["):
         while reader.peek():
             yield reader.value()
@@ -47,8 +48,8 @@ def json_values(file: TextIO, name: str) -> Iterator[Any]:
 
 
 class _Reader:
-    def __init__(self, file: TextIO, name: str) -> None:
-        self._file, self._name = file, name
+    def __init__(self, chunks: Iterator[str], name: str) -> None:
+        self._chunks, self._name = chunks, name
         self._text, self._at, self._lines_dropped = "", 0, 0
 
     def peek(self) -> str:
@@ -85,7 +86,7 @@ class _Reader:
 
     def _read_more(self) -> bool:
         held = len(self._text) - self._at
-        more = self._file.read(max(_CHUNK, held)) if held < LONGEST_ROW else ""
+        more = "".join(islice(self._chunks, 1 + held // CHUNK_BYTES)) if held < LONGEST_ROW else ""
         if more:
             self._lines_dropped += self._text.count("\n", 0, self._at)
             self._text, self._at = self._text[self._at :] + more, 0
