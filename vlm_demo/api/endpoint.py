@@ -76,7 +76,9 @@ class Endpoint:
 
 
 def _owner_of(request: Request) -> str:
-    """The address, since a client can write anything in the body's `user`."""
+    """The login, or else the address, since a client can write anything in the body's `user`."""
+    if user := request.scope.get("user"):
+        return f"api:user:{user}"
     return f"api:{request.client.host if request.client else 'local'}"
 
 

@@ -9,7 +9,7 @@ from vlm_demo.tasks.reasoning.task import MAX_CHAINS
 Json = dict[str, Any]
 
 ANY = object()
-_CACHE_HINTS = ("prompt_cache_", "cache_")
+_CACHE_HINTS = ("prompt_cache_", "cache_control")
 # A message's fields that would change the prompt, in OpenAI's API or in those that imitate it.
 _UNSUPPORTED = ("tool_calls", "function_call", "audio", "images", "files", "prefix", "partial")
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]

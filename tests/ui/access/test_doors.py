@@ -73,6 +73,13 @@ def test_the_api_refuses_in_openais_shape_and_opens_to_its_own_credential(server
     assert [each.status_code for each in (by_key, by_login, by_basic)] == expected
 
 
+def test_users_of_the_api_at_one_address_are_separate_owners(server, caller):
+    body = {"model": "first", "messages": [{"role": "user", "content": "Hello"}]}
+    key = KEY if server.settings.api_key else AUTH[0]
+    caller.post("/v1/chat/completions", json=body, headers={"Authorization": f"Bearer {key}"})
+    assert server.model.requests[-1].owner == ("api:127.0.0.1" if key == KEY else "api:user:ann")
+
+
 def test_logging_in_opens_the_page_until_logging_out(server, caller):
     assert caller.log_in("ann", "").status_code == 401
     assert caller.log_in("ann", password_for(server)).json() == {"success": True}

@@ -64,6 +64,7 @@ def start_completion(
             messages = (Said("system", (options.system,)), *messages)
         detail = highest_detail(order.details, options.detail or backend.spec.default_detail)
         blank = Request((), detail, options.sampling, order.top_logprobs, order.answer_prefix)
+        blank = replace(blank, owner=cancellation.owner)
         builder = PromptBuilder(space, backend, blank)
         request = builder.build(messages, options.pictures_only)
         space.check_wanted()

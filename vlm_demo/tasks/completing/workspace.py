@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.keyring import Keyring
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.disk import cause_of
@@ -56,7 +57,7 @@ class Workspace:
         self.documents = Documents(None, shared.planner.documents.reranker)
         planner = replace(shared.planner, files=self.files, documents=self.documents)
         self.chat = replace(shared, planner=planner)
-        self.passwords: dict[str, str] = {}
+        self.passwords = Keyring(cancellation.owner)
         self._folder = folder
         self._cancellation = cancellation
         self._count = 0

@@ -54,18 +54,17 @@ class Credentials:
             self._guesses[address] = self._guesses.get(address, 0) + 1
             self._guesses_at[name] = self._guesses_at.get(name, 0) + 1
 
-    def check_api(self, request: Request) -> None:
-        """With no key, a user's login stands in for one."""
+    def check_api(self, request: Request) -> str:
+        """Returns the user's name, or raises. With no key, a user's login stands in for one."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         scheme, given = scheme.lower(), given.strip()
         if self._key and scheme == "bearer" and given:
             is_right = _same(given, self._key)
             self._count_try(request, KEY_HOLDER, is_right)
             if is_right:
-                return
+                return KEY_HOLDER
         elif not self._key and (login := _login_in(scheme, given)) and ":" in login:
-            self.check_login(request, *login.split(":", 1))
-            return
+            return self.check_login(request, *login.split(":", 1))
         wanted = "KEY" if self._key else "USER:PASSWORD"
         message = f"The API key is missing or wrong: send `Authorization: Bearer {wanted}`."
         raise RefusedError(401, message, "invalid_api_key")

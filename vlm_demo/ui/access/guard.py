@@ -32,7 +32,7 @@ _EVENT = re.compile(r"/gradio_api/(queue/join|cancel|reset|(run|api)/[^/]+)/?")
 _FILE = "/gradio_api/file="
 _UPLOAD = "/gradio_api/upload"
 _HEARTBEAT = "/gradio_api/heartbeat/"
-_USER = "vlm_demo.user"
+_USER = "user"  # where Starlette's own authentication would put it
 
 
 @dataclass(frozen=True)
@@ -122,15 +122,14 @@ class Guard:
             )
 
     def _to_api(self, request: Request) -> _Onward:
-        if self._settings.has_login:
-            self._credentials.check_api(request)
+        user = self._credentials.check_api(request) if self._settings.has_login else None
         if not self._settings.api:
             raise RefusedError(404, "The API is off here; VLM_DEMO_API=1 turns it on.", "api_off")
         is_text = request.method == "POST" and media_type(request) == "text/plain"
         if is_text and not self._settings.has_login:
             # Any website's form can send that type, with JSON inside.
             raise RefusedError(415, "Send `Content-Type: application/json`.")
-        return _Onward(request.scope, request.receive)
+        return _Onward({**request.scope, _USER: user}, request.receive)
 
     async def _to_page(self, request: Request, path: str, user: str | None) -> Response | _Onward:
         holder = holder_of(user, request.cookies.get(BROWSER_COOKIE))
