@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -53,10 +54,11 @@ class FileStore:
         paths = self._folder.glob("*") if self._folder else ()
         return [path for path in paths if _DIGEST.fullmatch(path.name)]
 
-    def prune(self, max_age_s: float) -> None:
+    def prune(self, max_age_s: float, spared: Container[Path] = ()) -> None:
         """Delete copies unused for that long, and what a crash left half-written."""
         for path in self.copies():
-            delete_if_unused(path, max_age_s)
+            if path not in spared:
+                delete_if_unused(path, max_age_s)
         for path in self._folder.glob(f"{_PARTIAL_PREFIX}*") if self._folder else ():
             delete_if_unused(path, _LONGEST_COPY_S)
 

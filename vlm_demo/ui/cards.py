@@ -2,10 +2,11 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self, TypeVar
 
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
@@ -29,6 +30,7 @@ class FileCard:
     upload: Path
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     attachment: Attachment | None = None
+    example: bool = False  # it gives way to the visitor's own files
     locked: bool = False
     problem: str = ""
     refused_pages: str = ""  # stays in the field, to be corrected
@@ -37,8 +39,8 @@ class FileCard:
     index_cancelled: bool = False
 
     @classmethod
-    def of(cls, saved: Attachment) -> Self:
-        return cls(Path(saved.name), attachment=saved)
+    def of(cls, saved: Attachment, example: bool) -> Self:
+        return cls(Path(saved.name), attachment=saved, example=example)
 
     @property
     def name(self) -> str:
@@ -96,3 +98,20 @@ class FileCard:
     def show_page(self, page: int) -> None:
         if self.attachment and 1 <= page <= self.attachment.page_count:
             self.first_shown = page - (page - 1) % WINDOW
+
+
+class _HasCards(Protocol):
+    cards: list[FileCard]
+
+
+Turn = TypeVar("Turn", bound=_HasCards)
+
+
+def without_example(turns: Sequence[Turn], coming: Sequence[FileCard]) -> list[Turn]:
+    """The turns that belong in a prompt. An example, and all that was said about it, is left
+    out once the visitor brings a file, in one of `turns` or with the question that is `coming`."""
+    added = [*(turn.cards for turn in turns), coming]
+    if not any(card.example for cards in added for card in cards):
+        return list(turns)
+    own = (index for index, cards in enumerate(added) if any(not card.example for card in cards))
+    return list(turns[next(own, 0) :])

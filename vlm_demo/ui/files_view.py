@@ -17,7 +17,7 @@ EMPTY_FILES = (
 def files_html(tray: Tray) -> str:
     tray.follow_indexes()  # every change of files is drawn, so this one place sees them all
     cards = [_card(tray, card, sent=False) for card in tray.waiting]
-    cards += [_card(tray, card, sent=True) for card in reversed(tray.sent)]
+    cards += [_card(tray, card, sent=True) for card in reversed(tray.in_use)]
     return f"<h2>Files</h2>{''.join(cards)}" if cards else EMPTY_FILES
 
 

@@ -16,7 +16,6 @@ from vlm_demo.ui.saved.sidebar import Sidebar
 from vlm_demo.ui.saved.view import OPENER
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.transcribe.tab import TranscribeTab
-from vlm_demo.ui.visitor import KEEP_FILES_S
 from vlm_demo.ui.whole_updates import WholeUpdates
 
 _CONVERSATIONS: dict[str, Callable[[gr.Blocks, Runtime, Saving], Tab]] = {
@@ -31,9 +30,8 @@ def build_page(runtime: Runtime) -> gr.Blocks:
     settings = runtime.settings
     saving = Saving(runtime) if _CONVERSATIONS.keys() & settings.tabs else None
     conversations: dict[str, Tab] = {}
-    with WholeUpdates(
-        title=settings.title, analytics_enabled=False, delete_cache=(3600, KEEP_FILES_S)
-    ) as page:
+    # No delete_cache: it would remove uploads that are in use, and all of them at a shutdown.
+    with WholeUpdates(title=settings.title, analytics_enabled=False) as page:
         html_area(
             f'<header class="masthead"><h1>{plain(settings.title)}</h1>'
             f"<p>{plain(settings.description)}</p>{OPENER if saving else ''}</header>"

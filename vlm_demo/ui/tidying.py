@@ -1,15 +1,18 @@
-"""Keeps the server's uploads, previews, file store and indexes within their age and size."""
+"""Keeps the server's uploads, previews, file store and indexes within their age and size.
+
+Whatever open work still uses is spared.
+"""
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from vlm_demo.media.disk import delete_if_unused, trim
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.previews import HELD_FOLDERS, uploads_root
-from vlm_demo.ui.visitor import KEEP_FILES_S
+from vlm_demo.ui.visitor import KEEP_FILES_S, files_in_use
 
 _EVERY_S = 60
 _SLACK = 0.9  # trimming goes a little further, or the next few bytes would start it again
@@ -24,6 +27,7 @@ class Tidier:
         self._uploads = uploads_root(runtime.settings.data_dir)
         self._most = runtime.settings.limits.disk_bytes
         self._estimate = 0
+        self._held = 0  # by open work
         self._lock = threading.Lock()
 
     @contextmanager
@@ -46,30 +50,44 @@ class Tidier:
         self._estimate += more_bytes
         return self._estimate > self._most
 
+    def has_room_for(self, upload_bytes: int) -> bool:
+        """Beside the files that open work used at the last tidying."""
+        return self._held + upload_bytes <= self._most * _SLACK
+
     def tidy(self) -> None:
         store, documents = self._runtime.files.store, self._runtime.documents
         with self._lock:
-            store.prune(KEEP_FILES_S)
+            digests, needed = files_in_use(self._runtime)
+            needed |= {copy for copy in store.copies() if copy.name in digests}
+            store.prune(KEEP_FILES_S, spared=needed)
             documents.prune(KEEP_FILES_S)
-            uploads = list(self._prune_uploads())
+            uploads = list(self._prune_uploads(needed))
             indexes = documents.cache.saved() if documents.cache else []
-            files = [*uploads, *store.copies(), *indexes]
-            self._estimate = trim(files, int(self._most * _SLACK))
+            files = {*uploads, *store.copies(), *indexes}
+            self._held = held = sum(map(_size, files & needed))
+            self._estimate = held + trim(files - needed, int(self._most * _SLACK) - held)
 
-    def _prune_uploads(self) -> Iterator[Path]:
+    def _prune_uploads(self, spared: Container[Path]) -> Iterator[Path]:
         for pattern in _IN_UPLOADS:
             for path in self._uploads.glob(pattern):
-                yield from _prune(path)
+                yield from _prune(path, spared)
 
 
-def _prune(path: Path) -> Iterator[Path]:
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
+def _prune(path: Path, spared: Container[Path]) -> Iterator[Path]:
     """Delete what is old, and yield the files that may be left."""
     with suppress(OSError):  # a visitor's folder can go at any moment
         if path.is_symlink() or not path.is_dir():
-            delete_if_unused(path, KEEP_FILES_S)
+            if path not in spared:
+                delete_if_unused(path, KEEP_FILES_S)
             yield path
             return
         for child in list(path.iterdir()):
-            yield from _prune(child)
+            yield from _prune(child, spared)
         if time.time() - path.stat().st_mtime > _KEEP_EMPTY_S:
             path.rmdir()  # fails unless it is empty

@@ -42,6 +42,11 @@ class Tray:
     def cards(self) -> list[FileCard]:
         return self.waiting + self.sent
 
+    @property
+    def in_use(self) -> list[FileCard]:
+        """An example that has given way stays in `sent`, for the turns that were about it."""
+        return [card for card in self.sent if not card.example] or list(self.sent)
+
     def follow_indexes(self) -> None:
         with self._lock:
             if self.indexes:
@@ -59,12 +64,14 @@ class Tray:
         """Follow the message box, opening only what is new in it."""
         with self._lock:
             self._files.check_count(len(set(uploads)))
-            self._in_box = list(dict.fromkeys(uploads))
+            before, self._in_box = self._in_box, list(dict.fromkeys(uploads))
             for upload in self._in_box:
-                self._unsent[upload] = self._unsent.get(upload) or self._open(upload)
+                card = self._unsent.get(upload)
+                if card is None or (card.broken and upload not in before):  # it may have expired
+                    self._unsent[upload] = self._open(upload)
 
-    def _open(self, upload: str) -> FileCard:
-        card = FileCard(Path(upload))
+    def _open(self, upload: str, example: bool = False) -> FileCard:
+        card = FileCard(Path(upload), example=example)
         card.open(self._files, self._passwords)
         return card
 
@@ -85,19 +92,25 @@ class Tray:
 
     def take_example(self, paths: Sequence[str]) -> list[FileCard]:
         """Like `take`, but leaves alone whatever is waiting in the box."""
-        cards = [self._open(path) for path in paths]
+        cards = [self._open(path, example=True) for path in paths]
         if problems := [card.problem for card in cards if card.problem]:
             raise InputError(" ".join(problems))
         self.sent += cards
         return cards
 
-    def add(self, uploads: Sequence[str]) -> list[FileCard]:
-        """For a tab with no message box. Returns the new cards, locked and broken ones too."""
+    def add(self, uploads: Sequence[str], example: bool = False) -> list[FileCard]:
+        """For a tab with no message box. Returns the new cards, locked and broken ones too.
+
+        An example that is asked for beside the visitor's own files counts as one of them.
+        """
         with self._lock:
+            example = example and all(card.example for card in self.sent)
             held = {str(card.upload) for card in self.sent}
             new = [upload for upload in dict.fromkeys(uploads) if upload not in held]
             self._files.check_count(len(held) + len(new))
-            cards = [self._open(upload) for upload in new]
+            cards = [self._open(upload, example) for upload in new]
+            if not (example or all(card.broken for card in cards)):
+                self.sent = [card for card in self.sent if not card.example]
             self.sent += cards
             return cards
 
@@ -136,7 +149,7 @@ class Tray:
                 case "resume-index" if card.index_cancelled:
                     card.indexing, card.index_cancelled = None, False
                 case "remove" if card in self.sent:
-                    self.sent.remove(card)
+                    self.sent = [each for each in self.in_use if each is not card]
 
     def _unlock(self, card: FileCard, password: str) -> None:
         card.open(self._files, self._passwords, password)

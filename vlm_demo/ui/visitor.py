@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 from weakref import WeakSet
 
@@ -33,6 +34,7 @@ class Visitor(ABC):
 
     def __init__(self, runtime: Runtime) -> None:
         self.owner = ""  # `Sessions` names it before anyone else sees this visitor
+        self.expires = time.monotonic() + KEEP_FILES_S
         self.runtime = runtime
         self.passwords: dict[str, str] = {}
         self.previews = Previews(previews_root(runtime.settings.data_dir))
@@ -47,6 +49,11 @@ class Visitor(ABC):
     def digests(self) -> set[str]:
         """Of the files that it needs."""
         return {card.attachment.digest for card in self.tray.cards if card.attachment}
+
+    def uploads_in_use(self) -> set[Path]:
+        """Those that it has yet to read or to send. For the rest, the store's copy will do."""
+        unread = [card for card in self.tray.sent if card.attachment is None]
+        return {card.upload for card in self.tray.waiting + unread}
 
     @property
     def busy(self) -> bool:
@@ -118,6 +125,15 @@ def visitors_of(runtime: Runtime) -> list[Visitor]:
         return [visitor for visitor in _visitors if visitor.runtime is runtime]
 
 
+def files_in_use(runtime: Runtime) -> tuple[set[str], set[Path]]:
+    """The digests and the uploads that open work needs, which no clean-up may remove."""
+    present = [each for each in visitors_of(runtime) if each.expires >= time.monotonic()]
+    return (
+        {digest for visitor in present for digest in visitor.digests()},
+        {upload for visitor in present for upload in visitor.uploads_in_use()},
+    )
+
+
 Session = TypeVar("Session", bound=Visitor)
 
 
@@ -125,7 +141,6 @@ Session = TypeVar("Session", bound=Visitor)
 class _Entry(Generic[Session]):
     session: Session
     page_load: str | None  # Gradio's name for the connection, which changes with each reload
-    expires: float = 0.0
 
 
 class Sessions(Generic[Session]):
@@ -151,7 +166,7 @@ class Sessions(Generic[Session]):
                 with _visitors_lock:
                     _visitors.add(self._by_page_load[key].session)
             entry = self._by_page_load[key]
-            entry.expires = time.monotonic() + KEEP_FILES_S
+            entry.session.expires = time.monotonic() + KEEP_FILES_S
             return entry.session
 
     def find(self, request: gr.Request) -> Session | None:
@@ -176,11 +191,11 @@ class Sessions(Generic[Session]):
             entry = self._by_page_load.get((owner_of(request), request.session_hash))
             if entry and entry.page_load == request.session_hash:
                 entry.session.leave()
-                entry.expires = time.monotonic() + _RECONNECT_S
+                entry.session.expires = time.monotonic() + _RECONNECT_S
 
     def _forget_expired(self) -> None:
         now = time.monotonic()
         for key, entry in list(self._by_page_load.items()):
-            if entry.expires < now:
+            if entry.session.expires < now:
                 self._by_page_load.pop(key).session.close()
-        self._by_secret = {s: entry for s, entry in self._by_secret.items() if entry.expires >= now}
+        self._by_secret = {s: e for s, e in self._by_secret.items() if e.session.expires >= now}

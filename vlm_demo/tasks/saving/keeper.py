@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,11 +56,11 @@ def open_keeper(settings: Settings, store: FileStore) -> tuple[Keeper | None, st
         return None, str(error)
 
 
-def remove_copies(folder: Path, sizes: Mapping[str, int]) -> None:
+def remove_copies(folder: Path, sizes: Mapping[str, int], spared: Container[Path] = ()) -> None:
     """Of the files whose sizes are given by digest, whatever the copies are called."""
     for path in list(folder.rglob("*")) if sizes else ():
         with suppress(OSError):
-            if path.stat().st_size in sizes.values():
+            if path not in spared and path.stat().st_size in sizes.values():
                 with path.open("rb") as file:
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
                 if digest in sizes:

@@ -1,5 +1,6 @@
 """One visitor's conversation on the Chat tab, and the log that is drawn from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vlm_demo.core.errors import VlmDemoError
@@ -13,7 +14,7 @@ from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import ChatEvent, Reply, settings_json
 from vlm_demo.tasks.saving import forms
 from vlm_demo.ui.answer_view import copy_button, question_html, reply_html, seen_html
-from vlm_demo.ui.cards import FileCard
+from vlm_demo.ui.cards import FileCard, without_example
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.saved.export import export_buttons
@@ -54,11 +55,12 @@ class ChatSession(SavedWork):
         del self.exchanges[index:]
         self.add(question, cards, model, options)
 
-    def messages(self) -> list[Message]:
-        for exchange in self.exchanges:
+    def messages(self, coming: Sequence[FileCard] = ()) -> list[Message]:
+        exchanges = without_example(self.exchanges, coming)
+        for exchange in exchanges:
             attachments = self.tray.attachments(exchange.cards)
             exchange.question = replace(exchange.question, attachments=attachments)
-        return Conversation(list(self.exchanges)).messages()
+        return Conversation(list(exchanges)).messages()
 
     def settle(self) -> None:
         for exchange in self.exchanges:

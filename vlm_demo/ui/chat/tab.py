@@ -66,7 +66,7 @@ class ChatTab(Tab[ChatSession]):
 
     def upcoming(self, session: ChatSession, values: Values) -> list[Upcoming]:
         model, options = values[self._picker.dropdown], self._settings.read(values)
-        return [Upcoming(model, options, session.messages())]
+        return [Upcoming(model, options, session.messages(session.tray.waiting))]
 
     def prepare(
         self, session: ChatSession, values: Values, question: str

@@ -11,7 +11,7 @@ from vlm_demo.tasks.comparing.report import compare_record
 from vlm_demo.tasks.comparing.task import Side
 from vlm_demo.tasks.reply import Reply, settings_json
 from vlm_demo.tasks.saving import forms
-from vlm_demo.ui.cards import FileCard
+from vlm_demo.ui.cards import FileCard, without_example
 from vlm_demo.ui.saved.seen import read_seen, write_seen
 from vlm_demo.ui.saved.work import Contestant, SavedWork
 
@@ -34,13 +34,13 @@ class CompareSession(SavedWork):
         self.mark_words = False
         self.shade_tokens = False
 
-    def history(self, side: int) -> list[Exchange]:
+    def history(self, side: int, coming: Sequence[FileCard]) -> list[Exchange]:
         return [
             Exchange(
                 replace(turn.question, attachments=self.tray.attachments(turn.cards)),
                 turn.sides[side].reply,
             )
-            for turn in self.turns
+            for turn in without_example(self.turns, coming)
         ]
 
     def add(
@@ -48,8 +48,8 @@ class CompareSession(SavedWork):
     ) -> CompareTurn:
         question = Message("user", text, self.tray.attachments(cards))
         sides = [
-            Side(Conversation([*self.history(index), Exchange(question, Reply(model))]), options)
-            for index, (model, options) in enumerate(pair)
+            Side(Conversation([*self.history(n, cards), Exchange(question, Reply(model))]), options)
+            for n, (model, options) in enumerate(pair)
         ]
         self.turns.append(CompareTurn(question, cards, sides, in_turn))
         return self.turns[-1]

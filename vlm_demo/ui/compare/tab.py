@@ -88,8 +88,9 @@ class CompareTab(Tab[CompareSession]):
         ]
 
     def upcoming(self, session: CompareSession, values: Values) -> list[Upcoming]:
+        coming = session.tray.waiting
         return [
-            Upcoming(model, options, Conversation(session.history(index)).messages())
+            Upcoming(model, options, Conversation(session.history(index, coming)).messages())
             for index, (model, options) in enumerate(self._pair(values))
         ]
 

@@ -7,7 +7,7 @@ from vlm_demo.tasks.saving.keeper import Keeper, remove_copies
 from vlm_demo.ui.identity import current_holder
 from vlm_demo.ui.previews import RECEIVED, remove_previews, uploads_root
 from vlm_demo.ui.saved.work import SavedWork
-from vlm_demo.ui.visitor import visitors_of
+from vlm_demo.ui.visitor import files_in_use, visitors_of
 
 
 def delete_conversation(runtime: Runtime, keeper: Keeper, owner: str, entry_id: str) -> None:
@@ -22,16 +22,16 @@ def delete_conversation(runtime: Runtime, keeper: Keeper, owner: str, entry_id: 
     sizes = keeper.history.delete_files(owner, entry_id)
     in_use = {digest for visitor in own for digest in visitor.digests()}
     sizes = {digest: size for digest, size in sizes.items() if digest not in in_use}
-    remove_copies(uploads_root(data_dir) / RECEIVED / current_holder(), sizes)
+    needed, needed_uploads = files_in_use(runtime)
+    remove_copies(uploads_root(data_dir) / RECEIVED / current_holder(), sizes, needed_uploads)
     remove_previews(data_dir, sizes)
-    _remove_shared(runtime, keeper, sizes)
+    _remove_shared(runtime, keeper, {d: size for d, size in sizes.items() if d not in needed})
     keeper.history.delete(owner, entry_id)  # last, since even this needs some free space
 
 
 def _remove_shared(runtime: Runtime, keeper: Keeper, sizes: Mapping[str, int]) -> None:
-    """The copies that all owners share, unless anybody's work still uses them."""
-    in_use = {digest for visitor in visitors_of(runtime) for digest in visitor.digests()}
-    unused = {d: size for d, size in sizes.items() if not (d in in_use or keeper.history.holds(d))}
+    """The copies that all owners share, unless anybody's saved work still uses them."""
+    unused = {digest: size for digest, size in sizes.items() if not keeper.history.holds(digest)}
     for digest in unused:
         keeper.remove_working_copy(digest)
         runtime.documents.forget(digest)

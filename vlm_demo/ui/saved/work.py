@@ -71,10 +71,17 @@ class SavedWork(Visitor):
         return super().digests() | {file.digest for file in self.files()}
 
     def write_cards(self, cards: Sequence[FileCard]) -> list[Json]:
-        return write_files(self.tray.attachments(cards))
+        return [
+            form | ({"example": True} if card.example else {})
+            for card in cards
+            for form in write_files(self.tray.attachments([card]))
+        ]
 
     def read_cards(self, forms: list[Json]) -> list[FileCard]:
-        cards = [FileCard.of(attachment) for attachment in read_files(forms)]
+        cards = [
+            FileCard.of(attachment, form.get("example", False))
+            for attachment, form in zip(read_files(forms), forms, strict=True)
+        ]
         self.tray.sent += cards
         return cards
 
