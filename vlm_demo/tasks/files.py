@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from PIL import Image
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.keyring import cache_key
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment
 from vlm_demo.media.file import Frame, MediaFile
@@ -18,24 +19,27 @@ from vlm_demo.media.store import FileStore
 
 _CACHE_BYTES = 256 * 2**20
 TRIAL_PIXELS = 256 * 256
-_Key = tuple[str, str, int, int]  # the file's digest comes first
+_Key = tuple[str, str, str, int, int]  # the file's digest comes first
 
 
 class OpenFile:
     """An attachment whose password has been checked. Follow-ups reuse its decoded pictures."""
 
-    def __init__(self, attachment: Attachment, media: MediaFile, cache: "_FrameCache") -> None:
+    def __init__(
+        self, attachment: Attachment, key: str, media: MediaFile, cache: "_FrameCache"
+    ) -> None:
         self.attachment = attachment
+        self.key = key  # for whatever is cached of it, which only its owner may reuse
         self.media = media
         self._cache = cache
 
     def picture(self, page: int, max_pixels: int) -> Image.Image:
-        key = (self.attachment.digest, "page", page, max_pixels)
+        key = (self.attachment.digest, self.key, "page", page, max_pixels)
         frames = self._cache.get(key) or [Frame(0.0, self.media.picture(page, max_pixels))]
         return self._cache.put(key, frames)[0].image
 
     def frames(self, count: int, max_pixels: int) -> list[Frame]:
-        key = (self.attachment.digest, "frames", count, max_pixels)
+        key = (self.attachment.digest, self.key, "frames", count, max_pixels)
         return self._cache.put(key, self._cache.get(key) or self.media.frames(count, max_pixels))
 
 
@@ -86,7 +90,7 @@ class Files:
     def open(self, attachment: Attachment, passwords: Mapping[str, str]) -> OpenFile:
         path = self.store.path(attachment.digest, attachment.name)
         media = self._reader.open(path, attachment.name, passwords.get(attachment.digest))
-        return OpenFile(attachment, media, self._cache)
+        return OpenFile(attachment, cache_key(attachment.digest, passwords), media, self._cache)
 
     def forget_pictures(self, digests: Collection[str]) -> None:
         """Frees what was decoded from these files. Whoever still needs it decodes it again."""

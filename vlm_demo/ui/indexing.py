@@ -29,8 +29,8 @@ class Indexes:
         return share < attachment.page_count
 
     def _start(self, attachment: Attachment) -> Indexing:
-        media = self._runtime.files.open(attachment, self._passwords).media
-        return self._runtime.documents.index(media, attachment.digest)
+        file = self._runtime.files.open(attachment, self._passwords)
+        return self._runtime.documents.index(file.media, file.key)
 
     def follow(self, cards: Sequence[FileCard]) -> None:
         """Index these files and no others. One that comes back goes on from where it was."""

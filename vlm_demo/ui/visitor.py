@@ -13,6 +13,7 @@ from weakref import WeakSet
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.keyring import Keyring
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.streams import Cancellation
@@ -33,10 +34,9 @@ class Visitor(ABC):
     """Files, previews and the one run that may be under way; each tab adds its own work."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.owner = ""  # `Sessions` names it before anyone else sees this visitor
         self.expires = time.monotonic() + KEEP_FILES_S
         self.runtime = runtime
-        self.passwords: dict[str, str] = {}
+        self.passwords = Keyring()  # `Sessions` names its owner before anyone else sees it
         self.previews = Previews(previews_root(runtime.settings.data_dir))
         self.tray = Tray(runtime.files, self.previews, self.passwords)
         self._lock = threading.Lock()
@@ -45,6 +45,10 @@ class Visitor(ABC):
         self.tray.indexes = Indexes(runtime, self.passwords)
         task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
         self.evidence = EvidenceBook(task, self.tray)
+
+    @property
+    def owner(self) -> str:
+        return self.passwords.owner
 
     def digests(self) -> set[str]:
         """Of the files that it needs."""
@@ -162,7 +166,7 @@ class Sessions(Generic[Session]):
             if key not in self._by_page_load:
                 self._forget_expired()
                 self._by_page_load[key] = _Entry(self._create(), page_load)
-                self._by_page_load[key].session.owner = owner
+                self._by_page_load[key].session.passwords.owner = owner
                 with _visitors_lock:
                     _visitors.add(self._by_page_load[key].session)
             entry = self._by_page_load[key]

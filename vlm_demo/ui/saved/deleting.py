@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from vlm_demo.core.keyring import Keyring, cache_key
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.saving.keeper import Keeper, remove_copies
 from vlm_demo.ui.identity import current_holder
@@ -25,6 +26,8 @@ def delete_conversation(runtime: Runtime, keeper: Keeper, owner: str, entry_id: 
     needed, needed_uploads = files_in_use(runtime)
     remove_copies(uploads_root(data_dir) / RECEIVED / current_holder(), sizes, needed_uploads)
     remove_previews(data_dir, sizes)
+    for digest in sizes:
+        runtime.documents.forget(cache_key(digest, Keyring(owner)))
     _remove_shared(runtime, keeper, {d: size for d, size in sizes.items() if d not in needed})
     keeper.history.delete(owner, entry_id)  # last, since even this needs some free space
 
