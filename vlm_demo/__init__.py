@@ -8,6 +8,7 @@ from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
 if TYPE_CHECKING:
     from vlm_demo.library import Answer, Chat
 
+__version__ = "0.1.0"
 __all__ = ["Answer", "Chat", "InputError", "ModelError", "VlmDemoError"]
 
 

@@ -16,6 +16,7 @@ from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Picture, Request, Scaled, Turn
 from vlm_demo.backends.machine import probe
+from vlm_demo.backends.machine.hardware import SDPA, Choice
 from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog
@@ -34,17 +35,21 @@ class PlainAnswer:
 class PlainModel:
     """Uses torch on one lasting thread only, since a second one slows decoding badly."""
 
-    def __init__(self, settings: Settings, dtype: str, progress: Progress) -> None:
+    def __init__(
+        self, settings: Settings, dtype: str, progress: Progress, sdpa: bool = False
+    ) -> None:
+        """`sdpa` keeps it from using flash-attn."""
         self._thread = ThreadPoolExecutor(1, "plain model")
-        checkpoint, self._model = self._thread.submit(_load, settings, dtype, progress).result()
-        self._family = checkpoint.family
+        load = self._thread.submit(_load, settings, dtype, progress, sdpa)
+        checkpoint, self._model = load.result()
+        self.family = checkpoint.family
         self.folder = checkpoint.snapshot.folder
         self.threads = self._thread.submit(torch.get_num_threads).result()
 
     def preprocessing(self, image: Image.Image, detail: Detail) -> tuple[Scaled, dict[str, Any]]:
         """The padding and the processor's arguments that amount to this detail."""
         request = Request((Turn("user", (Picture(image),)),), detail)
-        [view] = self._thread.submit(self._family.prompt, request).result().views
+        [view] = self._thread.submit(self.family.prompt, request).result().views
         options = view.layout.options
         return view.layout.given, {"size": options["size"]} if "size" in options else {}
 
@@ -58,7 +63,7 @@ class PlainModel:
             for n, text in enumerate(turns)
         ]
         messages[0]["content"].insert(0, {"type": "image", "image": shape.draw(image)})
-        tokenizer = self._family.processor.tokenizer
+        tokenizer = self.family.processor.tokenizer
         streamer = TextIteratorStreamer(tokenizer, skip_prompt=True)
         asked_at = time.perf_counter()
         work = self._thread.submit(self._generate, messages, options, tokens, streamer)
@@ -77,7 +82,7 @@ class PlainModel:
         self, messages: list[Any], options: dict[str, Any], tokens: int, streamer: Any
     ) -> tuple[int, list[int]]:
         try:
-            inputs = self._family.processor.apply_chat_template(
+            inputs = self.family.processor.apply_chat_template(
                 messages,
                 add_generation_prompt=True,
                 tokenize=True,
@@ -101,7 +106,7 @@ class PlainModel:
         return prompt_tokens, output[0, prompt_tokens:].tolist()
 
 
-def _load(settings: Settings, dtype: str, progress: Progress) -> tuple[Checkpoint, Any]:
+def _load(settings: Settings, dtype: str, progress: Progress, sdpa: bool) -> tuple[Checkpoint, Any]:
     entry, snapshot = Lineup(Catalog.load(settings.catalog), settings).fetch(progress.name)
     hardware = probe.detect_hardware(settings.device)
     files = find_processor(entry, snapshot)
@@ -112,7 +117,7 @@ def _load(settings: Settings, dtype: str, progress: Progress) -> tuple[Checkpoin
     plan = loading.LoadPlan(
         Placement({device: capacity[device]}, 0),
         dtype,
-        probe.choose_attention(hardware, dtype),
+        Choice(SDPA) if sdpa else probe.choose_attention(hardware, dtype),
         settings.trust_remote_code,
         adapter=snapshot.adapter,
     )

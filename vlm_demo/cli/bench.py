@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
-from vlm_demo.cli.output import Progress, print_json, printable
+from vlm_demo.cli.output import Progress, markdown_table, print_json, printable
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
@@ -96,10 +96,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
         figures = {"plain": form, "ours": form, "ratio": "{:.2f}×", "target": "{:g}×"}
         shown = ("–" if row[key] is None else f.format(row[key]) for key, f in figures.items())
         cells.append([row["measure"], *shown, {True: "yes", False: "NO", None: "–"}[row["met"]]])
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    cells.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
-    lines = ([name.ljust(first), *map(str.rjust, rest, widths)] for name, *rest in cells)
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(cells)
 
 
 def _memory(memory: dict[str, Any]) -> str:

@@ -2,17 +2,17 @@
 
 import os
 import sys
-import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from vlm_demo import __version__
 from vlm_demo.cli import (
     ask,
     batch,
     bench,
+    check,
     inspect,
     models,
     parity,
@@ -22,7 +22,7 @@ from vlm_demo.cli import (
     transcribe,
 )
 from vlm_demo.cli.options import Debug
-from vlm_demo.cli.output import complain, escape_what_output_cannot_encode
+from vlm_demo.cli.output import complain, debugging, escape_what_output_cannot_encode, show_trace
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
 
 app = typer.Typer(
@@ -40,6 +40,7 @@ app.command()(transcribe.transcribe)
 app.command(context_settings={"token_normalize_func": batch.our_flag})(batch.batch)
 app.command()(parity.parity)
 app.command()(bench.bench)
+app.command()(check.check)
 app.add_typer(models.app, name="models")
 
 
@@ -56,7 +57,7 @@ def _top(
       vlm-demo ask chart.png -q "Which month is highest?"
     """
     if show_version:
-        print(version("vlm-demo"))
+        print(__version__)
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
@@ -65,13 +66,13 @@ def _top(
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     escape_what_output_cannot_encode()
+    debugging.set("--debug" in arguments or os.environ.get("VLM_DEMO_DEBUG") == "1")
     try:
         return app(arguments, prog_name="vlm-demo", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except Exception as error:
-        if "--debug" in arguments or os.environ.get("VLM_DEMO_DEBUG") == "1":
-            traceback.print_exc()
+        show_trace(error)
         complain(_explain(error))
         return 2 if isinstance(error, InputError | typer.TyperException) else 1
 

@@ -5,6 +5,8 @@ import json
 import re
 import sys
 import time
+import traceback
+from contextvars import ContextVar
 from typing import Any, Self
 
 from rich.console import Console
@@ -12,6 +14,8 @@ from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LOG_INTERVAL_S = 5.0
+
+debugging = ContextVar("debugging", default=False)
 
 
 def printable(text: str) -> str:
@@ -33,8 +37,22 @@ def complain(message: str) -> None:
     tell(f"vlm-demo: {message}")
 
 
+def show_trace(error: BaseException) -> None:
+    if debugging.get():
+        traceback.print_exception(error)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value))
+
+
+def markdown_table(cells: list[list[str]]) -> str:
+    """The first row is the heading. Every column but the first holds figures."""
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
+    rows = [cells[0], rule, *cells[1:]]
+    lines = ([name.ljust(first), *map(str.rjust, rest, widths)] for name, *rest in rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 class Progress:

@@ -18,12 +18,14 @@ from vlm_demo.core.errors import UnusableModelError, first_line
 
 CONFIG = "config.json"
 MODEL_CARD = "README.md"
+SEEDED = "random_weights.seed"  # in place of weights; see seeded.py
 # In transformers' order of preference.
 WEIGHT_ENTRIES = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    SEEDED,
 )
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
@@ -179,6 +181,8 @@ def is_whole(path: Path) -> bool:
 
 def count_parameters(folder: Path, sizes: dict[str, int], declared: int | None = None) -> int:
     """From the files' headers, else from what the Hub declares, else from the files' sizes."""
+    if SEEDED in sizes:
+        return read_json(folder / SEEDED)["parameters"]
     config = read_json(folder / CONFIG)
     if "quantization_config" in config:
         return sum(sizes.values()) // 2  # stays packed, so it counts as 16-bit weights of its size

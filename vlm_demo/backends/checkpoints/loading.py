@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForImageTextToText, modeling_utils
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
-from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints import layout, seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.quantize import quantize_arguments
 from vlm_demo.backends.imports import IMPORTING
@@ -109,6 +109,8 @@ def _reader(folder: Path, name: str, adapter: Snapshot | None) -> Reader:
     config_folder = layout.config_folder(folder, adapter.folder if adapter else None)
     if is_original(layout.read_json(config_folder / layout.CONFIG)):
         return partial(original_llava.from_pretrained, folder, name, adapter)
+    if layout.weight_files(folder) == [layout.SEEDED]:
+        return partial(seeded.from_pretrained, folder)
     return partial(AutoModelForImageTextToText.from_pretrained, folder)
 
 

@@ -63,12 +63,12 @@ class Script:
         return [turn for question in QUESTIONS[:questions] for turn in (question, self.text)][:-1]
 
 
-def draw_page(seed: str) -> Image.Image:
+def draw_page(seed: str, size: tuple[int, int] = _SIZE) -> Image.Image:
     chance = random.Random(seed)
-    page = Image.new("RGB", _SIZE, "white")
+    page = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(_FONT)
-    for top in range(_MARGIN, _SIZE[1] - _MARGIN, _LINE):
-        for left in (_MARGIN, _SIZE[0] // 2 + 10):
+    for top in range(_MARGIN, size[1] - _MARGIN, _LINE):
+        for left in (_MARGIN, size[0] // 2 + 10):
             draw.text((left, top), _order(chance), fill="black", font=font)
     return page
 

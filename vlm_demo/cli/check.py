@@ -1,0 +1,85 @@
+"""`vlm-demo check`: whether this machine gives right answers, and how fast."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Exit, Option
+
+from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
+from vlm_demo.cli.output import Progress, markdown_table, print_json, printable, show_trace
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.settings import EngineName, Settings
+from vlm_demo.diagnostics.results import Check, Results, Speed
+
+_FLAGS: Flags = {
+    "model": Annotated[
+        list[str] | None,
+        Option(help="Real weights: a catalog name, Hub id or folder. May be repeated."),
+    ],
+    "engine": Annotated[EngineName | None, Option(help="Check only this one. Default: both.")],
+    **{name: MODEL[name] for name in ("catalog", "device", "dtype", "trust_remote_code")},
+}
+
+
+@with_settings(_FLAGS)
+def check(settings: Settings, json: Json = False) -> None:
+    """Check both engines against plain transformers on this machine, and time them.
+
+    Without --model it needs no network: it builds four 7B models with random weights on a CUDA
+    GPU, and miniatures of them elsewhere. Exits 1 if a check fails.
+
+    \b
+    Example:
+      vlm-demo check --device cuda:0
+    """
+    catalog = Catalog.load(settings.catalog)
+    if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
+        raise InputError("check tries this machine, so it cannot use a model on a server.")
+    from vlm_demo.diagnostics.examination import Observer
+    from vlm_demo.diagnostics.run import run_checks
+
+    with Progress() as progress:
+
+        def show(done: Check) -> None:
+            progress.hide()
+            if not json:
+                print(printable(_line(done)), flush=True)
+
+        results = run_checks(settings, Observer(progress.show, show, show_trace))
+    if json:
+        print_json({"passed": results.passed, **asdict(results)})
+    else:
+        print(printable(_summary(results)))
+    if not results.passed:
+        raise Exit(1)
+
+
+def _line(check: Check) -> str:
+    return f"{'ok' if check.passed else 'FAILED':6} {check.model}, {check.name}: {check.detail}"
+
+
+def _summary(results: Results) -> str:
+    heads = ["", "Prompt", "First token", "Tokens/s, one user", "Eight users", "Peak memory"]
+    versions = ", ".join(f"{name} {number}" for name, number in results.versions.items())
+    failed = [check for check in results.checks if not check.passed]
+    verdict = f"{len(failed)} of {len(results.checks)} checks failed:" if failed else "All passed."
+    paragraphs = [
+        markdown_table([heads, *map(_row, results.speed)]),
+        f"{results.device}, {results.dtype}, in {results.seconds:.0f} s. Versions: {versions}.",
+        *results.notes,
+        "\n".join([verdict, *map(_line, failed)]),
+    ]
+    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs).rstrip()
+
+
+def _row(speed: Speed) -> list[str]:
+    users = speed.eight_users_tokens_per_s
+    return [
+        f"{speed.model}, {speed.engine}",
+        f"{speed.prompt_tokens:,}",
+        f"{speed.first_token_s:.2f} s",
+        f"{speed.tokens_per_s:.1f}",
+        "–" if users is None else f"{users:.1f}",
+        f"{speed.peak_memory_bytes / 1e9:.1f} GB",
+    ]

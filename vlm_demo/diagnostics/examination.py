@@ -1,0 +1,141 @@
+"""One model on plain transformers and then on each engine, with one copy loaded at a time."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from vlm_demo.backends.checkpoints.loading import release_memory
+from vlm_demo.backends.machine.hardware import FLASH, Hardware
+from vlm_demo.backends.machine.placement import size_text
+from vlm_demo.backends.pool import ModelPool, ModelStatus
+from vlm_demo.backends.progress import Progress
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import VlmDemoError, first_line
+from vlm_demo.core.settings import Settings
+from vlm_demo.diagnostics import memory
+from vlm_demo.diagnostics.results import Check, Fault, Results
+from vlm_demo.diagnostics.speed import Ask, Stopwatch
+from vlm_demo.diagnostics.trials import Trials, tokens_of
+from vlm_demo.diagnostics.workload import Workload
+from vlm_demo.diagnostics.yardstick import Plain, Yardstick
+
+PLAIN = "plain transformers"
+WITHOUT_CUDNN = "plain, cuDNN attention off"
+
+_KEPT_SHARE = 0.02  # of a model's memory, that may stay after it is unloaded
+_CUDA_WORKSPACE_BYTES = 128_000_000  # cuBLAS keeps some for each thread that has used it
+
+
+@dataclass(frozen=True)
+class Observer:
+    status: Callable[[str], None]
+    checked: Callable[[Check], None]
+    crashed: Callable[[Exception], None]
+
+
+@dataclass
+class Examination:
+    title: str
+    source: str  # as for --model
+    settings: Settings
+    hardware: Hardware
+    wants_flash: bool
+    results: Results
+    observer: Observer
+
+    def __post_init__(self) -> None:
+        self._measured: tuple[Stopwatch, Yardstick] | None = None
+
+    def run(self, engines: Sequence[str]) -> None:
+        self._check(PLAIN, self._measure_plain)
+        for engine in engines if self._measured else ():
+            self._try_engine(engine)
+
+    def _check(self, name: str, attempt: Callable[[], str]) -> bool:
+        """Whatever goes wrong fails this check alone."""
+        self.observer.status(f"{self.title}: {name}")
+        try:
+            check = Check(self.title, name, True, attempt())
+        except Exception as error:
+            self.observer.crashed(error)
+            kind = "" if isinstance(error, Fault | VlmDemoError) else f"{type(error).__name__}: "
+            detail = kind + first_line(error).replace(self.source, self.title)
+            check = Check(self.title, name, False, detail)
+        self.results.checks.append(check)
+        self.observer.checked(check)
+        return check.passed
+
+    def _measure_plain(self) -> str:
+        dtype, progress = self.results.dtype, Progress(self.source, self._report)
+        with closing(Plain(self.settings, dtype, progress, sdpa=True)) as plain:
+            workload = Workload(plain.family.vocabulary.encode_plainly, self.hardware.is_gpu)
+            prompt_tokens = plain.family.prepare(workload.timed_page).prompt_tokens
+            watch = Stopwatch(self.title, self.hardware, workload, prompt_tokens)
+            self._time(watch, PLAIN, partial(plain.tokens, cudnn=True))
+            if self.hardware.gpus:
+                self._time(watch, WITHOUT_CUDNN, partial(plain.tokens, cudnn=False), users=False)
+            self._report("scores to compare with")
+            yardstick = plain.yardstick(workload.compared)
+        self._measured = watch, yardstick
+        return f"rounding moves its log-probabilities by {yardstick.noise:.2g} in {dtype}"
+
+    def _try_engine(self, engine: str) -> None:
+        assert self._measured
+        watch, yardstick = self._measured
+        settings = self.settings.model_copy(update={"engine": engine})
+        with closing(ModelPool(Catalog.load(settings.catalog), settings)) as pool:
+            loading = _Loading(pool, self.source, self.hardware)
+            if not self._check(f"{engine}: load", partial(loading.load, engine, watch.workload)):
+                return
+            backend, status = pool.backend(self.source), pool.status(self.source)
+            trials = Trials(backend, watch.workload, yardstick, status.device.split(",")[0])
+            # First, so that the peak is not that of the other checks' caches.
+            timing = partial(self._time, watch, engine, lambda r: tokens_of(backend.stream(r)))
+            checks = {"timing": timing, **trials.by_name()}
+            if self.wants_flash:
+                checks["flash-attn"] = partial(_flash_attention, status, trials)
+            for name, attempt in {**checks, "memory returned": loading.unload}.items():
+                self._check(f"{engine}: {name}", attempt)
+
+    def _time(self, watch: Stopwatch, engine: str, ask: Ask, users: bool = True) -> str:
+        self._report(f"timing {engine}")
+        speed = watch.time(engine, ask, users)
+        self.results.speed.append(speed)
+        return f"{speed.tokens_per_s:.1f} tokens/s"
+
+    def _report(self, text: str) -> None:
+        self.observer.status(f"{self.title}: {text.replace(self.source, 'it')}")
+
+
+@dataclass
+class _Loading:
+    pool: ModelPool
+    source: str
+    hardware: Hardware
+    before: int = 0
+
+    def load(self, engine: str, workload: Workload) -> str:
+        self.pool.backend(self.source).prepare(workload.picture)  # its processor stays, unloaded
+        release_memory()
+        self.before = memory.held(self.hardware)
+        list(self.pool.load(self.source))
+        status = self.pool.status(self.source)
+        if status.engine != engine:
+            raise Fault(f"fell back to the {status.engine} engine. {' '.join(status.notes)}")
+        return f"on {status.device}, with {status.attention} attention"
+
+    def unload(self) -> str:
+        taken = memory.held(self.hardware) - self.before
+        self.pool.close()
+        kept = max(0, memory.held(self.hardware) - self.before)
+        detail = f"{size_text(kept)} of {size_text(taken)} still held"
+        if kept > _KEPT_SHARE * taken + _CUDA_WORKSPACE_BYTES * len(self.hardware.gpus):
+            raise Fault(detail)
+        return detail
+
+
+def _flash_attention(status: ModelStatus, trials: Trials) -> str:
+    if status.attention != FLASH:
+        raise Fault(f"installed but not in use. {' '.join(status.notes)}")
+    return f"in use; {trials.compare(trials.workload.batch[2])}"

@@ -1,0 +1,70 @@
+"""Chooses the models to check, and examines one after another."""
+
+import importlib.util
+import platform
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import transformers
+
+from vlm_demo import __version__
+from vlm_demo.backends.checkpoints import downloads
+from vlm_demo.backends.checkpoints.lineup import Lineup
+from vlm_demo.backends.load_planning import LoadPlanner
+from vlm_demo.backends.machine.hardware import Hardware, flash_attention_obstacle
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.settings import Settings
+from vlm_demo.diagnostics.examination import Examination, Observer
+from vlm_demo.diagnostics.results import Results
+from vlm_demo.diagnostics.stand_ins.blueprints import write_stand_in
+from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES, Size
+
+
+def run_checks(settings: Settings, observer: Observer) -> Results:
+    started_at = time.monotonic()
+    # The yardstick is unquantised, and so is what is held to it.
+    settings = settings.model_copy(update={"quantize": "none"})
+    catalog = Catalog.load(settings.catalog)
+    setup = LoadPlanner(catalog, settings).usual
+    hardware, dtype = setup.hardware, setup.dtype.value
+    # Ahead of the checks, so that a wrong name is bad input and not a faulty machine.
+    for name in settings.model:
+        downloads.pull(Lineup(catalog, settings).resolve(name), observer.status, catalog)
+    results = Results(hardware.title, dtype, _versions(), notes=[*hardware.notes])
+    if obstacle := _flash_obstacle(hardware, dtype):
+        results.notes.append(f"flash-attn was not checked: {obstacle}.")
+    engines = ("reference", "fast") if settings.engine == "auto" else (settings.engine,)
+    with tempfile.TemporaryDirectory(prefix="vlm-demo-check-") as folder:
+        sources = {name: name for name in settings.model}
+        for title, size in ({} if sources else stand_ins(hardware)).items():
+            write_stand_in(size, Path(folder, size.architecture))
+            sources[title] = str(Path(folder, size.architecture))
+        for title, source in sources.items():
+            Examination(title, source, settings, hardware, not obstacle, results, observer).run(
+                engines
+            )
+    results.seconds = time.monotonic() - started_at
+    return results
+
+
+def stand_ins(hardware: Hardware) -> dict[str, Size]:
+    if hardware.device == "cuda":
+        return {f"{name} (random weights)": size for name, size in FULL_SIZE.items()}
+    return {f"{name} (miniature)": MINIATURES[s.architecture] for name, s in FULL_SIZE.items()}
+
+
+def _flash_obstacle(hardware: Hardware, dtype: str) -> str:
+    if importlib.util.find_spec("flash_attn") is None:
+        return "it is not installed"
+    return flash_attention_obstacle(hardware, dtype)
+
+
+def _versions() -> dict[str, str]:
+    return {
+        "python": platform.python_version(),
+        "vlm-demo": __version__,
+        "torch": str(torch.__version__),
+        "transformers": transformers.__version__,
+    }
