@@ -44,7 +44,7 @@ _YEAR = re.compile(r"\((?:1[89]|20)\d\d\)")
 _SCALE = re.compile(r" ?(?:[mb]n?|\w+illion)\b", re.I)
 _CONTEXT = 40
 # Brackets after a word or a number may only be an aside, "June (310)", but not in "was (310)".
-_LEADS_TO_ASIDE = re.compile(r"(?<!\bis)(?<!\bwas|\bare)(?<!\bwere)(?<!\bof|\bto)(?<=[\w%*]) ?\Z")
+_LEADS_TO_ASIDE = re.compile(r"(?<!\bis)(?<!\bwas|\bare)(?<!\bwere)(?<!\bof|\bto)(?<=[\w%]) ?\Z")
 
 _FALL = r"decreas\w+|declin\w+|drop\w*|fall\w*|fell|down|reduc\w+|loss|lost|deficit|shr[aiu]nk"
 _RISE = r"increas\w+|ris(?:es?|en|ing)|rose|gr[eo]w\w*|gain\w*|up"
@@ -71,6 +71,11 @@ class Number:
     @property
     def value(self) -> Decimal:
         return self.values[0]
+
+    @property
+    def is_code(self) -> bool:
+        """Whether leading zeros are part of it: 0012 is not 12."""
+        return bool(re.match(r"0\d\d", self.digits))
 
 
 def read_digits(digits: str, point: str) -> Decimal | None:
@@ -159,7 +164,8 @@ def _signs(found: re.Match[str]) -> tuple[str, tuple[bool, ...]]:
     is_dialling_code = re.match(r" ?\d{3,4}[- ]\d{4}", text[found.end() : found.end() + _CONTEXT])
     if not found["open"] or is_dialling_code:
         return "", (False,)
-    may_be_aside = not found["before"] and _LEADS_TO_ASIDE.search(text[max(0, start - 8) : start])
+    before = text[max(0, start - _CONTEXT) : start].replace("*", "")
+    may_be_aside = not found["before"] and _LEADS_TO_ASIDE.search(before)
     return "(", (False, True) if may_be_aside or _YEAR.fullmatch(found[0]) else (True,)
 
 

@@ -4,27 +4,20 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import accumulate
 
+from vlm_demo.core.numbers import CURRENCY, Number, direction, find_numbers, parse_number
 from vlm_demo.documents.words import Box, Word
 
 Span = tuple[int, int]
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
-_SPACES = " \u00a0\u2009\u202f"
-_DIGITS = re.compile(r"\d+(?:[.,'’．]\d+)*|(?<![\w.)])\.\d+")
-_SPACED = re.compile(rf"\d{{1,3}}(?:[{_SPACES}]\d{{3}}){{1,6}}(?:[.,]\d+)?(?!\d)")
-_GROUPED = re.compile(r"(?!0)\d{1,3}(?:([.,'’])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})")  # Indian too
-_CURRENCIES = """
-    AED ARS AUD BDT BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP GHS HKD HUF IDR ILS INR JPY KES KRW
-    MXN MYR NGN NOK NTD NZD PHP PKR PLN QAR RMB RON RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR
-    Dh Fr Ft Kr KSh RM Rp Rs Sh Tk TL
-"""
+_MOST_GROUPS = 7
 # Q3 and CO2 are names. A longer number, or one with a currency, fraction or scale, is an amount.
 _NAME = (
-    rf"\b(?!(?:{'|'.join(_CURRENCIES.split())}|FY|R\d)\d)"
+    rf"\b(?!(?:{CURRENCY}|FY|R\d)\d)"
     r"[a-z]{1,12}\d{1,2}(?![.,'’]?\d|\ ?(?:[mb]illion|bn|m|k)\b)"
 )
 _NOT_A_CLAIM = re.compile(
@@ -38,6 +31,8 @@ _NOT_A_CLAIM = re.compile(
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _PAGE_LIST = re.compile(r"\b(?:pages|pp\.) \d+(?:(?:, |,? and |[-–])\d+)+", re.IGNORECASE)
+# On a page, "Net result (7)" is a row of accounts, but "seven (7) days" and "120 (25%)" are not.
+_PROSE_GOES_ON = re.compile(r"[,;]| (?!thousand|\w+illion|[mb]n?\b)[a-zà-ÿ]")
 _TERM = re.compile(rf"(?=([{_CJK}]{{2}}))|([^\W\d_{_CJK}][^\W_{_CJK}]*)")
 _HIRAGANA = re.compile("[\u3040-\u309f]+")  # endings and particles
 _FILLER_WORDS = """
@@ -56,19 +51,6 @@ _FILLER = frozenset(_FILLER_WORDS.split())
 
 
 @dataclass(frozen=True)
-class Number:
-    span: Span
-    written: str
-    values: frozenset[Decimal]  # "1,234" has two readings
-    parts: tuple["Number", ...] = ()  # "120 185" may be two numbers
-
-    def among(self, values: set[Decimal]) -> bool:
-        if self.values & values:
-            return True
-        return bool(self.parts) and all(part.among(values) for part in self.parts)
-
-
-@dataclass(frozen=True)
 class Highlight:
     box: Box
     text: str
@@ -78,34 +60,30 @@ class Highlight:
 def claimed_numbers(answer: str) -> list[Number]:
     """The numbers that an answer asserts: not its list numbering, page references or names."""
     for pattern in (_PAGE_LIST, _NOT_A_CLAIM):
-        answer = pattern.sub(lambda match: "_" * len(match[0]), answer)
-    numbers: list[Number] = []
-    for number in _readings(answer):
-        if not numbers or number.span[0] >= numbers[-1].span[1]:
-            numbers.append(number)
-    return numbers
+        answer = pattern.sub(lambda match: re.sub(r"\S", "x", match[0]), answer)
+    return [_bare(each) for number in find_numbers(answer) for each in _as_meant(number, answer)]
 
 
 def numbers_not_found(answer: str, pages: Iterable[Sequence[Word]]) -> list[str]:
     """As the answer writes them. With no text on any page there is nothing to go by."""
     texts = [_text_of(words) for words in pages if words]
-    values = {value for text in texts for number in _readings(text) for value in number.values}
-    missing = [n.written for n in claimed_numbers(answer) if not n.among(values)]
+    values = {value for text in texts for number in _printed(text) for value in number.values}
+    missing = [n.written for n in claimed_numbers(answer) if not _is_among(n, values)]
     return list(dict.fromkeys(missing)) if texts else []
 
 
 def highlights(answer: str, words: Sequence[Word]) -> list[Highlight]:
     text = _text_of(words)
-    on_page = list(_readings(text))
+    on_page = list(_printed(text))
     present = {value for number in on_page for value in number.values}
     wanted = {
         value
         for number in claimed_numbers(answer)
-        for each in ([number] if number.values & present else number.parts)
+        for each in ([number] if present.intersection(number.values) else number.parts)
         for value in each.values
     }
     terms = {term for _, term in _terms(answer)}
-    spans = [(number.span, True) for number in on_page if number.values & wanted]
+    spans = [(number.span, True) for number in on_page if wanted.intersection(number.values)]
     spans += [(span, False) for span in _joined(s for s, term in _terms(text) if term in terms)]
 
     starts = [0, *accumulate(len(word.text) + 1 for word in words)]
@@ -121,40 +99,49 @@ def _text_of(words: Sequence[Word]) -> str:
     return " ".join(word.text for word in words)
 
 
-def _readings(text: str) -> Iterator[Number]:
-    """Every number in order of its start, the longest reading first."""
-    plain = [number for match in _DIGITS.finditer(text) for number in _split(match)]
-    for index, number in enumerate(plain):
-        if spaced := _SPACED.match(text, number.span[0]):
-            groups = re.split(f"[{_SPACES}]", spaced[0])
-            for count in range(len(groups), 1, -1):
-                parts = tuple(plain[index : index + count])
-                span = (number.span[0], parts[-1].span[1])
-                values = _values("".join(groups[:count]))
-                yield Number(span, text[slice(*span)], values, parts)
-        yield number
+def _bare(number: Number) -> Number:
+    """Only the digits are marked, unless the sign may be what is wrong."""
+    if number.sign and number.value < 0:
+        return number
+    start = number.span[0] + number.written.index(number.digits)
+    return replace(number, span=(start, start + len(number.digits)), written=number.digits)
 
 
-def _split(match: re.Match[str]) -> Iterator[Number]:
-    """A date or a list, such as 24.12.2020 or 1,2,3, is several numbers."""
-    if values := _values(match[0]):
-        yield Number(match.span(), match[0], values)
-        return
-    for part in re.finditer(r"\d+", match[0]):
-        span = (match.start() + part.start(), match.start() + part.end())
-        yield Number(span, part[0], _values(part[0]))
+def _is_among(number: Number, values: set[Decimal]) -> bool:
+    if values.intersection(number.values):
+        return True
+    return bool(number.parts) and all(_is_among(part, values) for part in number.parts)
 
 
-def _values(written: str) -> frozenset[Decimal]:
-    written = written.replace("．", ".")
-    readings = [(written, "")]
-    if point := re.fullmatch(r"(.*)([.,])(\d+)", written):
-        readings += [(point[1] or "0", point[3])] * (point[2] not in point[1])
-    return frozenset(
-        Decimal(re.sub(r"\D", "", whole) + "." + fraction)
-        for whole, fraction in readings
-        if whole.isdecimal() or _GROUPED.fullmatch(whole)
-    )
+def _as_meant(number: Number, text: str) -> Sequence[Number]:
+    """A date is its parts, and "a loss of 7" is -7 as well as 7."""
+    if not number.values:
+        return number.parts
+    if not number.sign and direction(number, text) < 0:
+        return [replace(number, values=(*number.values, *(-value for value in number.values)))]
+    return [number]
+
+
+def _printed(text: str) -> Iterator[Number]:
+    """Every number that a page may mean. Its cells run together, so 5 120 185 may hold 5 120."""
+    for number in find_numbers(text):
+        if _is_in_accounts(number, text):
+            number = replace(number, values=tuple(v for v in number.values if v <= 0))
+        yield from _as_meant(number, text)
+        parts = number.parts if number.values else ()
+        for index, first in enumerate(parts):
+            yield first
+            for last in parts[index + 1 : index + _MOST_GROUPS]:
+                span = (first.span[0], last.span[1])
+                if joined := parse_number(text[slice(*span)]):
+                    yield replace(joined, span=span)
+
+
+def _is_in_accounts(number: Number, text: str) -> bool:
+    start, end = number.span
+    is_share = number.unit == "%" and text[start - 2 : start - 1].isdecimal()
+    is_year = re.fullmatch(r"\((?:1[89]|20)\d\d\)", number.written)
+    return number.sign == "(" and not (is_share or is_year or _PROSE_GOES_ON.match(text, end))
 
 
 def _terms(text: str) -> Iterator[tuple[Span, str]]:

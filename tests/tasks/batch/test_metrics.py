@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from vlm_demo.tasks.batch.metrics import score
 from vlm_demo.tasks.batch.scores import Mean, Scores, sign_test
@@ -10,7 +12,7 @@ from vlm_demo.tasks.batch.scores import Mean, Scores, sign_test
         ("Yes.", "Yes", 1, 1),
         (" asia\n", "Asia", 1, 1),
         ("30.0.", "30", 0, 1),
-        ("2008", "2010", 0, 1),  # the tolerance passes a wrong year, so exact stands beside it
+        ("2008", "2010", 0, 1),
         ("95", "100", 0, 1),  # the tolerance is relative to the label
         ("100", "95", 0, 0),
         ("-95", "-100", 0, 1),
@@ -24,6 +26,59 @@ from vlm_demo.tasks.batch.scores import Mean, Scores, sign_test
 )
 def test_exact_and_relaxed(answer, label, exact, relaxed):
     assert (score("exact", answer, [label]), score("relaxed", answer, [label])) == (exact, relaxed)
+
+
+@pytest.mark.parametrize(
+    ("answer", "label"),
+    [
+        ("1250", "1,250"),
+        ("25%", "25"),
+        ("25%", "0.25"),
+        ("0.25", "25%"),
+        ("$18.75", "18.75"),
+        ("12,5", "12.5"),
+        ("The total is 1.250.", "1250"),
+        ("1,250", "1.25"),
+        ("(7)", "-7"),
+        ("42", "42 kg"),
+        ("It is June.", "june"),
+        ("two", "2"),
+        ("?", "?"),
+    ],
+)
+def test_by_default_the_label_written_another_way_is_right(answer, label):
+    assert score(Scores().metric, answer, [label]) == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "label"),
+    [
+        ("2008", "2010"),
+        ("18.76", "18.75"),
+        ("-7", "7"),
+        ("(7)", "7"),
+        ("1.25", "1,250"),
+        ("0.25%", "25%"),
+        ("€5", "$5"),
+        ("12", "0012"),
+        ("12", "12 Main Street"),
+        ("12 or 13", "12"),
+        ("12 million", "12"),
+        ("10:30", "10"),
+        ("It fell by 15", "+15"),
+        ("not June", "June"),
+        ("", "0"),
+    ],
+)
+def test_by_default_a_near_miss_is_wrong(answer, label):
+    assert score(Scores().metric, answer, [label]) == 0
+
+
+@given(st.decimals(-(10**7), 10**7, places=2), st.decimals("0.01", 100, places=2))
+def test_spellings_that_agree_score_alike(value, error):
+    swiss, german = (f"{value:,}".translate(str.maketrans(",.", marks)) for marks in ("'.", ".,"))
+    for answer in (f"{value}", f"${value:,}", f"CHF {swiss}", f"It is {german} €."):
+        assert [score("match", answer, [f"{value + off:,}"]) for off in (0, error)] == [1, 0]
 
 
 def test_anls_takes_the_best_label_and_gives_nothing_from_half_the_edits():

@@ -85,6 +85,62 @@ def test_a_calculation_names_its_values_and_is_worked_out(question, values, work
     assert check_arithmetic(working) == []
 
 
+def worked(question, values):
+    calculation = calculation_in(question)
+    steps = [
+        reading_step(title, name, next(value for key, value in values.items() if key in name))
+        for title, name in calculation.readings.items()
+    ]
+    return calculation.finish(steps)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "remark"),
+    [
+        ("Subtract June from March", "-155", ""),
+        ("What is March minus June?", "-155", ""),
+        ("Subtract June from 100", "-175", ""),
+        ("What is the difference between March and June?", "155", ""),
+        ("How much did rentals increase from May to March?", "-120", "That is a fall of 120."),
+        ("How much have rentals fallen from May to March?", "120", ""),
+        ("What is the drop in rentals from March to May?", "-120", "That is a rise of 120."),
+        ("What is the change from June to May?", "-35", "That is a fall of 35."),
+        ("How much higher is March than June?", "-155", "That is 155 less."),
+        ("How much lower is March than June?", "155", ""),
+        ("What is the ratio of March to May?", "0.5", ""),
+        ("How many times smaller is March than May?", "2", ""),
+        ("What is the percentage increase from March to May?", "100%", ""),
+        (
+            "What is the percent change in rentals from May to March?",
+            "-50%",
+            "That is a fall of 50%.",
+        ),
+        ("By what percent did rentals decrease from May to March?", "50%", ""),
+        ("What percent lower is March than May?", "50%", ""),
+        ("How much higher is May than March, in percent?", "100%", ""),
+    ],
+)
+def test_the_order_and_sign_are_those_that_the_question_asks_for(question, answer, remark):
+    chain = worked(question, {"March": "120", "May": "240", "June": "275"})
+    assert chain.answer == answer
+    assert chain.steps[-1].content.endswith(f"= {answer}. {remark}".strip())
+    assert check_arithmetic(chain.steps[-1].content) == []
+
+
+@pytest.mark.parametrize(
+    ("tea", "coffee", "total"),
+    [
+        ("CHF 1'234.56", "1", "1235.56"),
+        ("12,5", "1", "13.5"),
+        ("1.250", "12,5", "1262.5"),
+        ("1,250", "12.5", "1262.5"),
+        ("1,20,000", "(7)", "119993"),
+    ],
+)
+def test_values_are_read_as_they_are_printed(tea, coffee, total):
+    assert worked("Add tea and coffee", {"tea": tea, "coffee": coffee}).answer == total
+
+
 @pytest.mark.parametrize("divisor", ["0", "unknown", "9" * 400])
 def test_an_unusable_value_gives_no_calculation(divisor):
     calculation = calculation_in("What is the ratio of tea to coffee?")

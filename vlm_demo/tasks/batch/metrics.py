@@ -4,11 +4,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from functools import partial
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
+from vlm_demo.core.numbers import Number, find_numbers, parse_number
+from vlm_demo.tasks.reasoning.agreement import same_answer
+from vlm_demo.tasks.reasoning.agreement_terms import gist, read_terms
+
 _TOLERANCE = 0.05
+_PERCENT_SCALES = {("%", ""): Decimal(100), ("", "%"): Decimal("0.01")}
 _ANLS_THRESHOLD = 0.5
 _CHINESE = "[\u4e00-\u9fd5]+"
 # Outside Chinese, these are the pieces that jieba cuts.
@@ -23,6 +29,30 @@ def exact(answer: str, label: str) -> float:
     return float(normalise(answer) == normalise(label))
 
 
+def match(answer: str, label: str, question: str = "") -> float:
+    """Whether the answer agrees with the label, and leaves none of a longer label out."""
+    if exact(answer, label):
+        return 1.0
+    if truth := parse_number(label.removesuffix(".")):
+        answer = _respelled(answer, truth)
+    wanted = [term for term in gist(read_terms(label)) if term != "and"]
+    # Two terms may be a number and its unit, but "12" is not "12 Main Street".
+    is_whole = len(wanted) <= 2 or set(wanted) <= {*read_terms(answer), *read_terms(question)}
+    return float(is_whole and same_answer(answer, label, question))
+
+
+def _respelled(answer: str, truth: Number) -> str:
+    """With the label in place of a number that can mean it: 1.250 for 1250, or 25% for 0.25."""
+    for number in find_numbers(answer):
+        scale = _PERCENT_SCALES.get((number.unit, truth.unit), 1)
+        can_mean = truth.value in number.values[1:] or (
+            scale != 1 and truth.value * scale in number.values
+        )
+        if can_mean and len({number.unit, truth.unit} - {""}) < 2:
+            return answer[: number.span[0]] + truth.written.lstrip("+") + answer[number.span[1] :]
+    return answer
+
+
 def relaxed(answer: str, label: str) -> float:
     """ChartQA's: a number may be off by 5% of the label, and anything else must match."""
     number, truth = _number(answer), _number(label)
@@ -32,6 +62,7 @@ def relaxed(answer: str, label: str) -> float:
 
 
 def _number(text: str) -> float | None:
+    """As ChartQA's own script reads it, so that scores compare with published ones."""
     text = normalise(text)
     try:
         number = float(text.rstrip("%")) / 100 if text.endswith("%") else float(text)
@@ -91,6 +122,7 @@ def _words(text: str) -> list[str]:
 
 
 METRICS: dict[str, Callable[[str, str], float]] = {
+    "match": match,
     "exact": exact,
     "relaxed": relaxed,
     "anls": anls,
@@ -101,6 +133,7 @@ METRICS: dict[str, Callable[[str, str], float]] = {
 }
 
 
-def score(metric: str, answer: str, labels: Sequence[str]) -> float:
+def score(metric: str, answer: str, labels: Sequence[str], question: str = "") -> float:
     """Against whichever label suits the answer best."""
-    return max(METRICS[metric](answer, label) for label in labels)
+    measure = partial(match, question=question) if metric == "match" else METRICS[metric]
+    return max(measure(answer, label) for label in labels)

@@ -10,6 +10,7 @@ from vlm_demo.tasks.batch.metrics import METRICS, score
 from vlm_demo.tasks.resumable import Record
 
 TITLES = {
+    "match": "Match",
     "exact": "Exact match",
     "relaxed": "ChartQA relaxed",
     "anls": "ANLS",
@@ -18,7 +19,7 @@ TITLES = {
     "rouge-2": "ROUGE-2",
     "rouge-l": "ROUGE-L",
 }
-DEFAULT_METRIC = "relaxed"
+DEFAULT_METRIC = "match"
 _OTHER_NAMES = {"chartqa": "relaxed", "bleu": "bleu-4", "bleu4": "bleu-4", "rouge": "rouge-l"}
 _Z = 1.959964  # for 95%
 
@@ -38,9 +39,9 @@ def row_scores(row: Record, metric: str) -> tuple[float, float | None] | None:
     """Of the answer, and of the direct answer beside it. None for a row that is not scored."""
     if row.get("error") or not row["label"]:
         return None
-    labels = row.get("labels") or [row["label"]]
-    direct = score(metric, row["direct_answer"], labels) if is_reasoned(row) else None
-    return score(metric, row["predict"], labels), direct
+    labels, question = row.get("labels") or [row["label"]], row.get("question", "")
+    direct = score(metric, row["direct_answer"], labels, question) if is_reasoned(row) else None
+    return score(metric, row["predict"], labels, question), direct
 
 
 @dataclass

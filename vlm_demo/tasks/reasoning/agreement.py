@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
+from vlm_demo.core.numbers import FALLING, direction, find_numbers, parse_number
 from vlm_demo.tasks.reasoning.agreement_reply import (
     SCENE,
     Answer,
@@ -11,10 +12,10 @@ from vlm_demo.tasks.reasoning.agreement_reply import (
     find_answer,
     verdict,
 )
-from vlm_demo.tasks.reasoning.agreement_terms import VERBS, Term, gist, read_terms, words
+from vlm_demo.tasks.reasoning.agreement_terms import VERBS, Term, gist, read_terms, units_in, words
 
 _ASIDE = re.compile(
-    r",? (?:because|since|as shown)\b|, (?:with|at|which|as)\b| with \d| \("
+    r",? (?:because|since|as shown)\b|, (?:with|at|which|as)\b| with \d|(?<!\bis)(?<!\bwas) \("
     r"| (?:sitting|standing|lying) (?:on|in|at|by|near)\b"
 )
 _SOURCE = re.compile(
@@ -31,6 +32,7 @@ _QUALIFIERS = words(
 _HIGH = words("most more highest higher largest larger biggest bigger greatest greater best top")
 _LOW = words("least less lowest lower smallest smaller fewest fewer worst bottom")
 _RUNNERS_UP = words("second third next")
+_SIGNED_QUESTION = words("change increase rise grow growth gain subtract minus")
 
 
 def short_answer(text: str) -> str:
@@ -64,7 +66,10 @@ def _claim(answer: Answer) -> str:
 
 def _same_claim(a: str, b: str, asked: list[Term]) -> bool:
     first, second = read_terms(a), read_terms(b)
-    if not first or not second or _currencies_differ(a, b):
+    if not first or not second or _units_differ(a, b):
+        return False
+    ours, theirs = _changes(a, asked), _changes(b, asked)
+    if any(-change in theirs - ours for change in ours - theirs):
         return False
     if first == second or _names_option(a, b) or _names_option(b, a):
         return True
@@ -72,7 +77,15 @@ def _same_claim(a: str, b: str, asked: list[Term]) -> bool:
         return verdict(a) == verdict(b) and _same_grounds(verdict(a), first[1:], second[1:], asked)
     if _NEGATIONS.intersection(first) != _NEGATIONS.intersection(second):
         return False
-    return _same_news(first, second, asked) or _states(a, second, asked) or _states(b, first, asked)
+    return _same_news(first, second, asked) or any(
+        _states(sentence, wanted, asked)
+        for sentence, brief, changes in ((a, second, ours), (b, first, theirs))
+        # "It fell by 15" states -15 too.
+        for wanted in (
+            brief,
+            *([-change] for change in changes if change < 0 and brief == [change]),
+        )
+    )
 
 
 def _names_option(full: str, brief: str) -> bool:
@@ -105,9 +118,20 @@ def _clash(first: Sequence[Term], second: Sequence[Term]) -> bool:
     return sum(a != b for a, b in zip(first, second, strict=True)) == 1
 
 
-def _currencies_differ(a: str, b: str) -> bool:
-    first, second = (set(re.findall("[$€£¥₹%]", answer)) for answer in (a, b))
+def _units_differ(a: str, b: str) -> bool:
+    first, second = units_in(a), units_in(b)
     return bool(first and second and first != second)
+
+
+def _changes(answer: str, asked: list[Term]) -> set[Decimal]:
+    """Its rises and falls, signed. Asked for a change or a rise, a bare number is a rise."""
+    is_signed = _SIGNED_QUESTION.intersection(asked) and not FALLING.search(str(asked))
+    unsaid = 1 if is_signed and parse_number(answer) else 0
+    return {
+        way * abs(number.value)
+        for number in find_numbers(answer)
+        if number.values and (way := direction(number, answer) or unsaid)
+    }
 
 
 def _same_news(first: list[Term], second: list[Term], asked: list[Term]) -> bool:
@@ -152,4 +176,4 @@ def _ranks_otherwise(predicate: list[Term], asked: list[Term]) -> bool:
 def _counts_something(claim: list[Term], number: Term) -> bool:
     """True of "42 bikes" and "The shop rented 42 bikes", but not of "June 5"."""
     terms = gist(claim)
-    return terms[0] == number or len(terms) > 2
+    return terms[0] in (number, "up", "down") or len(terms) > 2

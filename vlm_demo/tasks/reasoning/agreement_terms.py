@@ -4,6 +4,8 @@ import re
 import unicodedata
 from decimal import Decimal
 
+from vlm_demo.core.numbers import CURRENCY, DIGITS, Number, find_numbers
+
 Term = str | Decimal
 
 
@@ -17,17 +19,14 @@ _FILLERS = VERBS | words(
 )
 # A small "m" is a million only after a currency sign; elsewhere it may be metres.
 _SHORT_SCALES = [
-    (re.compile(rf"([$€£¥₹][\d.,]+) ?(?i:{letter})\b|(\d)(?:{letter}| ?(?i:{letter}n))\b"), name)
-    for letter, name in (("M", "million"), ("B", "billion"))
+    (re.compile(rf"({CURRENCY} ?{DIGITS}) ?(?i:{m})\b|(\d)(?:{m}| ?(?i:{m}n))\b"), name)
+    for m, name in (("M", "million"), ("B", "billion"))
 ]
-_TERM = re.compile(
-    r"(?P<sign>(?<![\w%)])-)?[$€£¥₹]?"
-    r"(?P<digits>\d{1,3}(?:,\d{3})++(?:\.\d+)?(?!\d)|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
-    r"(?P<rest>(?:[.,:/]\d+)*)"
-    r"|(?P<word>[^\W\d_]\w*(?:[+#]+(?!\w)|-$)?|[=:<>≤≥])"
-)
+# Times, dates, fractions and codes compare as written.
+_WORD = re.compile(r"[^\W\d_]\w*(?:[+#]+(?!\w)|-$)?|[=:<>≤≥]|\d+(?:[.,:/]\d+)*")
+_UNIT_NAMES = {"dollar": "$", "euro": "€", "percent": "%", "per cent": "%"}
 _REWRITES = [
-    (re.compile(pattern), replacement)
+    (re.compile(pattern, re.I), replacement)
     for pattern, replacement in (
         (r"[−–]", "-"),
         (r"n['’]t\b", " not"),
@@ -41,7 +40,7 @@ _REWRITES = [
         (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
     )
 ]
-_PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b")
+_PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b", re.I)
 _SMALL_NAMES = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen"
@@ -58,19 +57,34 @@ def gist(terms: list[Term]) -> list[Term]:
     return [term for term in terms if term not in _FILLERS]
 
 
-def read_terms(text: str) -> list[Term]:
+def units_in(text: str) -> set[str]:
+    """The currencies of its numbers, and their percent signs."""
+    named = {unit for name, unit in _UNIT_NAMES.items() if re.search(rf"\d {name}s?\b", text, re.I)}
+    return named | {number.unit for number in find_numbers(text) if number.unit}
+
+
+def read_terms(text: str, point: str = "") -> list[Term]:
+    """`point` is the decimal mark, if known."""
     for pattern, name in _SHORT_SCALES:
         text = pattern.sub(rf"\1\2 {name}", text)
-    text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", text).casefold())
+    text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", text))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    return _join_numbers([_term(found) for found in _TERM.finditer(text)])
+    terms: dict[int, Term] = {}
+    others = list(text)
+    for number in find_numbers(text, point):
+        if _stands_alone(number, text):
+            terms[number.span[0]] = number.value
+            others[slice(*number.span)] = " " * len(number.written)
+    terms |= {word.start(): word[0].casefold() for word in _WORD.finditer("".join(others))}
+    return _join_numbers([terms[start] for start in sorted(terms)])
 
 
-def _term(found: re.Match[str]) -> Term:
-    if found["word"] or found["rest"]:  # times, dates and fractions compare as written
-        return found[0]
-    return Decimal((found["sign"] or "") + found["digits"].replace(",", ""))
+def _stands_alone(number: Number, text: str) -> bool:
+    start, end = number.span
+    follows = number.written[0].isdecimal() and re.search(r"(?:\w|\d[:/])\Z", text[:start][-2:])
+    is_joined = follows or re.match(r"[:/]\d", text[end : end + 2])
+    return bool(number.values) and not (number.is_code or is_joined)
 
 
 def _join_numbers(terms: list[Term]) -> list[Term]:

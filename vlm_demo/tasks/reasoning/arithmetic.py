@@ -7,16 +7,11 @@ from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
+from vlm_demo.core.numbers import POINTS, find_numbers, read_digits
 from vlm_demo.tasks.reasoning.arithmetic_claims import Claim, Side, find_claims
 from vlm_demo.tasks.reasoning.arithmetic_tokens import Token
 from vlm_demo.tasks.reasoning.arithmetic_units import conversions
-from vlm_demo.tasks.reasoning.arithmetic_values import (
-    NOTATIONS,
-    Notation,
-    Percent,
-    UnreadableError,
-    evaluate,
-)
+from vlm_demo.tasks.reasoning.arithmetic_values import Percent, UnreadableError, evaluate, read
 
 _ESTIMATE_TOLERANCE = Fraction(5, 100)
 _ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)
@@ -33,8 +28,7 @@ _DIRECTION = re.compile(
 )
 _GROWTH = re.compile(r"\b(?:increas|gr[eo]w|ris[ei]|rose|gain|chang|more|higher|larger|up\b)", re.I)
 _SHARE = re.compile(r"\b(?:per ?cent|pct|share|rate\b|proportion|margin)|%", re.I)
-_OPEN, _CLOSE = (Token(bracket, bracket, 0, 0) for bracket in "()")
-_EURO_THOUSANDS = re.compile(r"€ ?\d+\.\d{3}|\.\d{3} ?€")
+_OPEN, _CLOSE, _MINUS = (Token(kind, kind, 0, 0) for kind in "()-")
 _SHOWN_PLACES = 2
 _MAX_EXACT_PLACES = 6
 
@@ -46,14 +40,16 @@ def check_arithmetic(text: str) -> list[str]:
 
 def _problem(claim: Claim) -> str | None:
     problems = []
-    # Where both fit and neither is right, the correction is in the likelier notation.
-    notations = NOTATIONS[::-1] if _EURO_THOUSANDS.search(claim.left.text) else NOTATIONS
+    # Where both fit and neither is right, the correction has the likelier decimal mark.
+    numbers = [number for number in find_numbers(claim.left.text) if number.values]
+    is_likelier = all(read_digits(n.digits, ".") in (n.value, -n.value) for n in numbers)
+    points = POINTS if is_likelier else POINTS[::-1]
     for reading in _bullet_readings(claim):
-        for notation in notations:
+        for point in points:
             try:
-                if _holds(reading, notation):
+                if _holds(reading, point):
                     return None
-                problems.append(_correction(reading, notation))
+                problems.append(_correction(reading, point))
             except UnreadableError:
                 continue
     return problems[0] if problems else None
@@ -67,12 +63,12 @@ def _bullet_readings(claim: Claim) -> list[Claim]:
     return [claim]
 
 
-def _holds(claim: Claim, notation: Notation) -> bool:
-    values = _values(claim.left, notation)
+def _holds(claim: Claim, point: str) -> bool:
+    values = _values(claim.left, point)
     if claim.right.operators:
-        return _continues(claim, values, notation)
-    stated = evaluate(claim.right.tokens, notation, Percent.UNIT)
-    _, places = notation.read(claim.right.numbers[0].digits)
+        return _continues(claim, values, point)
+    stated = evaluate(claim.right.tokens, point, Percent.UNIT)
+    _, places = read(claim.right.numbers[0].digits, point)
     if _is_label(claim, values[0], stated):
         return True
     converted = conversions(values[0], claim.new_unit)
@@ -102,16 +98,16 @@ def _as_meant(values: list[Fraction], claim: Claim) -> list[Fraction]:
     return values
 
 
-def _values(side: Side, notation: Notation) -> list[Fraction]:
+def _values(side: Side, point: str) -> list[Fraction]:
     """What the side may mean, with the likeliest first."""
-    values = [evaluate(side.tokens, notation, percent) for percent in Percent]
+    values = [evaluate(side.tokens, point, percent) for percent in Percent]
     kinds = [operator.kind for operator in side.operators]
     if set(kinds[:-1]) == {"+"} and kinds[-1] == "/" and side.tokens[-1].text == str(len(kinds)):
         # An average, written without its brackets.
-        values.append(evaluate(side.tokens[:-2], notation, Percent.UNIT) / len(kinds))
-    for tokens in _as_fractions(side):
+        values.append(evaluate(side.tokens[:-2], point, Percent.UNIT) / len(kinds))
+    for tokens in (*_as_fractions(side), _as_accounts(side)):
         with suppress(UnreadableError):
-            values.append(evaluate(tokens, notation, Percent.UNIT))
+            values.append(evaluate(tokens, point, Percent.UNIT))
     return values
 
 
@@ -129,6 +125,15 @@ def _as_fractions(side: Side) -> list[tuple[Token, ...]]:
     ]
 
 
+def _as_accounts(side: Side) -> tuple[Token, ...]:
+    """In "100 + (30)", the brackets may be an accountant's minus."""
+    tokens = list(side.tokens)
+    for index in reversed(range(len(tokens))):
+        if [token.kind for token in tokens[index : index + 3]] == ["(", "number", ")"]:
+            tokens.insert(index + 1, _MINUS)
+    return tuple(tokens)
+
+
 def _is_label(claim: Claim, value: Fraction, stated: Fraction) -> bool:
     """Whether the two sides may be a name and its reading, as in "18 - 24 = 45" or "3/15 = 45"."""
     left = claim.left
@@ -144,10 +149,10 @@ def _is_label(claim: Claim, value: Fraction, stated: Fraction) -> bool:
     return False
 
 
-def _continues(claim: Claim, values: list[Fraction], notation: Notation) -> bool:
+def _continues(claim: Claim, values: list[Fraction], point: str) -> bool:
     """Whether the right side rewrites the left, or carries its result into a further sum."""
     right = claim.right
-    shown = [notation.read(number.digits) for number in right.numbers]
+    shown = [read(number.digits, point) for number in right.numbers]
     is_rounded = any(places for _, places in shown) or (right.uses("/") and claim.left.uses("/"))
     tolerance = _ROUNDED_OPERAND_TOLERANCE if is_rounded else Fraction(0)
     if _is_estimate(claim):
@@ -158,7 +163,7 @@ def _continues(claim: Claim, values: list[Fraction], notation: Notation) -> bool
         values = [value * scale for value in values for scale in (1, 100, Fraction(1, 100))]
     if _DIRECTION.search(claim.context):
         values = values + [abs(value) for value in values]
-    others = _values(right, notation)
+    others = _values(right, point)
     return any(
         any(abs(value - other) <= tolerance * abs(value) for other in others)
         or any(_rounds_to(abs(value), number, places, claim) for number, places in shown)
@@ -186,18 +191,18 @@ def _rounds_to(value: Fraction, stated: Fraction, places: int, claim: Claim) -> 
     return error <= unit / 2
 
 
-def _correction(claim: Claim, notation: Notation) -> str:
+def _correction(claim: Claim, point: str) -> str:
     left, stated = claim.left, claim.right.numbers[0]
-    value = evaluate(left.tokens, notation, Percent.CHANGE)
+    value = evaluate(left.tokens, point, Percent.CHANGE)
     in_percent = stated.percent and not claim.right.operators
-    shown, places = notation.read(stated.digits)
+    shown, places = read(stated.digits, point)
     if all(number.percent for number in left.numbers) and not left.uses("*", "/", "of"):
         value, in_percent = value * 100, True
     elif in_percent and shown**2 > 100 * value**2:  # nearer in ratio to 100 times the value
         value *= 100
-    digits = _format(abs(value), places, notation, claim)
+    digits = _format(abs(value), places, point, claim)
     sign = "-" if value < 0 else ""
-    currency = stated.currency if stated.text.startswith(stated.currency) else ""
+    currency = stated.text[: stated.text.index(stated.digits)]
     right = f"{sign}{currency}{digits}{'%' * in_percent}{claim.scale}"
     wrong = claim.right.text if claim.scale else _quoted(claim.right)
     return f"{left.text} is {right}, not {wrong}."
@@ -211,13 +216,12 @@ def _quoted(side: Side) -> str:
     return side.text[: side.text.index(number.digits)] + number.digits + "%" * number.percent
 
 
-def _format(value: Fraction, places: int, notation: Notation, claim: Claim) -> str:
+def _format(value: Fraction, places: int, point: str, claim: Claim) -> str:
     """Write a value in the claim's own style, exactly where a few places allow."""
     exact = (p for p in range(places, _MAX_EXACT_PLACES + 1) if (value * 10**p).denominator == 1)
     leading_zeros = len(str(int(1 / value))) - 1 if 0 < value < 1 else 0
     places = next(exact, max(places, _SHOWN_PLACES + leading_zeros))
     number = Decimal(f"{round(value * 10**places)}e-{places}")
-    separator = "," if notation.point == "." else "."
-    is_grouped = any(separator in n.digits for n in claim.left.numbers + claim.right.numbers)
-    digits = f"{number:,f}" if is_grouped else f"{number:f}"
-    return digits.translate(str.maketrans(".,", notation.point + separator))
+    written = "".join(n.digits for n in claim.left.numbers + claim.right.numbers)
+    separator = re.sub(rf"[\d{point}]", "", written)[:1]
+    return f"{number:,f}".translate({ord("."): point, ord(","): separator})

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vlm_demo.core.numbers import CURRENCY, DIGITS, find_numbers
 from vlm_demo.tasks.reasoning.arithmetic_tokens import Token, find_runs, plain_text
 from vlm_demo.tasks.reasoning.arithmetic_units import is_convertible
 from vlm_demo.tasks.reasoning.arithmetic_values import MAX_TOKENS
@@ -60,7 +61,7 @@ _MEASURE = re.compile(
 _YEAR = re.compile(r"1[89]\d\d|20\d\d|2100")
 _MAX_YEARS_APART = 50
 _DATE = re.compile(r"\d+([-/–])\d+\1\d+|\b(?:1[89]|20)\d\d[-/–]\d\d?\b|\b\d\d?[-/](?:19|20)\d\d\b")
-_TIGHT_RANGE = re.compile(r"([\d,.]+)%?[-–][$€£]?([\d,.]+)")
+_TIGHT_RANGE = re.compile(rf"({DIGITS})%?[-–](?:{CURRENCY})?({DIGITS})")
 # "6 ÷ 2/3" and "10% + 80" have no one meaning.
 _AMBIGUOUS = re.compile(r"(?:÷|/ |divided by) ?[\d.]+/\d|^[\d.]+% ?\+ ?[^%]+$")
 _SCORE_OR_SIZE = re.compile(r"^\d[-–]\d$|\dx\d", re.I)
@@ -167,7 +168,7 @@ def _first_side(tokens: list[Token], text: str) -> list[Token]:
     if not tokens:
         return []
     before = _AMOUNT_OF.sub(r"\1", _before(text, tokens[0].start))
-    if len(tokens[0].digits) <= 2 and _NAMING_WORD.search(before):
+    if len(tokens[0].digits.partition(" ")[0]) <= 2 and _NAMING_WORD.search(before):
         return []
     if tokens[0].kind == "-":
         is_spaced = text[tokens[0].end : tokens[0].end + 1] == " "
@@ -213,8 +214,8 @@ def _names_years(claim: Claim) -> bool:
     kinds = [operator.kind for operator in claim.left.operators]
     if kinds == ["-"]:
         return years[0] <= years[1] or claim.new_unit not in ("year", "years")
-    result = claim.right.numbers[0].digits.replace(",", "")
-    could_be_their_sum = set(kinds) == {"+"} and result.isdecimal() and len(result) == 4
+    results = find_numbers(claim.right.numbers[0].digits)[0].values
+    could_be_their_sum = set(kinds) == {"+"} and any(1000 <= n < 10_000 for n in results)
     return not could_be_their_sum or max(years) - min(years) <= _MAX_YEARS_APART
 
 
@@ -226,11 +227,8 @@ def _is_comparison(claim: Claim) -> bool:
 
 
 def _has_range(side: Side) -> bool:
-    def size(digits: str) -> float:
-        whole = re.match(r"\d*(?:\.\d+)?", digits.replace(",", ""))
-        return float(whole[0] or 0) if whole else 0
-
-    return any(size(low) < size(high) for low, high in _TIGHT_RANGE.findall(side.text))
+    ranges = (find_numbers(" to ".join(ends)) for ends in _TIGHT_RANGE.findall(side.text))
+    return any(low.values[:1] < high.values[:1] for low, high in ranges)
 
 
 def _units_agree(claim: Claim) -> bool:
@@ -242,7 +240,7 @@ def _units_agree(claim: Claim) -> bool:
         return False
     if claim.scale:
         return True
-    if any(_SCALE.search(number.text.lstrip("$€£¥₹0123456789.,")) for number in numbers):
+    if any(_SCALE.search(number.text.partition(number.digits)[2]) for number in numbers):
         return False
     if not units:
         return True

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vlm_demo.core.numbers import CURRENCY, DIGITS, find_numbers
+
 _BRACED = r"\{([^{}]{0,200})\}"
 _MAX_NESTING = 4
 _LATEX_GROUPS = (
@@ -18,7 +20,6 @@ _REWRITES = [
         (r"\\div(?![a-z])", "÷"),
         (r"\\approx(?![a-z])", "≈"),
         (r"\\(?:left|right)(?![a-z])|\\[()\[\]]|\$\$|`|&(?==)|\\(?=[%$*])", ""),
-        (r"(?<=\d)(?:\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))", "'"),
         (r"\\[,;! ]|[^\S\n]", " "),
         (r" {2,}", " "),
         (r"(?<=[\d)])(?:\*\*(?=[-\d(])| \*\* )", "^"),
@@ -29,7 +30,7 @@ _REWRITES = [
         (r"\n ?(?=[=≈])", " "),
     )
 ]
-_AMOUNT = r"[$€£¥₹]?\d[\d,]{0,30}(?:\.\d+)?(?<!,)"
+_AMOUNT = rf"(?:{CURRENCY} ?)?{DIGITS}"
 # Only at the start of a clause: "half the sum of 12 and 30" is something else.
 _IN_WORDS = re.compile(
     r"(?:^|(?<=[-.:,;] )|(?<=\bso )|(?<=\bthat ))the (sum|total|product|difference) (?:of|between) "
@@ -37,7 +38,7 @@ _IN_WORDS = re.compile(
     re.I | re.M,
 )
 _OPERATION_WORDS = {"sum": "+", "total": "+", "product": "×", "difference": "minus"}
-_NUMBER_START = r"(?= ?[$€£¥₹]?[\d(])"
+_NUMBER_START = rf"(?= ?(?:{CURRENCY} ?)?[\d(])"
 _OPERATORS = {
     "+": r"\+|plus\b",
     "-": r"[-−–]|minus\b",
@@ -48,7 +49,7 @@ _OPERATORS = {
     ")": r"[)\]]",
     "≈": r"(?:=|is|equals) ?(?:~|(?:about|approximately|approx\.?|roughly|around|nearly) )|[≈≃≅]",
     "=": r"==?(?![<>])|equals\b|is equal to\b",
-    "is": r"(?:is|gives|makes)(?= [-−]?[$€£¥₹]?\d)",
+    "is": rf"(?:is|gives|makes)(?= [-−]?(?:{CURRENCY} ?)?\d)",
 }
 _KINDS = list(_OPERATORS)
 _OPERATOR = "|".join(f"(?P<op{index}>{form})" for index, form in enumerate(_OPERATORS.values()))
@@ -58,8 +59,8 @@ _NOT_A_UNIT = (
     rf"|x{_NUMBER_START}|(?<= )a \w\w"
 )
 _TOKEN = re.compile(
-    r"(?P<sign>[$€£¥₹] ?)?(?P<digits>(?:\d+|(?<![\w.])(?=\.\d))(?:[.,':]\d+)*+)"
-    r"(?P<percent> ?%| per ?cent\b)?(?P<late_sign> ?[$€£¥₹](?!\d))?"
+    rf"(?P<sign>{CURRENCY} ?)?(?P<digits>{DIGITS}(?::{DIGITS})*+)"
+    rf"(?P<percent> ?%| per ?cent\b)?(?P<late_sign> ?{CURRENCY}(?!\d))?"
     rf"(?: ?(?!{_NOT_A_UNIT})(?P<unit>°?[^\W\d_]+|°))?"
     r"(?: \([a-z][a-z ']{2,30}\))?"
     rf"|{_OPERATOR}|[^\W\d]\w*|[!<>]=|[^ ]",
@@ -97,7 +98,7 @@ def _as_expression(found: re.Match[str]) -> str:
     if name == "difference":
         if len(operands) > 2:
             return found[0]
-        operands.sort(key=lambda amount: -float(re.sub(r"[^\d.]", "", amount)))
+        operands.sort(key=lambda amount: find_numbers(amount)[0].values[:1], reverse=True)
     return f"{name}: " + f" {_OPERATION_WORDS[name]} ".join(operands)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 
+from vlm_demo.core.numbers import read_digits
 from vlm_demo.tasks.reasoning.arithmetic_tokens import Token
 
 MAX_TOKENS = 120  # bounds the depth of brackets and the size of every value
@@ -16,24 +17,13 @@ class UnreadableError(Exception):
     """The tokens are not a whole expression with a value."""
 
 
-@dataclass(frozen=True)
-class Notation:
-    point: str
-    pattern: str
-
-    def read(self, digits: str) -> tuple[Fraction, int]:
-        """A number's value and how many decimal places it shows."""
-        if len(digits) > _MAX_DIGITS or not re.fullmatch(self.pattern, digits, re.ASCII):
-            raise UnreadableError
-        places = len(digits.partition(self.point)[2])
-        return Fraction(int(re.sub(r"\D", "", digits)), 10**places), places
-
-
-# A leading zero marks a date or a code, and is refused.
-NOTATIONS = (
-    Notation(".", r"(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[,']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})?(?:\.\d+)?"),
-    Notation(",", r"(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[.']\d{3})+)(?:,\d+)?"),
-)
+def read(digits: str, point: str) -> tuple[Fraction, int]:
+    """A number's value, where `point` is the decimal mark, and how many places it shows."""
+    is_refused = len(digits) > _MAX_DIGITS or re.match(r"0\d", digits)  # a date or a code
+    value = None if is_refused else read_digits(digits, point)
+    if value is None:
+        raise UnreadableError
+    return Fraction(value), -int(value.as_tuple().exponent)
 
 
 class Percent(Enum):
@@ -42,10 +32,10 @@ class Percent(Enum):
     UNIT = auto()  # 45 + 10% is 55%
 
 
-def evaluate(tokens: Sequence[Token], notation: Notation, percent: Percent) -> Fraction:
+def evaluate(tokens: Sequence[Token], point: str, percent: Percent) -> Fraction:
     if len(tokens) > MAX_TOKENS:
         raise UnreadableError
-    parser = _Parser(tokens, notation, percent)
+    parser = _Parser(tokens, point, percent)
     value = parser.sum()
     if parser.position < len(tokens):
         raise UnreadableError
@@ -55,7 +45,7 @@ def evaluate(tokens: Sequence[Token], notation: Notation, percent: Percent) -> F
 @dataclass
 class _Parser:
     tokens: Sequence[Token]
-    notation: Notation
+    point: str
     percent: Percent
     position: int = 0
 
@@ -110,7 +100,7 @@ class _Parser:
         number = self._take("number")
         if not number:
             raise UnreadableError
-        value, _ = self.notation.read(number.digits)
+        value, _ = read(number.digits, self.point)
         return sign * (value / 100 if number.percent and self.percent != Percent.UNIT else value)
 
     def _take(self, *kinds: str) -> Token | None:

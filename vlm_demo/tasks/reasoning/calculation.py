@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from vlm_demo.core.numbers import decimal_mark, find_numbers
 from vlm_demo.tasks.reasoning.agreement_terms import read_terms
 from vlm_demo.tasks.reasoning.chain import Chain, Step
 
-Operation = Literal["sum", "difference", "average", "ratio", "product", "more", "less", "equal"]
+Operation = Literal[
+    "sum", "gap", "difference", "percent", "average", "ratio", "product", "more", "less", "equal"
+]
 
 CALCULATE = "Calculate"
 _COMPARISONS = {"more": "more than", "less": "less than", "equal": "equal to"}
 _SCALE = re.compile(r"(?<=[\d ])(?:thousand|million|billion)\b", re.I)
-_SPACED_THOUSANDS = re.compile(r"(?<=\d) (?=\d{3}(?!\d))")
 _MAX_DIGITS = 20
 
 
@@ -25,6 +27,8 @@ class Calculation:
 
     operation: Operation
     operands: tuple["Calculation | Decimal | str", ...]
+    way: int = 0  # 1 if the question expects more or a rise, and -1 if less or a fall
+    over_time: bool = False  # "from May to June" names the starting value first
 
     @property
     def compares(self) -> bool:
@@ -43,7 +47,8 @@ class Calculation:
         # Values that are all in millions stay in millions, as the picture gives them.
         if len({tuple(_SCALE.findall(text.lower())) for text in texts.values()}) == 1:
             texts = {name: _SCALE.sub("", text) for name, text in texts.items()}
-        values = {name: n for name, text in texts.items() if (n := number_in(text)) is not None}
+        point = decimal_mark(n.digits for text in texts.values() for n in find_numbers(text))
+        values = {name: n for name in texts if (n := number_in(texts[name], point)) is not None}
         if len(values) < len(texts):
             return None
         lines: list[str] = []
@@ -51,7 +56,7 @@ class Calculation:
             answer = self._compare(values, lines) if self.compares else self._work(values, lines)
         except ArithmeticError:
             return None
-        shown = answer if isinstance(answer, str) else _show(answer)
+        shown = answer if isinstance(answer, str) else _show(answer) + self._unit
         return Chain((*before, Step(CALCULATE, " ".join(lines))), shown)
 
     def result_of(self, chain: Chain) -> str:
@@ -59,6 +64,10 @@ class Calculation:
         worked = self.finish(chain.steps)
         is_ours = worked and worked.steps == chain.steps and chain.answer in ("", worked.answer)
         return worked.answer if worked and is_ours else ""
+
+    @property
+    def _unit(self) -> str:
+        return "%" if self.operation == "percent" else ""
 
     def _names(self) -> Iterator[str]:
         for operand in self.operands:
@@ -84,8 +93,11 @@ class Calculation:
 
     def _work(self, values: Mapping[str, Decimal], lines: list[str]) -> Decimal:
         numbers = list(self._numbers(values, lines))
-        if self.operation == "difference":
+        base = abs(numbers[0 if self.over_time else -1])
+        if self.operation == "gap":
             numbers.sort(reverse=True)
+        elif self.over_time != (self.way < 0):
+            numbers.reverse()
         terms = [f"({_show(n)})" if n < 0 else _show(n) for n in numbers]
         total = sum(numbers, Decimal(0))
         match self.operation:
@@ -93,21 +105,27 @@ class Calculation:
                 written, exact = " + ".join(terms), total
             case "average":
                 written, exact = f"({' + '.join(terms)}) ÷ {len(terms)}", total / len(terms)
-            case "difference":
+            case "percent":
+                written = f"({' − '.join(terms)}) ÷ {_show(base)} × 100"
+                exact = (numbers[0] - numbers[1]) / base * 100
+            case "gap" | "difference":
                 written, exact = " − ".join(terms), numbers[0] - numbers[1]
             case "ratio":
                 written, exact = " ÷ ".join(terms), numbers[0] / numbers[1]
             case _:
                 written, exact = " × ".join(terms), math.prod(numbers, start=Decimal(1))
-        divides = self.operation in ("average", "ratio")
+        divides = self.operation in ("average", "ratio", "percent")
         result = round(exact, max(3, 2 - exact.adjusted())) if divides else exact
-        lines.append(f"{written} {'=' if result == exact else '≈'} {_show(result)}.")
+        lines.append(f"{written} {'=' if result == exact else '≈'} {_show(result)}{self._unit}.")
+        if result < 0 and self.way and self.operation != "ratio":
+            other = ("a fall of {}", "a rise of {}") if self.over_time else ("{} less", "{} more")
+            lines.append(f"That is {other[self.way < 0].format(_show(-result) + self._unit)}.")
         return result
 
 
-def number_in(text: str) -> Decimal | None:
+def number_in(text: str, point: str = "") -> Decimal | None:
     """The first number, in digits or in words."""
-    terms = read_terms(_SPACED_THOUSANDS.sub("", text))
+    terms = read_terms(text, point)
     number = next((term for term in terms if isinstance(term, Decimal)), None)
     return number if number is not None and number.adjusted() < _MAX_DIGITS else None
 
@@ -122,4 +140,4 @@ def _value_part(content: str) -> str:
 
 
 def _show(number: Decimal) -> str:
-    return f"{number.normalize():f}"
+    return f"{number.normalize() + 0:f}"  # adding 0 turns -0 into 0

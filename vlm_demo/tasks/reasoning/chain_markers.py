@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from vlm_demo.core.numbers import CURRENCY, DIGITS
 from vlm_demo.tasks.reasoning.chain_step import ANSWER_TITLE
 
 
@@ -40,7 +41,9 @@ _BOLD_TITLE = re.compile(r"\*\*([^*]{1,100})(?:\*\*(:| [-–—] |$|(?<=[:.]\*\*
 _PLAIN_TITLE = re.compile(r"([^\W\d_](?:[^:.!?=<>{}\[\]*|]|\.(?=\S)){0,70})(?::(?=\s|$)|：)")
 _MAX_TITLE_WORDS = 10
 _VALUE = re.compile(
-    r"(?:about |~)?[-−+]?[$€£¥]?\d[\d.,:]{0,30} ?%?(?: ?[^\W\d]{1,20}){0,2}+[.,;]?", re.I
+    rf"(?:about |~)?[-−+]?(?:{CURRENCY} ?)?{DIGITS}(?::{DIGITS})*+ ?(?:%|{CURRENCY})?"
+    r"(?: ?[^\W\d]{1,20}){0,2}+[.,;]?",
+    re.I,
 )
 _NAMED_VALUE = re.compile(r"[^:=+×*/]{1,40}(?:[:=]| [-–])\** (.{1,60})")
 _INLINE_MARKER = re.compile(

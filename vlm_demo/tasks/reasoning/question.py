@@ -1,8 +1,10 @@
 """What a question asks for, by English wording: a calculation, an explanation or neither."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 
+from vlm_demo.core.numbers import FALLING, parse_number
 from vlm_demo.tasks.reasoning.calculation import Calculation, Operation
 from vlm_demo.tasks.reasoning.calculation_operands import listed_values, spelled_out, value_name
 
@@ -28,38 +30,41 @@ _THE_PICTURE = re.compile(
 _MORE = "more|greater|higher|larger|bigger|taller|longer"
 _LESS = "less|fewer|lower|smaller|shorter|cheaper"
 _BE = "is|are|was|were"
-_CHANGE = "increase|decrease|change|rise|fall|drop|growth|grow|decline"
+_THAN = f"(?P<way>{_MORE}|{_LESS})"
+_CHANGE = r"(?P<way>(?:increase|decrease|change|decline)d?|risen?|fall(?:en)?|drop(?:ped)?|grow\w*)"
+_PERCENT = "(?:percent(?:age)?|per cent|%)"
 _DONE = rf"(?:{_BE}) (?:\w+ed|sold|made|built|bought|there)"
 _TOGETHER = "(?:(?:added |put )?together|combined|in total|altogether)"
-_SPAN = r"(?:from|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"
+_SPAN = r"(?P<span>from|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"
 # A pattern gives a list of values as `all`, or two as `a` and `b`; `what` is said of each.
 _FORMS: list[tuple[Operation, str]] = [
-    ("difference", r"(?:absolute |value )?(?:difference|gap) (?:in|of) (?P<what>.+?) " + _SPAN),
-    ("difference", r"(?:absolute |value )?(?:difference|gap) (?:between|of|in) (?P<all>.+)"),
-    ("difference", rf"(?:{_CHANGE}) (?:in|of) (?P<what>.+?) {_SPAN}"),
-    ("difference", rf"(?:by )?how much (?:did|has|have) (?P<what>.+?) (?:{_CHANGE})d? {_SPAN}"),
-    ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) {_DONE} than (?P<b>.+)"),
+    ("gap", r"(?:absolute |value )?(?:difference|gap) (?:in|of) (?P<what>.+?) " + _SPAN),
+    ("gap", r"(?:absolute |value )?(?:difference|gap) (?:between|of|in) (?P<all>.+)"),
+    ("percent", rf"{_PERCENT} {_CHANGE}(?: (?:in|of) (?P<what>.+?))? {_SPAN}"),
+    ("percent", rf"(?:by )?what {_PERCENT} (?:did|has|have) (?P<what>.+?) {_CHANGE} {_SPAN}"),
+    ("percent", rf"(?:by )?what {_PERCENT} {_THAN} (?:{_BE}) (?P<a>.+?) than (?P<b>.+)"),
+    ("percent", rf"(?:by )?what {_PERCENT} (?:{_BE}) (?P<a>.+?) {_THAN} than (?P<b>.+)"),
+    ("difference", rf"{_CHANGE}(?: (?:in|of) (?P<what>.+?))? {_SPAN}"),
+    ("difference", rf"(?:by )?how much (?:did|has|have) (?P<what>.+?) {_CHANGE} {_SPAN}"),
+    ("difference", rf"how many {_THAN} (?P<a>.+?) {_DONE} than (?P<b>.+)"),
     (
         "difference",
-        rf"(?:by )?how (?:much|many) (?:{_MORE}|{_LESS}) (?:(?P<what>.+?) )??"
+        rf"(?:by )?how (?:much|many) {_THAN} (?:(?P<what>.+?) )??"
         rf"(?:{_BE}|did|does|do) (?:there )?(?P<a>.+?) (?:than|compared (?:to|with)) (?P<b>.+)",
     ),
-    (
-        "difference",
-        rf"(?:by )?how much (?:{_BE}) (?P<a>.+?) (?:{_MORE}|{_LESS}) than (?P<b>.+)",
-    ),
-    ("difference", rf"how many (?:{_MORE}|{_LESS}) (?P<a>.+?) than (?P<b>.+)"),
+    ("difference", rf"(?:by )?how much (?:{_BE}) (?P<a>.+?) {_THAN} than (?P<b>.+)"),
+    ("difference", rf"how many {_THAN} (?P<a>.+?) than (?P<b>.+)"),
     ("difference", r"(?:subtract|deduct) (?P<b>.+?) from (?P<a>.+)"),
-    ("difference", r"(?P<a>.+?) minus (?P<b>.+)"),
+    ("difference", rf"(?:{_ASKING.pattern})?(?P<a>.+?) minus (?P<b>.+)"),
     ("ratio", r"ratio (?:of|between) (?P<a>.+?) (?:to|and) (?P<b>.+)"),
     ("ratio", r"ratio (?:of|between) (?P<all>.+)"),
     (
         "ratio",
-        rf"how many times (?:(?:{_MORE}) )?(?:(?:{_BE}) )?(?P<a>.+?)(?: (?:{_BE}))?"
-        rf"(?: (?:{_MORE}))? than (?P<b>.+)",
+        rf"how many times (?:{_THAN} )?(?:(?:{_BE}) )?(?P<a>.+?)(?: (?:{_BE}))?"
+        rf"(?: (?P<late_way>{_MORE}|{_LESS}))? than (?P<b>.+)",
     ),
     ("ratio", r"divide (?P<a>.+?) by (?P<b>.+)"),
-    ("ratio", r"(?P<a>.+?) divided by (?P<b>.+)"),
+    ("ratio", rf"(?:{_ASKING.pattern})?(?P<a>.+?) divided by (?P<b>.+)"),
     ("product", r"(?:product of|multiply) (?P<all>.+)"),
     ("average", r"(?:average|mean) (?:(?:value )?(?:of|between) )?(?P<all>.+)"),
     ("sum", r"(?:total sum|sum total|sum|total|combined|add)(?: up)? (?:of )?(?P<all>.+)"),
@@ -71,7 +76,8 @@ _COMPARISON = re.compile(
     rf"|(?P<less>(?:{_LESS}) than)|equals?(?: to)?|(?:the )?same as) (?P<b>.+)",
     re.I,
 )
-_GIVEN_NUMBER = re.compile(r"(?!(?:1[89]|20)\d\d\Z)[$€£]?(-?\d{1,12}(?:\.\d{1,12})?) ?%?")
+_YEAR = re.compile(r"(?:1[89]|20)\d\d")
+_IN_PERCENT = re.compile(rf",? \(?(?:in|as a) {_PERCENT}(?: terms)?[,)]?(?= (?:{_BE})\b|\Z)", re.I)
 _WORKING = (
     "sum|median|mode|difference|ratio|product of|twice|double|times|than|together|combined"
     "|divided?|multiply|subtract|add|(?:average|mean|total) of"
@@ -103,7 +109,10 @@ def calculation_in(question: str) -> Calculation | None:
     if len(text) > _MAX_CHARACTERS or "\n" in text:
         return None
     text = _THE_PICTURE.sub("", " ".join(text.split()).rstrip("?.! "))
+    text, in_percent = _IN_PERCENT.subn("", text)
     found = _comparison(text) or _arithmetic(text) or _arithmetic(_ASKING.sub("", text))
+    if found and in_percent and found.operation in ("difference", "ratio"):
+        found = replace(found, operation="percent") if found.operation != "ratio" else None
     names = found.readings.values() if found else ()
     return found if names and not any(map(_NOT_ONE_VALUE.search, names)) else None
 
@@ -120,8 +129,8 @@ def _comparison(text: str) -> Calculation | None:
 
 
 def _given(words: str) -> Decimal | None:
-    found = _GIVEN_NUMBER.fullmatch(words)
-    return Decimal(found[1]) if found else None
+    number = parse_number(words)
+    return number.value if number and not _YEAR.fullmatch(words) else None
 
 
 def _arithmetic(text: str) -> Calculation | None:
@@ -133,14 +142,18 @@ def _arithmetic(text: str) -> Calculation | None:
             operands: list[Decimal | str] = list(listed_values(parts["all"]))
         else:
             operands = _pair(parts["a"], parts["b"], parts.get("what"))
-        if len(operands) == 2 or (operands and operation not in ("difference", "ratio")):
-            return Calculation(operation, tuple(operands))
+        if len(operands) == 2 or (operands and operation in ("sum", "average", "product")):
+            word = parts.get("way") or parts.get("late_way") or ""
+            way = -1 if re.fullmatch(f"{_LESS}|{FALLING.pattern}", word, re.I) else int(bool(word))
+            return Calculation(operation, tuple(operands), way, "span" in parts)
     return None
 
 
 def _pair(first: str, second: str, what: str | None) -> list[Decimal | str]:
-    if (number := _given(second)) is not None and _given(first) is None and not what:
-        return [value_name(first), number]
+    given = [_given(first), _given(second)]
+    if given.count(None) == 1 and not what:
+        sides = zip((first, second), given, strict=True)
+        return [value_name(words) if number is None else number for words, number in sides]
     if what and not re.match(r"(?:\w+ )?(?:in|on|at) ", first):
         first = f"{what} {'in' if first[0].isdigit() else 'for'} {first}"
     elif what:

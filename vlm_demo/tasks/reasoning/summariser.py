@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from vlm_demo.core.errors import TooLongError
 from vlm_demo.core.events import Text
+from vlm_demo.core.numbers import find_numbers, parse_number
 from vlm_demo.tasks.reasoning.agreement import same_answer, tally
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.calculation import number_in
@@ -30,7 +31,6 @@ _ESTIMATE = 0.1
 _COPYING_ODDS = 2  # having just been written makes any answer likelier, so it must win clearly
 _FLAG = re.compile(r" is (?P<right>.+), not (?P<wrong>.+)\.\Z")
 _GROUNDS_WORDS = range(5, 50)
-_NUMBER_AND_UNIT = re.compile(r"(-?\d[\d,.]*)(?:%| [^\d]+)?")
 _OPEN_TOKENS = 96
 _REASON_TOKENS = 64
 
@@ -133,14 +133,18 @@ def _corrected(answer: str, chains: Sequence[Chain]) -> str:
 
 def _agreed(own: str, drawn: str, question: str) -> str:
     """The answer, if both give it. Of "4" and "4 tonnes" the bare one: the reason has the unit."""
-    numbers = [_NUMBER_AND_UNIT.fullmatch(text) for text in (own, drawn)]
-    if numbers[0] and numbers[1] and numbers[0][1] == numbers[1][1]:
+    numbers = [find_numbers(text) for text in (own, drawn)]
+    values = {n[0].values[:1] if len(n) == 1 and not n[0].span[0] else () for n in numbers}
+    if len(values) == 1 and all(values):
         return min(own, drawn, key=len)
-    return own if same_answer(own, drawn, question) or (own and _mentions(drawn, own)) else ""
+    is_named = own and not parse_number(own) and _mentions(drawn, own)
+    return own if is_named or same_answer(own, drawn, question) else ""
 
 
 def _mentions(text: str, answer: str) -> bool:
-    text, answer = (words.replace(",", "").removesuffix("%") for words in (text, answer))
+    if number := parse_number(answer):
+        return any(number.value in other.values for other in find_numbers(text))
+    text, answer = (words.replace(",", "") for words in (text, answer))
     return bool(re.search(rf"(?<![\w.]){re.escape(answer)}(?!\.?\w)", text, re.I))
 
 
