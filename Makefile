@@ -4,7 +4,17 @@ BIN := $(VENV)/bin
 # Two workers with a thread each: more threads than cores make torch many times slower.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test quick lint browser
+# What `check` needs on a host that has torch and torchvision, and so numpy and pillow.
+KIT_PYTHON ?= 3.12
+KIT_ARCH ?= x86_64
+KIT_PACKAGES := cachetools greenlet llguidance platformdirs psutil pydantic-settings requests rich transformers typer webencodings
+# Their own requirements would bring in torch, av, and docopt, which has no wheel.
+KIT_PACKAGES_ALONE := accelerate num2words qwen-vl-utils
+KIT_DOWNLOAD := $(PYTHON) -m pip download --quiet --dest gpu-kit --constraint requirements.txt \
+	--only-binary :all: --python-version $(KIT_PYTHON) \
+	$(foreach glibc,2014 _2_17 _2_24 _2_27 _2_28 _2_31,--platform manylinux$(glibc)_$(KIT_ARCH))
+
+.PHONY: run test quick lint browser gpu-kit
 
 run: $(VENV)/.installed  ## Serve the page. Flags go in ARGS="--port 8000".
 	$(BIN)/vlm-demo serve $(ARGS)
@@ -20,6 +30,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-kit:  ## Wheels for `check` on an offline host; see docs/performance.md.
+	rm -rf gpu-kit
+	$(KIT_DOWNLOAD) $(KIT_PACKAGES)
+	$(KIT_DOWNLOAD) --no-deps $(KIT_PACKAGES_ALONE)
+	rm gpu-kit/numpy-*.whl
+	@du -sh gpu-kit
 
 browser: $(VENV)/.dev
 	@sh scripts/install_browser.sh $(BIN)

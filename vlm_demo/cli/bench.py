@@ -24,7 +24,7 @@ _FLAGS: Flags = {
 _METHOD = (
     "Ours is timed by the clock at the chat task's stream, and writes the tokens that plain"
     " transformers chose. Plain transformers cannot read at upload, so both of the first two rows"
-    " have its time for a new picture. It serves four users one after another, and its total counts"
+    " have its time for a new picture. It gives four answers in turn, and its total counts"
     " only the time spent writing, which makes it the one-user rate; ours counts all the time from"
     " the four questions to the last token."
 )

@@ -9,7 +9,7 @@ from PIL import Image, ImageChops
 
 from vlm_demo.backends.contract import Clip, Part, Picture, Request, Size, Turn
 from vlm_demo.core.options import Detail
-from vlm_demo.tasks.bench.workload import QUESTIONS, USERS_QUESTIONS, draw_page
+from vlm_demo.tasks.bench.workload import BATCH_QUESTIONS, QUESTIONS, draw_page
 
 COMPARED_TOKENS = 12
 ALTERNATIVES = 20  # whose log-probabilities are compared, at each token
@@ -42,7 +42,7 @@ class Workload:
         openings = [(photo, _ANSWER), (photo, _ANSWER), (self._picture("twin", _PHOTO),), ()]
         self.batch = tuple(
             self._request(*opening, question, start=n)
-            for n, (opening, question) in enumerate(zip(openings, USERS_QUESTIONS, strict=True))
+            for n, (opening, question) in enumerate(zip(openings, BATCH_QUESTIONS, strict=True))
         )
         self.timed_page = self._timed("one user", _PAGE)
         self.timed_users = [self._timed(f"user {number}", _PHOTO) for number in range(USERS)]
@@ -56,7 +56,7 @@ class Workload:
 
     def _timed(self, owner: str, size: Size) -> Request:
         """With a picture of its own, which no cache holds."""
-        request = self._request(self._picture(owner, size), USERS_QUESTIONS[0])
+        request = self._request(self._picture(owner, size), BATCH_QUESTIONS[0])
         return replace(self.lengthened(request, TIMED_TOKENS), owner=owner)
 
     def _request(self, *parts: Part, start: int = 0) -> Request:

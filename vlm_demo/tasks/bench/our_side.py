@@ -18,8 +18,8 @@ from vlm_demo.core.options import ChatOptions, Detail, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.bench.processes import Report, peak_memory
 from vlm_demo.tasks.bench.workload import (
+    BATCH_QUESTIONS,
     QUESTIONS,
-    USERS_QUESTIONS,
     WARM_UP_TOKENS,
     Script,
     Workload,
@@ -50,7 +50,7 @@ class OurTimes:
     after_upload_s: list[float] = field(default_factory=list)
     follow_up_s: list[float] = field(default_factory=list)
     tokens_per_s: list[float] = field(default_factory=list)
-    users_tokens_per_s: list[float] = field(default_factory=list)
+    together_tokens_per_s: list[float] = field(default_factory=list)
     conversation_s: list[float] = field(default_factory=list)
     conversation_prompts: list[list[int]] = field(default_factory=list)
     peak_bytes: int = 0
@@ -77,8 +77,8 @@ def measure(
             if whole_conversation:
                 times.conversation_s.append(answers[-1].token_times[-1] - answers[0].asked_at)
                 times.conversation_prompts.append([a.usage.prompt_tokens for a in answers])
-            report(f"{stage}, four users")
-            times.users_tokens_per_s.append(session.serve_users(page, script))
+            report(f"{stage}, four answers at once")
+            times.together_tokens_per_s.append(session.answer_together(page, script))
             report(f"{stage}, a page read at upload")
             uploaded = session.attach(workload.page(f"uploaded-{run}"))
             times.after_upload_s.append(session.ask_after_upload(uploaded, script))
@@ -177,11 +177,11 @@ class _Session:
             raise _unfair("part of a new page came from the cache")
         return answers
 
-    def serve_users(self, page: Attachment, script: Script) -> float:
-        """All their tokens, over the time from the first question to the last token."""
+    def answer_together(self, page: Attachment, script: Script) -> float:
+        """One user's questions, which share a prefix: all the tokens, over all the time."""
         ask = partial(self.ask, page, forced_tokens=script.token_ids)
-        with ThreadPoolExecutor(len(USERS_QUESTIONS)) as users:
-            answers = list(users.map(ask, ([question] for question in USERS_QUESTIONS)))
+        with ThreadPoolExecutor(len(BATCH_QUESTIONS)) as askers:
+            answers = list(askers.map(ask, ([question] for question in BATCH_QUESTIONS)))
         seconds = max(a.token_times[-1] for a in answers) - min(a.asked_at for a in answers)
         return sum(len(a.token_times) for a in answers) / seconds
 

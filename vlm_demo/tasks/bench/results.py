@@ -88,14 +88,14 @@ def _rows(results: Results) -> list[dict[str, Any]]:
 
     first, rate = plain.first_token_s, plain.tokens_per_s
     int8 = results.int8.tokens_per_s if results.int8 else []
-    users = "Total tokens per second, four users on a page already read"
+    together = "Total tokens per second, four answers about a page already read"
     return [
         row("First token, new picture", "s", first, ours.first_token_s, (1.5, 1)),
         row("First token, picture read at upload", "s", first, ours.after_upload_s, (10, 10)),
         row("First token of a follow-up", "s", plain.follow_up_s, ours.follow_up_s, (30, 30)),
         row("Tokens per second, one user", "tokens/s", rate, ours.tokens_per_s, (2.2, 1.8)),
         row("The same with int8", "tokens/s", rate, int8, (3, 3)),
-        row(users, "tokens/s", rate, ours.users_tokens_per_s, (6, 2.5)),
+        row(together, "tokens/s", rate, ours.together_tokens_per_s, (6, 2.5)),
     ]
 
 

@@ -17,7 +17,7 @@ QUESTIONS = (
     "Which items cost the most, and how much are they?",
     "Summarise the page.",
 )
-USERS_QUESTIONS = (
+BATCH_QUESTIONS = (
     "What kind of document is this?",
     "List the items that were ordered.",
     "How many lines mention copper?",
