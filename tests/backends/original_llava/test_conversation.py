@@ -51,7 +51,7 @@ def by_sentencepiece(prompt, legacy, added=(), dummy_prefix=True):
     proto = ModelProto.FromString(pieces.serialized_model_proto())
     proto.normalizer_spec.add_dummy_prefix = False
     bare = SentencePieceProcessor(model_proto=proto.SerializeToString())
-    special = {"</s>": 2} | {token: len(pieces) + n for n, token in enumerate(added)}
+    special = {"<s>": 1, "</s>": 2} | {token: len(pieces) + n for n, token in enumerate(added)}
     ids = []
     for chunk in prompt.split("<image>"):
         for index, text in enumerate(re.split(f"({'|'.join(map(re.escape, special))})", chunk)):
@@ -92,6 +92,18 @@ def test_mistral_has_a_system_prompt_only_when_given_one(tmp_path):
     assert ids_of(family, *CHAT) == [1, *by_sentencepiece(prompt.format(""), legacy=True)]
     told = prompt.format("<<SYS>>\nBe brief.\n<</SYS>>\n\n")
     assert ids_of(family, system("Be brief."), *CHAT) == [1, *by_sentencepiece(told, legacy=True)]
+    assert family.end_of_turn == 2
+
+
+@pytest.mark.parametrize("base", ["meta-llama/Llama-2-7b-chat-hf", "llava-llama-2-13b-chat"])
+def test_llama_2_chat_is_told_from_vicuna_by_the_base_that_its_config_records(tmp_path, base):
+    family = family_for(tmp_path, tokenizer="sentencepiece-legacy", _name_or_path=base)
+    prompt = (
+        "[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\n<image>\nWhat is this? [/INST] It is red. </s>"
+        "<s>[INST] Why? [/INST]"
+    )
+    assert ids_of(family, system("Be brief."), *CHAT) == [1, *by_sentencepiece(prompt, legacy=True)]
+    assert "<<SYS>>\nYou are a helpful language" in family.prepare(request(*CHAT)).prompt
     assert family.end_of_turn == 2
 
 

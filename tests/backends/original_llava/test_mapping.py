@@ -159,13 +159,29 @@ def test_a_placeholder_gets_an_embedding_and_no_logit(tmp_path, tied):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("spare_rows", "kept"), [(0, None), (1, 1.2)])
-def test_a_repetition_penalty_never_looks_up_a_missing_logit(tmp_path, make_pool, spare_rows, kept):
-    folder = save_original(tmp_path, spare_rows=spare_rows).folder
-    (folder / "generation_config.json").write_text('{"repetition_penalty": 1.2}')
-    assert load(folder).generation_config.repetition_penalty == kept
-    events = make_pool().backend(str(folder)).stream(request(user(Picture(PICTURE), "?")))
-    assert Answer(list(events)).ids
+@pytest.mark.parametrize("engine", ["reference", "fast"])
+@pytest.mark.parametrize("whose", ["request", "checkpoint"])
+def test_a_repetition_penalty_skips_a_placeholder_that_has_no_logit(
+    tmp_path, make_pool, whose, engine
+):
+    folder, penalty = save_original(tmp_path).folder, 5.0
+    if whose == "checkpoint":
+        (folder / "generation_config.json").write_text(f'{{"repetition_penalty": {penalty}}}')
+    sampling = {"repetition_penalty": penalty} if whose == "request" else {}
+    asked = request(user(Picture(PICTURE), "What is this?"), max_tokens=12, **sampling)
+    backend = make_pool(dtype="float32", engine=engine).backend(str(folder))
+    answer = Answer(list(backend.stream(asked)))
+
+    model, mapped = load(folder), describe(folder, "tiny")
+    family = family_class(mapped.recipe.config, "tiny")(mapped.processor, mapped.config, 2048)
+    prompt = family.prompt(asked).token_ids
+    ids = torch.tensor(prompt + answer.ids[:-1])
+    with torch.no_grad():
+        steps = model(input_ids=ids[None], **pixels_for(model)).logits[0, len(prompt) - 1 :]
+    assert max(prompt) >= steps.shape[1] and steps.argmax(-1).tolist() != answer.ids
+    for length, (logits, chosen) in enumerate(zip(steps, answer.ids, strict=True), len(prompt)):
+        seen = torch.isin(torch.arange(len(logits)), ids[:length])
+        assert chosen == logits.where(~seen, (logits / penalty).minimum(logits * penalty)).argmax()
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
 """The conversation formats that the authors trained with, as chat templates."""
 
 import json
+import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vlm_demo.backends.original_llava.recipe import Recipe, unmappable
 
@@ -89,12 +90,19 @@ _MISTRAL = Format(
     cue="",
     system_inside_question=True,
 )
-_LLAMA_3 = Format(
-    title="Llama 3",
-    control_tokens=("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"),
+_LLAMA_2 = replace(
+    _MISTRAL,
+    title="Llama 2",
+    control_tokens=("<s>", "</s>"),
     default_system="You are a helpful language and vision assistant. You are able to understand"
     " the visual content that the user provides, and assist the user with a variety of tasks using"
     " natural language.",
+    assistant=" {} </s><s>",
+)
+_LLAMA_3 = Format(
+    title="Llama 3",
+    control_tokens=("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"),
+    default_system=_LLAMA_2.default_system,
     system=_llama3_header("system") + "{}<|eot_id|>",
     user=_llama3_header("user") + "{}<|eot_id|>",
     assistant=_llama3_header("assistant") + "{}<|eot_id|>",
@@ -103,6 +111,7 @@ _LLAMA_3 = Format(
 )
 _QWEN_CHATML = _chatml("You are a helpful assistant.", gap="\n")
 _PLAIN_CHATML = _chatml("Answer the questions.", gap="")  # as for the 34B model, built on Yi
+_LLAMA_2_CHAT = re.compile(r"llama[-_]?2[^/]*chat", re.IGNORECASE)
 _CANDIDATES = {
     "llama": (_LLAMA_3, _PLAIN_CHATML, _VICUNA),
     "mistral": (_PLAIN_CHATML, _MISTRAL),
@@ -114,6 +123,8 @@ def choose_format(recipe: Recipe, vocabulary: Collection[str]) -> Format:
     """No file records it, so take the language model's first whose tokens the vocabulary has."""
     for candidate in _CANDIDATES[recipe.language_model]:
         if all(token in vocabulary for token in candidate.control_tokens):
-            return candidate
-    advice = "only the Vicuna, Llama 3, ChatML or Mistral conversation format can"
+            # Vicuna has Llama 2's tokenizer, so only the trainer's note of its base can tell.
+            is_chat = _LLAMA_2_CHAT.search(str(recipe.config.get("_name_or_path")))
+            return _LLAMA_2 if candidate is _VICUNA and is_chat else candidate
+    advice = "only the Vicuna, Llama 2 or 3, ChatML or Mistral conversation format can"
     raise unmappable(recipe.name, "a tokenizer for another conversation format", advice)

@@ -37,8 +37,8 @@ def from_pretrained(
     model, report = model_class.from_pretrained(None, config=config, state_dict=tensors, **options)
     if report["unexpected_keys"]:
         raise tensor_names.unused_tensors(name, report["unexpected_keys"])
-    grown = _grow_input_embeddings(model, len(description.processor.tokenizer))
-    model.generation_config = _generation_config(folder, description, grown)
+    _grow_input_embeddings(model, len(description.processor.tokenizer))
+    model.generation_config = _generation_config(folder, description)
     return model, report
 
 
@@ -70,23 +70,21 @@ def _renamed(saved: Tensors, rename: Callable[[str, Tower], str | None], tower: 
     return {new: tensor for old, tensor in saved.items() if (new := rename(old, tower))}
 
 
-def _grow_input_embeddings(model: Any, tokens: int) -> bool:
+def _grow_input_embeddings(model: Any, tokens: int) -> None:
     """Give placeholders rows, which pictures overwrite. A wider head would change the softmax."""
     table, head = model.get_input_embeddings(), model.get_output_embeddings()
     rows, width = table.weight.shape
     if tokens <= rows:
-        return False
+        return
     tied = head.weight is table.weight
     grown = torch.cat([table.weight.data, table.weight.new_zeros(tokens - rows, width)])
     table.weight, table.num_embeddings = torch.nn.Parameter(grown), tokens
     if tied:
         head.weight = torch.nn.Parameter(grown[:rows])  # still one copy in memory
         model.config.tie_word_embeddings = model.config.text_config.tie_word_embeddings = False
-    return True
 
 
-def _generation_config(folder: Path, description: Description, grown: bool) -> Any:
+def _generation_config(folder: Path, description: Description) -> Any:
     saved = description.recipe.config | layout.optional_json(folder / "generation_config.json")
-    # A penalty looks up the logit of every token in the prompt, and a new placeholder has none.
-    penalty = None if grown else saved.get("repetition_penalty")
+    penalty = saved.get("repetition_penalty")
     return GenerationConfig(eos_token_id=saved.get("eos_token_id"), repetition_penalty=penalty)
