@@ -181,7 +181,7 @@ def _explain(repo: str, error: BaseException) -> ModelError:
         return _explain_reply(repo, error)
     if isinstance(error, errors.OfflineModeIsEnabled):
         return ModelError(
-            f"{repo} is not downloaded and HF_HUB_OFFLINE is set; unset it, or name a local folder."
+            f"{repo} is not downloaded; unset HF_HUB_OFFLINE, or name a local folder."
         )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
         return ModelError(
@@ -207,7 +207,7 @@ def _explain_reply(repo: str, error: errors.HfHubHTTPError) -> ModelError:
         return ModelError(f"A file of {repo} is no longer on the Hub; try again.")
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
         return NotOnHubError(
-            f"{repo} is neither a folder nor a model on the Hub (if it is private, {log_in})."
+            f"{repo} is neither a folder nor a model on the Hub; if it is private, {log_in}."
         )
     if status in (401, 403):
         return ModelError(
