@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import torch
+
 from vlm_demo.backends.checkpoints.loading import is_out_of_memory
 from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
@@ -122,7 +124,9 @@ def explain(name: str, error: BaseException) -> VlmDemoError:
             f"{name} ran out of memory; use a lower detail, fewer pages or a smaller model."
         )
     else:
-        explained = ModelError(f"{name} failed: {first_line(error)}; try again.")
+        # After a fault in a kernel, every later call to CUDA fails too.
+        advice = "restart vlm-demo" if isinstance(error, torch.AcceleratorError) else "try again"
+        explained = ModelError(f"{name} failed: {first_line(error)}; {advice}.")
     # Keep the trace as text, for --debug.
     explained.__cause__ = RuntimeError("".join(traceback.format_exception(error)))
     return explained

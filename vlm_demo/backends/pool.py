@@ -1,13 +1,14 @@
 """Loads, shares and frees models. Cheap to import: torch comes in with the first use."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from vlm_demo.backends.checkpoints import downloads
+from vlm_demo.backends.checkpoints import adapters, downloads
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 SMALL_DEFAULT = "smolvlm-500m"
 GPU_DEFAULT_FAMILY = "Qwen2-VL"
 
-_Weights = tuple[Path, Path | None, QuantizeName]  # the checkpoint, its adapter, their rounding
+# The checkpoint, its adapter, the adapter's identity, and their rounding.
+_Weights = tuple[Path, Path | None, str, QuantizeName]
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class ModelPool:
         self._lock = threading.Lock()  # guards what follows, and is never held for long
         self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._backends: dict[str, LocalBackend] = {}
+        self._opened: dict[str, tuple[Snapshot, str]] = {}  # with its adapter's identity then
         self._unopened: set[str] = set()  # the names whose latest opening failed
         self._workers: dict[_Weights, Worker] = {}
         self._closed = False
@@ -130,7 +133,10 @@ class ModelPool:
         )
 
     def backend(self, name: str) -> Backend:
-        """The first call for a name fetches its config and processor, but never its weights."""
+        """The first call for a name fetches its config and processor, but never its weights.
+
+        The backend keeps the adapter that is on disk now; a later call may give a newer one.
+        """
         return self._local(name)
 
     def load(self, name: str) -> Stream:
@@ -150,7 +156,7 @@ class ModelPool:
         with self._lock:
             opening = self._opening.setdefault(name, threading.Lock())
         with opening:
-            if name not in self._backends:
+            if name not in self._backends or _is_retrained(*self._opened[name]):
                 try:
                     self._backends[name] = self._open(name)
                 except Exception:
@@ -171,6 +177,7 @@ class ModelPool:
             checkpoint = open_checkpoint(name, snapshot, files, self._settings)
             setup = _suited_to(name, checkpoint.family, setup)
         worker = self._worker(name, snapshot, setup)
+        self._opened[name] = snapshot, _adapter_identity(snapshot)
         notes = (*setup.dtype.notes, *setup.attention.notes)
         limits, caches = self._settings.limits, self._settings.cache_mb > 0
         return LocalBackend(checkpoint, worker, setup.hardware, limits, setup.engine, caches, notes)
@@ -184,14 +191,14 @@ class ModelPool:
                 raise ModelError(f"{name} cannot start, as its pool has been shut down.")
             if (weights := _weights(snapshot, setup)) not in self._workers:
                 self._workers[weights] = Worker(
-                    partial(self._bring_in, snapshot, setup),
+                    partial(self._bring_in, snapshot, weights[2], setup),
                     self._memory.release,
                     self._settings.limits.waiting_requests,
                 )
             return self._workers[weights]
 
     def _bring_in(
-        self, snapshot: Snapshot, setup: Setup, worker: "Worker", progress: Progress
+        self, snapshot: Snapshot, adapter: str, setup: Setup, worker: "Worker", progress: Progress
     ) -> "Hosted":
         """Runs on the worker's thread. An idle worker has only background requests."""
         from vlm_demo.backends import runners
@@ -199,6 +206,8 @@ class ModelPool:
 
         if worker.idle and not snapshot.is_complete():
             raise Abandoned
+        if _is_retrained(snapshot, adapter):
+            raise ModelError(f"The adapter of {progress.name} has been saved anew; start again.")
         settings = self._settings.model_copy(update={"quantize": setup.quantize})
         options = partial(self._planner.options, progress.name, snapshot.parameters(), setup)
         options(self._planner.capacity())  # refuses a model that is too big before it is downloaded
@@ -211,6 +220,7 @@ class ModelPool:
             settings.trust_remote_code,
             setup.quantize_at_load,
             snapshot.adapter,
+            merge=setup.quantize == setup.quantize_at_load,
         )
         loaded = loading.load_model(snapshot.folder, plan, progress)
         return runners.host(
@@ -219,7 +229,21 @@ class ModelPool:
 
 
 def _weights(snapshot: Snapshot, setup: Setup) -> _Weights:
-    return snapshot.folder, snapshot.adapter.folder if snapshot.adapter else None, setup.quantize
+    adapter = snapshot.adapter.folder if snapshot.adapter else None
+    return snapshot.folder, adapter, _adapter_identity(snapshot), setup.quantize
+
+
+def _adapter_identity(snapshot: Snapshot) -> str:
+    if snapshot.adapter:
+        with suppress(ModelError):  # loading will name the file that cannot be read
+            return adapters.identity(snapshot.adapter)
+    return ""
+
+
+def _is_retrained(snapshot: Snapshot, identity: str) -> bool:
+    """Not while its trainer is still writing it, nor once it has been deleted."""
+    adapter = snapshot.adapter
+    return bool(adapter and adapter.is_complete() and _adapter_identity(snapshot) != identity)
 
 
 def _suited_to(name: str, family: "Family", setup: Setup) -> Setup:

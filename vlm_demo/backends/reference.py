@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
+from vlm_demo.backends.checkpoints.loading import layers_in
 from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
@@ -138,9 +139,8 @@ def _stop_if(cancelled: threading.Event) -> None:
 @contextmanager
 def _cancellable(model: Any, cancelled: threading.Event) -> Iterator[None]:
     """Check before every vision and text layer: a stopping criterion would wait out the prefill."""
-    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
     with ExitStack() as hooks:
-        for layer in (layer for stack in stacks for layer in stack):
+        for layer in layers_in(model):
             hooks.enter_context(layer.register_forward_pre_hook(lambda *_: _stop_if(cancelled)))
         yield
 

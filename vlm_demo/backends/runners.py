@@ -10,7 +10,8 @@ from vlm_demo.backends.engine import support
 from vlm_demo.backends.engine.kernels import choose_kernels
 from vlm_demo.backends.engine.scheduler import Scheduler
 from vlm_demo.backends.jobs import Job, Outcome
-from vlm_demo.backends.machine.hardware import Choice, Hardware, fall_back
+from vlm_demo.backends.machine import cuda
+from vlm_demo.backends.machine.hardware import SDPA, Choice, Hardware, fall_back
 from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.core.settings import Settings
 
@@ -78,6 +79,9 @@ def host(
         engine = fall_back(name, obstacle, hardware, settings.quantize)
     notes = (*loaded.notes, *engine.notes)
     if engine.value != "fast":
+        dtype = str(model.dtype).removeprefix("torch.")
+        if loaded.attention.value == SDPA and cuda.lacks_grouped_attention(hardware, dtype):
+            cuda.ungroup_attention(model)
         return Hosted(OneAtATime(model), "reference", loaded.device, loaded.attention, False, notes)
     int8 = settings.quantize == "int8"
     kernels = choose_kernels(hardware.device, model.dtype, hardware.native_bfloat16, int8)

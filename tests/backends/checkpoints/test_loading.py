@@ -1,18 +1,24 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, Qwen2VLConfig
+from transformers.integrations.accelerate import _get_device_map, compute_module_sizes
+from transformers.quantizers.quantizer_bnb_8bit import Bnb8BitHfQuantizer
 
+from tests.support.engine import Engine
+from tests.support.generation import new_model, picture, request, run, user
 from tests.support.hosting import copy_of, edit_json
 from tests.support.miniatures import ARCHITECTURES, miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.checkpoints.loading import LoadPlan, device_arguments, load_model
+from vlm_demo.backends.jobs import explain
 from vlm_demo.backends.machine.hardware import FLASH, GB, SDPA, Choice
-from vlm_demo.backends.machine.placement import Placement
+from vlm_demo.backends.machine.placement import Footprint, Placement, placements
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError
 
@@ -113,15 +119,79 @@ def test_sdpa_takes_over_when_transformers_rejects_flash_attention(hub):
     assert "flash-attn is installed, but" in loaded.attention.notes[0]
 
 
-def test_a_spread_model_is_offered_gpus_only():
-    arguments = device_arguments(Placement({"cuda:2": 9 * GB, "cuda:0": 8 * GB}, GB))
-    assert arguments["max_memory"] == {2: 9 * GB, 0: 8 * GB}
+class Int8Quantiser(Bnb8BitHfQuantizer):
+    """transformers' own margin, without bitsandbytes: the language layers take a byte a weight."""
+
+    def __init__(self):
+        pass
+
+    def param_needs_quantization(self, model, name, **_):
+        return "language_model.layers" in name and name.endswith("_proj.weight")
+
+    def validate_environment(self, **_):
+        pass
+
+
+@pytest.mark.parametrize("quantize", ["none", "int8"])
+def test_transformers_finds_room_wherever_a_spread_model_was_said_to_fit(quantize, tmp_path):
+    text = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28}
+    text |= {"num_attention_heads": 28, "num_key_value_heads": 4, "vocab_size": 152064}
+    (config := Qwen2VLConfig(text_config=text)).save_pretrained(tmp_path)
+    with torch.device("meta"):
+        model = AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
+    quantiser = Int8Quantiser() if quantize == "int8" else None
+    sizes, _ = compute_module_sizes(model, quantiser, only_modules=False)
+    footprint = Footprint.estimate(model.num_parameters(), "bfloat16", quantize)
+    for cards in [(10, 10), (12, 8), (8, 12), (8, 8, 8)]:
+        scale = GB if quantiser else 1.45 * GB
+        [placement] = placements(footprint, {f"cuda:{i}": scale * n for i, n in enumerate(cards)})
+        plan = LoadPlan(placement, "bfloat16", Choice(SDPA), quantize=quantize)
+        found = _get_device_map(model, **device_arguments(tmp_path, plan), hf_quantizer=quantiser)
+        assert {f"cuda:{index}" for index in found.values()} == placement.weights.keys()
+        for device, most in placement.weights.items():
+            assert sum(sizes[name] for name, i in found.items() if f"cuda:{i}" == device) <= most
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'NVML_SUCCESS == r INTERNAL ASSERT FAILED at "/pytorch/c10/cuda/CUDACachingAllocator.cpp"'
+        ":1165, please report a bug to PyTorch.",
+        "Invalid buffer size: 14.00 GiB",
+    ],
+)
+def test_running_out_of_memory_is_recognised_in_other_words(text):
+    assert "ran out of memory; use a lower" in str(explain("tiny", RuntimeError(text)))
+
+
+def test_a_fault_that_outlasts_its_request_advises_a_restart():
+    error = torch.AcceleratorError("CUDA error: device-side assert triggered")
+    assert str(explain("tiny", error)).endswith("triggered; restart vlm-demo.")
+
+
+@pytest.mark.slow
+def test_a_last_vision_layer_that_overflows_float16_still_gives_an_answer():
+    def overflowing(model):
+        last = model.model.visual.blocks[-1]
+        last.attn.proj.bias.data[0] = last.mlp.down_proj.bias.data[0] = 40_000
+        return model
+
+    asked, folder = request(user(picture(), "What?")), miniature("qwen2_5_vl")
+    with pytest.raises(ModelError, match="not finite"):
+        run("qwen2_5_vl", asked, overflowing(new_model("qwen2_5_vl", dtype=torch.float16)))
+    exact = run("qwen2_5_vl", asked, overflowing(load(folder).model))
+    asked = replace(asked, forced_tokens=tuple(exact.ids))
+    by_reference = run("qwen2_5_vl", asked, overflowing(load(folder, "float16").model))
+    by_engine = Engine("qwen2_5_vl", overflowing(load(folder, "float16").model)).answer(asked)
+    for answer in (by_reference, by_engine):
+        assert answer.logprobs == pytest.approx(exact.logprobs, abs=0.05)
 
 
 def test_a_spread_model_that_spills_to_disk_is_refused(monkeypatch):
     model = load(miniature("llava")).model
     model.hf_device_map = {"model": 0, "lm_head": "disk"}
     report = {"missing_keys": [], "mismatched_keys": [], "unexpected_keys": []}
+    monkeypatch.setattr(loading.cuda, "prepare_devices", lambda *_: None)
     monkeypatch.setattr(loading, "_from_pretrained", lambda *_: (model, report))
     with pytest.raises(ModelError, match="out of memory while loading on cuda:0, cuda:1"):
         load(miniature("llava"), placement=Placement({"cuda:0": GB, "cuda:1": GB}, 0))
@@ -132,6 +202,6 @@ def test_a_spread_model_that_spills_to_disk_is_refused(monkeypatch):
 def test_a_model_spreads_over_two_gpus():
     folder = miniature("qwen2_vl")
     size = (folder / "model.safetensors").stat().st_size
-    placement = Placement({"cuda:0": size * 3 // 4, "cuda:1": size}, 0)
+    placement = Placement({"cuda:0": size // 2, "cuda:1": size}, 0)
     model = load(folder, placement=placement).model
     assert {str(parameter.device) for parameter in model.parameters()} == {"cuda:0", "cuda:1"}

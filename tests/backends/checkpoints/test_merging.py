@@ -1,26 +1,33 @@
-"""A merged adapter gives peft's own log-probabilities, or is refused by name."""
+"""An adapter, merged or not, gives peft's own log-probabilities, or is refused by name."""
 
 import json
 import shutil
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tests.support.adapters import WEIGHTS, edit_tensors, renamed, save_adapter
-from tests.support.generation import Answer, noise, request, user
+from tests.support.engine import Engine
+from tests.support.generation import Answer, family_of, noise, request, user
 from tests.support.hosting import answer, copy_of, edit_json
 from tests.support.miniatures import ARCHITECTURES, miniature
 from tests.support.original_llava import save_original
 from vlm_demo.backends.checkpoints import adapters
 from vlm_demo.backends.checkpoints.loading import LoadPlan, load_model
 from vlm_demo.backends.checkpoints.merging import apply_adapter
+from vlm_demo.backends.checkpoints.unmerged import Unmerged
 from vlm_demo.backends.contract import Picture
+from vlm_demo.backends.engine import kernels
+from vlm_demo.backends.engine.support import model_obstacle
 from vlm_demo.backends.machine.hardware import GB, SDPA, Choice
 from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.progress import Progress
-from vlm_demo.core.errors import UnusableModelError
+from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Token
 
 pytestmark = pytest.mark.slow
@@ -28,12 +35,13 @@ pytestmark = pytest.mark.slow
 PICTURE = noise((336, 336))
 QUIET = Progress("tiny", lambda _: None)
 IDS = torch.arange(40, 60)[None]
+ASKED = request(user(Picture(PICTURE), "What?"), detail="high", max_tokens=4)
 PROJECTIONS = ["q_proj", "v_proj"]
 
 
-def load(base, adapter=None, dtype="float32"):
+def load(base, adapter=None, dtype="float32", merge=True):
     found = adapter and adapters.fetch(str(adapter))
-    plan = LoadPlan(Placement({"cpu": GB}, 0), dtype, Choice(SDPA), adapter=found)
+    plan = LoadPlan(Placement({"cpu": GB}, 0), dtype, Choice(SDPA), adapter=found, merge=merge)
     return load_model(base, plan, QUIET)
 
 
@@ -52,32 +60,36 @@ def inputs_for(base):
 def assert_as_peft(base, adapter, inputs=None):
     inputs = inputs or inputs_for(base)
     expected = adapter.model(**inputs).logits
-    found = load(base, adapter.folder).model(**inputs).logits
-    torch.testing.assert_close(found, expected, rtol=0, atol=2e-3)
+    for merge in (True, False):
+        found = load(base, adapter.folder, merge=merge).model(**inputs).logits
+        torch.testing.assert_close(found, expected, rtol=0, atol=2e-3)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_both_engines_answer_as_peft_does_and_unlike_the_base(architecture, tmp_path, make_pool):
-    base = miniature(architecture)
-    adapter = save_adapter(tmp_path / "lora", base)
-    steps = adapter.model.generate(
+def greedy_logprobs(model, base):
+    steps = model.generate(
         **inputs_for(base),
         max_new_tokens=4,
         do_sample=False,
         output_logits=True,
         return_dict_in_generate=True,
     )
-    expected = torch.cat(steps.logits).log_softmax(-1).max(-1)
-    asked = request(user(Picture(PICTURE), "What?"), detail="high", max_tokens=4)
+    return torch.cat(steps.logits).log_softmax(-1).max(-1)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_both_engines_answer_as_peft_does_and_unlike_the_base(architecture, tmp_path, make_pool):
+    base = miniature(architecture)
+    adapter = save_adapter(tmp_path / "lora", base)
+    expected = greedy_logprobs(adapter.model, base)
     for engine in ("reference", "fast"):
         pool = make_pool(
             model=[str(base)], adapter=str(adapter.folder), engine=engine, dtype="float32"
         )
-        tuned = Answer(list(pool.backend(str(base)).stream(asked)))
+        tuned = Answer(list(pool.backend(str(base)).stream(ASKED)))
         assert pool.status(str(base)).engine == engine
         assert tuned.ids == expected.indices.tolist()
         assert tuned.logprobs == pytest.approx(expected.values.tolist(), abs=2e-3)
-    plain = Answer(list(pool.backend(f"{base} (base)").stream(asked)))
+    plain = Answer(list(pool.backend(f"{base} (base)").stream(ASKED)))
     assert plain.logprobs != pytest.approx(tuned.logprobs, abs=0.05)
 
 
@@ -85,6 +97,7 @@ def test_both_engines_answer_as_peft_does_and_unlike_the_base(architecture, tmp_
     "config",
     [
         {"use_dora": True},
+        {"use_dora": True, "init_lora_weights": "pissa", "bias": "all"},
         {"use_rslora": True},
         {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"layers.1.mlp.up_proj": 32}},
         {"target_modules": PROJECTIONS, "bias": "all"},
@@ -205,7 +218,7 @@ def test_an_adapter_for_another_family_is_refused(tmp_path):
         load(miniature("llava"), tmp_path)
 
 
-def test_bfloat16_is_rounded_once_and_a_loss_is_noted(tmp_path):
+def test_a_merge_in_bfloat16_is_rounded_once(tmp_path):
     base, config = miniature("qwen2_vl"), {"target_modules": ["q_proj"]}
     save_adapter(tmp_path, base, **config)
     name = Q.removeprefix("base_model.model.")
@@ -216,12 +229,87 @@ def test_bfloat16_is_rounded_once_and_a_loss_is_noted(tmp_path):
     assert torch.equal(loaded.model.get_submodule(name).weight, exact.bfloat16())
     assert {weight.dtype for weight in loaded.model.parameters()} == {torch.bfloat16}
     assert loaded.notes == ()
-
-    save_adapter(tmp_path / "faint", base, strength=1e-4, **config)
-    assert "--dtype float32 keeps it" in load(base, tmp_path / "faint", "bfloat16").notes[0]
-    assert load(base, tmp_path / "faint").notes == ()
     save_adapter(tmp_path / "untrained", base, strength=0, **config)
     assert "changes nothing" in load(base, tmp_path / "untrained").notes[0]
+
+
+def test_an_adapter_that_rounding_would_lose_gives_what_peft_does_unmerged(tmp_path, make_pool):
+    base = miniature("qwen2_vl")
+    save_adapter(tmp_path, base, strength=1e-3, target_modules=r".*language_model.*_proj")
+    rounded = AutoModelForImageTextToText.from_pretrained(base, dtype=torch.bfloat16)
+    unmerged = PeftModel.from_pretrained(rounded, tmp_path)
+    expected = greedy_logprobs(unmerged, base)
+    merged = greedy_logprobs(unmerged.merge_and_unload(), base)
+    assert merged.values.tolist() != pytest.approx(expected.values.tolist(), abs=1e-2)
+    asked = replace(ASKED, forced_tokens=tuple(expected.indices.tolist()))
+    # The fast engine's own kernels round differently, with or without an adapter.
+    for engine, tolerance in {"reference": 1e-4, "fast": 0.15}.items():
+        pool = make_pool(model=[str(base)], adapter=str(tmp_path), engine=engine, dtype="bfloat16")
+        tuned = Answer(list(pool.backend(str(base)).stream(asked)))
+        assert pool.status(str(base)).engine == engine
+        assert tuned.logprobs == pytest.approx(expected.values.tolist(), abs=tolerance)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_fast_engine_runs_an_unmerged_adapter_as_peft_does(architecture, tmp_path):
+    base = miniature(architecture)
+    adapter = save_adapter(tmp_path, base, target_modules=r".*(_proj|fc1|fc2|qkv|lm_head)")
+    expected = greedy_logprobs(adapter.model, base)
+    model = load(base, tmp_path, merge=False).model
+    assert isinstance(model.lm_head, Unmerged) and not model_obstacle(model)
+    usual = kernels.choose_kernels("cpu", torch.float32, False, False)
+    tuned = Engine(architecture, model, replace(usual, packed_vision=usual.packed_text)).answer(
+        ASKED
+    )
+    assert tuned.ids == expected.indices.tolist()
+    assert tuned.logprobs == pytest.approx(expected.values.tolist(), abs=2e-3)
+
+
+@torch.no_grad()
+def test_int8_on_a_cpu_keeps_an_adapter_that_is_fainter_than_its_steps(tmp_path, make_pool):
+    base, tokens = miniature("qwen2_vl"), tuple(range(40, 72))
+    adapter = save_adapter(tmp_path, base, strength=1e-3, target_modules=r".*_proj")
+    asked = replace(request(user("What?")), forced_tokens=tokens)
+    ids = torch.tensor([[*family_of("qwen2_vl").prompt(asked).token_ids, *tokens[:-1]]])
+
+    def by_peft():
+        logits = adapter.model(input_ids=ids).logits[0, -len(tokens) :]
+        return logits.log_softmax(-1)[range(len(tokens)), tokens]
+
+    def by_engine(name):
+        return torch.tensor(Answer(list(pool.backend(name).stream(asked))).logprobs)
+
+    effect = by_peft()
+    with adapter.model.disable_adapter():
+        effect -= by_peft()
+    pool = make_pool(model=[str(base)], adapter=str(tmp_path), quantize="int8", dtype="float32")
+    with patch.object(kernels, "_INT8_DIRECT_ROWS", 0):  # which rounds the rows, to bfloat16
+        found = by_engine(str(base)) - by_engine(f"{base} (base)")
+    assert (found - effect).norm() < 0.1 * effect.norm()
+
+
+def test_an_adapter_that_is_trained_again_answers_the_next_question(tmp_path, make_pool):
+    base, folder = miniature("qwen2_vl"), tmp_path / "lora"
+    pool = make_pool(model=[str(base)], adapter=str(folder), dtype="float32")
+
+    def assert_answers_as(adapter, backend=None):
+        found = Answer(list((backend or pool.backend(str(base))).stream(ASKED))).logprobs
+        assert found == pytest.approx(greedy_logprobs(adapter.model, base)[0].tolist(), abs=2e-3)
+
+    first, held = save_adapter(folder, base), pool.backend(str(base))
+    assert_answers_as(first)
+    (folder / WEIGHTS).write_bytes((folder / WEIGHTS).read_bytes()[:999])  # half saved
+    assert_answers_as(first)
+    assert_answers_as(save_adapter(folder, base, strength=0.2))
+    assert_answers_as(first, held)
+
+
+def test_a_run_that_began_with_one_adapter_never_loads_another(tmp_path, make_pool):
+    save_adapter(tmp_path / "lora", base := miniature("qwen2_vl"))
+    held = make_pool().backend(str(tmp_path / "lora"))
+    save_adapter(tmp_path / "lora", base, strength=0.2)
+    with pytest.raises(ModelError, match="has been saved anew"):
+        answer(held)
 
 
 class Rounded(torch.nn.Linear):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+from unittest.mock import patch
 
 import pytest
 
@@ -68,3 +70,10 @@ def test_llguidances_refusal_of_a_schema_names_the_cause(schema, cause):
 def test_a_bad_regex_is_refused_with_the_cause(regex, cause):
     with pytest.raises(InputError, match=f"^The regex cannot be enforced: {cause}"):
         checked_grammar(Sampling(regex=regex), "")
+
+
+def test_a_trial_is_remembered_for_its_owner_alone():
+    with patch("subprocess.run", wraps=subprocess.run) as trial:
+        for owner in ("ada", "ada", "bob"):
+            checked_grammar(Sampling(regex="whose (is|was) it"), "", owner)
+    assert trial.call_count == 2

@@ -286,3 +286,31 @@ def test_one_picture_does_not_wait_for_all_of_an_earlier_document(engine):
     engine.step_until(lambda: written(single))
     assert engine.vision_layers < 4 * PAGE_LAYERS
     assert engine.finish(document).done.finish_reason == "length"
+
+
+def asked_by(owner, asked):
+    return replace(asked, owner=owner)
+
+
+@pytest.mark.parametrize("earlier", [about("What?"), ahead()], ids=["answered", "read ahead"])
+def test_only_its_owner_gains_from_what_has_been_read(engine, earlier):
+    engine.answer(asked_by("ada", earlier))
+    rows = engine.rows
+    other = engine.answer(asked_by("bob", about("What?", max_tokens=1)))
+    assert (other.done.usage.cached_tokens, engine.vision_layers) == (0, 2 * PAGE_LAYERS)
+    assert engine.rows - rows == other.done.usage.prompt_tokens
+    for owner in ("ada", "bob"):
+        own = engine.answer(asked_by(owner, about("Why?")))
+        assert own.done.usage.cached_tokens > 80 and engine.vision_layers == 2 * PAGE_LAYERS
+        assert_same(own, run(SMOL, about("Why?")))
+
+
+@pytest.mark.parametrize("asked", [about("What?"), request(user("A secret. " * 20))])
+def test_two_owners_at_once_share_no_work_but_one_budget(monkeypatch, asked):
+    monkeypatch.setattr(SharedSpan, "finish", lambda _: pytest.fail("they attend together"))
+    alone = Engine(SMOL)
+    alone.answer(asked)
+    both = Engine(SMOL, cache=alone.caches.nbytes * 3 // 2)
+    both.answers(asked_by("ada", asked), asked_by("bob", asked))
+    assert (both.vision_layers, both.rows) == (2 * alone.vision_layers, 2 * alone.rows)
+    assert 0 < both.caches.nbytes <= both.caches.budget

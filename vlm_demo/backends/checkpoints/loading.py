@@ -13,13 +13,14 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from transformers import AutoModelForImageTextToText, modeling_utils
+from transformers import AutoModelForImageTextToText, LlamaConfig, modeling_utils
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
 from vlm_demo.backends.checkpoints import layout, seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.quantize import quantize_arguments
 from vlm_demo.backends.imports import IMPORTING
+from vlm_demo.backends.machine import cuda
 from vlm_demo.backends.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.machine.placement import Placement
 from vlm_demo.backends.original_llava import weights as original_llava
@@ -31,6 +32,12 @@ Reader = Callable[..., tuple[Any, dict[str, Any]]]  # from_pretrained, with its 
 
 # from_pretrained patches torch and transformers for the whole process while it runs.
 _ONE_AT_A_TIME = threading.Lock()
+_BITSANDBYTES_SHARE = 0.9  # of `max_memory`, which is all that its quantisers will fill
+_OUT_OF_MEMORY = (
+    *("out of memory", "can't allocate memory", "cannot allocate memory", "alloc_failed"),
+    "invalid buffer size",  # MPS, for one tensor that is too large
+    "nvml_success == r internal assert failed",  # a MIG slice, where writing the message fails
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class LoadPlan:
     trust_remote_code: bool = False
     quantize: str = "none"
     adapter: Snapshot | None = None
+    merge: bool = True  # whether the adapter may go into the weights: not if they are rounded later
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,10 @@ def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
     progress.report(f"Loading {progress.name}")
     try:
         with _sole_loader(progress):
+            if plan.placement.device.startswith("cuda"):
+                cuda.prepare_devices(plan.placement.weights, getattr(torch, plan.dtype))
             read = _reader(folder, progress.name, plan.adapter)
+            read = partial(read, **device_arguments(folder, plan))
             model, report, attention = _load_with_best_attention(read, plan)
     except (VlmDemoError, Abandoned):
         raise
@@ -64,8 +75,8 @@ def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
     _check_nothing_is_random(progress.name, report)
     if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and _is_spread(plan):
         raise _does_not_fit(progress.name, plan)
-    if plan.dtype == "float32" and model.device.type == "cuda":
-        torch.backends.cudnn.allow_tf32 = False  # on by default, with half the precision
+    if plan.dtype == "float16":
+        _clamp_vision_layers(model)
     notes = (*_unused_tensors(progress.name, report), *_adapt(model, plan, progress))
     return Loaded(model, plan.placement.device, attention, notes)
 
@@ -78,7 +89,7 @@ def _adapt(model: Any, plan: LoadPlan, progress: Progress) -> tuple[str, ...]:
             from vlm_demo.backends.checkpoints.merging import apply_adapter
 
         with _sole_loader(progress):
-            return apply_adapter(model, plan.adapter, progress)
+            return apply_adapter(model, plan.adapter, progress, plan.merge)
     except (VlmDemoError, Abandoned):
         raise
     except Exception as error:
@@ -99,10 +110,25 @@ def release_memory() -> None:
 
 def is_out_of_memory(error: BaseException) -> bool:
     # The CPU and MPS allocators raise a plain RuntimeError.
-    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "alloc_failed")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error).lower() for sign in signs
+        sign in str(error).lower() for sign in _OUT_OF_MEMORY
     )
+
+
+def _clamp_vision_layers(model: Any) -> None:
+    """Qwen2.5-VL-3B's last one overflows float16, and the norm after it makes that NaN."""
+    most = torch.finfo(torch.float16).max
+
+    def clamp(_layer: Any, _arguments: Any, output: Any) -> Any:
+        return output.clamp(-most, most) if torch.is_tensor(output) else output
+
+    for layer in layers_in(model.get_encoder(modality="image")):
+        layer.register_forward_hook(clamp)
+
+
+def layers_in(module: torch.nn.Module) -> list[torch.nn.Module]:
+    stacks = [each for each in module.modules() if isinstance(each, torch.nn.ModuleList)]
+    return [layer for stack in stacks for layer in stack]
 
 
 def _reader(folder: Path, name: str, adapter: Snapshot | None) -> Reader:
@@ -133,16 +159,22 @@ def _from_pretrained(read: Reader, plan: LoadPlan, attention: str) -> tuple[Any,
         local_files_only=True,
         ignore_mismatched_sizes=True,  # so that they are reported, and refused by name
         output_loading_info=True,
-        **device_arguments(plan.placement),
         **quantize_arguments(plan.quantize, plan.dtype),
     )
 
 
-def device_arguments(placement: Placement) -> dict[str, Any]:
-    if len(placement.weights) == 1:
-        return {"device_map": {"": placement.device}}
-    limits = {int(device.removeprefix("cuda:")): n for device, n in placement.weights.items()}
-    return {"device_map": "sequential", "max_memory": limits}
+def device_arguments(folder: Path, plan: LoadPlan) -> dict[str, Any]:
+    """transformers keeps margins of its own, for which the placement has already allowed."""
+    if not _is_spread(plan):
+        return {"device_map": {"": plan.placement.device}}
+    limits = {int(name.removeprefix("cuda:")): n for name, n in plan.placement.weights.items()}
+    # On the first GPU it leaves room to fetch the largest layer from disk, where none may go.
+    config = layout.read_json(folder / layout.CONFIG)
+    text = LlamaConfig().to_dict() | config | config.get("text_config", {})  # LLaVA omits defaults
+    head = text["vocab_size"] * text["hidden_size"] * getattr(torch, plan.dtype).itemsize
+    limits[min(limits)] += head
+    used = 1 if plan.quantize == "none" else _BITSANDBYTES_SHARE
+    return {"device_map": "sequential", "max_memory": {i: int(n / used) for i, n in limits.items()}}
 
 
 def _is_spread(plan: LoadPlan) -> bool:

@@ -1,10 +1,11 @@
-"""Puts a LoRA into a loaded model, so that either engine finds ordinary layers.
+"""Puts a LoRA into a loaded model: merged into each layer where rounding keeps it, else beside it.
 
 peft does the arithmetic, a layer at a time: the sum is then made in float32 and rounded once,
 without the whole model ever being held in float32.
 """
 
 import copy
+import math
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from peft.utils import get_peft_model_state_dict
 from peft.utils.other import get_pattern_key
 from torch import Tensor, nn
 
-from vlm_demo.backends.checkpoints import adapters
+from vlm_demo.backends.checkpoints import adapters, unmerged
 from vlm_demo.backends.checkpoints.adapter_tensors import Lora, place, read_tensors
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.machine.pages import discard
@@ -23,22 +24,24 @@ from vlm_demo.core.errors import UnusableModelError
 _PLAIN_LAYERS = (nn.Linear, nn.Embedding, nn.Conv2d, nn.Conv3d)
 _SWITCHES = ("use_dora", "use_rslora", "lora_bias")
 _REPEATED_STARTS = ("pissa", "olora")  # they take a part out of the base's weights, at each load
-_ENOUGH_KEPT = 0.9  # of the change, after rounding
+_MOST_LOST = 0.1  # to rounding, as a share of the change to one layer
 _RIGHT_BASE = "use it with the model that it was trained on"
 
 
-def apply_adapter(model: Any, adapter: Snapshot, progress: Progress) -> tuple[str, ...]:
+def apply_adapter(
+    model: Any, adapter: Snapshot, progress: Progress, merge: bool = True
+) -> tuple[str, ...]:
     """Uses every tensor of the adapter, or refuses it. Gives notes for the user."""
     with torch.no_grad():
-        return _Merger(model, adapter, progress).run()
+        return _Merger(model, adapter, progress, merge).run()
 
 
 class _Merger:
-    def __init__(self, model: Any, adapter: Snapshot, progress: Progress) -> None:
+    def __init__(self, model: Any, adapter: Snapshot, progress: Progress, merge: bool) -> None:
         self._model, self._adapter, self._progress = model, adapter, progress
         self._config = adapters.read_config(adapter.folder)
         self._table, self._head = model.get_input_embeddings(), model.get_output_embeddings()
-        self._change = self._kept = 0.0  # its squared length, and how much survives rounding
+        self._most_lost = _MOST_LOST if merge else 0
 
     def run(self) -> tuple[str, ...]:
         placed = place(read_tensors(self._adapter), self._model)
@@ -55,14 +58,16 @@ class _Merger:
         for name, tensor in placed.whole.items():
             self._replace(name, tensor)
         self._count_rows()
-        beside = 0
+        changed = bool(placed.whole)
         for done, (name, lora) in enumerate(placed.layers.items()):
             self._progress.check()
             share = done / len(placed.layers)
             self._progress.report(f"Applying the adapter of {self._progress.name}: {share:.0%}")
-            beside += not self._apply(name, lora)
+            changed |= self._apply(name, lora)
         self._restore_rows(base_table)
-        return self._notes(changed_otherwise=bool(beside or placed.whole))
+        name = self._progress.name
+        note = f"The adapter of {name} changes nothing; it was saved before any training."
+        return () if changed else (note,)
 
     def _replace(self, name: str, tensor: Tensor) -> None:
         owner, _, attribute = name.rpartition(".")
@@ -72,28 +77,41 @@ class _Merger:
         first = int(layer in (self._table, self._head))  # new tokens change the number of rows
         if tensor.shape[first:] != old.shape[first:]:
             raise self._wrong_shape(name, tensor, old)
-        self._set(layer, attribute, tensor.to(old.device, old.dtype, copy=True), name)
+        tensor = tensor.to(old.device, old.dtype, copy=True)
+        self._check_finite(name, tensor)
+        self._set(layer, attribute, tensor)
 
     def _apply(self, name: str, lora: Lora) -> bool:
-        """Whether it was merged. Rounding to 4 or 8 bits again would lose most of a LoRA."""
-        layer = self._model.get_submodule(name)
+        """Whether it changes the layer."""
+        layer: Any = self._model.get_submodule(name)
         if type(layer) not in _PLAIN_LAYERS:
             if not isinstance(layer, nn.Linear):
                 kind = type(layer).__name__
                 raise self._misfit(f"{name} is a {kind}", adapters.MERGE_IT_YOURSELF)
-            self._model.set_submodule(name, self._wrap(layer, lora))
-            return False
-        wrapped = self._wrap(copy.deepcopy(layer).float(), lora)
+            self._model.set_submodule(name, self._wrap(layer, lora)[0])  # it is quantised
+            return True
+        wrapped, start = self._wrap(copy.deepcopy(layer).float(), lora)
         wrapped.merge()
-        for attribute, exact in wrapped.get_base_layer().named_parameters():
-            old = getattr(layer, attribute)
-            rounded, change = exact.to(old.dtype), (exact - old).flatten()
-            self._change += change.dot(change).item()
-            self._kept += change.dot((rounded.float() - old).flatten()).item()
-            self._set(layer, attribute, rounded, name)
+        exact = dict(wrapped.get_base_layer().named_parameters())
+        rounded = {part: tensor.to(layer.weight.dtype) for part, tensor in exact.items()}
+        for tensor in rounded.values():
+            self._check_finite(name, tensor)
+        change = math.hypot(*(torch.dist(exact[p], getattr(layer, p)).item() for p in exact))
+        lost = math.hypot(*(torch.dist(exact[p], rounded[p]).item() for p in exact))
+        if not change:
+            return False
+        # An embedding's rows are its output, so they are rounded just the same if kept apart.
+        if lost < self._most_lost * change or isinstance(layer, nn.Embedding):
+            for part, tensor in rounded.items():
+                self._set(layer, part, tensor)
+        elif start:
+            self._model.set_submodule(name, unmerged.beside(layer, wrapped, start))
+        else:
+            self._model.set_submodule(name, self._wrap(layer, lora)[0])
         return True
 
-    def _wrap(self, layer: nn.Module, lora: Lora) -> Any:
+    def _wrap(self, layer: nn.Module, lora: Lora) -> tuple[Any, unmerged.Factors | None]:
+        """peft's layer and, for a linear one, the LoRA from which its training started."""
         holder: Any = nn.ModuleDict({"layer": layer})
         for flag in ("is_loaded_in_4bit", "is_loaded_in_8bit"):  # peft picks its wrapper by these
             setattr(holder, flag, getattr(self._model, flag, False))
@@ -107,8 +125,9 @@ class _Merger:
                 raise self._misfit(fault, "check that its config and its weights belong together")
             if saved[key].shape != wanted[key].shape:
                 raise self._wrong_shape(name, saved[key], wanted[key])
+        start = unmerged.factors_of(holder["layer"]) if isinstance(layer, nn.Linear) else None
         set_peft_model_state_dict(holder, saved)
-        return holder["layer"].eval()
+        return holder["layer"].eval(), start
 
     def _layer_config(self, saved_as: str) -> LoraConfig:
         def for_layer(key: str, exceptions: str) -> Any:
@@ -126,11 +145,13 @@ class _Merger:
             **switches,
         )
 
-    def _set(self, layer: nn.Module, attribute: str, tensor: Tensor, name: str) -> None:
-        """Never in place: a head that is tied to the embeddings was trained apart from them."""
+    def _check_finite(self, name: str, tensor: Tensor) -> None:
         if not tensor.isfinite().all():
             problem = f"it makes {name} infinite or NaN"
             raise self._misfit(problem, "try another of its checkpoints, or --dtype float32")
+
+    def _set(self, layer: nn.Module, attribute: str, tensor: Tensor) -> None:
+        """Never in place: a head that is tied to the embeddings was trained apart from them."""
         old = getattr(layer, attribute)
         setattr(layer, attribute, nn.Parameter(tensor, requires_grad=False))
         if layer not in (self._table, self._head):
@@ -154,17 +175,6 @@ class _Merger:
                 f"it has {needed:,} tokens, and embeddings for only {rows:,}",
                 f"{_RIGHT_BASE}, or save it with save_embedding_layers=True",
             )
-
-    def _notes(self, changed_otherwise: bool) -> tuple[str, ...]:
-        name, dtype = self._progress.name, str(self._model.dtype).removeprefix("torch.")
-        if not (self._change or changed_otherwise):
-            return (f"The adapter of {name} changes nothing; it was saved before any training.",)
-        if self._kept < _ENOUGH_KEPT * self._change:
-            return (
-                f"Rounding to {dtype} loses {1 - self._kept / self._change:.0%} of what the adapter"
-                f" of {name} changes; --dtype float32 keeps it.",
-            )
-        return ()
 
     def _wrong_shape(self, name: str, saved: Tensor, wanted: Tensor) -> UnusableModelError:
         found, needed = (" × ".join(map(str, tensor.shape)) for tensor in (saved, wanted))

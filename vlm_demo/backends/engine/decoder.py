@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vlm_demo.backends.checkpoints.unmerged import Unmerged, base_of
 from vlm_demo.backends.engine.kernels import Kernels, Product
 from vlm_demo.backends.engine.keyvalues import CacheShape, KeyValues
 from vlm_demo.backends.engine.spans import SharedSpan, Span, worth_sharing
@@ -42,10 +43,7 @@ class Decoder:
         self._rotary = text.rotary_emb
         self._norm = _Norm(text.norm)
         self._layers = [_Layer(text.layers.pop(0), kernels) for _ in range(self.shape.layers)]
-        if head.weight.data_ptr() == self._table.data_ptr():
-            self._head = kernels.text_product(head.weight, head.bias, shared=True)
-        else:
-            self._head = _fused(kernels, head)
+        self._head = _fused(kernels, head, tied=head.weight.data_ptr() == self._table.data_ptr())
         model.lm_head = None
 
     def embed(self, token_ids: list[int]) -> Tensor:
@@ -114,8 +112,8 @@ class _Layer:
     def __init__(self, layer: Any, kernels: Kernels) -> None:
         attention, mlp = layer.self_attn, layer.mlp
         self._head_size = attention.head_dim
-        self._query_heads = attention.q_proj.out_features // self._head_size
-        self._key_heads = attention.k_proj.out_features // self._head_size
+        self._query_heads = len(attention.q_proj.weight) // self._head_size
+        self._key_heads = len(attention.k_proj.weight) // self._head_size
         self._before_attention = _Norm(layer.input_layernorm)
         self._before_mlp = _Norm(layer.post_attention_layernorm)
         self._head_norms = None
@@ -144,10 +142,25 @@ class _Layer:
         return self._down(self._activation(gate).mul_(up)).add_(hidden)
 
 
-def _fused(kernels: Kernels, *parts: Any) -> Product:
+def _fused(kernels: Kernels, *parts: Any, tied: bool = False) -> Product:
     """One product that gives several projections of the same input, side by side."""
-    weight = torch.cat([part.weight for part in parts])
-    bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
-    for part in parts:
-        discard(part.weight)
-    return kernels.text_product(weight, bias)
+    bases = [base_of(part) for part in parts]
+    weight = bases[0].weight if tied else torch.cat([base.weight for base in bases])
+    bias = None if bases[0].bias is None else torch.cat([base.bias for base in bases])
+    for base in () if tied else bases:
+        discard(base.weight)
+    product = kernels.text_product(weight, bias, shared=tied)
+    ends = accumulate(len(base.weight) for base in bases)
+    loras = [
+        (part.lora, slice(end - len(part.weight), end))
+        for part, end in zip(parts, ends, strict=True)
+        if isinstance(part, Unmerged)
+    ]
+
+    def with_loras(rows: Tensor) -> Tensor:
+        output = product(rows)
+        for lora, own in loras:
+            output[:, own] = lora.forward(rows, output[:, own])
+        return output
+
+    return with_loras if loras else product

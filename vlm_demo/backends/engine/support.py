@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import nn
 
+from vlm_demo.backends.checkpoints.unmerged import base_of
+
 _TEXT_MODELS = {
     *("llama", "mistral", "qwen2", "qwen3"),
     *("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text"),
@@ -49,7 +51,7 @@ def model_obstacle(model: Any) -> str:
     for name, off in _GENERATION_SETTINGS.items():
         if getattr(model.generation_config, name, None) not in (None, off, []):
             return f"{name} in a generation config"
-    if type(model.lm_head) is not nn.Linear:
+    if type(base_of(model.lm_head)) is not nn.Linear:
         return f"{type(model.lm_head).__name__} layers"
     return next(filter(None, map(_layer_obstacle, model.get_decoder().layers)), "")
 
@@ -58,7 +60,9 @@ def _layer_obstacle(layer: Any) -> str:
     for name, module in layer.named_modules():
         kind = type(module).__name__
         if name in _PROJECTIONS:
-            known = type(module) is nn.Linear
+            known = type(base_of(module)) is nn.Linear
+        elif name.removesuffix(".base") in _PROJECTIONS:
+            known = True
         elif name in _NORMS:
             known = kind.endswith("RMSNorm")
         else:

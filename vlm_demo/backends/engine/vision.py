@@ -11,6 +11,7 @@ from transformers.activations import GELUTanh
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from vlm_demo.backends.checkpoints.loading import layers_in
 from vlm_demo.backends.engine.kernels import Kernels, PackedLinear, attend_in_blocks
 from vlm_demo.backends.families.base import Features
 from vlm_demo.backends.machine.pages import discard
@@ -35,8 +36,7 @@ class Reading(greenlet):
 
 def prepare_tower(model: Any, kernels: Kernels) -> None:
     tower = model.get_encoder(modality="image")
-    stacks = [module for module in tower.modules() if isinstance(module, nn.ModuleList)]
-    for layer in (layer for stack in stacks for layer in stack):
+    for layer in layers_in(tower):
         layer.register_forward_pre_hook(_pause)
         if kernels.packed_vision:
             _pack(layer)
