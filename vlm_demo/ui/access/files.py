@@ -111,9 +111,13 @@ class VisitorFiles:
         if most > limits.disk_bytes // 2:  # the file store takes a copy
             most = limits.disk_bytes // 2
             advice = f"That is over the limit of {most / 1e6:,g} MB for files added together."
+        received = 0
         async for chunk in bounded_chunks(request, most, advice):
+            received += len(chunk)
             if self._tidier.is_full_after(2 * len(chunk)):
                 await run_in_threadpool(self._tidier.tidy)
+                if not self._tidier.has_room_for(received):  # files in use are never removed
+                    raise RefusedError(507, "The server has no room for more files; try later.")
             yield chunk
 
 
