@@ -31,6 +31,8 @@ def shaped(schema):
         (Whole(400, "top_k is unknown"), 400, None),
         (Whole(400, "over the context"), 400, "context_length_exceeded"),
         (Whole(429, "busy", {"Retry-After": "0"}), 429, "rate_limit_exceeded"),
+        ([{"error": {"message": "The queue is full.", "code": 503}}], 429, "rate_limit_exceeded"),
+        ([{"error": {"message": "Too long.", "code": 400}}], 400, "context_length_exceeded"),
         (Whole(401), 500, None),
     ],
 )

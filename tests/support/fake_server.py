@@ -1,11 +1,15 @@
 """A small OpenAI-compatible server on loopback, which misbehaves as it is told to."""
 
+import base64
+import io
 import json
 import select
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from PIL import Image
 
 HANG = object()  # until the client leaves or the test calls `release`
 CUT = object()  # drops the connection in the middle of the stream
@@ -25,6 +29,14 @@ def scored(token, logprob=-0.5, others=()):
 
 def says(*pieces, finish="stop"):
     return [delta("", role="assistant"), *map(delta, pieces), delta(finish=finish), USAGE, "[DONE]"]
+
+
+def picture_of(part):
+    return Image.open(io.BytesIO(base64.b64decode(part["image_url"]["url"].partition(",")[2])))
+
+
+def pictures_in(body):
+    return [picture_of(part) for part in body["messages"][-1]["content"] if "image_url" in part]
 
 
 @dataclass
@@ -47,6 +59,7 @@ class FakeServer(ThreadingHTTPServer):
         self.url = f"http://{self.host}"
         self.listing = Whole(200, {"data": [{"id": "big", "max_model_len": 9000}, {"id": "small"}]})
         self.replies = [says("An ", "answer.")]
+        self.routes = {}  # outside /v1: a path, and a function of the body
         self.bodies, self.authorizations, self.paths = [], [], []
         self.hanging = []
         self._released = threading.Event()
@@ -73,14 +86,23 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._respond(self.server.listing)
+        if self.path.endswith("/models"):
+            self._respond(self.server.listing)
+        else:
+            self._route(None)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self.path.endswith("/chat/completions"):
+            self._route(body)
+            return
         replies = self.server.replies
         self.server.bodies.append(body)
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
         self._respond(reply(body) if callable(reply) else reply)
+
+    def _route(self, body):
+        self._respond(self.server.routes.get(self.path, lambda _: Whole(404))(body))
 
     def _respond(self, reply):
         self.server.paths.append(self.path)

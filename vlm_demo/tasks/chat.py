@@ -1,17 +1,20 @@
 """Answer the last message of a conversation."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from vlm_demo.backends.contract import Backend
-from vlm_demo.core.errors import InputError
-from vlm_demo.core.events import Status
+from vlm_demo.core.errors import InputError, TooLongError
+from vlm_demo.core.events import Status, Text, Token
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.tasks.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.streams import Cancellation
+
+_REFIT_SHARE = 0.8  # of a refused prompt
 
 
 @dataclass
@@ -88,6 +91,27 @@ class ChatTask:
         return (yield from _until_cancelled(planning, cancellation))
 
     def generate(self, model: str, plan: Plan, cancellation: Cancellation) -> Iterator[ChatEvent]:
+        """If a server finds the plan too long before it writes, a smaller plan follows."""
+        begun = False
+        try:
+            with closing(self._attempt(model, plan, cancellation)) as events:
+                for event in events:
+                    begun |= isinstance(event, Text | Token)
+                    yield event
+        except TooLongError as refusal:
+            if begun or plan.within is None or plan.spec.engine != "server":
+                raise
+            planning = plan.within(int(plan.prepared.prompt_tokens * _REFIT_SHARE))
+            try:
+                smaller = yield from _until_cancelled(planning, cancellation)
+            except TooLongError:
+                raise refusal from None  # there is nothing more to leave out
+            if smaller is not None:
+                yield from self.generate(model, smaller, cancellation)
+
+    def _attempt(
+        self, model: str, plan: Plan, cancellation: Cancellation
+    ) -> Generator[ChatEvent, None, None]:
         stream = cancellation.start(self.backend_for(model), plan.request)
         try:
             yield plan

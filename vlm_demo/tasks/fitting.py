@@ -26,7 +26,12 @@ class Fitter:
     """Adds one piece at a time, so that pages with no chance of fitting are never rendered."""
 
     def __init__(
-        self, backend: Backend, blank: Request, rounds: Sequence[Round], only: Pages | None = None
+        self,
+        backend: Backend,
+        blank: Request,
+        rounds: Sequence[Round],
+        only: Pages | None = None,
+        most_tokens: int | None = None,
     ) -> None:
         """`blank` holds the options and any system turn; the last round is the one to answer."""
         self._backend = backend
@@ -36,6 +41,7 @@ class Fitter:
         context = backend.spec.context_tokens
         # A generous length setting must not crowd out the pages.
         self._room = context - min(blank.sampling.max_tokens, context // 4)
+        self._room = min(self._room, most_tokens or context)
 
     def fill(self) -> Iterator[Status]:
         """In order: the question, some of each newest file, the last turn, the rest of those

@@ -1,11 +1,12 @@
 """From messages to one request, with an account of what was scaled or left out."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vlm_demo.backends.contract import Backend, Prepared, Request, Scaled, Spec, Turn
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Status
+from vlm_demo.core.keyring import owner_of
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.shelf import Documents
@@ -17,6 +18,7 @@ from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View
 
 _MENTION_BELOW_SCALE = 0.75
 _WARN_BELOW_SCALE = 0.4
+_REFUSED = "the server has no room for a longer prompt"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Framing:
     peer: Spec | None = None  # a second model, whose limits on pictures apply too
     only: Pages | None = None  # the pages that the peer has room for
     asked: str = ""  # the user's own question, which chooses the pages, if the message adds to it
+    most_tokens: int | None = None  # of the prompt, once a server has refused a longer one
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Plan:
     prepared: Prepared
     views: tuple[View, ...]  # one for each of prepared.pictures
     notes: tuple[str, ...]
+    # Plans the same question in at most so many tokens. None if nothing may be left out.
+    within: Callable[[int], Generator[Status, None, "Plan"]] | None = field(
+        default=None, compare=False, repr=False
+    )
 
     @property
     def pages(self) -> Pages:
@@ -81,7 +88,12 @@ class Planner:
         if crowded and not framing.background:
             draft = _Draft(self, backend, messages, options, passwords, framing, crowded)
             plan = yield from draft.plan()
-        return plan
+
+        def within(tokens: int) -> Generator[Status, None, Plan]:
+            smaller = replace(framing, most_tokens=tokens)
+            return self.plan(backend, messages, options, passwords, smaller)
+
+        return replace(plan, within=within)
 
 
 @dataclass
@@ -114,15 +126,18 @@ class _Draft:
         for turn in range(len(rounds)):
             yield from self._open_files(turn)
         rounds[-1].lead = framing.lead
-        fitter = Fitter(self.backend, self._blank_request(), rounds, framing.only)
+        fitter = Fitter(
+            self.backend, self._blank_request(), rounds, framing.only, framing.most_tokens
+        )
         yield from fitter.fill()
         request = fitter.request()
         prepared = self.backend.prepare(request)
         sources = [source for round_ in rounds for source in round_.sources]
         views = tuple(view for source in sources for view in source.views())
-        cause = _no_room(spec) if framing.only is None else "the two sides do not both have room"
+        no_room = _REFUSED if framing.most_tokens else _no_room(spec)
+        cause = no_room if framing.only is None else "the two sides do not both have room"
         notes += [note for source in sources for note in _source_notes(source, cause)]
-        notes += _turn_notes(rounds, spec)
+        notes += _turn_notes(rounds, no_room)
         notes += _picture_notes(views, prepared.pictures, spec, self.messages[-1])
         return Plan(spec, request, prepared, views, tuple(dict.fromkeys(notes)))
 
@@ -136,6 +151,7 @@ class _Draft:
             top_logprobs=framing.top_logprobs,
             answer_prefix=framing.answer_prefix,
             background=framing.background,
+            owner=owner_of(self.passwords),
         )
 
     def _open_files(self, turn: int) -> Iterator[Status]:
@@ -205,12 +221,12 @@ def _source_notes(source: Source, cause: str) -> list[str]:
     return notes + source.coverage_notes()
 
 
-def _turn_notes(rounds: Sequence[Round], spec: Spec) -> list[str]:
+def _turn_notes(rounds: Sequence[Round], cause: str) -> list[str]:
     dropped = sum(round_.answer is not None and not round_.kept for round_ in rounds)
     if not dropped:
         return []
     which = "question and its answer" if dropped == 1 else f"{dropped} questions and their answers"
-    return [f"Left out the first {which}: {_no_room(spec)}."]
+    return [f"Left out the first {which}: {cause}."]
 
 
 def _picture_notes(

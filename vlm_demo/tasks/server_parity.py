@@ -8,7 +8,6 @@ from typing import Any
 from vlm_demo.backends.contract import Backend, Request
 from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.remote.models import RemoteModels
-from vlm_demo.backends.remote.prompt import as_sent
 from vlm_demo.core.events import Status, Token
 from vlm_demo.tasks.parity import (
     LOOKED_UP,
@@ -37,11 +36,19 @@ class ServerStep:
 
     @property
     def same_choice(self) -> bool:
-        return _spelling(self.reference) == _spelling(self.server)
+        """Servers respell a part of a character, and a leading space, so the texts judge those."""
+        ours, theirs = _spelling(self.reference), _spelling(self.server)
+        return self._is_fragment or ours.lstrip(" ") == theirs.lstrip(" ")
+
+    @property
+    def _is_fragment(self) -> bool:
+        return "\ufffd" in _spelling(self.reference)
 
     @property
     def gap(self) -> float:
         """Over the tokens that both list: a server may spell a control token in its own way."""
+        if self._is_fragment:
+            return 0.0
         ours, theirs = (_scores(token) for token in (self.reference, self.server))
         return max((abs(ours[text] - theirs[text]) for text in ours.keys() & theirs), default=0.0)
 
@@ -84,7 +91,7 @@ class ServerParityTask:
             remote = self.servers.counterpart(name)  # first, as it fails soonest
             local = self.pool.backend(name)
             request, request_notes = request_for(local)
-            request = as_sent(request)
+            request = remote.as_sent(request)
             theirs = self._ask("Server", remote, replace(request, top_logprobs=TOP))
         ours = self._ask("Reference", local, replace(request, top_logprobs=LOOKED_UP))
         status = self.pool.status(name)
@@ -111,22 +118,16 @@ class ServerParityTask:
 
 def walk(ours: Reply, theirs: Reply, tolerance: float) -> tuple[tuple[ServerStep, ...], int | None]:
     """The steps that can be compared, and the index of the first that differs."""
+    parting = None if ours.text == theirs.text else _parting_token(ours, theirs.text)
     steps: list[ServerStep] = []
-    # One side may list its end-of-turn token and the other not; the texts settle that.
     for (_, reference), (_, server) in zip(ours.tokens, theirs.tokens, strict=False):
         step = ServerStep(reference, server)
-        if not step.same_choice and ours.text == theirs.text and _is_last(reference, ours):
-            break
+        if not step.same_choice and parting is None:
+            break  # the same text in other tokens, or with another name for the end of the turn
         steps.append(step)
-        if not step.same_choice or step.gap > tolerance:
+        if not step.same_choice or step.gap > tolerance or len(steps) - 1 == parting:
             return tuple(steps), len(steps) - 1
-    if ours.text == theirs.text:
-        return tuple(steps), None
-    return tuple(steps), len(steps) if steps else _parting_token(ours, theirs.text)
-
-
-def _is_last(token: Token, reply: Reply) -> bool:
-    return token is reply.tokens[-1][1]
+    return tuple(steps), parting
 
 
 def _parting_token(ours: Reply, other: str) -> int:

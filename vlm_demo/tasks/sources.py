@@ -128,7 +128,7 @@ class PageSource(Source):
     def _text(self, number: int) -> str:
         """Never the nonsense of a broken text layer. OCR stands in for that, and for none."""
         media = self.file.media
-        contents = self._documents.contents(media, self.file.attachment.digest)
+        contents = self._documents.contents(media, self.file.key)
         page = contents.survey(media, number)
         self._printed.setdefault(number, declared_number(page, number))
         if not self._with_text:

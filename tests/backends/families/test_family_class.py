@@ -15,7 +15,7 @@ TITLES += ["SmolVLM", "SmolVLM2"]
 @pytest.mark.parametrize(("architecture", "title"), list(zip(ARCHITECTURES, TITLES, strict=True)))
 def test_the_family_comes_from_the_config_and_not_the_name(architecture, title):
     config = json.loads((miniature(architecture) / "config.json").read_text())
-    assert family_class(config, "my-llava-qwen2-vl-smolvlm").title == title
+    assert family_class(config, "my-llava-qwen2-vl-smolvlm").traits.title == title
 
 
 @pytest.mark.parametrize(

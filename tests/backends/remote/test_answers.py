@@ -106,8 +106,24 @@ def test_a_stream_closed_in_order_with_no_finish_reason_is_kept(server, backend,
         replace(asked, sampling=replace(asked.sampling, max_tokens=most))
     )
     assert (text_of(events), done.finish_reason) == ("All said.", reason)
-    [note] = backend.notes
-    assert "may be incomplete" in note
+
+
+def test_without_usage_either_the_length_is_judged_by_the_text(server, backend):
+    server.replies = [[delta("one "), delta("two "), delta("three "), delta("four"), "[DONE]"]]
+    assert list(backend.stream(question()))[-1].finish_reason == "length"
+
+
+def test_a_server_that_gives_finish_reasons_has_not_finished_without_one(server, backend):
+    server.replies.append([delta("Half"), "[DONE]"])
+    answer(backend)
+    with pytest.raises(ModelError, match="The answer is incomplete"):
+        answer(backend)
+
+
+def test_a_usage_of_minus_one_is_no_count(server, backend):
+    usage = {"choices": [], "usage": {"prompt_tokens": -1, "completion_tokens": -1}}
+    server.replies = [[delta("One", finish="stop"), usage]]
+    assert list(backend.stream(question()))[-1].usage.completion_tokens == 1
 
 
 def test_a_connection_lost_after_the_finish_reason_costs_nothing(server, backend):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.fake_server import CUT, HANG, Whole, delta, says
 from tests.support.hosting import answer, eventually, question, read_until, text_of
-from vlm_demo.core.errors import BusyError, InputError, ModelError, UnusableModelError
+from vlm_demo.core.errors import BusyError, InputError, ModelError, TooLongError, UnusableModelError
 from vlm_demo.core.events import Done, Status, Text
 from vlm_demo.core.limits import Limits
 
@@ -42,6 +42,23 @@ def test_a_passing_fault_before_any_text_is_retried(server, backend, fault):
 def test_retries_are_bounded_and_the_cause_is_named(server, backend, status, kind, tries):
     server.replies = [Whole(status, {"error": {"message": "Not\ntoday."}})]
     with pytest.raises(kind, match=f"{server.host}.*status {status}: Not today"):
+        answer(backend)
+    assert len(server.bodies) == tries
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "kind", "tries"),
+    [
+        (503, "The request queue is full.", BusyError, 3),
+        ("rate_limit_exceeded", "Slow down.", BusyError, 3),
+        (500, "The scheduler died.", ModelError, 3),
+        (400, "The input is longer than the model's context length.", TooLongError, 2),
+        (400, "The image is damaged.", InputError, 1),
+    ],
+)
+def test_an_error_in_a_stream_counts_as_its_code(server, backend, code, message, kind, tries):
+    server.replies = [[{"error": {"object": "error", "message": message, "code": code}}, "[DONE]"]]
+    with pytest.raises(kind, match=message[:-1]):
         answer(backend)
     assert len(server.bodies) == tries
 

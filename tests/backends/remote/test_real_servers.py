@@ -17,7 +17,6 @@ from tests.support.generation import clip, noise, request, user
 from tests.support.hosting import answer, question, read_until, text_of
 from tests.support.miniatures import miniature
 from tests.support.server import fetch, free_port, serving
-from vlm_demo.backends.remote.prompt import as_sent
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.cli.main import main
 from vlm_demo.core.catalog import Catalog
@@ -141,7 +140,7 @@ for _name in [
 )
 def test_a_server_answers_as_the_local_model_does(either, local, asked):
     *events, done = either.stream(asked)
-    *expected, expected_done = local.stream(as_sent(asked))
+    *expected, expected_done = local.stream(either.as_sent(asked))
     assert text_of(events).strip() == text_of(expected).strip() != ""
     assert done.finish_reason == "length"
     assert done.usage.prompt_tokens == expected_done.usage.prompt_tokens
@@ -170,10 +169,19 @@ def test_cancelling_frees_the_server_for_the_next_question(either):
     assert answer(either) == expected
 
 
+def test_a_temperature_takes_effect_unless_top_k_leaves_one_token(either):
+    def drawn(**options):
+        asked = (question(tokens=8, temperature=1.5, seed=seed, **options) for seed in (1, 2))
+        return {answer(either, each) for each in asked}
+
+    assert len(drawn()) == 2
+    assert drawn(top_k=1) == {answer(either, question(tokens=8))}
+
+
 def test_what_transformers_serve_refuses_or_ignores_is_told(remote, transformers_url):
     backend = remote(transformers_url)
-    with pytest.raises(InputError, match="top_k"):
-        answer(backend, question(top_k=3))
+    with pytest.raises(InputError, match="repetition_penalty"):
+        answer(backend, question(repetition_penalty=1.2))
     with pytest.raises(InputError, match="did not enforce the JSON schema"):
         answer(backend, question(json_schema=SCHEMA, tokens=20))
     answer(backend, replace(question(), top_logprobs=3))

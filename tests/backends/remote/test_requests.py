@@ -1,23 +1,16 @@
 """What a server is sent."""
 
-import base64
-import io
 import json
 from dataclasses import replace
 
 import pytest
 from PIL import Image
 
-from tests.support.fake_server import Whole, says
+from tests.support.fake_server import Whole, pictures_in, says
 from tests.support.hosting import answer, question
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.limits import Limits
-
-
-def pictures_in(body):
-    urls = (p["image_url"]["url"] for p in body["messages"][-1]["content"] if "image_url" in p)
-    return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
 
 
 def showing(*parts, detail="medium"):
@@ -50,9 +43,30 @@ def test_options_that_are_set_are_sent(server, backend):
     assert {name: server.bodies[0][name] for name in expected} == expected
 
 
-def test_sampling_never_leaves_top_p_to_the_server(server, backend):
+def test_sampling_leaves_neither_top_p_nor_top_k_to_the_server(server, backend):
     answer(backend, question(temperature=0.7, top_p=1))
-    assert server.bodies[0]["top_p"] == 1
+    assert (server.bodies[0]["top_p"], server.bodies[0]["top_k"]) == (1, -1)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "instead"),
+    [
+        (Whole(400, {"error": {"message": "Unrecognized request argument supplied: top_k"}}), None),
+        (
+            Whole(422, {"detail": "Unexpected fields in the request: {'top_k'}"}),
+            '{"top_k": 0, "do_sample": true}',
+        ),
+    ],
+)
+def test_a_server_without_top_k_refuses_it_only_once(server, backend, refusal, instead):
+    server.replies = [lambda body: refusal if "top_k" in body else says("Drawn.")]
+    assert [answer(backend, question(temperature=0.7)) for _ in range(2)] == ["Drawn."] * 2
+    assert [body.get("generation_config") for body in server.bodies] == [None, instead, instead]
+
+
+def test_a_refusal_that_names_no_field_is_tried_without_the_top_k_that_we_added(server, backend):
+    server.replies.insert(0, Whole(400, "Bad request"))
+    assert answer(backend, question(temperature=0.7)) and "top_k" not in server.bodies[1]
 
 
 def test_top_p_zero_goes_as_greedy(server, backend):

@@ -1,8 +1,11 @@
 """A wrong refusal costs a good answer, so whatever JSON Schema allows must pass."""
 
+import json
+
 import pytest
 
-from vlm_demo.backends.remote.schema_check import fits
+from tests.support.hosting import question
+from vlm_demo.backends.remote.shapes import Shape
 
 POINT = {
     "type": "object",
@@ -15,6 +18,10 @@ TREE = {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}
 PAIR = {"prefixItems": [{"type": "string", "minLength": 1}], "items": {"type": ["number", "null"]}}
 BOTH = {"allOf": [{"required": ["b"]}, {"properties": {"a": {"const": {"p": 1, "q": 2}}}}]}
 PATTERNED = {"patternProperties": {"^n": {"type": "number"}}, "additionalProperties": False}
+
+
+def fits(value, schema):
+    return Shape(question(json_schema=json.dumps(schema))).allows(json.dumps(value), whole=True)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +38,11 @@ PATTERNED = {"patternProperties": {"^n": {"type": "number"}}, "additionalPropert
         (PAIR, ["a", 1e3, None], ["", 1]),
         (PAIR, ["a"], ["a", "b"]),
         (BOTH, {"b": 0, "a": {"q": 2, "p": 1}}, {"b": 0, "a": {"p": 1}}),
-        (PATTERNED | {"type": "object"}, {"n1": 1}, []),
+        (PATTERNED | {"type": "object"}, {"n1": 1}, {"n1": "1"}),
+        ({"type": "string", "pattern": "^(a+)+$"}, "aaa", "a" * 90 + "b"),
+        ({"type": "string", "format": "date"}, "2024-02-29", "29/02/2024"),
+        ({"type": "number", "multipleOf": 0.01}, 19.99, 19.995),
+        ({"type": "array", "items": [{"type": "string"}]}, ["a"], [1]),
     ],
 )
 def test_only_a_value_outside_the_schema_is_refused(schema, good, bad):

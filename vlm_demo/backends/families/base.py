@@ -14,12 +14,12 @@ from transformers.video_utils import VideoMetadata
 
 from vlm_demo.backends.contract import Clip, Part, Picture, Prepared, Request, Scaled, Size
 from vlm_demo.backends.families.shapes import redraw
+from vlm_demo.backends.families.sizing import distinct_details
+from vlm_demo.backends.families.table import Traits, frames_within
 from vlm_demo.backends.families.template import Kind, Message, Slot, Template
 from vlm_demo.backends.families.vocabulary import Vocabulary
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.options import DETAILS, Detail
-
-_VIDEO_SHARE = 2 / 3  # of the context, leaving the rest for text
+from vlm_demo.core.options import Detail
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ class Features:
 class Family(ABC):
     """Holds no weights and changes nothing once made, so any thread may use it."""
 
-    title: ClassVar[str]
-    single_picture: ClassVar[bool] = False
+    traits: ClassVar[Traits]
     _frame_limit: ClassVar[int] = 8
 
     def __init__(self, processor: Any, config: Any, context_limit: int) -> None:
         self.processor = processor
         self.config = config
+        self.title, self.single_picture = self.traits.title, self.traits.single_picture
         own_context = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.context_tokens: int = min(own_context or context_limit, context_limit)
         placeholders: dict[Kind, str] = {"image": processor.image_token}
@@ -83,18 +83,14 @@ class Family(ABC):
 
     @cached_property
     def details(self) -> tuple[Detail, ...]:
-        """The levels that show more of a large picture than the level below."""
-        by_shape: dict[Scaled, Detail] = {}
-        for detail in DETAILS:
-            by_shape.setdefault(self._picture_layout((3000, 4000), detail).seen, detail)
-        return tuple(by_shape.values())
+        return distinct_details(lambda size, detail: self._picture_layout(size, detail).seen)
 
     @cached_property
     def max_frames(self) -> int:
         frame = Clip((Image.new("1", (1920, 1080)),), (0.0,), 1.0)
         views = [p for p in self._pieces(frame, "high") if isinstance(p, View)]
         cost = len(self.vocabulary.encode(views[0].layout.tokens))
-        return max(1, min(self._frame_limit, int(self.context_tokens * _VIDEO_SHARE / cost)))
+        return frames_within(self.context_tokens, cost, self._frame_limit)
 
     @cached_property
     def preprocessing(self) -> str:

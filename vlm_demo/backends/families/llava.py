@@ -1,22 +1,23 @@
 """LLaVA-1.5 sees one square; NeXT and OneVision add a grid of tiles to it."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from PIL import Image
-from transformers.image_processing_utils import select_best_resolution
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vlm_demo.backends.contract import Clip, Scaled, Size
+from vlm_demo.backends.families import table
 from vlm_demo.backends.families.base import Family, Features, Layout, View
-from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded, scale_to_fit
+from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded
+from vlm_demo.backends.families.sizing import Square, Tiles
 from vlm_demo.core.options import Detail
 
 
 class Llava(Family):
-    title = "LLaVA-1.5"
-    single_picture = True
+    traits = table.LLAVA
 
     def __init__(self, processor: Any, config: Any, context_limit: int) -> None:
         if getattr(processor, "patch_size", 0) is None:
@@ -36,45 +37,27 @@ class Llava(Family):
         return self.processor.image_processor([blank], return_tensors="pt")["pixel_values"]
 
     def _picture_layout(self, size: Size, detail: Detail) -> Layout:
-        given = self._square(size)  # or the processor would crop a page to its centre
+        red, green, blue = (int(255 * mean) for mean in self.processor.image_processor.image_mean)
+        given = Square(self._tile[0], fill=(red, green, blue)).padded(size)
         tokens = self.processor.replace_image_token({"pixel_values": self._blank}, 0)
         return Layout(given, fitted(given, self._tile), tokens)
-
-    def _square(self, size: Size) -> Scaled:
-        """Padded with the mean colour, as in training."""
-        red, green, blue = (int(255 * mean) for mean in self.processor.image_processor.image_mean)
-        return padded(size, 1, (red, green, blue))
 
     def _process(self, view: View, images: list[Image.Image]) -> Any:
         return self.processor.image_processor(images, return_tensors="pt")
 
 
 class LlavaNext(Llava):
-    title = "LLaVA-NeXT"
-    _medium_tiles: ClassVar[int] = 3
+    traits = table.LLAVA_NEXT
+
+    @cached_property
+    def _tiles(self) -> Tiles:
+        grids = tuple((w, h) for h, w in self.processor.image_processor.image_grid_pinpoints)
+        assert isinstance(self.traits.sizing, Tiles)
+        return replace(self.traits.sizing, side=self._tile[0], grids=grids)
 
     def _picture_layout(self, size: Size, detail: Detail) -> Layout:
-        given = self._within_budget(padded(size, MAX_ASPECT), detail)
-        width, height = given.canvas
-        grid = select_best_resolution((height, width), [(h, w) for w, h in self._grids])
-        return Layout(given, fitted(given, grid[::-1]), self._tokens(given))
-
-    @property
-    def _grids(self) -> list[Size]:
-        return [(w, h) for h, w in self.processor.image_processor.image_grid_pinpoints]
-
-    def _within_budget(self, shape: Scaled, detail: Detail) -> Scaled:
-        """The model picks its grid from the picture's size, so a budget has to shrink it."""
-        if detail == "high":
-            return shape
-        area = self._tile[0] * self._tile[1] * (1 if detail == "low" else self._medium_tiles)
-        boxes = [self._tile, *(grid for grid in self._grids if grid[0] * grid[1] <= area)]
-        box = max(boxes, key=lambda box: scale_to_fit(shape.canvas, box))
-        if scale_to_fit(shape.canvas, box) >= 1:
-            return shape
-        shape = fitted(shape, box)
-        # With no one-tile grid, anything but a square would be enlarged to fill two.
-        return shape if box in self._grids else Scaled(shape.size, box, shape.fill)
+        given = self._tiles.budgeted(size, detail)
+        return Layout(given, self._tiles.seen(given), self._tokens(given))
 
     def _tokens(self, given: Scaled) -> str:
         described = {
@@ -86,10 +69,8 @@ class LlavaNext(Llava):
 
 
 class LlavaOnevision(LlavaNext):
-    title = "LLaVA-OneVision"
-    single_picture = False
+    traits = table.ONEVISION
     _frame_limit = 32
-    _medium_tiles = 4
 
     def _video_layout(self, clip: Clip, detail: Detail) -> Layout:
         given = padded(clip.frames[0].size, MAX_ASPECT)

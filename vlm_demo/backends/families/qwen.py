@@ -12,18 +12,17 @@ from transformers.models.qwen3_vl import video_processing_qwen3_vl
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
 from vlm_demo.backends.contract import Clip, Scaled, Size
+from vlm_demo.backends.families import table
 from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, View, video_metadata
-from vlm_demo.backends.families.shapes import padded, resized
+from vlm_demo.backends.families.shapes import resized
+from vlm_demo.backends.families.sizing import PICTURE_TOKENS, Patches
 from vlm_demo.core.options import Detail
 
-# Checkpoints allow up to 16,384 tokens a picture, which exhausts even a large GPU.
-PICTURE_TOKENS: dict[Detail, int] = {"low": 256, "medium": 1024, "high": 2560}
 FRAME_TOKENS: dict[Detail, int] = {"low": 128, "medium": 256, "high": 512}  # for each pair
-_MAX_ASPECT = 100  # Qwen refuses more than 200, and rounding the sides adds to it
 
 
 class Qwen2Vl(Family):
-    title = "Qwen2-VL"
+    traits = table.QWEN2_VL
     _frame_limit = 32
 
     def model_inputs(
@@ -78,8 +77,7 @@ class Qwen2Vl(Family):
 
     def _within(self, size: Size, pixels: int) -> tuple[Scaled, Size]:
         """The padded picture, and the size that qwen-vl-utils shrinks it to if over the budget."""
-        two_rows_deep = pixels / (2 * self._token_side) ** 2
-        given = padded(size, min(_MAX_ASPECT, two_rows_deep))
+        given = Patches(self._token_side).padded(size, pixels / self._token_side**2)
         width, height = given.canvas
         if width * height > pixels:
             height, width = qwen_vl_utils.smart_resize(height, width, self._token_side, 1, pixels)
@@ -117,7 +115,7 @@ class Qwen2Vl(Family):
 
 
 class Qwen25Vl(Qwen2Vl):
-    title = "Qwen2.5-VL"
+    traits = table.QWEN25_VL
 
     def model_inputs(
         self, prompt: Prompt, features: Sequence[Features], device: torch.device
@@ -129,7 +127,7 @@ class Qwen25Vl(Qwen2Vl):
 
 
 class Qwen3Vl(Qwen2Vl):
-    title = "Qwen3-VL"
+    traits = table.QWEN3_VL
 
     def _frame_size(self, size: Size, budget: int, frames: int) -> tuple[dict[str, int], Size]:
         videos = self.processor.video_processor

@@ -8,13 +8,14 @@ from PIL import Image
 from transformers.models.idefics3.image_processing_idefics3 import get_resize_output_image_size
 
 from vlm_demo.backends.contract import Clip, Size
+from vlm_demo.backends.families import table
 from vlm_demo.backends.families.base import Family, Layout, View, video_metadata
 from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded
 from vlm_demo.core.options import Detail
 
 
 class SmolVlm(Family):
-    title = "SmolVLM"
+    traits = table.SMOLVLM
 
     @property
     def _tile_side(self) -> int:
@@ -60,5 +61,5 @@ class SmolVlm(Family):
 
 
 class SmolVlm2(SmolVlm):
-    title = "SmolVLM2"
+    traits = table.SMOLVLM2
     _frame_limit = 16

@@ -128,6 +128,7 @@ def _token(row: dict[str, Any]) -> Token:
 
 
 def _usage(usage: dict[str, Any]) -> Usage | None:
-    prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens")
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    return Usage(int(prompt), int(completion or 0), int(cached)) if prompt else None
+    counted = int(prompt) > 0  # Xinference gives -1
+    return Usage(int(prompt), int(completion or 0), int(cached)) if counted else None

@@ -2,30 +2,37 @@
 
 import logging
 import threading
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from PIL import Image
+
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream, Turn
-from vlm_demo.backends.remote import prompt
+from vlm_demo.backends.families.table import frames_within, traits_named
 from vlm_demo.backends.remote.answer import Answer
-from vlm_demo.backends.remote.body import body_for
+from vlm_demo.backends.remote.body import Body, body_for
 from vlm_demo.backends.remote.call import Call
+from vlm_demo.backends.remote.context import Context
 from vlm_demo.backends.remote.line import Place
+from vlm_demo.backends.remote.pictures import Pictures
+from vlm_demo.backends.remote.prompt import Prompt
 from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.remote.shapes import Shape
 from vlm_demo.backends.remote.stream import Arrivals, RemoteStream
 from vlm_demo.core.catalog import ModelEntry
-from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
+from vlm_demo.core.errors import InputError, ModelError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done
 from vlm_demo.core.limits import Limits
-from vlm_demo.core.options import DETAILS, Sampling
+from vlm_demo.core.options import Sampling
 
 _FRAMES = 8
-_ONE_PICTURE_FAMILIES = ("LLaVA-1.5", "LLaVA-NeXT")
+_FRAME = Image.new("1", (640, 360))
 _ABORTED = ("abort", "error", "content_filter", "tool_calls", "function_call")
 _LENGTH = ("length", "max_tokens", "model_length")
+_GIVE_REASONS = ("vllm", "sglang", "ollama", "vlm-demo")  # for the end of every whole answer
 _NO_LOGPROBS = "This server gives no log-probabilities, so there is no confidence to show."
 _NO_USAGE = "This server reports no usage, so token counts are estimates."
-_NO_REASON = "This server does not say why an answer ended, so one may be incomplete."
 _log = logging.getLogger(__name__)
 
 
@@ -35,16 +42,25 @@ class RemoteBackend:
         self._model = model
         self._limits = limits
         self._lacks: dict[str, bool] = {}
-        self.spec = Spec(
-            name=entry.name,
-            family=entry.family or "A server's model",
-            context_tokens=min(
-                model.context_tokens or limits.context_tokens, limits.context_tokens
-            ),
+        self._gives_reasons = model.owner in _GIVE_REASONS
+        self._entry = entry
+        self.traits = traits_named(entry.family, model.root, model.name, model.architecture)
+        self._pictures = Pictures(self.traits, model.owner)
+        assumed = server.settings.context_tokens
+        self._context = Context(model, self.traits, assumed, limits.context_tokens)
+
+    @property
+    def spec(self) -> Spec:
+        """The context shrinks when the server shows that it has less."""
+        frame = self._pictures.show(_FRAME, "low", several=True)
+        return Spec(
+            name=self._entry.name,
+            family=self.traits.title or self._entry.family or "A server's model",
+            context_tokens=self._context.tokens,
             default_detail="medium",
-            details=DETAILS,
-            max_frames=_FRAMES,
-            single_picture=entry.family in _ONE_PICTURE_FAMILIES,
+            details=self._pictures.details,
+            max_frames=frames_within(self._context.tokens, frame.tokens, _FRAMES),
+            single_picture=self.traits.single_picture,
             engine="server",
             continues=False,
         )
@@ -66,12 +82,18 @@ class RemoteBackend:
     def prepare(self, request: Request) -> Prepared:
         if request.constrained:  # refused before any page is rendered
             request.sampling.check(self._limits)
-            Shape(request.sampling)
-        return prompt.prepare(request)
+            Shape(request)
+        return Prompt(request, self._pictures).prepare()
+
+    def as_sent(self, request: Request) -> Request:
+        return Prompt(request, self._pictures).as_sent()
 
     def stream(self, request: Request) -> Stream:
-        sampling, tokens = request.sampling, self._check(request)
-        shape = Shape(sampling) if request.constrained else None
+        tokens = self._check(request)
+        room = self._context.answer_room(tokens, request.sampling.max_tokens)
+        sampling = replace(request.sampling, max_tokens=room)
+        request = replace(request, sampling=sampling)
+        shape = Shape(request) if request.constrained else None
         arrivals = Arrivals()
         answer = Answer(sampling, tokens, arrivals.put)
         call = Call(self._server, answer, sampling.max_tokens)
@@ -80,12 +102,16 @@ class RemoteBackend:
         def work() -> None:
             try:
                 try:
-                    call.run(body_for(request, self._model), cancelled)
+                    call.run(self._body(request), cancelled)
                 finally:
                     answer.flush()
+                self._check_read_whole(request, tokens, answer, cancelled)
                 if not cancelled.is_set():
                     arrivals.put(self._conclude(request, answer, shape))
             except Exception as error:
+                # A refusal may quote a schema, and that is a client's text.
+                if isinstance(error, TooLongError) and not shape:
+                    self._context.note_refusal(str(error))
                 arrivals.put(self._explain(error))
 
         def describe() -> str:
@@ -118,19 +144,49 @@ class RemoteBackend:
             raise InputError(f"{name} runs on a server, which cannot continue a begun answer.")
         tokens = self.prepare(request).prompt_tokens
         if tokens >= context:
-            raise InputError(
+            raise TooLongError(
                 f"The prompt has about {tokens:,} tokens, which leaves no room for an answer in"
                 f" {name}'s context of {context:,}; use fewer pages, a lower detail or a shorter"
                 " conversation."
             )
         return tokens
 
+    def _body(self, request: Request) -> Body:
+        return body_for(Prompt(request, self._pictures), self._model, self._server.top_k_refusal)
+
+    def _check_read_whole(
+        self, request: Request, estimate: int, answer: Answer, cancelled: threading.Event
+    ) -> None:
+        def recount() -> int:
+            turns = list(request.turns)
+            first = next((n for n, turn in enumerate(turns) if turn.role != "system"), 0)
+            turns[first] = replace(turns[first], parts=("Hello there. ", *turns[first].parts))
+            probe = Request(tuple(turns), request.detail, Sampling(1))
+            reply = Answer(probe.sampling, 0, lambda _: None)
+            with suppress(TooLongError):  # a server that refuses does not cut
+                Call(self._server, reply, answer_length).run(self._body(probe), cancelled)
+            return reply.usage.prompt_tokens if reply.usage else -1
+
+        if answer.usage is None or cancelled.is_set():
+            return
+        counted, answer_length = answer.usage.prompt_tokens, request.sampling.max_tokens
+        least = Prompt(request, self._pictures).least_tokens()
+        if self._context.was_cut(estimate, least, counted, recount):
+            raise TooLongError(
+                f"The server at {self._server.address.host} read only the last {counted:,} of the"
+                f" prompt's {estimate:,} or so tokens, so the answer is not to be trusted. Ask"
+                " again with less, or give its context in VLM_DEMO_SERVER_CONTEXT_TOKENS."
+            )
+
     def _conclude(self, request: Request, answer: Answer, shape: Shape | None) -> Done:
         server, sampling = f"The server at {self._server.address.host}", request.sampling
         reason = "stop" if answer.stopped else answer.finish_reason
-        self._lacks[_NO_REASON] = not reason
-        if not reason and answer.usage:
-            reason = "length" if answer.usage.completion_tokens >= sampling.max_tokens else "stop"
+        self._gives_reasons |= bool(answer.finish_reason)
+        if not reason and self._gives_reasons:
+            raise ModelError(f"{server} did not finish its stream. The answer is incomplete.")
+        if not reason:  # this is how it ends them all, so only the count can show a cut
+            written = answer.done("stop").usage.completion_tokens
+            reason = "length" if written >= sampling.max_tokens else "stop"
         if reason in _ABORTED:
             raise ModelError(f'{server} gave up with "{reason}". The answer is incomplete.')
         # A stop string may end the answer early, and the server does not say if one did.

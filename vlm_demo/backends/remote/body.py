@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
-from vlm_demo.backends.contract import Request
-from vlm_demo.backends.remote import prompt
 from vlm_demo.backends.remote.failures import Failure
+from vlm_demo.backends.remote.prompt import Prompt
 from vlm_demo.backends.remote.server import Listed
-from vlm_demo.core.errors import TooLongError
+from vlm_demo.core.errors import BusyError, InputError, TooLongError
 from vlm_demo.core.options import Sampling
 
 Body = dict[str, Any]
@@ -20,15 +19,17 @@ _SENT_WHEN_SET = (
     "frequency_penalty",
     "repetition_penalty",
 )
+_EVERY_TOKEN = -1  # as a top-k; SGLang refuses 0
 _MOST_STOPS = 4  # OpenAI's limit; all of them are applied to the stream anyway
 _MOST_ALTERNATIVES = 20
 
 
-def body_for(request: Request, model: Listed) -> Body:
+def body_for(prompt: Prompt, model: Listed, top_k_refusal: str) -> Body:
+    request = prompt.request
     sampling, usual = request.sampling, Sampling()
     body: Body = {
         "model": model.name,
-        "messages": prompt.messages(request),
+        "messages": prompt.messages(),
         "stream": True,
         "stream_options": {"include_usage": True},
         "max_tokens": sampling.max_tokens,
@@ -37,8 +38,9 @@ def body_for(request: Request, model: Listed) -> Body:
     for name in _SENT_WHEN_SET:
         if getattr(sampling, name) != getattr(usual, name):
             body[name] = getattr(sampling, name)
-    if sampling.temperature:  # vLLM would take the checkpoint's own, and Qwen2-VL's is 0.001
-        body["top_p"] = sampling.top_p
+    if sampling.temperature and sampling.top_p:
+        # A server would take the checkpoint's own, and Qwen2-VL's leave one token to draw from.
+        body |= {"top_p": sampling.top_p, "top_k": sampling.top_k or _EVERY_TOKEN}
     if sampling.top_p == 0:  # the same as greedy, and out of range for vLLM
         body["temperature"] = body.pop("top_p")
     if sampling.stop:
@@ -50,7 +52,7 @@ def body_for(request: Request, model: Listed) -> Body:
         body["response_format"] = {"type": "json_schema", "json_schema": shape}
     if sampling.regex:
         body |= _regex_field(sampling.regex, model.owner)
-    return body
+    return (top_k_refusal and _without_top_k(body, top_k_refusal)) or body
 
 
 def amended(body: Body, failure: Failure) -> Body | None:
@@ -68,9 +70,25 @@ def amended(body: Body, failure: Failure) -> Body | None:
         return without("max_tokens")  # the answer then gets what room the prompt leaves
     if "max_tokens" in body and "max_completion_tokens" in said:
         return without("max_tokens") | {"max_completion_tokens": body["max_tokens"]}
+    if isinstance(failure.error, TooLongError | BusyError):
+        return None
+    if isinstance(failure.error, InputError) and (other := _without_top_k(body, said)):
+        return other
     if "stop" in body and said:  # `transformers serve` fails on it, with no word of the cause
         return without("stop")
     return None
+
+
+def _without_top_k(body: Body, refusal: str) -> Body | None:
+    """OpenAI has no top-k, and keeps every token. `transformers serve` has a field of its own."""
+    if "top_k" not in body:
+        return None
+    rest = {name: value for name, value in body.items() if name != "top_k"}
+    if "unexpected fields in the request" in refusal.lower():
+        # It samples only where the checkpoint does, unless told.
+        config = {"top_k": max(0, body["top_k"]), "do_sample": bool(body["temperature"])}
+        return rest | {"generation_config": json.dumps(config)}
+    return rest if body["top_k"] == _EVERY_TOKEN else None
 
 
 def _regex_field(pattern: str, owner: str) -> Body:

@@ -4,13 +4,12 @@ import asyncio
 import json
 import threading
 from contextlib import suppress
-from dataclasses import replace
 
 import httpx2
 
 from vlm_demo.backends.remote.answer import Answer
 from vlm_demo.backends.remote.body import Body, amended
-from vlm_demo.backends.remote.failures import Failure, from_exception, from_response, message_of
+from vlm_demo.backends.remote.failures import Failure, from_chunk, from_exception, from_response
 from vlm_demo.backends.remote.server import Server
 from vlm_demo.core.errors import ModelError
 
@@ -26,7 +25,7 @@ class Call:
         self._answer = answer
         self._max_tokens = max_tokens
         self.status = f"Waiting for {server.address.host}"
-        self.accepted = False  # the server has answered with a good status
+        self.accepted = False  # the server has begun well; a good status is not enough
 
     def run(self, body: Body, cancelled: threading.Event) -> None:
         """Fills in the answer, or raises `VlmDemoError`. Cancelling closes the connection."""
@@ -51,6 +50,8 @@ class Call:
                 failure = caught
             if self._answer.begun:  # a second answer would not continue the first
                 raise ModelError(f"{failure.error} The answer is incomplete.")
+            if "top_k" in body and "top_k" in failure.complaint:
+                self._server.top_k_refusal = failure.complaint
             if other_form := amended(body, failure):
                 body = other_form
                 continue
@@ -89,7 +90,6 @@ class Call:
         if not response.is_success:
             said = await _content(response, _MOST_ERROR_BYTES)
             raise from_response(self._server.address, response, said)
-        self.accepted = True
         if "event-stream" not in response.headers.get("content-type", "").lower():
             self._take(await _content(response, _MOST_BYTES))
             return
@@ -112,9 +112,9 @@ class Call:
         try:
             chunk = json.loads(data)
             if chunk.get("error") or chunk.get("object") == "error":
-                said = self._server.address.quotable(message_of(chunk))
-                raise replace(self._fault(f"failed: {said}"), complaint=said)
+                raise from_chunk(self._server.address, chunk)
             answer.take(chunk)
+            self.accepted = True
         except Answer.MALFORMED:
             raise self._fault("sent something that is not a chat completion") from None
         if max(answer.characters, answer.scored_tokens) > self._max_tokens * _MOST_TOKEN_CHARACTERS:

@@ -5,8 +5,9 @@ import random
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import httpx2
 
@@ -23,7 +24,12 @@ from vlm_demo.core.errors import (
 FIRST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 30
 _PASSING = (408, 429, 500, 502, 503, 504)
-_TOO_LONG = re.compile(r"context|max_model_len|too (long|many tokens)", re.IGNORECASE)
+_STATUS_OF_CODE = {"rate_limit_exceeded": "429", "context_length_exceeded": "400"}
+_TOO_LONG = re.compile(
+    r"context|max_model_len|model length|too (long|many (tokens|images))|at most \d+ image",
+    re.IGNORECASE,
+)
+_BUSY = re.compile(r"queue|busy|overload", re.IGNORECASE)  # 503 also means that nothing is there
 
 
 @dataclass
@@ -53,18 +59,36 @@ def from_response(address: Address, response: httpx2.Response, body: bytes) -> F
         advice = "which is not followed; give its final address"
         return Failure(UnusableModelError(f"{server} answered with a redirect, {advice}."))
     said = address.quotable(_message_in(body))
-    answer = f"status {status}: {said}" if said else f"status {status}"
     if status in (404, 405):
         advice = "check the address and the model's name"
-        return Failure(UnusableModelError(f"{server} answered with {answer}; {advice}."))
+        told = f"{server} answered with {_answer(status, said)}; {advice}."
+        return Failure(UnusableModelError(told))
+    return _by_status(server, status, said, _retry_after_s(response.headers.get("retry-after", "")))
+
+
+def from_chunk(address: Address, chunk: dict[str, Any]) -> Failure:
+    """An error inside a stream that began with status 200, where its code is the true status."""
+    server, said = f"The server at {address.host}", address.quotable(message_of(chunk))
+    error = chunk["error"] if isinstance(chunk.get("error"), dict) else chunk
+    code = str(error.get("code"))
+    if re.fullmatch(r"[45]\d\d", code := _STATUS_OF_CODE.get(code, code)):
+        return replace(_by_status(server, int(code), said), complaint=said)
+    return Failure(ModelError(f"{server} failed: {said}."), complaint=said)
+
+
+def _by_status(server: str, status: int, said: str, wait_s: float | None = None) -> Failure:
+    answer = _answer(status, said)
     if status < 500 and status not in _PASSING:
-        kind = TooLongError if _TOO_LONG.search(said) else InputError
+        kind = TooLongError if status == 413 or _TOO_LONG.search(said) else InputError
         return Failure(kind(f"{server} refused the request with {answer}."), complaint=said)
-    wait_s = _retry_after_s(response.headers.get("retry-after", ""))
     when = f"in {wait_s:,.0f} s" if wait_s and wait_s >= 1 else "later"
-    if status == 429:
+    if status == 429 or (status == 503 and _BUSY.search(said)):
         return Failure(BusyError(f"{server} is busy ({answer}); try again {when}."), True, wait_s)
     return Failure(ModelError(f"{server} failed with {answer}."), status in _PASSING, wait_s)
+
+
+def _answer(status: int, said: str) -> str:
+    return f"status {status}: {said}" if said else f"status {status}"
 
 
 def from_exception(address: Address, error: Exception) -> Failure:

@@ -3,8 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Iterable
 
+from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.remote import ollama
 from vlm_demo.backends.remote.address import Address
 from vlm_demo.backends.remote.backend import RemoteBackend
 from vlm_demo.backends.remote.server import Listed, Server
@@ -37,7 +38,9 @@ class RemoteModels:
         """With the server's host in place of its address. Never touches the network."""
         known = self._catalog.resolve(name)
         source = name if known.server is None else known.source
-        family = known.family or self._guess_family([source])
+        opened = self._backends.get(name)
+        traits = opened.traits if opened else traits_named(known.family, source)
+        family = traits.title or known.family
         changes = {"server": self._address(known).host, "source": source, "family": family}
         return known.model_copy(update={**changes, "download_gb": None})
 
@@ -51,10 +54,9 @@ class RemoteModels:
             _require_key(known, server.address)
             listed = server.models()
             # A catalog's short name also finds the checkpoint that it stands for.
-            model = listed.get(entry.source) or listed.get(known.source) or Listed(entry.source)
-            family = entry.family or self._guess_family([model.root])
-            entry = entry.model_copy(update={"family": family})
-            self._backends.setdefault(name, RemoteBackend(entry, server, model, self._limits))
+            names = (entry.source, known.source, f"{entry.source}:latest")
+            model = next((listed[each] for each in names if each in listed), Listed(entry.source))
+            self._backends.setdefault(name, self._open(known, server, model))
         return self._backends[name]
 
     def counterpart(self, name: str) -> RemoteBackend:
@@ -67,14 +69,15 @@ class RemoteModels:
             raise UnusableModelError(
                 f"The server at {server.address.host} has no {name}: {server.offer()}."
             )
-        return RemoteBackend(
-            known.model_copy(update={"name": model.name}), server, model, self._limits
-        )
+        return self._open(known.model_copy(update={"name": model.name}), server, model)
 
     def close(self) -> None:
         with self._lock:
             for server in self._servers.values():
                 server.line.close()
+
+    def _open(self, entry: ModelEntry, server: Server, model: Listed) -> RemoteBackend:
+        return RemoteBackend(entry, server, ollama.examined(server, model), self._limits)
 
     def _server(self, address: Address) -> Server:
         with self._lock:
@@ -98,16 +101,6 @@ class RemoteModels:
         if self._main and address.url == self._main.url and not (variable or address.authorization):
             return self._main
         return address
-
-    def _guess_family(self, names: Iterable[str]) -> str:
-        """From a name such as Qwen/Qwen2.5-VL-72B-Instruct, since a server does not say."""
-        spelled = " ".join(map(_letters, names))
-        families = {entry.family for entry in self._catalog.entries if _letters(entry.family)}
-        return max((f for f in sorted(families) if _letters(f) in spelled), key=len, default="")
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
 def _require_key(entry: ModelEntry, address: Address) -> None:

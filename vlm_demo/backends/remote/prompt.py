@@ -2,24 +2,23 @@
 
 import base64
 import io
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from PIL import Image
 
-from vlm_demo.backends.contract import Part, Picture, Prepared, Request, Scaled, Size, Turn
+from vlm_demo.backends.contract import Clip, Part, Picture, Prepared, Request, Turn
+from vlm_demo.backends.families.table import UNKNOWN
+from vlm_demo.backends.remote.pictures import Pictures, Shown
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
-from vlm_demo.media.geometry import fit_within
 
-_PIXELS: dict[Detail, int] = {"low": 512**2, "medium": 1024**2, "high": 2_000_000}
-_MAX_ASPECT = 100  # Qwen refuses more than 200
-_TOKEN_SIDE = 28  # Qwen2-VL's, and more tokens than most models spend on a large picture
-_LEAST_PICTURE_TOKENS = 64
 _TURN_TOKENS = 8
+# Of the pictures' estimated cost, the least that a server is expected to count.
+_KNOWN_SHARE, _UNKNOWN_SHARE = 0.9, 0.5
 # On the high side: a short word or a piece of a long one, a line break, or any other character.
 _TOKEN = re.compile(r"[A-Za-z]{1,6}|\n|\S")
 # The tokenizer is unknown, so these are the forms that the known families' control tokens take.
@@ -32,95 +31,103 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 
 @dataclass(frozen=True)
-class _Shown:
-    image: Image.Image
-    shape: Scaled
+class Prompt:
+    request: Request
+    pictures: Pictures
 
+    def prepare(self) -> Prepared:
+        if not self.request.turns:
+            raise InputError("The conversation is empty; ask a question.")
+        lines = (
+            f"{role}: {''.join(p if isinstance(p, str) else '<picture>' for p in pieces)}"
+            for role, pieces in self._turns
+        )
+        tokens = _TURN_TOKENS * (1 + len(self._turns)) + sum(map(guess_tokens, self._texts))
+        tokens += sum(shown.tokens for shown in self._shown)
+        return Prepared("\n".join(lines), tokens, tuple(shown.shape for shown in self._shown))
 
-def prepare(request: Request) -> Prepared:
-    if not request.turns:
-        raise InputError("The conversation is empty; ask a question.")
-    lines, shapes, tokens = [], [], _TURN_TOKENS
-    for turn in request.turns:
-        pieces = _pieces(turn, request.detail)
-        shown = "".join(p if isinstance(p, str) else "<picture>" for p in pieces)
-        lines.append(f"{turn.role}: {shown}")
-        shapes += [piece.shape for piece in pieces if isinstance(piece, _Shown)]
-        tokens += _TURN_TOKENS + sum(guess_tokens(p) for p in pieces if isinstance(p, str))
-    return Prepared("\n".join(lines), tokens + sum(map(_picture_tokens, shapes)), tuple(shapes))
+    def least_tokens(self) -> int:
+        """A server that counts fewer may not have read it all."""
+        share = _UNKNOWN_SHARE if self.pictures.traits is UNKNOWN else _KNOWN_SHARE
+        words = sum(len(text.split()) for text in self._texts)
+        return words + int(share * sum(shown.tokens for shown in self._shown))
+
+    def messages(self) -> list[dict[str, Any]]:
+        return [{"role": role, "content": self._content(pieces)} for role, pieces in self._turns]
+
+    def as_sent(self) -> Request:
+        """The very text and pixels that a server gets, so that a local model can be given them."""
+        turns = (
+            Turn(role, tuple(p if isinstance(p, str) else Picture(p) for p in _drawn(pieces)))
+            for role, pieces in self._turns
+        )
+        return replace(self.request, turns=tuple(turns))
+
+    @cached_property
+    def _several(self) -> bool:
+        parts = [p for turn in self.request.turns for p in turn.parts if not isinstance(p, str)]
+        return sum(len(part.frames) if isinstance(part, Clip) else 1 for part in parts) > 1
+
+    @cached_property
+    def _turns(self) -> list[tuple[Any, list[str | Shown]]]:
+        return [(turn.role, self._pieces(turn)) for turn in self.request.turns]
+
+    @property
+    def _texts(self) -> list[str]:
+        return [piece for _, pieces in self._turns for piece in pieces if isinstance(piece, str)]
+
+    @property
+    def _shown(self) -> list[Shown]:
+        return [piece for _, pieces in self._turns for piece in pieces if isinstance(piece, Shown)]
+
+    def _pieces(self, turn: Turn) -> list[str | Shown]:
+        """Neighbouring texts are joined, since some servers put a line break between parts."""
+        pieces: list[str | Shown] = []
+        for piece in (piece for part in turn.parts for piece in self._unfold(part)):
+            if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
+                pieces[-1] += piece
+            elif piece:
+                pieces.append(piece)
+        return [_disarm(piece) if isinstance(piece, str) else piece for piece in pieces]
+
+    def _unfold(self, part: Part) -> Iterator[str | Shown]:
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, Picture):
+            yield self.pictures.show(part.image, self.request.detail, self._several)
+        elif not part.frames:
+            raise InputError(f"There are no frames in {part.label}; choose another video.")
+        else:
+            for frame, time_s in zip(part.frames, part.times_s, strict=True):
+                shown = self.pictures.show(frame, "low", self._several)
+                yield from (f"Frame at {time_s:.1f} s:", shown, "\n")
+
+    def _content(self, pieces: list[str | Shown]) -> str | list[dict[str, Any]]:
+        if all(isinstance(piece, str) for piece in pieces):
+            return "".join(map(str, pieces))  # the form that every server takes for every role
+        fields, detail = self.pictures.part_fields(self._several), self.request.detail
+        return [
+            {"type": "text", "text": p} if isinstance(p, str) else _image_part(p, detail) | fields
+            for p in _drawn(pieces)
+        ]
 
 
 def guess_tokens(text: str) -> int:
     return _TOKEN.subn("", text)[1]
 
 
-def messages(request: Request) -> list[dict[str, Any]]:
-    return [{"role": t.role, "content": _content(t, request.detail)} for t in request.turns]
-
-
-def as_sent(request: Request) -> Request:
-    """The very text and pixels that a server gets, so that a local model can be given them too."""
-
-    def parts(turn: Turn) -> tuple[Part, ...]:
-        pieces = _pieces(turn, request.detail)
-        return tuple(p if isinstance(p, str) else Picture(p.shape.draw(p.image)) for p in pieces)
-
-    return replace(request, turns=tuple(Turn(turn.role, parts(turn)) for turn in request.turns))
-
-
-def _pieces(turn: Turn, detail: Detail) -> list[str | _Shown]:
-    """Neighbouring texts are joined, since some servers put a line break between parts."""
-    pieces: list[str | _Shown] = []
-    for piece in (piece for part in turn.parts for piece in _unfold(part, detail)):
-        if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
-            pieces[-1] += piece
-        elif piece:
-            pieces.append(piece)
-    return [_disarm(piece) if isinstance(piece, str) else piece for piece in pieces]
-
-
-def _unfold(part: Part, detail: Detail) -> Iterator[str | _Shown]:
-    if isinstance(part, str):
-        yield part
-    elif isinstance(part, Picture):
-        yield _Shown(part.image, _shape(part.image.size, detail))
-    elif not part.frames:
-        raise InputError(f"There are no frames in {part.label}; choose another video.")
-    else:
-        for frame, time_s in zip(part.frames, part.times_s, strict=True):
-            yield from (f"Frame at {time_s:.1f} s:", _Shown(frame, _shape(frame.size, "low")), "\n")
-
-
 def _disarm(text: str) -> str:
     return _CONTROL.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text.encode(errors="replace").decode())
 
 
-def _shape(size: Size, detail: Detail) -> Scaled:
-    least = math.ceil(max(size) / _MAX_ASPECT)
-    padded = max(size[0], least), max(size[1], least)
-    canvas = fit_within(padded, _PIXELS[detail])
-    width, height = (max(1, round(size[n] * canvas[n] / padded[n])) for n in (0, 1))
-    return Scaled((width, height), canvas)
+def _drawn(pieces: list[str | Shown]) -> Iterator[str | Image.Image]:
+    for piece in pieces:
+        yield from [piece] if isinstance(piece, str) else piece.draw()
 
 
-def _picture_tokens(shape: Scaled) -> int:
-    return max(_LEAST_PICTURE_TOKENS, math.prod(math.ceil(n / _TOKEN_SIDE) for n in shape.canvas))
-
-
-def _content(turn: Turn, detail: Detail) -> str | list[dict[str, Any]]:
-    pieces = _pieces(turn, detail)
-    if all(isinstance(piece, str) for piece in pieces):
-        return "".join(map(str, pieces))  # the form that every server takes for every role
-    return [
-        {"type": "text", "text": p} if isinstance(p, str) else _image_part(p, detail)
-        for p in pieces
-    ]
-
-
-def _image_part(shown: _Shown, detail: Detail) -> dict[str, Any]:
+def _image_part(image: Image.Image, detail: Detail) -> dict[str, Any]:
     file = io.BytesIO()
-    # PNG keeps small print sharp. `draw` makes a new picture, which carries no metadata.
-    shown.shape.draw(shown.image).save(file, "PNG", compress_level=3)
+    image.save(file, "PNG", compress_level=3)  # which keeps small print sharp
     url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
     level = {} if detail == "medium" else {"detail": detail}  # the protocol has no medium
     return {"type": "image_url", "image_url": {"url": url, **level}}

@@ -3,7 +3,7 @@
 import itertools
 import ssl
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,8 @@ class Listed:
     context_tokens: int | None = None
     owner: str = ""  # vLLM and SGLang give their own names
     root: str = ""  # the checkpoint behind an alias
+    parent: str = ""  # the model that an adapter changes
+    architecture: str = ""  # in Ollama's word
 
 
 class Server:
@@ -36,6 +38,7 @@ class Server:
         self.address = address
         self.settings = settings
         self.line = Line(address.host, settings.concurrency, limits)
+        self.top_k_refusal = ""  # its words, once it has refused the field
         self._models: dict[str, Listed] | None = None
 
     def client_options(self) -> dict[str, Any]:
@@ -45,7 +48,7 @@ class Server:
             "follow_redirects": False,
             "trust_env": not self.address.is_this_machine,  # a company proxy cannot reach it
             "verify": self._tls,
-            "timeout": httpx2.Timeout(None, connect=self._promptly_s),
+            "timeout": httpx2.Timeout(None, connect=self.promptly_s),
         }
 
     def models(self) -> dict[str, Listed]:
@@ -67,7 +70,7 @@ class Server:
         return httpx2.create_ssl_context(trust_env=not self.address.is_this_machine)
 
     @property
-    def _promptly_s(self) -> float:
+    def promptly_s(self) -> float:
         return min(_PROMPTLY_S, self.settings.timeout_seconds)
 
     def _list_with_retries(self) -> list[Listed]:
@@ -84,9 +87,9 @@ class Server:
     def _list(self) -> list[Listed]:
         try:
             with httpx2.Client(**self.client_options()) as client:
-                response = client.get("models", timeout=self._promptly_s)
+                response = client.get("models", timeout=self.promptly_s)
         except httpx2.TimeoutException:
-            late = f"did not list its models within {self._promptly_s:g} s"
+            late = f"did not list its models within {self.promptly_s:g} s"
             raise Failure(ModelError(f"The server at {self.address.host} {late}.")) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise from_exception(self.address, error) from None
@@ -97,7 +100,8 @@ class Server:
         try:
             document = response.json()
             rows = document if isinstance(document, list) else document["data"]
-            return [_listed(row) for row in rows or ()]
+            models = [_listed(row) for row in rows or ()]
+            return [_with_parent(model, models) for model in models]
         except (ValueError, LookupError, TypeError, AttributeError):
             odd = "did not answer with a list of models; check the address"
             raise Failure(ModelError(f"The server at {self.address.host} {odd}.")) from None
@@ -106,4 +110,15 @@ class Server:
 def _listed(row: dict[str, Any]) -> Listed:
     lengths = (row.get(name) for name in _CONTEXT_FIELDS)
     context = next((n for n in lengths if isinstance(n, int) and n > 0), None)
-    return Listed(str(row["id"]), context, str(row.get("owned_by")), str(row.get("root") or ""))
+    owner, root, parent = (str(row.get(name) or "") for name in ("owned_by", "root", "parent"))
+    return Listed(str(row["id"]), context, owner, root, parent)
+
+
+def _with_parent(model: Listed, models: list[Listed]) -> Listed:
+    """An adapter is listed with no context, and with its own folder as its root."""
+    if not model.parent:
+        return model
+    parents = (each for each in models if model.parent in (each.name, each.root))
+    parent = next(parents, Listed(model.parent))
+    context = model.context_tokens or parent.context_tokens
+    return replace(model, context_tokens=context, root=parent.root or parent.name)

@@ -19,6 +19,7 @@ class ServerSettings(BaseSettings):
     timeout_seconds: PositiveFloat = 120  # for the first piece of an answer, and for each next one
     retries: NonNegativeInt = 2
     concurrency: PositiveInt = 8  # requests open at once, on each server
+    context_tokens: PositiveInt | None = None  # of a server that does not tell its own
 
 
 def load_server_settings() -> ServerSettings:

@@ -1,20 +1,31 @@
 """Checks an answer against its JSON schema or pattern, which some servers take and then ignore."""
 
 import json
+from contextlib import suppress
 from functools import cache
 
+import jsonschema_rs
 from llguidance import LLMatcher, LLTokenizer
 
+from vlm_demo.backends.constraints.errors import ConstraintError
 from vlm_demo.backends.constraints.grammar import checked_grammar
-from vlm_demo.backends.remote.schema_check import fits
-from vlm_demo.core.options import Sampling
+from vlm_demo.backends.constraints.schema import read_schema
+from vlm_demo.backends.contract import Request
+
+# The older ones for a list of `items`, and for `exclusiveMinimum: true`.
+_DRAFTS = (
+    jsonschema_rs.Draft202012Validator,
+    jsonschema_rs.Draft201909Validator,
+    jsonschema_rs.Draft4Validator,
+)
 
 
 class Shape:
-    def __init__(self, sampling: Sampling) -> None:
+    def __init__(self, request: Request) -> None:
         """Raises `InputError` for a schema or pattern that cannot be used."""
-        self._grammar = checked_grammar(sampling, opening="")
-        self._schema = json.loads(sampling.json_schema) if sampling.json_schema else None
+        sampling = request.sampling
+        self._grammar = checked_grammar(sampling, opening="", owner=request.owner)
+        self._schema = _validator(sampling.json_schema) if sampling.json_schema else None
         self.title = "JSON schema" if sampling.json_schema else "regex"
 
     def allows(self, text: str, whole: bool) -> bool:
@@ -26,10 +37,19 @@ class Shape:
             any_json = LLMatcher.grammar_from_json_schema("{}")
             return _matches(any_json, text.strip().partition("\\")[0], whole)
         try:
-            value = json.loads(text)
+            return self._schema.is_valid(json.loads(text))
         except ValueError:
             return False
-        return fits(value, self._schema)
+
+
+def _validator(text: str) -> jsonschema_rs.Validator:
+    """Patterns run in linear time, and no reference is fetched: a schema may be a client's."""
+    schema = read_schema(text)
+    for draft in _DRAFTS:
+        with suppress(ValueError):
+            patterns = jsonschema_rs.RegexOptions()
+            return draft(schema, validate_formats=True, pattern_options=patterns, offline=True)
+    raise ConstraintError("The JSON schema cannot be enforced: it follows no one draft.")
 
 
 @cache
