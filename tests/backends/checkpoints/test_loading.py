@@ -157,6 +157,9 @@ def test_transformers_finds_room_wherever_a_spread_model_was_said_to_fit(quantiz
     [
         'NVML_SUCCESS == r INTERNAL ASSERT FAILED at "/pytorch/c10/cuda/CUDACachingAllocator.cpp"'
         ":1165, please report a bug to PyTorch.",
+        "NVML_SUCCESS == DriverAPI::get()->nvmlInit_v2_() INTERNAL ASSERT FAILED at"
+        ' "/pytorch/c10/cuda/CUDACachingAllocator.cpp":1135, please report a bug to PyTorch.',
+        "DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes.",
         "Invalid buffer size: 14.00 GiB",
     ],
 )

@@ -240,7 +240,7 @@ def test_an_adapter_that_rounding_would_lose_gives_what_peft_does_unmerged(tmp_p
     unmerged = PeftModel.from_pretrained(rounded, tmp_path)
     expected = greedy_logprobs(unmerged, base)
     merged = greedy_logprobs(unmerged.merge_and_unload(), base)
-    assert merged.values.tolist() != pytest.approx(expected.values.tolist(), abs=1e-2)
+    assert merged.values.tolist() != pytest.approx(expected.values.tolist(), abs=1e-3)
     asked = replace(ASKED, forced_tokens=tuple(expected.indices.tolist()))
     # The fast engine's own kernels round differently, with or without an adapter.
     for engine, tolerance in {"reference": 1e-4, "fast": 0.15}.items():

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -33,10 +34,12 @@ Reader = Callable[..., tuple[Any, dict[str, Any]]]  # from_pretrained, with its 
 # from_pretrained patches torch and transformers for the whole process while it runs.
 _ONE_AT_A_TIME = threading.Lock()
 _BITSANDBYTES_SHARE = 0.9  # of `max_memory`, which is all that its quantisers will fill
-_OUT_OF_MEMORY = (
-    *("out of memory", "can't allocate memory", "cannot allocate memory", "alloc_failed"),
-    "invalid buffer size",  # MPS, for one tensor that is too large
-    "nvml_success == r internal assert failed",  # a MIG slice, where writing the message fails
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can(no|')t allocate memory|alloc_failed"
+    r"|invalid buffer size"  # MPS, for one tensor that is too large
+    # On a MIG slice and in some containers, torch fails to gather the facts for its message.
+    r"|nvml_success == (r internal assert|.*cudacachingallocator)",
+    re.IGNORECASE,
 )
 
 
@@ -110,9 +113,8 @@ def release_memory() -> None:
 
 def is_out_of_memory(error: BaseException) -> bool:
     # The CPU and MPS allocators raise a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error).lower() for sign in _OUT_OF_MEMORY
-    )
+    by_type = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return by_type or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def _clamp_vision_layers(model: Any) -> None:
