@@ -1,4 +1,4 @@
-// The page dialog, and news of work that goes on in the background. Builds on page.js.
+// The page dialog, the picture that boxes are drawn on, and news of work that goes on in the background. Builds on page.js.
 (() => {
   const { tell } = window.vlmDemo;
   const tabOf = (element) => element.closest("[id$=-log], [id$=-files], .viewer").id.split("-")[0];
@@ -72,6 +72,17 @@
     event.preventDefault();
     request(form.closest("dialog"), "pick", form.dataset.again, form.querySelector("input").value);
   });
+
+  const chosen = new Map(); // the picture for each answer's boxes, which a redraw of the log would forget
+  document.addEventListener("change", ({ target }) => {
+    if (target.matches?.(".which-picture input")) chosen.set(target.name, target.value);
+  });
+  new MutationObserver(() => {
+    for (const [name, value] of chosen) {
+      const input = document.querySelector(`[name="${name}"][value="${value}"]`);
+      if (input) input.checked = true;
+    }
+  }).observe(document.documentElement, { childList: true, subtree: true });
 
   const PATIENCE_MS = 30_000;
   const askedAt = new Map(); // tab -> when its unanswered request for news was sent

@@ -52,6 +52,7 @@ def test_one_number_written_two_ways_is_found(answer, printed):
     [
         ("It was 123, or 123.", "1234", ["123"]),
         ("234", "1,234", ["234"]),
+        ("250, not 2509", "250⁹", ["2509"]),
         ("7", "Net result -7", ["7"]),
         ("The net result is 7.", "Net result (7) Total 12", ["7"]),
         ("7", "The result was (7) for the year", ["7"]),

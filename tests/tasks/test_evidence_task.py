@@ -75,7 +75,24 @@ def test_a_highlight_covers_its_ink_on_a_rotated_page(task, tmp_path, rotation, 
     assert (right - left) * (bottom - top) < 0.04
 
 
-def test_boxes_go_on_the_only_picture_or_the_page_that_is_named():
-    assert picture_meant("here", [7]) == 0
-    assert picture_meant("On page 9.", [7, 9, 11]) == 1
-    assert picture_meant("here", [7, 9]) is None
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        ("Where is the dog?", None),
+        ("On page 9.", 1),
+        ("The dog in Cat.png", 2),
+        ("The dog in my cat.png", 3),
+        ("On page 1 of cat.png", 2),
+        ("On page 1", None),
+        ("In a.pdf", None),
+        ("On page 7", None),  # one page is the seventh, and another is numbered 7
+        ("On page 9 and on page 30", None),
+        ("On page 9 and 30", None),
+        ("Find the dog from cat.png in the other picture", None),
+        ("Find the dog from cat.png on page 9", None),
+    ],
+)
+def test_boxes_go_on_the_only_picture_or_the_only_one_named(words, meant):
+    pictures = [("a.pdf", 7, "5"), ("a.pdf", 9, "7"), ("cat.png", 1, ""), ("my cat.png", 1, "")]
+    assert picture_meant(words, pictures) == meant
+    assert picture_meant(words, pictures[:1]) == 0

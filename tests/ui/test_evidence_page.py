@@ -52,6 +52,7 @@ def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(visit, url, mo
     dialog = user.page.get_by_role("dialog", name="report.pdf, page 37 of 40")
     expect(dialog.locator("mark.number")).to_have_attribute("title", "1.234,56")
     expect(dialog.locator("mark.number")).to_be_in_viewport()
+    expect(dialog.locator("[aria-current]")).to_have_css("color", "rgb(255, 255, 255)")
     words = dialog.locator("mark.word").evaluate_all("marks => marks.map(mark => mark.title)")
     assert words == ["lighthouse", "cost", "euros."]
     user.page.keyboard.press("ArrowRight")
@@ -117,6 +118,30 @@ def test_a_qwen_box_is_drawn_with_its_label(visit, url, tmp_path):
     for start, length in (("x", "width"), ("y", "height")):
         assert (box[start] - image[start]) / image[length] == pytest.approx(0.25, abs=0.01)
         assert box[length] / image[length] == pytest.approx(0.5, abs=0.01)
+
+
+def test_boxes_over_several_pictures_are_drawn_only_on_one_named_or_chosen(visit, url, tmp_path):
+    answer = '[{"bbox_2d": [250, 250, 750, 750], "label": "sign"}]'
+    BACKENDS["model"] = ScriptedBackend(lambda _: answer, family="Qwen3-VL")
+    for name in ("exit", "stop"):
+        text_picture(name, (600, 400)).save(tmp_path / f"{name}.png")
+    user = visit(url)
+    user.ask("Where is the sign?", tmp_path / "exit.png", tmp_path / "stop.png")
+    expect(user.log).to_contain_text("[1] (250, 250) to (750, 750)")
+    drawn_on = user.log.locator(".grounding:visible figcaption")
+    expect(drawn_on).to_have_count(0)
+    user.log.get_by_role("radio", name="exit.png").check()
+    expect(drawn_on).to_have_text(["exit.png"])
+
+    user.ask("And in stop.png?")
+    expect(drawn_on).to_have_text(["exit.png", "stop.png"])
+
+
+def test_a_signed_or_grouped_number_is_underlined_whole(visit, url, tmp_path):
+    BACKENDS["model"] = ScriptedBackend(lambda _: "It was **-7**, then 1'234.50, then 12.")
+    user = visit(url)
+    user.ask("What was the result?", write_pdf(tmp_path / "a.pdf", ["Result 7 Tax (12) Total 9"]))
+    expect(user.log.locator(".not-found")).to_have_text(["-7", "1'234.50", "12"])
 
 
 def test_indexing_shows_progress_and_ends_with_cancel_removal_or_the_tab(

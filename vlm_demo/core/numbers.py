@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 
 POINTS = (".", ",")
 
@@ -56,8 +57,8 @@ _AMOUNT_FOLLOWS = r"(?: (?:by|of|is|was))?:? (?:about |around |roughly )?\**\Z"
 class Number:
     """`values` has every fair reading, the likeliest first: 1,250 is 1250 or 1.25.
 
-    It is empty for digits that make no one number, such as 24.12.2020. Those have `parts`, as
-    has 120 185, which may be two numbers. A percentage keeps its size: 25% is 25.
+    It is empty for digits that make no one number, such as 24.12.2020. A percentage keeps its
+    size: 25% is 25.
     """
 
     span: tuple[int, int]
@@ -66,11 +67,27 @@ class Number:
     values: tuple[Decimal, ...]
     unit: str = ""  # "%" or a currency
     sign: str = ""  # "+", "-", or "(" for brackets
-    parts: tuple["Number", ...] = ()
 
     @property
     def value(self) -> Decimal:
         return self.values[0]
+
+    @cached_property
+    def parts(self) -> tuple["Number", ...]:
+        """The several numbers that it may be: 120 185, or 24.12.2020."""
+        is_spaced = len(self.digits.split()) > 1
+        if self.values and (not is_spaced or "(" in self.written):
+            return ()
+        offset = self.written.index(self.digits)
+        parts = []
+        for piece in re.finditer(r"\S+" if is_spaced else r"\d+", self.digits):
+            # The sign stays with the first: -120 185.
+            start = offset + piece.start() if piece.start() or not self.values else 0
+            at = self.span[0] + start
+            for found in find_numbers(self.written[start : offset + piece.end()]):
+                for part in found.parts or [found]:
+                    parts.append(replace(part, span=(at + part.span[0], at + part.span[1])))
+        return tuple(parts)
 
     @property
     def is_code(self) -> bool:
@@ -152,8 +169,7 @@ def _number(found: re.Match[str], point: str, is_settled: bool) -> Number:
         for size in sizes
         if size is not None
     )
-    number = Number(found.span(), found[0], digits, tuple(dict.fromkeys(values)), unit, sign)
-    return replace(number, parts=_parts(found, number))
+    return Number(found.span(), found[0], digits, tuple(dict.fromkeys(values)), unit, sign)
 
 
 def _signs(found: re.Match[str]) -> tuple[str, tuple[bool, ...]]:
@@ -167,19 +183,3 @@ def _signs(found: re.Match[str]) -> tuple[str, tuple[bool, ...]]:
     before = text[max(0, start - _CONTEXT) : start].replace("*", "")
     may_be_aside = not found["before"] and _LEADS_TO_ASIDE.search(before)
     return "(", (False, True) if may_be_aside or _YEAR.fullmatch(found[0]) else (True,)
-
-
-def _parts(found: re.Match[str], whole: Number) -> tuple[Number, ...]:
-    digits, offset = found["digits"], found.start("digits")
-    pieces = list(re.finditer(r"\S+" if re.search(r"\s", digits) else r"\d+", digits))
-    if whole.values and (found["open"] or not re.search(r"\s", digits)):
-        return ()
-    parts = []
-    for piece in pieces:
-        # The sign stays with the first: -120 185.
-        start = offset + piece.start() if piece.start() or not whole.values else found.start()
-        end = offset + piece.end()
-        for part in find_numbers(found.string[start:end]):
-            for each in part.parts or [part]:
-                parts.append(replace(each, span=(start + each.span[0], start + each.span[1])))
-    return tuple(parts)

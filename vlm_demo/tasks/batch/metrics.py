@@ -15,6 +15,9 @@ from vlm_demo.tasks.reasoning.agreement_terms import gist, read_terms
 
 _TOLERANCE = 0.05
 _PERCENT_SCALES = {("%", ""): Decimal(100), ("", "%"): Decimal("0.01")}
+_DATE_OR_TIME = re.compile(
+    r"\d(?:st|nd|rd|th)? ?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|[ap]\.?m\b|q\d)", re.I
+)
 _ANLS_THRESHOLD = 0.5
 _CHINESE = "[\u4e00-\u9fd5]+"
 # Outside Chinese, these are the pieces that jieba cuts.
@@ -36,8 +39,9 @@ def match(answer: str, label: str, question: str = "") -> float:
     if truth := parse_number(label.removesuffix(".")):
         answer = _respelled(answer, truth)
     wanted = [term for term in gist(read_terms(label)) if term != "and"]
-    # Two terms may be a number and its unit, but "12" is not "12 Main Street".
-    is_whole = len(wanted) <= 2 or set(wanted) <= {*read_terms(answer), *read_terms(question)}
+    # A unit or an option's wording may be left out, but "12" is not "12 June" or "12 Main Street".
+    is_brief = len(wanted) <= 2 and not _DATE_OR_TIME.search(label)
+    is_whole = is_brief or set(wanted) <= {*read_terms(answer), *read_terms(question)}
     return float(is_whole and same_answer(answer, label, question))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from vlm_demo.core.numbers import FALLING, direction, find_numbers, parse_number
+from vlm_demo.core.numbers import FALLING, RISING, direction, find_numbers, parse_number
 from vlm_demo.tasks.reasoning.agreement_reply import (
     SCENE,
     Answer,
@@ -176,4 +176,5 @@ def _ranks_otherwise(predicate: list[Term], asked: list[Term]) -> bool:
 def _counts_something(claim: list[Term], number: Term) -> bool:
     """True of "42 bikes" and "The shop rented 42 bikes", but not of "June 5"."""
     terms = gist(claim)
-    return terms[0] in (number, "up", "down") or len(terms) > 2
+    is_change = any(way.fullmatch(str(terms[0])) for way in (FALLING, RISING))
+    return terms[0] == number or is_change or len(terms) > 2

@@ -40,6 +40,7 @@ _REWRITES = [
         (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
     )
 ]
+_RAISED = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹¼-¾])")  # or NFKC makes 2509 of 250⁹
 _PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b", re.I)
 _SMALL_NAMES = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -67,7 +68,7 @@ def read_terms(text: str, point: str = "") -> list[Term]:
     """`point` is the decimal mark, if known."""
     for pattern, name in _SHORT_SCALES:
         text = pattern.sub(rf"\1\2 {name}", text)
-    text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", text))
+    text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", _RAISED.sub("^", text)))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     terms: dict[int, Term] = {}
@@ -82,7 +83,9 @@ def read_terms(text: str, point: str = "") -> list[Term]:
 
 def _stands_alone(number: Number, text: str) -> bool:
     start, end = number.span
-    follows = number.written[0].isdecimal() and re.search(r"(?:\w|\d[:/])\Z", text[:start][-2:])
+    follows = number.written[0].isdecimal() and re.search(
+        r"(?:\w|\d[:/])\Z", text[max(0, start - 2) : start]
+    )
     is_joined = follows or re.match(r"[:/]\d", text[end : end + 2])
     return bool(number.values) and not (number.is_code or is_joined)
 

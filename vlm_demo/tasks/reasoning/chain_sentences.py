@@ -17,7 +17,7 @@ _DOTTED = r"(?:\b[A-Za-z]\.[A-Za-z]|\b(?:Inc|Ltd|Co|Corp|Bros|Jr|Sr|Ph\.D|etc))"
 _SHORT_FORMS = "Mrs?|Ms|Dr|Prof|Rev|Gen|Sen|Gov|Capt|Lt|Sgt|St|Mt|Ft|Ave|Rd|Blvd|Dept|Univ|vs?|cf"
 _BEFORE_NUMBERS = (
     "jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|approx|ca|est|avg|figs?|vol|pp?|ch|art|apt|"
-    "ref|tel|ext|rs|nr|nos"
+    "ref|tel|ext|rs|fr|nr|nos"
 )
 # What comes before a stop, and what must follow for that stop to be inside a sentence.
 _INNER_STOPS = [

@@ -7,6 +7,7 @@ from vlm_demo.documents.boxes import Shape, on_picture
 from vlm_demo.documents.evidence import claimed_numbers
 from vlm_demo.documents.words import Box
 from vlm_demo.tasks.evidence import picture_meant
+from vlm_demo.ui.evidence.seen import SeenPicture
 from vlm_demo.ui.evidence.state import Evidence
 from vlm_demo.ui.markdown import plain
 
@@ -76,15 +77,44 @@ def _verdict(evidence: Evidence) -> str:
 
 
 def _boxes(evidence: Evidence) -> str:
-    pictures, shapes = evidence.seen.pictures, evidence.answer.shapes
-    if not shapes:
+    """The markup never says which picture it means, so unless the words do, the reader chooses."""
+    pictures = evidence.seen.pictures
+    if not evidence.answer.shapes:
         return ""
-    newest = [picture for picture in pictures if picture.digest == pictures[-1].digest]
-    meant = picture_meant(f"{evidence.question} {evidence.answer.prose}", [p.page for p in newest])
-    picture = newest[-1 if meant is None else meant]
+    if len(pictures) == 1:
+        return _figure(evidence, pictures[0]) or _coordinates(evidence)
+    names = {file.digest: file.name for file, _ in evidence.pages}
+    meant = picture_meant(
+        f"{evidence.question} {evidence.answer.prose}",
+        [(names.get(picture.digest, ""), picture.page, picture.printed) for picture in pictures],
+    )
+    choices = "".join(
+        f'<label><input type="radio" name="picture-{evidence.seen.id}" value="{n}"'
+        f"{' checked' * (n == meant)}>"
+        f'<img src="{picture.url}" alt="" loading="lazy">{plain(picture.caption)}</label>'
+        + _figure(evidence, picture)
+        for n, picture in enumerate(pictures)
+        if picture.url
+    )
+    ask = "The answer does not say which picture it means. Choose one to draw on."
+    legend = f'<legend class="hint">{ask if meant is None else "Drawn on"}</legend>'
+    chooser = choices and f'<fieldset class="which-picture">{legend}{choices}</fieldset>'
+    return _coordinates(evidence) + chooser
+
+
+def _coordinates(evidence: Evidence) -> str:
+    places = "; ".join(
+        f"[{number}] ({shape.left:g}, {shape.top:g})"
+        + f" to ({shape.right:g}, {shape.bottom:g})" * (not shape.is_point)
+        for number, shape in enumerate(evidence.answer.shapes, 1)
+    )
+    return f'<p class="hint coordinates">The model\'s coordinates: {places}</p>'
+
+
+def _figure(evidence: Evidence, picture: SeenPicture) -> str:
     if picture.url is None:
         return ""
-    scaled = picture.scaled
+    scaled, shapes = picture.scaled, evidence.answer.shapes
     marks = [on_picture(s, evidence.seen.family, scaled.size, scaled.canvas) for s in shapes]
     colours = list(dict.fromkeys(shape.label for shape in shapes))
     drawn = "".join(
@@ -93,8 +123,6 @@ def _boxes(evidence: Evidence) -> str:
         if mark
     )
     notes = [picture.caption]
-    if meant is None or len(newest) < len(pictures):
-        notes.append("the model saw several pictures and may mean another")
     if outside := [f"[{number}]" for number, mark in enumerate(marks, 1) if not mark]:
         notes.append(f"outside the picture: {' '.join(outside)}")
     width, height = scaled.size
