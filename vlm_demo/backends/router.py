@@ -1,24 +1,13 @@
 """One pool for local models and those on servers. With only the latter, torch is never imported."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from vlm_demo.backends.checkpoints import adapters
-from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.contract import Backend, Stream
-from vlm_demo.backends.load_planning import Setup
 from vlm_demo.backends.machine.hardware import Hardware
 from vlm_demo.backends.pool import ModelPool, ModelStatus
-from vlm_demo.backends.progress import Progress
 from vlm_demo.backends.remote.models import RemoteModels
 from vlm_demo.backends.sizes import ModelSizes
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.settings import Settings
-
-if TYPE_CHECKING:
-    from vlm_demo.backends.runners import Hosted
-    from vlm_demo.backends.worker import Worker
 
 _LOCAL_OPTIONS = ("quantize", "dtype", "engine", "device", "trust_remote_code")
 _UNEXAMINED = Hardware("cpu", native_bfloat16=False)
@@ -29,7 +18,6 @@ class ModelRouter(ModelPool):
         super().__init__(catalog, settings)
         self._catalog = catalog
         self._remote = RemoteModels(catalog, settings.server, settings.limits)
-        self._applied: dict[Path, str] = {}  # each adapter's identity when it was last loaded
         named = [*settings.model, *filter(None, [settings.summary_model])]
         self.all_remote = settings.server is not None or (
             bool(settings.model) and all(map(self.is_remote, named))
@@ -57,13 +45,7 @@ class ModelRouter(ModelPool):
         return None if self.is_remote(name) else super().base_name(name)
 
     def adapter_identity(self, name: str) -> str:
-        """A loaded model keeps its weights, and so its identity, if the adapter is retrained."""
-        if self.is_remote(name):
-            return ""
-        adapter = self._lineup.adapter_of(name)
-        if adapter and adapter.folder in self._applied and self.status(name).loaded:
-            return self._applied[adapter.folder]
-        return super().adapter_identity(name)
+        return "" if self.is_remote(name) else super().adapter_identity(name)
 
     @property
     def hardware(self) -> Hardware:
@@ -101,14 +83,6 @@ class ModelRouter(ModelPool):
     def close(self) -> None:
         self._remote.close()
         super().close()
-
-    def _bring_in(
-        self, snapshot: Snapshot, setup: Setup, worker: "Worker", progress: Progress
-    ) -> "Hosted":
-        hosted = super()._bring_in(snapshot, setup, worker, progress)
-        if snapshot.adapter:
-            self._applied[snapshot.adapter.folder] = adapters.identity(snapshot.adapter)
-        return hosted
 
 
 class RoutedSizes(ModelSizes):
