@@ -101,7 +101,7 @@ def _text_of(words: Sequence[Word]) -> str:
 
 def _bare(number: Number) -> Number:
     """Only the digits are marked, unless the sign may be what is wrong."""
-    if number.parts or (number.sign and number.value < 0):
+    if number.sign and number.value < 0:
         return number
     start = number.span[0] + number.written.index(number.digits)
     return replace(number, span=(start, start + len(number.digits)), written=number.digits)

@@ -82,5 +82,5 @@ class EvidenceTask:
         return highlights(answer, words) if words else None
 
     def _words(self, attachment: Attachment, page: int) -> list[Word]:
-        media = self.files.open(attachment, self.passwords).media
-        return self.documents.words(media, attachment.digest, page)
+        file = self.files.open(attachment, self.passwords)
+        return self.documents.words(file.media, file.key, page)

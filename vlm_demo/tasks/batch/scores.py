@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.choices import as_choice
 from vlm_demo.tasks.batch.metrics import METRICS, score
 from vlm_demo.tasks.resumable import Record
 
@@ -39,9 +40,12 @@ def row_scores(row: Record, metric: str) -> tuple[float, float | None] | None:
     """Of the answer, and of the direct answer beside it. None for a row that is not scored."""
     if row.get("error") or not row["label"]:
         return None
-    labels, question = row.get("labels") or [row["label"]], row.get("question", "")
-    direct = score(metric, row["direct_answer"], labels, question) if is_reasoned(row) else None
-    return score(metric, row["predict"], labels, question), direct
+    labels = [as_choice(label, row) for label in row.get("labels") or [row["label"]]]
+
+    def scored(key: str) -> float:
+        return score(metric, as_choice(row[key], row), labels, row.get("question", ""))
+
+    return scored("predict"), scored("direct_answer") if is_reasoned(row) else None
 
 
 @dataclass
