@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,12 +42,16 @@ class Journal:
 
     def add(self, key: str, record: Record) -> None:
         with explained(self._path), self._path.open("ab") as file:
-            # The newline comes first, to end whatever was cut off.
-            file.write(b"\n" + json.dumps({"key": key, "record": record}).encode())
+            file.write(self.line(key, record))
             file.flush()
             os.fsync(file.fileno())
         if self._records is not None:
             self._records[key] = record
+
+    @staticmethod
+    def line(key: str, record: Record) -> bytes:
+        """The newline comes first, to end whatever was cut off."""
+        return b"\n" + json.dumps({"key": key, "record": record}).encode()
 
     def delete(self) -> None:
         with explained(self._path):
@@ -79,13 +84,16 @@ def resume(
         yield (early.pop(key), False) if key in remaining else (journal.records[key], True)
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | Iterable[bytes]) -> None:
     """A reader finds the old file or the new one, never a part."""
     partial = path.with_name(f".{os.getpid()}.partial")
+    pieces = [content.encode(errors="replace")] if isinstance(content, str) else content
     with explained(path):
         try:
             with partial.open("wb") as file:
-                file.write(text.encode(errors="replace"))
+                with suppress(OSError):  # a private file stays private
+                    shutil.copymode(path, partial)
+                file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
