@@ -2,7 +2,7 @@ import pytest
 
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.text import text_chunks
+from vlm_demo.core.text import parse_toml, text_chunks
 from vlm_demo.tasks.batch.on_disk import open_dataset
 from vlm_demo.tasks.reasoning.chain_file import read_chain_file
 from vlm_demo.tasks.reasoning.prompts import read_prompts
@@ -60,3 +60,8 @@ def test_no_reader_falls_back_to_another_encoding(tmp_path, reader):
     path.write_bytes("café\n".encode() + b"\xe9 ")
     with pytest.raises(InputError, match=r"dataset_info\.json is not valid UTF-8 at line 2"):
         reader(path)
+
+
+def test_a_character_that_toml_refuses_is_named():
+    with pytest.raises(InputError, match=r"line 2, column 4\), at the no-break space"):
+        parse_toml('a = 1\nb =\xa0"x"', "a.toml")

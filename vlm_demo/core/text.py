@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -52,10 +53,19 @@ def text_chunks(path: Path, name: str) -> Iterator[str]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml("".join(text_chunks(path, str(path))), str(path))
+
+
+def parse_toml(text: str, name: str) -> dict[str, Any]:
     try:
-        return tomllib.loads("".join(text_chunks(path, str(path))))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {first_line(error)}.") from error
+        # The character is often one that cannot be seen, or a curly quote.
+        found = re.search(r"line (\d+), column (\d+)", str(error))
+        character = text.split("\n")[int(found[1]) - 1][int(found[2]) - 1 :][:1] if found else ""
+        called = unicodedata.name(character, "").lower() if character else ""
+        at = f", at the {called}" * bool(called and not character.isalnum())
+        raise InputError(f"{name} is not valid TOML: {first_line(error)}{at}.") from error
 
 
 def _byte_chunks(path: Path, name: str) -> Iterator[bytes]:

@@ -1,11 +1,11 @@
 """The reasoner's and the summariser's prompts, ours or those of a file."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.text import parse_toml
 from vlm_demo.tasks.reasoning.chain_file import read_text_file
 
 ASK_FOR_STEPS = (
@@ -65,10 +65,11 @@ def fill(template: str, question: str, chain: str = "") -> tuple[str, str]:
 
 
 def read_prompts(path: Path, name: str, max_chars: int) -> Prompts:
+    text = read_text_file(path, name, max_chars)
     try:
-        found = tomllib.loads(read_text_file(path, name, max_chars))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{name} is not valid TOML: {first_line(error)}. {_QUOTING}") from error
+        found = parse_toml(text, name)
+    except InputError as error:
+        raise InputError(f"{error} {_QUOTING}") from error
     found = {key.lower().replace("summarizer", "summariser"): value for key, value in found.items()}
     if not found or not found.keys() <= _NEEDS.keys():
         raise InputError(f"{name} must set reasoner, summariser or both, and nothing else.")
