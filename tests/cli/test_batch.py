@@ -1,5 +1,8 @@
+import base64
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,6 +19,8 @@ from vlm_demo.backends.machine.hardware import Hardware
 from vlm_demo.backends.pool import ModelPool
 from vlm_demo.core.errors import BusyError, InputError, ModelError
 from vlm_demo.runtime import Runtime
+
+RELEASED = Path(__file__).with_name("released_batch")  # as version 0.1.0 left them
 
 
 def number_in(request):
@@ -100,7 +105,7 @@ def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [
-        ("--template qwen2_vl", "own chat template"),
+        ("--template gemma3", "own chat template"),
         ("--vllm_config {}", "--server"),
         ("--shard 0/2", "from 1 to N"),
         ("--metric f1", "not a metric"),
@@ -110,6 +115,7 @@ def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model
         ("--pages 5-3", "backwards"),
         ("--out -", "a file's name"),
         ("--out set", "not a file"),
+        ("--out /proc/out.jsonl", "cannot be written"),
         ("--out table.xlsx", "ends in .csv"),
         ("--out set/t.csv", "says that this command wrote it"),
     ],
@@ -131,7 +137,7 @@ def test_shards_share_out_the_first_rows(batch):
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
-@pytest.mark.parametrize("tear", [lambda b: b, lambda b: b[:-9], lambda b: b + b'{"id": "r'])
+@pytest.mark.parametrize("tear", [lambda b: b, lambda b: b[:-9], lambda b: b[:-9] + bytes(9)])
 def test_a_rerun_mends_a_torn_line_and_asks_only_the_rest(batch, model, name, tear):
     whole = batch("--out", f"whole-{name}")
     batch("--out", name, "--max-samples", 3)
@@ -167,9 +173,172 @@ def test_a_rerun_on_another_kind_of_device_is_refused(batch, monkeypatch):
 @pytest.mark.parametrize("name", ["set/t.csv", "set/a.png", "out.jsonl"])
 def test_a_rerun_is_refused_once_a_file_has_changed(batch, name):
     batch("--max-samples", 2)
-    Path(name).write_bytes(Path(name).read_bytes() + b"my own line\n")
+    Path(name).write_bytes(Path(name).read_bytes().replace(b"Q1?", b"Q9?") + b"my own line\n")
     before = Path("out.jsonl").read_bytes()
     assert (batch().status, Path("out.jsonl").read_bytes()) == (2, before)
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("line", [b"mine", b'{"id": "mine"}'])
+@pytest.mark.parametrize("rows", [3, 6])
+def test_a_line_added_without_a_newline_is_an_edit_too(batch, name, line, rows):
+    batch("--out", name, "--max-samples", rows)
+    Path(name).write_bytes(edited := Path(name).read_bytes() + line)
+    result = batch("--out", name)
+    assert (result.status, Path(name).read_bytes()) == (2, edited)
+    assert "was changed" in result.err
+
+
+def test_half_a_row_is_dropped_only_where_a_row_is_still_to_come(batch):
+    for rows, status in ((3, 0), (6, 2)):
+        batch("--max-samples", rows)
+        Path("out.jsonl").write_bytes(Path("out.jsonl").read_bytes() + b'{"id": "r')
+        assert batch().status == status
+
+
+def asked(model):
+    numbers = sorted(map(number_in, model.requests))
+    model.requests.clear()
+    return "".join(number for number in numbers if number != "White")
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_rerun_asks_the_failed_rows_once_their_causes_are_mended(batch, model, table, name):
+    Path("set/cut.png").write_bytes(Path("set/a.png").read_bytes()[:60])
+    write_pdf(Path("set/locked.pdf"), ["Text"], password="pw")
+    text = table.read_text()
+    for row, file in {"r0": "gone.png", "r2": "cut.png", "r3": "locked.pdf", "r4": "typo"}.items():
+        text = text.replace(f"{row},a.png", f"{row},{file}")
+    table.write_text(text)
+    first = batch("--out", name, "--max-samples", 5)
+    assert (first.status, asked(model), "--password" in first.err) == (2, "1", True)
+    Path(name).chmod(0o600)
+
+    for file in ("gone.png", "cut.png"):
+        shutil.copy("set/a.png", f"set/{file}")
+    assert (batch("--out", name, "--password", "pw").status, asked(model)) == (2, "0235")
+    table.write_text(text.replace("typo", "a.png"))
+    last = batch("--out", name)
+    assert (last.status, asked(model), Path(name).stat().st_mode & 0o777) == (0, "4", 0o600)
+    assert batch("--out", f"whole-{name}", "--password", "pw").out == last.out
+    assert Path(name).read_bytes() == Path(f"whole-{name}").read_bytes()
+
+
+def test_rows_that_the_model_always_fails_exit_1_and_hold_up_no_others(batch, model, table):
+    table.write_text("question\n" + "".join(f"Q{n}?\n" for n in range(14)))
+    bad = {str(n) for n in range(0, 12, 2)}
+    model.script = lambda r: [ModelError("No memory.") if number_in(r) in bad else number_in(r)]
+    assert batch("--max-samples", 12).status == 1
+    bad.remove("10")
+    assert batch().status == 1
+    assert written("predict") == ["" if str(n) in bad else str(n) for n in range(14)]
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_a_kill_at_any_write_of_a_retry_loses_and_doubles_nothing(batch, model, monkeypatch, step):
+    model.script = lambda r: [InputError("No.") if number_in(r) in ("0", "2") else number_in(r)]
+    batch("--max-samples", 4)
+    model.script, moments = number_in, []
+
+    def photograph(descriptor):
+        moments.append({path: path.read_bytes() for path in Path().glob("out.jsonl*")})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", photograph)
+        batch()
+    whole = Path("out.jsonl").read_bytes()
+    for path, content in moments[step].items():
+        path.write_bytes(content)
+    assert written("id") == [f"r{n}" for n in range(len(written()))] and len(written()) >= 4
+    model.requests.clear()
+    assert (batch().status, Path("out.jsonl").read_bytes()) == (0, whole)
+    assert asked(model) == ["245", "45", "45", "45", "5", ""][step]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_run_of_the_first_release_continues(batch, model, monkeypatch, name):
+    """It had read four rows of a Windows-1252 table, and the second lacked its picture."""
+    monkeypatch.setattr(ModelPool, "hardware", Hardware("cpu", True))
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    before = Path(name).read_bytes().splitlines()
+    assert "not valid UTF-8 at line 2" in batch("--out", name, dataset="t.csv").err
+    Path("t.csv").write_text(Path("t.csv").read_text("cp1252"), "utf-8")
+    shutil.copy("a.png", "gone.png")
+    result = batch("--out", name, dataset="t.csv")
+    assert (result.status, asked(model)) == (0, "145")
+    assert result.out.startswith("6 rows, 6 scored")
+    assert len(set(before) - set(Path(name).read_bytes().splitlines())) == 1
+
+
+def test_rows_that_the_first_release_asked_without_options_are_asked_again(
+    batch, model, monkeypatch
+):
+    monkeypatch.setattr(ModelPool, "hardware", Hardware("cpu", True))
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    assert (batch("--out", "choices.jsonl", dataset="choices.tsv").status, asked(model)) == (0, "1")
+    assert ["A. None" in text for text in written("prompt", "choices.jsonl")] == [False, True]
+
+
+def test_a_vlmevalkit_table_shows_its_pictures_and_options_and_scores_letters(batch, model):
+    picture = base64.b64encode(Path("set/a.png").read_bytes()).decode()
+    Path("m.tsv").write_text(
+        "index\thint\tquestion\tA\tB\tC\tanswer\timage\timage_path\n"
+        "1007\t\tQ1?\tTwo\tNone\t\tB\t7\t7.jpg\n"
+        f"7\tCount.\tQ2?\tNone\tTwo\t\tA\t{picture}\t7.jpg\n"
+        f"8\t\tQ3?\tNone\tTwo\tSix\tC\t{[picture] * 2}\t\n"
+    )
+    model.script = lambda r: {"1": "Answer: B", "2": "None.", "3": "B. Two"}[number_in(r)]
+    result = batch("--json", dataset="m.tsv")
+    assert (result.status, written("id")) == (0, ["1007", "7", "8"])
+    assert [prompt.count("<picture>") for prompt in written("prompt")] == [1, 1, 2]
+    assert written("prompt")[1] == (
+        "[user]<picture>Hint: Count.\nQ2?\nA. None\nB. Two\n"
+        "Answer with the letter of the right option."
+    )
+    assert json.loads(result.out)["scores"]["match"] == 66.67
+
+
+def describe(**entries):
+    for name, first in zip(entries, (0, 5), strict=False):
+        rows = [{"instruction": f"Q{n}?"} for n in range(first, first + 5)]
+        Path(f"set/{name}.json").write_text(json.dumps(rows))
+        entries[name] |= {"file_name": f"{name}.json"}
+    Path("set/dataset_info.json").write_text(json.dumps(entries))
+
+
+def test_max_samples_caps_each_dataset_and_may_be_raised(batch, model):
+    describe(a={}, b={})
+    batch("--dataset-dir", "set", "--max_samples", 2, dataset="a,b")
+    assert (written("id"), asked(model)) == ([1, 2, 6, 7], "0156")
+    batch("--dataset-dir", "set", "--max_samples", 3, dataset="a,b")
+    assert (written("predict"), asked(model)) == (list("012567"), "27")
+    assert batch("--dataset-dir", "set", "--max_samples", 2, dataset="a,b").status == 2
+
+
+def test_num_samples_draws_the_same_rows_every_time(batch, model):
+    describe(a={"num_samples": 3}, b={"num_samples": 9})
+    batch("--dataset-dir", "set", "--max_samples", 2, dataset="a,b")
+    assert len(first := asked(model)) == 4
+    batch("--dataset-dir", "set", dataset="a,b")
+    assert written("predict") == sorted(first + asked(model)) == list("23456789")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dataset", "flags", "opening"),
+    [
+        ("a --dataset-dir set", "", "A chat between a curious user"),
+        ("a --dataset-dir set", "--system Mine", "Mine"),
+        ("set/t.csv", "--template llava", "A chat between a curious user"),
+        ("set/t.csv", "", ""),
+    ],
+)
+def test_llava_gets_the_system_prompt_of_llamafactorys_template(command, dataset, flags, opening):
+    describe(a={})
+    flags = f"{dataset} {flags} --out out.jsonl --max-samples 1 --max-tokens 1".split()
+    assert command("batch", *flags, "--model", miniature("llava")).status == 0
+    system = written("prompt")[0].removeprefix("<s>").partition("USER:")[0].strip()
+    assert system[:29] == opening
 
 
 def test_a_second_run_on_one_output_is_refused(batch):
@@ -185,10 +354,10 @@ def test_a_bad_row_is_written_with_its_cause(batch, model, table):
     assert "gone.png does not exist" in written("error")[1]
     assert written("error")[2:] == ["Out of memory.", "Refused.", None, None]
     assert (result.status, result.out.splitlines()[0]) == (
-        0,
+        2,
         "6 rows, 3 scored, 3 failed and not scored",
     )
-    assert "With failed rows counted as wrong, ChartQA relaxed is 50.0." in result.out
+    assert "With failed rows counted as wrong, Match is 50.0." in result.out
 
 
 def test_even_a_quick_run_tells_its_time_left_and_leaves_no_lock(batch):

@@ -8,7 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.files import text_picture
+from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.tasks.streams import Cancellation
 
@@ -115,6 +115,57 @@ def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path, mon
     assert [line["id"] for line in lines] == [1, 2, 3, 4, 5]
     assert "outside the upload" in lines[-1]["error"]
     assert next(csv.DictReader(io.StringIO(download(user, "CSV"))))["predict"] == "'=1+1"
+
+
+def test_failed_rows_are_retried_with_their_files_and_passwords(user, tmp_path):
+    BACKENDS["clerk"] = clerk = ScriptedBackend(lambda request: "Yes")
+    write_pdf(tmp_path / "locked.pdf", ["The fee is 250."], password="pw")
+    (tmp_path / "cut.png").write_bytes(b"\x89PNG")
+    rows = "late.png,Q,Yes\na.png,Q,No\nlocked.pdf,Q,Yes\ncut.png,Q,Yes\n"
+    upload(user, tmp_path, f"file,question,answer\n{rows}")
+    user.attach(tmp_path / "locked.pdf", tmp_path / "cut.png")
+    files = user.page.locator("#batch-files")
+    expect(files.get_by_label("Password")).to_be_visible()
+    user.button("Run").click()
+    expect(user.rows.locator(".badge")).to_have_text(["Failed", "Wrong", "Failed", "Failed"])
+    expect(user.button("Retry failed rows")).to_be_visible()
+
+    files.get_by_label("Password").fill("pw")
+    files.get_by_role("button", name="Unlock").click()
+    expect(files.get_by_label("Password")).to_have_count(0)
+    for name in ("late.png", "cut.png"):
+        text_picture(name, (200, 120)).save(tmp_path / name)
+    user.attach(tmp_path / "late.png", tmp_path / "cut.png")
+    expect(files).to_contain_text("late.png")
+    user.button("Retry failed rows").click()
+    expect(user.rows.locator(".badge")).to_have_text(["Right", "Wrong", "Right", "Right"])
+    expect(user.scores.locator(".lead")).to_contain_text("75.0")
+    assert sum("The fee is 250." in prompt_of(request) for request in clerk.requests) == 1
+    assert len(clerk.requests) == 4
+    scores = [row["score"] for row in csv.DictReader(io.StringIO(download(user, "CSV")))]
+    assert scores == ["100.0", "0.0", "100.0", "100.0"]
+
+
+@pytest.mark.parametrize("is_example", [False, True])
+def test_files_added_after_a_table_run_alone_and_its_results_stay(user, tmp_path, is_example):
+    BACKENDS["clerk"] = ScriptedBackend(lambda request: '{"total": "5"}')
+    if is_example:
+        user.log.locator("button.example").click()
+    else:
+        upload(user, tmp_path, "image,question,answer\na.png,Q,Yes\n")
+        user.button("Run").click()
+    expect(user.button("Run again")).to_be_visible()
+    for name in ("one.pdf", "two.pdf"):
+        write_pdf(tmp_path / name, [name])
+    user.attach(tmp_path / "one.pdf", tmp_path / "two.pdf")
+    expect(user.page.locator("#batch-files")).to_contain_text("two.pdf")
+    user.page.locator("#batch-asking").get_by_label("Fields").fill("total")
+    user.button("Run again").click()
+    expect(user.rows.locator("th")).to_have_text(["one.pdf", "two.pdf"])
+    earlier = user.progress.locator(".progress-line", has_text="Earlier: quiz.csv")
+    with user.page.expect_download() as started:
+        earlier.get_by_role("link", name="Download CSV").click()
+    assert ",label,score," in started.value.path().read_text()
 
 
 def test_files_alone_need_a_question_or_fields(user, tmp_path):

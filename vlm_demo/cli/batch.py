@@ -1,23 +1,22 @@
 """`vlm-demo batch`: a model over a dataset, with scores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, complain, print_json, tell
-from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
     from vlm_demo.tasks.batch.asking import Result
     from vlm_demo.tasks.batch.output import OutputFile
-    from vlm_demo.tasks.batch.scores import Scores
+    from vlm_demo.tasks.batch.rows import Row
 
 _MOST_COMPLAINTS = 20
 # The flags of LlamaFactory's vllm_infer.py: those that we have, and advice for the rest.
@@ -30,7 +29,6 @@ _SAME_AS = {
 }
 _ON_A_SERVER = "start `vllm serve` with those options, and give its address with --server"
 _INSTEAD = {
-    "template": "leave it out, since the checkpoint's own chat template is always used",
     "vllm-config": _ON_A_SERVER,
     "pipeline-parallel-size": _ON_A_SERVER,
     "cutoff-len": "prompts are never cut; VLM_DEMO_LIMIT_CONTEXT_TOKENS bounds the context",
@@ -74,10 +72,13 @@ def batch(
     ] = "direct",
     instruction: Annotated[str, Option(help="Follows each question, on a new line.")] = "",
     metric: Annotated[
-        str, Option(help="Leads the scores: exact, relaxed, anls, bleu-4, rouge-1, -2 or -l.")
-    ] = "relaxed",
+        str,
+        Option(help="Leads the scores: match, exact, relaxed, anls, bleu-4, rouge-1, -2 or -l."),
+    ] = "match",
     chains: Annotated[int, Option(min=1, max=5, help="Chains to sample in reason mode.")] = 1,
-    max_samples: Annotated[int | None, Option(min=1, help="Run only the first rows.")] = None,
+    max_samples: Annotated[
+        int | None, Option(min=1, help="Run only the first rows of each dataset.")
+    ] = None,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Run every Nth row from the Ith; I starts at 1.")
     ] = None,
@@ -88,14 +89,17 @@ def batch(
     repetition_penalty: Annotated[
         float | None, Option(min=0.01, max=10, help="1 is none. Default: the checkpoint's.")
     ] = None,
+    template: Annotated[
+        str | None, Option(metavar="NAME", help="LlamaFactory's, for its system prompt.")
+    ] = None,
     pages: Pages = None,
     password: Password = None,
     json: Json = False,
 ) -> None:
     """Run a model over a dataset, and score its answers.
 
-    A rerun continues where the last one stopped. A bad row is written with its cause, and the
-    run goes on. The flag names of LlamaFactory's vllm_infer.py work too.
+    A bad row is written with its cause, and the run goes on. A rerun asks only the rows that
+    failed or were not reached. The flag names of LlamaFactory's vllm_infer.py work too.
 
     \b
     Example:
@@ -112,16 +116,13 @@ def batch(
     from vlm_demo.tasks.batch.output import OutputFile
     from vlm_demo.tasks.batch.runner import Runner
     from vlm_demo.tasks.batch.scores import Scores, metric_named
+    from vlm_demo.tasks.batch.templates import system_for_model, system_of_template, with_system
 
-    if bool(dataset) == bool(dataset_flag):
-        raise InputError("Name one dataset: a table, a folder or an entry of dataset_info.json.")
-    if str(out) == "-":
-        raise InputError("Give --out a file's name; standard output is for the scores.")
-    if mode == "direct" and chains > 1:
-        raise InputError("--chains needs --mode reason.")
+    _check_flags(bool(dataset) + bool(dataset_flag), out, mode, chains)
     if pages is not None:
         parse_pages(pages, settings.limits.pdf_pages, "a PDF")  # or each PDF would be a bad row
     scores, selection = Scores(metric_named(metric)), Selection.parse(max_samples, shard)
+    system = system_of_template(template) if template else ""
     names = () if fields is None else parse_fields(fields)
     question = (question or "").strip() or ("" if names else None)
     rows = open_dataset(dataset or dataset_flag or "", dataset_dir, question)
@@ -148,48 +149,75 @@ def batch(
             "dataset": rows.digest(),
             "question": question,
             "shard": (selection.shard, selection.shards),
+            **({"template": system} if template else {}),
         }
         form = format_for(out.name, options)
-        with OutputFile(out, form, fingerprints(decided), rows.locate) as output:
-            _recall(output, out, total, scores)
+        if rows.is_llamafactory and not template:
+            system = system_for_model(runtime.chat.backend_for(options.model))
+
+        def selected() -> Iterator["Row"]:
+            return with_system(selection.rows(rows), "" if chat.system else system)
+
+        status = 0
+        with OutputFile(out, form, fingerprints(decided), selected, rows.locate) as output:
+            _recall(output, out, total, max_samples)
             for note in notes:
                 tell(note)
-            if output.count < total:
+            if output.kept < total:
                 cancellation = runtime.begin("")
                 runner = Runner(runtime.reason, options, rows.locate, cancellation)
-                remaining = islice(selection.rows(rows), output.count, None)
                 try:
-                    _follow(runner.results(remaining, concurrency), output, out, total, scores)
+                    events = runner.results(output.remaining(), concurrency)
+                    status = _follow(events, output, out, total)
                 finally:
                     cancellation.cancel()
-            output.close_empty()
-    if scores.failed == scores.rows > 0:
-        raise InputError(f"No row of {rows.name} could be answered; {out} gives the causes.")
+            output.finish()
+            for row in output.rows():
+                scores.add(row)
+    _conclude(scores.report(), rows.name, out, json)
+    raise Exit(status or int(scores.failed > 0))
+
+
+def _check_flags(datasets: int, out: Path, mode: str, chains: int) -> None:
+    if datasets != 1:
+        raise InputError("Name one dataset: a table, a folder or an entry of dataset_info.json.")
+    if str(out) == "-":
+        raise InputError("Give --out a file's name; standard output is for the scores.")
+    if mode == "direct" and chains > 1:
+        raise InputError("--chains needs --mode reason.")
+
+
+def _conclude(report: dict[str, Any], dataset: str, out: Path, json: bool) -> None:
+    failed, rows = report["failed"], report["rows"]
+    if failed == rows > 0:
+        complain(f"No row of {dataset} could be answered; {out} gives the causes.")
+        return
     tell(f"Wrote {out}.")
-    (print_json if json else _print_scores)(scores.report())
-
-
-def _recall(output: "OutputFile", out: Path, total: int, scores: "Scores") -> None:
-    if output.count > total:
-        raise InputError(
-            f"{out} already has {output.count:,} rows, more than --max-samples allows."
+    (print_json if json else _print_scores)(report)
+    if failed:
+        complain(
+            f"{failed:,} of {rows:,} rows failed; {out} gives the causes."
+            " Run the same command to try them again."
         )
-    if output.count:
-        tell(f"{out} has {output.count:,} of {total:,} rows from an earlier run.")
-        for row in output.rows():
-            scores.add(row)
+
+
+def _recall(output: "OutputFile", out: Path, total: int, max_samples: int | None) -> None:
+    count = output.kept + output.again + output.others
+    if max_samples and count > total:
+        raise InputError(f"{out} already has {count:,} rows, more than --max-samples allows.")
+    if count:
+        again = f"; asking {output.again:,} again" if output.again else ""
+        others = f"; keeping {output.others:,} that this run would not ask" if output.others else ""
+        tell(f"{out} has {output.kept:,} of {total:,} rows from an earlier run{again}{others}.")
 
 
 def _follow(
-    events: Iterable["Status | Result"],
-    output: "OutputFile",
-    out: Path,
-    total: int,
-    scores: "Scores",
-) -> None:
+    events: Iterable["Status | Result"], output: "OutputFile", out: Path, total: int
+) -> int:
+    """The exit status: 2 if a row's input was bad, or else 1 if a row failed."""
     from vlm_demo.tasks.batch.runner import Pace
 
-    pace, complaints = Pace(total, output.count), 0
+    pace, complaints, exit_status = Pace(total, output.kept), 0, 0
     with Progress() as progress:
         try:
             for event in events:
@@ -197,17 +225,21 @@ def _follow(
                 status = event.text if isinstance(event, Status) else ""
                 if not isinstance(event, Status):
                     output.add(event)
-                    scores.add(event.row)
-                    if "error" in event.row and (complaints := complaints + 1) <= _MOST_COMPLAINTS:
+                if not isinstance(event, Status) and (error := event.error):
+                    exit_status = max(exit_status, 2 if isinstance(error, InputError) else 1)
+                    if (complaints := complaints + 1) <= _MOST_COMPLAINTS:
                         progress.hide()
-                        complain(f"row {event.row['id']}: {event.row['error']}")
+                        hint = " Give it with --password." * isinstance(error, PasswordError)
+                        complain(f"row {event.row['id']}: {error}{hint}")
                 line = " · ".join(filter(None, [pace.count, pace.time_left or status]))
                 progress.show(line, now=pace.made == 1 and not status)
         except (VlmDemoError, KeyboardInterrupt):
-            if output.count:
+            if output.is_begun:
                 progress.hide()
                 tell(f"{out} has {pace.count}; run the same command again to continue.")
+                output.settle()
             raise
+    return exit_status
 
 
 def _print_scores(report: dict[str, Any]) -> None:

@@ -33,6 +33,10 @@ class Job(Visitor):
     def has_more(self) -> bool:
         """Whether anything is left to do."""
 
+    @property
+    def resume_label(self) -> str:
+        return "Continue"
+
 
 Session = TypeVar("Session", bound=Job)
 
@@ -115,8 +119,10 @@ class JobTab(ABC, Generic[Session]):
         action_relay(f"{self.name}-files").click(self._click_file, None, everything, **EVERY_TIME)
         self._clear.click(self._forget, None, everything, **QUIETLY)
         secret = gr.Textbox(visible=False)
-        opened = page.load(self._reload, secret, everything, js="() => vlmDemo.secret()", **QUIETLY)
-        self._picker.refresh_after(opened)
+        self.opened = page.load(
+            self._reload, secret, everything, js="() => vlmDemo.secret()", **QUIETLY
+        )
+        self._picker.refresh_after(self.opened)
 
     def _redraw(self, session: Session, problem: object = "") -> dict:
         begun, busy = session.is_begun, session.busy
@@ -126,7 +132,9 @@ class JobTab(ABC, Generic[Session]):
             self._files: self._files_html(session),
             self._notice: notice_html(str(problem)),
             self._start: gr.update(value=label, variant=variant, visible=not busy),
-            self._resume: gr.update(visible=begun and session.has_more and not busy),
+            self._resume: gr.update(
+                value=session.resume_label, visible=begun and session.has_more and not busy
+            ),
             self._stop: gr.update(visible=busy),
         }
 

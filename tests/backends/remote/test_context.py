@@ -125,3 +125,4 @@ def test_a_batch_row_is_fitted_again(server, run, report, tmp_path):
     assert run("batch", rows, "--out", out, "--pages", "1-6")[0] == 0
     row = json.loads(out.read_text())
     assert row["predict"] == "3"
+    assert row["prompt"].count("<picture>") == 3

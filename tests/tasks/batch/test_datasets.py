@@ -131,6 +131,41 @@ def test_a_question_that_no_row_takes_is_pointed_out(tmp_path, cell, is_pointed_
     assert ["yours is not asked" in note for note in notes] == [True] * is_pointed_out
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "labels"),
+    [
+        (";", "1,250|1.250|1 250|007|(7)|3 apples", "1.250|1250|1 250|007|(7)|3 apples"),
+        (";", "-1.234,5|12,5 %|1,250", "-1234.5|12.5%|1.250"),
+        (";", "12.5|1,250|1.250", "12.5|1,250|1.250"),
+        ("\t", "1,250|1.250", "1,250|1.250"),
+        ("\t", "1.250|12,5", "1250|12.5"),
+    ],
+)
+def test_answers_are_read_by_the_tables_decimal_mark(tmp_path, delimiter, cells, labels):
+    lines = [f"question{delimiter}answer", *(f"Q{delimiter}{cell}" for cell in cells.split("|"))]
+    assert "|".join(row.labels[0] for row in read(tmp_path, "a.csv", "\n".join(lines))) == labels
+
+
+def test_further_answers_count_and_a_column_that_may_not_be_one_is_pointed_out(tmp_path):
+    table = 'image,question,answer,Answer 2,answers,label\na.png,Q,x,y,"[""z""]",charts\n'
+    assert read(tmp_path, "a.csv", table)[0].labels == ("x", "y", "z")
+    _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    assert note.startswith('Column "label" is not read, since "answer" is')
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"A": "None", "B": 2, "C": None},
+        {"option_a": "None", "option_b": 2},
+        {"choices": ["None", 2]},
+    ],
+)
+def test_options_follow_the_question(tmp_path, options):
+    [row] = read(tmp_path, "a.jsonl", json.dumps({"question": "Q", **options}))
+    assert (row.question, row.options) == ("Q\nA. None\nB. 2", {"A": "None", "B": "2"})
+
+
 def test_a_file_in_a_second_column_is_pointed_out(tmp_path):
     rows = read(tmp_path, "a.csv", "image,pdf,filename,question\na.png,b.pdf,a.png,Q\n")
     assert [row.files for row in rows] == [["a.png"]]

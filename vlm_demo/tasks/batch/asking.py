@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 
 from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
 from vlm_demo.core.events import Done, Status, Text
+from vlm_demo.core.keyring import Keyring
 from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.tasks.batch.choices import ASK_FOR_A_LETTER
 from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.fields import LONGEST_VALUE, read_fields
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.placing import needs_placing, placed_plan
 from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.files import pick_pages
-from vlm_demo.tasks.planning import Framing
+from vlm_demo.tasks.planning import Framing, Plan
 from vlm_demo.tasks.reasoning.agreement import short_answer
 from vlm_demo.tasks.reasoning.chain import format_chain
 from vlm_demo.tasks.reasoning.run import ReasonRun
@@ -25,9 +27,11 @@ from vlm_demo.tasks.streams import Cancellation
 
 @dataclass
 class Result:
+    source: Row
     row: Record  # as it is written
     attachments: dict[str, Attachment] = field(default_factory=dict)  # by their names in the row
     pages: dict[str, int] = field(default_factory=dict)  # the first that was read of each file
+    error: VlmDemoError | None = None
 
 
 @dataclass
@@ -50,24 +54,25 @@ class Asking:
         self._chat = replace(shared, planner=replace(shared.planner, files=self._files))
         self.task = replace(self.task, chat=self._chat)
         self._chat_options = self.options.chat_for(row.system)
-        self._passwords: dict[str, str] = {}
+        self._passwords = Keyring(self.cancellation.owner)
         self.result = Result(
+            row,
             {
                 "id": row.id,
                 "prompt": row.question,
                 "predict": "",
-                "label": row.labels[0] if row.labels else "",
-                **({"labels": list(row.labels)} if len(row.labels) > 1 else {}),
-                "question": row.question,
-                "files": row.files,
+                **row.columns,
+                **({"options": dict(row.options)} if row.options else {}),
                 **dict.fromkeys(self.options.fields),
-            }
+            },
         )
 
     def ask(self) -> None:
         if self.row.problem:
             raise InputError(self.row.problem)
-        asked = self.row.followed_by(self.options.addition)
+        asked = self.row.followed_by(
+            self.options.addition or ASK_FOR_A_LETTER * bool(self.row.options)
+        )
         for text in filter(None, (turn.text for turn in asked.turns)):
             self._chat.check(text, self._chat_options)
         self._attach()
@@ -96,10 +101,11 @@ class Asking:
 
     def _attach(self) -> None:
         self._files.check_count(sum(len(turn.media) for turn in self.row.turns))
-        pages, password = self.options.pages, self.options.password
+        pages = self.options.pages
         paths = {name: self.locate(name) for name in self.row.files}
         short = [_last_part(name) for name in paths]
         for name, path in paths.items():
+            password = self.options.passwords.get(path, self.options.password)
             attachment = self._files.attach(path, name, password)
             # The model is told a file's own name, as in any chat, unless two have the same.
             if short.count(_last_part(name)) == 1:
@@ -114,7 +120,14 @@ class Asking:
         model, attachments = self.options.model, self.result.attachments
         if needs_placing(asked, attachments):
             backend = self._chat.backend_for(model)
-            plan = placed_plan(asked, attachments, self._chat_options, backend, self._files)
+            plan = placed_plan(
+                asked,
+                attachments,
+                self._chat_options,
+                backend,
+                self._files,
+                self.cancellation.owner,
+            )
         else:
             messages = [
                 Message(turn.role, turn.text, tuple(attachments[name] for name in turn.files))
@@ -137,7 +150,9 @@ class Asking:
         reply, first_text_at, seconds = Reply(self.options.model), None, 0.0
         for event in events:
             reply.apply(event)
-            if isinstance(event, Status):
+            if isinstance(event, Plan):  # a smaller one, if a server found the first too long
+                self.result.row["prompt"] = event.prepared.prompt
+            elif isinstance(event, Status):
                 self.report(event.text)
             elif isinstance(event, Text | Done):
                 first_text_at = first_text_at or time.monotonic()
@@ -192,7 +207,7 @@ class Asking:
             raise failure
 
     def failed(self, error: VlmDemoError) -> Result:
-        self.result.row["error"] = str(error)
+        self.result.row["error"], self.result.error = str(error), error
         return self.result
 
 

@@ -1,27 +1,44 @@
 """The rows of a CSV or TSV file, as a spreadsheet saves it."""
 
 import csv
-import re
 from collections.abc import Callable, Iterable, Iterator, Set
+from functools import cache
 from itertools import islice
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.numbers import decimal_mark, parse_number, read_digits
 from vlm_demo.tasks.batch.lines import LONGEST_ROW, lines_of
-from vlm_demo.tasks.batch.shapes import ANSWER_COLUMNS, column_key
+from vlm_demo.tasks.batch.shapes import ANSWER_COLUMN, column_key
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines, to pass over a title
-_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+ ?%?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_Record = dict[str, str] | InputError
 
 
-def csv_records(
-    text: Callable[[], Iterable[str]], name: str, known: Set[str]
-) -> Iterator[dict[str, str] | InputError]:
+def csv_records(text: Callable[[], Iterable[str]], name: str, known: Set[str]) -> Iterator[_Record]:
     """`known` holds the keys of the columns that matter, by which the header is found."""
     csv.field_size_limit(LONGEST_ROW)  # or one long cell would spoil the file, not just its row
     skipped, delimiter = _find_header(text(), name, known)
-    lines = islice(lines_of(text(), name), skipped, None)
+
+    def records() -> Iterator[_Record]:
+        return _records(text(), name, known, skipped, delimiter)
+
+    @cache
+    def point() -> str:
+        """What the answers show. Failing that, Excel writes semicolons where 12.5 is 12,5."""
+        numbers = (parse_number(cell) for record in records() for cell in _answers(record).values())
+        return decimal_mark(n.digits for n in numbers if n) or ("," if delimiter == ";" else ".")
+
+    for record in records():
+        if isinstance(record, dict) and delimiter != ",":
+            record |= {key: _with_point(cell, point) for key, cell in _answers(record).items()}
+        yield record
+
+
+def _records(
+    chunks: Iterable[str], name: str, known: Set[str], skipped: int, delimiter: str
+) -> Iterator[_Record]:
+    lines = islice(lines_of(chunks, name), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
@@ -38,8 +55,7 @@ def csv_records(
                     f" put quotes around text that holds {delimiter!r}."
                 )
             elif _is_data(cells[:width], header[:width]):
-                record = dict(zip(header, [*cells, *[""] * width], strict=False))
-                yield record if delimiter == "," else _with_decimal_points(record)
+                yield dict(zip(header, [*cells, *[""] * width], strict=False))
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(
@@ -76,9 +92,17 @@ def _columns_named(line: str, delimiter: str, known: Set[str]) -> int:
     return len(known & set(map(column_key, cells)))
 
 
-def _with_decimal_points(record: dict[str, str]) -> dict[str, str]:
-    """Excel parts cells with semicolons where it writes 12.5 as 12,5. 1,250 stays as it is."""
-    for key in record.keys() & ANSWER_COLUMNS:
-        if _DECIMAL_COMMA.fullmatch(record[key]) and not _THOUSANDS.fullmatch(record[key]):
-            record[key] = record[key].replace(".", "").replace(",", ".")
-    return record
+def _answers(record: _Record) -> dict[str, str]:
+    cells = record.items() if isinstance(record, dict) else ()
+    return {key: cell for key, cell in cells if ANSWER_COLUMN.fullmatch(key)}
+
+
+def _with_point(cell: str, point: Callable[[], str]) -> str:
+    """A number that was written for a decimal comma, rewritten. Anything else stays as it is."""
+    number = parse_number(cell)
+    if number and len(number.values) > 1:
+        number = parse_number(cell, point())
+    if not number or number.unit not in ("", "%"):
+        return cell
+    is_plain = read_digits(number.digits, ".") == number.value.copy_abs()
+    return cell if is_plain else f"{number.value:f}{number.unit}"

@@ -1,11 +1,14 @@
 """A dataset as a stream of rows: tables, or files that share one question."""
 
 import hashlib
+import heapq
+import random
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.text import text_chunks
 from vlm_demo.media.disk import file_version, open_binary
 from vlm_demo.tasks.batch.csv_tables import csv_records
+from vlm_demo.tasks.batch.embedded import EmbeddedPictures
 from vlm_demo.tasks.batch.json_tables import json_lines, json_values
 from vlm_demo.tasks.batch.rows import Media, Row, Said
 from vlm_demo.tasks.batch.shapes import Shape
@@ -49,14 +53,35 @@ class Table:
             yield from csv_records(self._text, self.name, self.shape.keys)
 
 
+@dataclass(frozen=True)
+class Source:
+    """One table, or one entry of dataset_info.json, which may have a folder of them."""
+
+    tables: Sequence[Table]
+    num_samples: int | None = None
+
+    def records(self) -> Iterator[tuple[Shape, Any]]:
+        return ((table.shape, record) for table in self.tables for record in table.records())
+
+    def picks(self, most: int | None) -> Collection[int] | None:
+        """The rows to run, counted from 0; None for all. A larger draw holds each smaller one."""
+        if self.num_samples is None:
+            return None if most is None else range(most)
+        draw, rows = random.Random(0), (place for place, _ in enumerate(self.records()))
+        count = min(self.num_samples, most or self.num_samples)
+        return set(heapq.nsmallest(count, rows, key=lambda _: draw.random()))
+
+
 class Dataset(ABC):
     name: str
     locate: Locate
     notes: list[str]
     question: str | None  # for the rows that have none
+    is_llamafactory = False
 
     @abstractmethod
-    def rows(self) -> Iterator[Row]: ...
+    def rows(self, most: int | None = None) -> Iterator[Row]:
+        """Up to `most` of each source. A row's place counts those passed over too."""
 
     @abstractmethod
     def digest(self) -> str:
@@ -65,19 +90,27 @@ class Dataset(ABC):
 
 class Tables(Dataset):
     def __init__(
-        self, name: str, tables: Sequence[Table], locate: Locate, question: str | None
+        self, name: str, sources: Sequence[Source], locate: Locate, question: str | None
     ) -> None:
-        self.name, self.locate = name, locate
-        self._tables, self.question = tables, question
-        self.notes = []
+        self.name, self.notes, self.question = name, [], question
+        self._sources, self._pictures = sources, EmbeddedPictures()
+        self.locate = partial(self._pictures.locate, otherwise=locate)
 
-    def rows(self) -> Iterator[Row]:
-        records = ((table.shape, record) for table in self._tables for record in table.records())
-        for number, (shape, record) in enumerate(records, 1):
-            yield shape.row(record, number, self.question)
+    def rows(self, most: int | None = None) -> Iterator[Row]:
+        number = 0
+        for source in self._sources:
+            picks, records = source.picks(most), source.records()
+            if source is self._sources[-1] and isinstance(picks, range):
+                records = islice(records, most)  # no later row needs them counted
+            for index, (shape, record) in enumerate(records):
+                number += 1
+                if picks is None or index in picks:
+                    row = shape.row(self._pictures.named(record, number), number, self.question)
+                    yield replace(row, place=number)
 
     def digest(self) -> str:
-        parts = [(file_digest(table.path, table.name), table.shape) for table in self._tables]
+        tables = (table for source in self._sources for table in source.tables)
+        parts = [(file_digest(table.path, table.name), table.shape) for table in tables]
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
@@ -88,9 +121,9 @@ class FileList(Dataset):
         self.name, self.locate, self.notes = name, locate, []
         self._files, self.question = files, question.strip()
 
-    def rows(self) -> Iterator[Row]:
-        for name in self._files:
-            yield Row(name, (Said("user", (Media((name,)), self.question)),))
+    def rows(self, most: int | None = None) -> Iterator[Row]:
+        for place, name in enumerate(self._files[:most], 1):
+            yield Row(name, (Said("user", (Media((name,)), self.question)),), place=place)
 
     def digest(self) -> str:
         return hashlib.sha256(ascii(self._files).encode()).hexdigest()
@@ -98,7 +131,7 @@ class FileList(Dataset):
 
 @dataclass(frozen=True)
 class Selection:
-    """The first `max_samples` rows, dealt in turn to `shards`, of which this is one."""
+    """The first `max_samples` rows of each source, dealt in turn to `shards`."""
 
     max_samples: int | None = None
     shard: int = 1
@@ -112,16 +145,20 @@ class Selection:
         return cls(max_samples, int(found[1]), int(found[2]))
 
     def rows(self, dataset: Dataset) -> Iterator[Row]:
-        return islice(dataset.rows(), self.shard - 1, self.max_samples, self.shards)
+        for row in filter(self.holds, dataset.rows(self.max_samples)):
+            yield replace(row, place=(row.place - 1) // self.shards + 1)
+
+    def holds(self, row: Row) -> bool:
+        return (row.place - self.shard) % self.shards == 0
 
 
 def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     """How many rows will run, and what to tell the user first. Refuses what is of no use."""
     total, usable, fileless, problem, first_fileless = 0, 0, 0, "", None
-    unread: set[str] = set()
+    unread: set[tuple[str, str]] = set()
     unasked = dataset.question
-    for number, row in enumerate(islice(dataset.rows(), selection.max_samples)):
-        total += number % selection.shards == selection.shard - 1
+    for row in dataset.rows(selection.max_samples):
+        total += selection.holds(row)
         problem = problem or row.problem
         usable += not row.problem
         unread.update(row.unread)
@@ -132,8 +169,8 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     if not usable:
         raise InputError(f"{dataset.name} has no usable row. {problem}".strip())
     notes = dataset.notes + [
-        f'Column "{name}" is not read where another names a file; list both files in one cell.'
-        for name in sorted(unread)
+        f'Column "{name}" is not read, since "{other}" is; rename one, or put both in one cell.'
+        for name, other in sorted(unread)
     ]
     if unasked:
         notes.append("The rows have questions of their own, so yours is not asked.")

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.scores import row_scores
 from vlm_demo.tasks.resumable import Record
 
 _NUMBER = re.compile(r"-\d+(?:,\d{3})*(?:\.\d+)?%?")
@@ -36,11 +37,12 @@ class JsonLines:
 
 
 class Csv:
-    def __init__(self, options: BatchOptions, delimiter: str = ",") -> None:
+    def __init__(self, options: BatchOptions, delimiter: str, is_scored: bool) -> None:
         self._delimiter = delimiter
         reasoning = ("direct", "chain", "summary", "agree") if options.mode == "reason" else ()
         answers = options.fields or ("files", "question", "predict", "label", *reasoning)
-        self._columns = ("id", *answers, "error", "notes")
+        scores = ("score", *["direct_score"] * bool(reasoning)) if is_scored else ()
+        self._columns = ("id", *answers, *scores, "error", "notes")
         self.header = codecs.BOM_UTF8 + self._cells(self._columns)  # or Excel garbles accents
 
     def line(self, row: Record) -> bytes:
@@ -52,12 +54,18 @@ class Csv:
         return text.getvalue().encode(errors="replace")
 
 
-def format_for(name: str, options: BatchOptions) -> Format:
+def format_for(name: str, options: BatchOptions, is_scored: bool = False) -> Format:
     suffix = PurePath(name).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise InputError(f"{name} cannot be written; give a name that ends in .csv or .jsonl.")
     delimiter = {".csv": ",", ".tsv": "\t"}.get(suffix)
-    return Csv(options, delimiter) if delimiter else JsonLines()
+    return Csv(options, delimiter, is_scored) if delimiter else JsonLines()
+
+
+def with_scores(row: Record, metric: str) -> Record:
+    """From 0 to 100, so that a column's mean is the run's score."""
+    scores = zip(("score", "direct_score"), row_scores(row, metric) or (), strict=False)
+    return row | {name: round(100 * value, 2) for name, value in scores if value is not None}
 
 
 def safe_cell(value: object) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 
 LONGEST_VALUE = 200  # characters; it also ends a model that repeats itself
 _MOST_FIELDS = 64
@@ -53,4 +53,4 @@ def read_fields(answer: str, fields: Sequence[str], is_cut_short: bool) -> dict[
             raise InputError(
                 "The answer was cut short before its last field; allow a longer answer."
             ) from error
-        raise InputError("The model did not answer with these fields in JSON.") from error
+        raise VlmDemoError("The model did not answer with these fields in JSON.") from error

@@ -6,11 +6,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import unreadable
-from vlm_demo.tasks.batch.datasets import Dataset, FileList, Locate, Table, Tables, spellings
+from vlm_demo.tasks.batch.datasets import (
+    Dataset,
+    FileList,
+    Locate,
+    Source,
+    Table,
+    Tables,
+    spellings,
+)
 from vlm_demo.tasks.batch.shapes import Shape
 
 INFO = "dataset_info.json"
@@ -24,7 +32,7 @@ class _Entry(BaseModel):
     formatting: Literal["alpaca", "sharegpt"] = "alpaca"
     columns: dict[str, str | None] = {}
     tags: dict[str, str | None] = {}
-    num_samples: int | None = None
+    num_samples: NonNegativeInt | None = None
 
     @property
     def shape(self) -> Shape:
@@ -55,14 +63,15 @@ def open_dataset(given: str, folder: Path | None, question: str | None) -> Datas
     if entries := _entries_for(path):
         return _described(path.parent, entries, question)
     locate = _under([path.parent])
-    return Tables(given, [Table(path, str(path))], locate, question)
+    return Tables(given, [Source([Table(path, str(path))])], locate, question)
 
 
-def shape_in(info: Path, table: str) -> Shape:
+def described_by(info: Path, path: Path, table: str) -> Source:
     """For an uploaded dataset_info.json, whose paths are never followed."""
     for name, entry in _entries(info, INFO).items():
         if isinstance(entry, dict) and Path(str(entry.get("file_name"))).name == table:
-            return _checked(entry, f"{INFO}: {name}").shape
+            found = _checked(entry, f"{INFO}: {name}")
+            return Source([Table(path, table, found.shape)], found.num_samples)
     raise InputError(f"{INFO} has no entry whose file_name is {table}.")
 
 
@@ -84,17 +93,15 @@ def _entries_for(path: Path) -> dict[str, Any]:
 
 
 def _described(home: Path, entries: dict[str, Any], question: str | None) -> Dataset:
-    tables, notes = [], []
+    sources = []
     for name, described in entries.items():
         entry = _checked(described, f"{home / INFO}: {name}")
         path = home / str(entry.file_name)
         paths = [path / file for file in _files_in(path)] if path.is_dir() else [path]
-        tables += [Table(path, str(path), entry.shape) for path in paths]
-        if entry.num_samples is not None:
-            notes.append(f"{name}: num_samples is not applied. Use --max-samples for fewer rows.")
-    folders = [home, Path(), *(table.path.parent for table in tables)]
-    dataset = Tables(",".join(entries), tables, _under(list(dict.fromkeys(folders))), question)
-    dataset.notes += notes
+        sources.append(Source([Table(p, str(p), entry.shape) for p in paths], entry.num_samples))
+    folders = [home, Path(), *(table.path.parent for each in sources for table in each.tables)]
+    dataset = Tables(",".join(entries), sources, _under(list(dict.fromkeys(folders))), question)
+    dataset.is_llamafactory = True
     return dataset
 
 

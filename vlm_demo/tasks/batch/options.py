@@ -1,6 +1,7 @@
 """What a batch run asks of the model."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -27,6 +28,7 @@ class BatchOptions:
     chains: int = 1
     pages: str | None = None
     password: str | None = field(default=None, repr=False)
+    passwords: Mapping[Path, str] = field(default_factory=dict, repr=False)  # a file's own
 
     def __post_init__(self) -> None:
         if self.fields and self.mode == "reason":

@@ -28,6 +28,7 @@ def placed_plan(
     options: ChatOptions,
     backend: Backend,
     files: Files,
+    owner: str,
 ) -> Plan:
     spec = backend.spec
 
@@ -50,5 +51,6 @@ def placed_plan(
     for turn in row.turns:
         parts = (part if isinstance(part, str) else shown(part) for part in turn.parts)
         turns.append(Turn(turn.role, tuple(parts)))
-    request = Request(tuple(turns), options.detail or spec.default_detail, options.sampling)
+    detail = options.detail or spec.default_detail
+    request = Request(tuple(turns), detail, options.sampling, owner=owner)
     return Plan(spec, request, backend.prepare(request), (), ())

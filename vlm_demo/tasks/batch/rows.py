@@ -1,7 +1,9 @@
 """One row of a dataset, whatever format it came in."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,10 @@ class Row:
     system: str = ""
     is_placed: bool = False  # placeholders in the text say where the files go
     problem: str = ""  # why it cannot be asked
-    unread: tuple[str, ...] = ()  # further columns that name a file
+    unread: tuple[tuple[str, str], ...] = ()  # each column that lost to another, and the other
+    options: Mapping[str, str] = field(default_factory=dict)  # by letter; the question lists them
+    place: int = 0  # among its shard's rows, from 1, whichever of them are selected
+    is_retry: bool = False
 
     @property
     def question(self) -> str:
@@ -47,6 +52,23 @@ class Row:
     @property
     def files(self) -> list[str]:
         return [name for turn in self.turns for name in turn.files]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What the output repeats of it."""
+        return {
+            "id": self.id,
+            "label": self.labels[0] if self.labels else "",
+            **({"labels": list(self.labels)} if len(self.labels) > 1 else {}),
+            "question": self.question,
+            "files": self.files,
+        }
+
+    @property
+    def context(self) -> str:
+        """A digest of the rest."""
+        rest = [self.system, [turn.text for turn in self.turns[:-1]], self.labels]
+        return hashlib.sha256(ascii(rest).encode()).hexdigest()[:16]
 
     def followed_by(self, instruction: str) -> "Row":
         """With the instruction on a line of its own after the question."""

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 
 from PIL import Image
 
@@ -28,8 +30,6 @@ _LONGEST_BUSY_S = 120
 _MOST_FAILURES_IN_A_ROW = 5
 _log = logging.getLogger(__name__)
 
-_Outcome = tuple[Result, VlmDemoError | None]  # with the model's failure, if it failed on the row
-
 
 class Runner:
     """One run. A bad row becomes a result with an `error`; a bad model or server raises."""
@@ -37,7 +37,9 @@ class Runner:
     def __init__(
         self, task: ReasonTask, options: BatchOptions, locate: Locate, cancellation: Cancellation
     ) -> None:
-        self._task, self._options, self._locate = task, options, locate
+        # Held for the run, so that an adapter saved again meanwhile changes none of its answers.
+        chat = replace(task.chat, backend_for=cache(task.chat.backend_for))
+        self._task, self._options, self._locate = replace(task, chat=chat), options, locate
         self._cancellation = cancellation
         self._status = "Starting"
 
@@ -48,7 +50,7 @@ class Runner:
         yield Status(f"Preparing {options.model}")
         specs = [chat.backend_for(model).spec for model in options.models]
         at_once = at_once or _IN_FLIGHT[specs[0].engine]
-        jobs: queue.SimpleQueue[tuple[Row, Future[_Outcome]] | None] = queue.SimpleQueue()
+        jobs: queue.SimpleQueue[tuple[Row, Future[Result]] | None] = queue.SimpleQueue()
         with self._cancellation.part() as run:
             for _ in range(at_once):
                 threading.Thread(
@@ -64,7 +66,7 @@ class Runner:
     def _in_order(
         self, rows: Iterator[Row], jobs: queue.SimpleQueue, window: int, run: Cancellation
     ) -> Iterator[Status | Result]:
-        pending: deque[Future[_Outcome]] = deque()
+        pending: deque[Future[Result]] = deque()
         failures = 0
         while True:
             while len(pending) < window and (row := next(rows, None)):
@@ -78,11 +80,13 @@ class Runner:
             if not is_done:
                 yield Status(self._status)
                 continue
-            result, failure = pending.popleft().result()
+            result = pending.popleft().result()
             yield result
-            failures = failures + 1 if failure else 0
+            # Rows that are asked again were far apart, and must not keep the rest from their turn.
+            is_failure = isinstance(result.error, ModelError) and not result.source.is_retry
+            failures = failures + 1 if is_failure else 0
             if failures == _MOST_FAILURES_IN_A_ROW:
-                raise ModelError(f"{failures} rows failed one after another. {failure}")
+                raise ModelError(f"{failures} rows failed one after another. {result.error}")
 
     def _work(self, jobs: queue.SimpleQueue, run: Cancellation) -> None:
         while (job := jobs.get()) and not run.cancelled:
@@ -92,13 +96,13 @@ class Runner:
             except Exception as error:
                 future.set_exception(error)
 
-    def _settle(self, row: Row, run: Cancellation) -> _Outcome:
+    def _settle(self, row: Row, run: Cancellation) -> Result:
         """A row is blamed only if the model answers something else, and fails on it twice."""
         tries_left, give_up_at = 2, time.monotonic() + _LONGEST_BUSY_S
         while True:
             asking, error = self._attempt(row, run)
             if error is None or run.cancelled:
-                return asking.result, None
+                return asking.result
             if isinstance(error, BusyError):
                 if time.monotonic() > give_up_at:
                     raise error
@@ -110,7 +114,7 @@ class Runner:
                 self._try_model(run, with_picture=bool(row.files))
             tries_left -= 1
             if is_input or not tries_left:
-                return asking.failed(error), error if isinstance(error, ModelError) else None
+                return asking.failed(error)
 
     def _attempt(self, row: Row, run: Cancellation) -> tuple[Asking, VlmDemoError | None]:
         with run.part() as part:

@@ -3,18 +3,22 @@
 import ast
 import json
 import re
+import string
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.tasks.batch.choices import with_options
 from vlm_demo.tasks.batch.rows import Media, Row, Said
 
 Record = Mapping[str, Any]
 _Turns = list[tuple[Literal["user", "assistant"], str]]
 
-ANSWER_COLUMNS = ("answer", "answers", "label", "output", "response")
+ANSWER_COLUMN = re.compile(r"answers?|answer\d+|label|output|response")
+_ALSO_RIGHT = re.compile(r"answers|answer\d+")
 # For each part of a row, the columns that may hold it; the first that the row has counts.
 _PLAIN = {
     "id": ("id", "questionid"),
@@ -25,7 +29,7 @@ _PLAIN = {
     "videos": ("video", "videos", "videopath"),
     "prompt": ("question", "instruction", "prompt", "query"),
     "query": ("input",),
-    "response": ANSWER_COLUMNS,
+    "response": ("answer", "answers", "answer1", "label", "output", "response"),
     "messages": ("conversations", "messages"),
     "history": ("history",),
     "system": ("system",),
@@ -67,8 +71,10 @@ class Shape:
             return Row(number, problem=str(record))
         if not isinstance(record, dict):
             return Row(number, problem="The row is not an object with named columns.")
-        parts, unread = self._parts(record)
-        own = parts.get("id")
+        by_key = {column_key(name): value for name, value in record.items()}
+        parts, unread = self._parts(record, by_key)
+        options = {} if self.formatting else _options(by_key)
+        own = parts.get("id") if parts.get("id") is not None or not options else record.get("index")
         row_id = own if isinstance(own, str | int) and own != "" else number
         turns: _Turns = []
         labels: tuple[str, ...] = ()
@@ -79,29 +85,42 @@ class Shape:
             else:
                 turns, labels = _alpaca(parts)
             is_placed = any(_PLACEHOLDER.search(text) for _, text in turns)
-            said = self._with_files(self._with_question(turns, question), parts, is_placed)
+            turns = self._with_question(turns, question)
+            if options:
+                hint = _text(by_key.get("hint"), "hint")
+                turns[-1] = ("user", with_options(turns[-1][1], hint, options))
+            said = self._with_files(turns, parts, is_placed)
         except InputError as error:
             asked = tuple(Said(role, (text,)) for role, text in turns[-1:])
             return Row(row_id, asked, labels, problem=str(error))
-        return Row(row_id, said, labels, system, is_placed, unread=unread)
+        return Row(row_id, said, labels, system, is_placed, unread=unread, options=options)
 
-    def _parts(self, record: Record) -> tuple[Record, tuple[str, ...]]:
-        """With the columns whose files lose to an earlier column's."""
-        by_key = {column_key(name): value for name, value in record.items()}
+    def _parts(self, record: Record, by_key: Record) -> tuple[Record, tuple[tuple[str, str], ...]]:
+        """With each column that loses to an earlier one, and that one."""
         parts: dict[str, Any] = {}
-        unread: list[str] = []
+        unread: list[tuple[str, str]] = []
         for part, names in self._sources.items():
             held = [name for name in names if column_key(name) in by_key]
-            # A file may be in any of its columns. But beside a blank answer, a column such as
-            # "label" or "response" holds something else.
-            held = held if part in ("images", "videos") else held[:1]
             values = {name: record.get(name, by_key[column_key(name)]) for name in held}
             filled = [name for name in held if values[name] not in (None, "", [])]
-            parts[part] = values[filled[0]] if filled else None
-            unread += [name for name in filled[1:] if values[name] != parts[part]]
-            if part == "response" and held == ["answers"]:  # a lone answer may well be "[1, 2]"
-                parts[part] = _listed(parts[part])
+            # A file may be in any of its columns. But beside a blank answer, a column such as
+            # "label" or "response" holds something else.
+            read = (filled if part in ("images", "videos") else held)[:1]
+            parts[part] = values[read[0]] if read and read[0] in filled else None
+            if part == "response" and (more := self._answer_columns(read, by_key)):
+                first = parts[part] if isinstance(parts[part], list) else [parts[part]]
+                own = [] if read[0] in more else first
+                parts[part] = own + [each for key in more for each in _answers(key, by_key[key])]
+                read += more
+            lost = (name for name in filled if name not in read and values[name] != parts[part])
+            unread += [(name, read[0]) for name in lost if part != "id"]
         return parts, tuple(unread)
+
+    def _answer_columns(self, read: list[str], by_key: Record) -> list[str]:
+        """Those whose names say that they hold further right answers."""
+        if self.formatting:
+            return read if read == ["answers"] else []
+        return [key for key in by_key if _ALSO_RIGHT.fullmatch(key)] if read else []
 
     def _with_question(self, turns: _Turns, question: str | None) -> _Turns:
         *earlier, (_, last) = turns
@@ -122,7 +141,7 @@ class Shape:
         return (first, *(Said(role, (text,)) for role, text in turns[1:]))
 
     def _sharegpt(self, messages: object, system: str) -> tuple[_Turns, tuple[str, ...], str]:
-        messages = _listed(messages)
+        messages = listed(messages)
         if not messages or not all(isinstance(message, dict) for message in messages):
             column = self._sources["messages"][0]
             raise InputError(f'The row has no list of turns in a column named "{column}".')
@@ -150,7 +169,7 @@ class Shape:
 
 def _alpaca(parts: Record) -> tuple[_Turns, tuple[str, ...]]:
     turns: _Turns = []
-    for pair in _listed(parts.get("history")):
+    for pair in listed(parts.get("history")):
         if not isinstance(pair, list) or len(pair) != 2:
             raise InputError("The history must be a list of [question, answer] pairs.")
         turns += [("user", _text(pair[0], "history")), ("assistant", _text(pair[1], "history"))]
@@ -159,6 +178,22 @@ def _alpaca(parts: Record) -> tuple[_Turns, tuple[str, ...]]:
     answer = parts["response"]
     labels = (_text(each, "answer") for each in (answer if isinstance(answer, list) else [answer]))
     return turns, tuple(filter(None, labels))
+
+
+def _answers(column: str, value: object) -> list[Any]:
+    return listed(value) if column == "answers" else [value]  # a lone answer may well be "[1, 2]"
+
+
+def _options(by_key: Record) -> dict[str, str]:
+    """From columns A, B… (or option A, choice A), or from a list. "None" is an option too."""
+    letters = string.ascii_uppercase
+    given = listed(by_key.get("options") or by_key.get("choices"))
+    for prefix in ("", "option", "choice"):
+        keys = list(takewhile(by_key.__contains__, (prefix + each for each in letters.lower())))
+        given = [by_key[key] for key in keys] if len(keys) > 1 else given
+    texts = ("" if each is None else str(each).strip() for each in given)
+    options = {letter: text for letter, text in zip(letters, texts, strict=False) if text}
+    return options if len(options) > 1 else {}
 
 
 def _text(value: object, what: str) -> str:
@@ -170,7 +205,7 @@ def _text(value: object, what: str) -> str:
     return text
 
 
-def _listed(value: object) -> list[Any]:
+def listed(value: object) -> list[Any]:
     """One value or a list of them, which a CSV cell holds as JSON or as pandas writes it."""
     if isinstance(value, str) and value.startswith("["):
         with suppress(ValueError, RecursionError):
@@ -183,7 +218,7 @@ def _listed(value: object) -> list[Any]:
 
 def _media(value: object, kind: str) -> list[Media]:
     media = []
-    for item in _listed(value):
+    for item in listed(value):
         is_frames = kind == "video" and isinstance(item, list)
         names = item if is_frames else [item]
         if not names or not all(isinstance(name, str) and name.strip() for name in names):

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 
@@ -11,12 +11,12 @@ from vlm_demo.tasks.batch.datasets import (
     TABLE_SUFFIXES,
     Dataset,
     FileList,
+    Source,
     Table,
     Tables,
     refuse_address,
 )
-from vlm_demo.tasks.batch.on_disk import INFO, shape_in
-from vlm_demo.tasks.batch.shapes import Shape
+from vlm_demo.tasks.batch.on_disk import INFO, described_by
 
 MOST_ROWS = 10_000  # the page keeps every result in memory
 
@@ -38,12 +38,23 @@ def uploaded_dataset(
         if question is None:
             raise InputError("Type a question or some fields for these files, or add a table.")
         return FileList("The files", sorted(files), lambda name: files[name](), question)
-    shape = shape_in(tables[INFO], names[0]) if INFO in tables else Shape()
-    return _with_uploads(Table(tables[names[0]], names[0], shape), files, question)
+    name, path = names[0], tables[names[0]]
+    source = (
+        described_by(tables[INFO], path, name) if INFO in tables else Source([Table(path, name)])
+    )
+    dataset = _with_uploads(name, source, files, question)
+    dataset.is_llamafactory = INFO in tables
+    return dataset
+
+
+def unnamed(dataset: Dataset, uploads: Iterable[str]) -> list[str]:
+    """The uploads that no row asks about."""
+    named = {_key(name) for row in dataset.rows() for name in row.files}
+    return [name for name in uploads if _key(name) not in named]
 
 
 def _with_uploads(
-    table: Table, files: Mapping[str, Callable[[], Path]], question: str | None
+    table: str, source: Source, files: Mapping[str, Callable[[], Path]], question: str | None
 ) -> Dataset:
     """A browser sends no folders, so a path in the table is matched by its last part."""
     paths: defaultdict[str, set[PureWindowsPath]] = defaultdict(set)
@@ -60,11 +71,11 @@ def _with_uploads(
             raise InputError(f"{name} has the name of another file; rename one of them.")
         return files[found[0]]()
 
-    dataset = Tables(table.name, [table], locate, question)
+    dataset = Tables(table, [source], locate, question)
     for number, row in enumerate(islice(dataset.rows(), MOST_ROWS + 1)):
         if number == MOST_ROWS:
             raise InputError(
-                f"{table.name} is over the page's limit of {MOST_ROWS:,} rows; use vlm-demo batch."
+                f"{table} is over the page's limit of {MOST_ROWS:,} rows; use vlm-demo batch."
             )
         for name in filter(_is_inside, row.files):
             paths[_key(name)].add(PureWindowsPath(name))

@@ -1,7 +1,6 @@
 """The Batch tab: its layout, and what each action does."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import gradio as gr
 
@@ -103,7 +102,7 @@ class BatchTab(JobTab[BatchSession]):
 
     def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
         session = self.sessions.get(request)
-        session.remove(read_action(event).id)
+        session.act(read_action(event))
         return self._redraw(session)
 
     def _mark_by(self, request: gr.Request, metric: str) -> dict:
@@ -118,7 +117,8 @@ class BatchTab(JobTab[BatchSession]):
         )
 
     def _continue(self, values: Values, request: gr.Request) -> Iterator[dict]:
-        yield from self._run(self.sessions.get(request), values, lambda: None)
+        session = self.sessions.get(request)
+        yield from self._run(session, values, session.take_up)
 
     def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
         session, action = self.sessions.get(request), read_action(event)
@@ -144,14 +144,14 @@ class BatchTab(JobTab[BatchSession]):
         cancellation.expect(answers, run.options.chat.sampling.max_tokens)
         yield self._redraw(session)
         runner = Runner(self.runtime.reason, run.options, run.dataset.locate, cancellation)
-        remaining = islice(run.dataset.rows(), len(run.results), None)
+        remaining = run.remaining(self.runtime.chat)
         for arrivals in merge({0: runner.results(remaining, _ROWS_AT_ONCE)}, cancellation):
             if cancellation.cancelled:
                 return  # Continue may already be counting from the rows that were done
-            done = len(run.results)
+            done = run.pace.done
             for _, event in arrivals:
                 run.apply(event)
-            is_new = len(run.results) > done
+            is_new = run.pace.done > done
             yield self._draw(session) if is_new else {self._progress: progress_html(session)}
 
 

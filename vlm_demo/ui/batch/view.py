@@ -1,17 +1,16 @@
 """A batch run as HTML: its progress, its files, and a table whose rows open."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from vlm_demo.tasks.batch.asking import Result
-from vlm_demo.tasks.batch.export import format_for
 from vlm_demo.tasks.batch.scores import is_reasoned, row_scores
 from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.ui.answer_view import actions_html, notes_html
-from vlm_demo.ui.batch.session import WINDOW, BatchSession, Run
+from vlm_demo.ui.batch.run import WINDOW, Run
+from vlm_demo.ui.batch.session import BatchSession, Links
 from vlm_demo.ui.cards import FileCard
-from vlm_demo.ui.controls import action_button, notice_html
+from vlm_demo.ui.controls import action_button, action_form, notice_html
 from vlm_demo.ui.markdown import plain
 
 _FILES_LISTED = 12
@@ -20,20 +19,23 @@ _CELL_CHARS = 140
 
 
 def uploads_html(uploads: Sequence[FileCard]) -> str:
-    cards = sorted(uploads, key=lambda card: (not is_table(card.name), card.name))
+    cards = sorted(uploads, key=lambda card: (not is_table(card.name), not card.problem, card.name))
     if not cards:
         return (
             '<h2>Files</h2><p class="hint">A table is CSV, JSONL or JSON, with the columns image,'
             " question and, to get scores, answer.</p>"
         )
-    items = "".join(
-        f"<li><span>{plain(card.name)}</span>"
-        f"{action_button('remove', card.id, 'Remove', hint=f'Remove {card.name}')}</li>"
-        for card in cards[:_FILES_LISTED]
-    )
+    items = "".join(map(_upload, cards[:_FILES_LISTED]))
     more = len(cards) - _FILES_LISTED
     rest = f'<p class="hint">and {more:,} more</p>' if more > 0 else ""
     return f'<h2>Files</h2><ul class="uploads">{items}</ul>{rest}'
+
+
+def _upload(card: FileCard) -> str:
+    remove = action_button("remove", card.id, "Remove", hint=f"Remove {card.name}")
+    problem = f'<p class="problem">{plain(card.problem)}</p>' if card.problem else ""
+    unlock = action_form("unlock", card.id, "Password", "Unlock", kind="password") * card.locked
+    return f"<li><span>{plain(card.name)}</span>{remove}{problem}{unlock}</li>"
 
 
 def progress_html(session: BatchSession) -> str:
@@ -48,27 +50,25 @@ def progress_html(session: BatchSession) -> str:
         doing = " · ".join(filter(None, [pace.time_left, run.status or "Starting"]))
         after = f'<p class="working">{plain(doing)}</p>'
     else:
-        after = actions_html(_downloads(session, run))
+        after = actions_html(_downloads(session.links(run)))
+    earlier = "".join(
+        f'<div class="progress-line"><p class="hint">Earlier: {plain(title)}</p>'
+        f"{actions_html(_downloads(links))}</div>"
+        for title, links in session.earlier
+    )
     return (
         f'<div class="progress-line"><p role="status"><b>{pace.count} done</b>'
         f' <span class="hint">{plain(run.options.model)} · {run.options.mode}</span></p>{after}'
         f'<progress max="{pace.total}" value="{pace.done}" aria-label="Rows done"></progress>'
-        f"</div>{notice_html(run.problem)}{notes_html(run.notes)}"
+        f"</div>{notice_html(run.problem)}{notes_html(run.notes)}{earlier}"
     )
 
 
-def _downloads(session: BatchSession, run: Run) -> list[str]:
-    stem = PurePath(run.dataset.name).stem[:40] if is_table(run.dataset.name) else "batch"
-    links = []
-    for kind in ("JSONL", "CSV") if run.results else ():
-        name = f"{stem}-results.{kind.lower()}"
-        form = format_for(name, run.options)
-        text = b"".join([form.header, *(form.line(each.row) for each in run.results)]).decode()
-        if url := session.previews.download_url(name, text):
-            links.append(
-                f'<a class="action" href="{url}" download="{plain(name)}">Download {kind}</a>'
-            )
-    return links
+def _downloads(links: Links) -> list[str]:
+    return [
+        f'<a class="action" href="{url}" download="{plain(name)}">Download {kind}</a>'
+        for kind, name, url in links
+    ]
 
 
 def table_html(session: BatchSession, run: Run) -> str:
@@ -101,7 +101,7 @@ def table_html(session: BatchSession, run: Run) -> str:
 def _columns(run: Run) -> list[tuple[str, str]]:
     if run.options.fields:
         return [(name, name) for name in run.options.fields]
-    columns = [("question", "Question")] if is_table(run.dataset.name) else []
+    columns = [("question", "Question")] if run.has_table else []
     if run.options.mode == "reason":
         columns += [("direct_answer", "Direct"), ("predict", "Summary")]
     else:
@@ -125,7 +125,7 @@ def _outcome(row: Record, metric: str) -> str:
         text, kind = "Done", ""
     elif scores[1] is not None and scores[0] != scores[1]:
         text, kind = ("Fixed", "good") if scores[0] > scores[1] else ("Broken", "bad")
-    elif metric in ("exact", "relaxed"):
+    elif metric in ("match", "exact", "relaxed"):
         text, kind = ("Right", "good") if scores[0] else ("Wrong", "caution")
     else:
         text, kind = f"{100 * scores[0]:.0f}", ""
