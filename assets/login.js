@@ -6,6 +6,7 @@
     const { root, username } = window.gradio_config;
     const link = Object.assign(document.createElement("a"), { textContent: "Log out" });
     link.href = `${new URL(root).pathname.replace(/\/$/, "")}/logout`;
+    link.addEventListener("click", window.vlmDemo.draft.forget);
     const account = Object.assign(document.createElement("p"), { className: "account" });
     account.append(username ? `${username} · ` : "", link);
     masthead.append(account);

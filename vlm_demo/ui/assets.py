@@ -12,7 +12,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parent / "assets"
 STYLES = ("style.css", "controls.css", "boards.css", "documents.css", "saved.css", "batch.css")
-SCRIPTS = ("page.js", "keyboard.js", "documents.js", "saved.js", "batch.js")
+SCRIPTS = ("page.js", "draft.js", "keyboard.js", "documents.js", "saved.js", "batch.js")
 _FIELDS = ("file", "question", "thumbnail", "answer")
 
 

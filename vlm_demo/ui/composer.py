@@ -1,18 +1,28 @@
 """The message box and the files panel that follows it."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.ui.controls import QUIETLY, action_relay, html_area, notice_html, read_action
+from vlm_demo.ui.controls import (
+    QUIETLY,
+    action_relay,
+    html_area,
+    letter,
+    mailbox,
+    notice_html,
+    read_action,
+)
 from vlm_demo.ui.files_view import EMPTY_FILES, files_html
 from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
 from vlm_demo.ui.tray import BrokenFilesError
 from vlm_demo.ui.visitor import Visitor
 
 QUESTION_FOR_FILES_ALONE = "Describe what you see."
+_UNREACHABLE = "The server cannot be reached. Your question is kept: send it again once it is back."
 
 
 class Composer:
@@ -32,16 +42,25 @@ class Composer:
             max_plain_text_length=2**31,  # a long paste stays text
         )
         self.sent = gr.MultimodalTextbox(file_count="multiple", visible=False)
+        self._receipt = mailbox(f"vlmDemo.draft.taken('{tab}-input')")
 
-    def submitted(self) -> gr.events.Dependency:
-        """Moves the message to `sent` in the browser, so the next keystroke starts a new one."""
-        move = "box => [JSON.parse(JSON.stringify(box)), {text: '', files: []}]"
-        return self.box.submit(None, self.box, [self.sent, self.box], js=move)
+    def on_send(self, handler: Callable, inputs: set, outputs: list) -> gr.events.Dependency:
+        """The message moves to `sent` in the browser, so the next keystroke starts a new one.
 
-    def keep_if_lost(self, sending: gr.events.Dependency) -> None:
-        """A message refused on its way, as by an ended login, returns unless another is begun."""
-        back = "(sent, box) => box?.text || box?.files?.length ? box : sent"
-        sending.failure(None, [self.sent, self.box], self.box, js=back)
+        It returns to the box if it fails to arrive, until `handler` yields `taken` or `refused`.
+        """
+        box, lost = json.dumps(self.box.elem_id), json.dumps(notice_html(_UNREACHABLE))
+        move = f"message => vlmDemo.draft.send({box}, message)"
+        moved = self.box.submit(None, self.box, [self.sent, self.box], js=move)
+        inputs, outputs = {self.sent, *inputs}, [*outputs, self._receipt]
+        sending = moved.then(handler, inputs, outputs, trigger_mode="multiple", **QUIETLY)
+        back = [self.box, self.notice]
+        moved.then(None, None, back, js=f"() => vlmDemo.draft.backIfLost({box}, {lost})")
+        sending.failure(None, None, back, js=f"() => vlmDemo.draft.backIfRefused({box}, {lost})")
+        return sending
+
+    def taken(self) -> dict:
+        return {self._receipt: letter()}
 
     def add_files_panel(self) -> None:
         area = f"{self._tab}-files"
@@ -83,7 +102,7 @@ class Composer:
         if box is not None:
             broken = error.uploads if isinstance(error, BrokenFilesError) else ()
             kept = [upload for upload in uploads(box) if upload not in broken]
-            updates[self.box] = {"text": typed(box), "files": kept}
+            updates |= {self.box: {"text": typed(box), "files": kept}, **self.taken()}
         return updates
 
     def buttons(self, busy: bool) -> dict:

@@ -9,6 +9,7 @@ from vlm_demo.ui.batch.tab import BatchTab
 from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
+from vlm_demo.ui.draft import keep_controls, keep_selected
 from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.reason.tab import ReasonTab
 from vlm_demo.ui.saved.saving import Saving
@@ -38,11 +39,14 @@ def build_page(runtime: Runtime) -> gr.Blocks:
         )
         with gr.Tabs() as strip:
             for name in settings.tabs:
-                with gr.Tab(name.capitalize(), id=name):
+                with gr.Tab(name.capitalize(), id=name) as panel:
                     if saving and name in _CONVERSATIONS:
                         conversations[name] = _CONVERSATIONS[name](page, runtime, saving)
+                        opened = conversations[name].opened
                     else:
-                        _OTHERS[name](page, runtime)
+                        opened = _OTHERS[name](page, runtime).opened
+                keep_controls(panel, opened)
+        keep_selected(page, strip)
         if saving:
             Sidebar(runtime, saving, strip, conversations)
     # Models have their own queues, which can tell a visitor where they stand.

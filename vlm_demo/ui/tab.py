@@ -80,6 +80,10 @@ class Tab(ABC, Generic[Session]):
         """Values for the tab's other inputs, as they were for this work."""
         return {}
 
+    def used_up(self) -> dict:
+        """Empty values for the inputs that belong to one question, once it has been asked."""
+        return {}
+
     def clear_button(self, noun: str) -> gr.Button:
         verb = "New" if self.saving.keeper else "Clear"
         return gr.Button(f"{verb} {noun}", size="sm", elem_classes="quiet")
@@ -94,12 +98,15 @@ class Tab(ABC, Generic[Session]):
         given = {self.bookmark, *inputs}
         remembered = [gr.Textbox(visible=False), gr.Textbox(visible=False)]
         recall = f"() => [vlmDemo.secret(), vlmDemo.bookmark('{self.name}')]"
+        self.opened = self.page.load(
+            self._resume, remembered, self.everything, js=recall, **QUIETLY
+        )
+        asking = [*outputs, *self.used_up()]
         events = [
-            composer.submitted().then(self._send, {composer.sent, *given}, outputs, **_EVERY_TIME),
-            action_relay(f"{self.name}-log").click(self._click, given, outputs, **_EVERY_TIME),
-            self.page.load(self._resume, remembered, self.everything, js=recall, **QUIETLY),
+            composer.on_send(self._send, given, asking),
+            action_relay(f"{self.name}-log").click(self._click, given, asking, **_EVERY_TIME),
+            self.opened,
         ]
-        composer.keep_if_lost(events[0])
         for picker, _ in controls:
             for event in events:
                 picker.refresh_after(event)
@@ -203,7 +210,7 @@ class Tab(ABC, Generic[Session]):
             with session.run() as cancellation:
                 session.tray.check_unlocked()
                 if work := self._work_for(session, values, action):
-                    yield from self._follow(session, work, cancellation, replaces=True)
+                    yield from self._follow(session, work, cancellation, {}, replaces=True)
                 else:
                     session.save()
         except InputError as error:
@@ -225,21 +232,22 @@ class Tab(ABC, Generic[Session]):
                 take = session.tray.take if from_box else session.tray.take_example
                 work = record(take(uploads(box)))
                 session.save()
-                yield from self._follow(session, work, cancellation, replaces=False)
+                asked = self.used_up() | (self.composer.taken() if from_box else {})
+                yield from self._follow(session, work, cancellation, asked, replaces=False)
         except InputError as error:
             yield self.composer.refused(session, box if from_box else None, error)
         else:
             yield self._redraw(session)
 
     def _follow(
-        self, session: Session, work: Work, cancellation: Cancellation, replaces: bool
+        self, session: Session, work: Work, cancellation: Cancellation, first: dict, replaces: bool
     ) -> Iterator[dict]:
         """Each answer is saved before it is shown as finished. One that `replaces` another is
         not saved if it is cut off, as by a shutdown, or that would lose the finished one."""
         session.fetch_files()
         steps, finished = work(cancellation), _finished(session)
         try:
-            yield self._redraw(session)
+            yield self._redraw(session) | first
             for count, _ in enumerate(steps):
                 if finished != (finished := _finished(session)) and not cancellation.cancelled:
                     session.save()

@@ -77,7 +77,7 @@ class ReasonTab(Tab[ReasonSession]):
         ):
             self._given = gr.Textbox(
                 label="Chain",
-                info="While this holds text, your question is answered from it, with no new chain.",
+                info="Your next question is answered from this, with no new chain.",
                 lines=4,
                 max_lines=12,
             )
@@ -106,6 +106,9 @@ class ReasonTab(Tab[ReasonSession]):
         summariser = run.summary.model if run.summary else run.direct.model
         apart = summariser != run.direct.model and summariser in self.runtime.offered_models
         return {self._summariser: summariser if apart else "", self._count: len(run.drafts)}
+
+    def used_up(self) -> dict:
+        return {self._given: ""}
 
     def upcoming(self, session: ReasonSession, values: Values) -> list[Upcoming]:
         return [Upcoming(values[self._picker.dropdown], self._settings.read(values))]
