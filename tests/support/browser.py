@@ -20,6 +20,10 @@ class Visit:
             route.abort()
 
         page.route(lambda address: not address.startswith(url.rstrip("/")), refuse)
+        self._events = set()  # the requests that carry Gradio's events
+        page.on("request", lambda request: "/queue/" in request.url and self._events.add(request))
+        for ending in ("requestfinished", "requestfailed"):
+            page.on(ending, lambda request: self._events.discard(request))
         page.goto(url)
         self.open_tab(tab)
         self.tab = tab
@@ -68,9 +72,20 @@ class Visit:
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
+    def download(self, label):
+        with self.page.expect_download() as started:
+            self.button(f"Download {label}").click()
+        return started.value.path().read_text()
+
     def choose(self, picker, model):
         self.page.locator(f"#{picker} input").click()
         self.page.get_by_role("option", name=model).click()
+
+    def wait_until_idle(self):
+        self.wait_until(lambda: not self._events)
+        self._settle(self.page.locator(".masthead"))  # one event can set off another
+        if self._events:
+            self.wait_until_idle()
 
     def wait_until(self, condition):
         deadline = time.monotonic() + 30

@@ -1,5 +1,7 @@
 """The Compare tab in a browser, with scripted answers."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -40,9 +42,7 @@ def test_both_sides_answer_follow_up_and_download(user, tmp_path):
     first, second = prompts()
     assert "Printed words" in first and first.replace("$42", "$47") == second
 
-    with user.page.expect_download() as download:
-        user.log.get_by_role("button", name="Download Markdown").click()
-    assert download.value.path().read_text().count("The total is $47 <b>.") == 2
+    assert user.download("Markdown").count("The total is $47 <b>.") == 2
 
 
 def test_the_switches_mark_words_and_shade_tokens(user):
@@ -70,3 +70,27 @@ def test_a_pair_that_does_not_fit_says_that_it_runs_in_turn(user, monkeypatch):
     user.ask("Total?")
     user.wait_for_answers(2)
     expect(user.log).to_contain_text("they answer in turn")
+
+
+def test_every_download_holds_the_pages_and_marks_that_the_page_shows(user, tmp_path):
+    user.attach(write_pdf(tmp_path / "r.pdf", ["Sum: 1", "Sum: 42 in all", "Sum: 3"]))
+    user.button("Page 2").click()
+    expect(user.files).to_contain_text("page 2 of 3")
+    user.ask("Total?")
+    expect(user.log.locator(".verdict")).to_contain_text("47")
+    user.page.get_by_label("Mark the words that differ").check()
+    expect(user.log.locator("mark")).to_have_text(["42", "47"])
+    user.page.get_by_label("Shade tokens by probability").check()
+    expect(user.log.locator(".token-shade")).to_have_count(10)
+
+    html, markdown = user.download("HTML"), user.download("Markdown")
+    for text in (html, markdown):
+        assert text.count("Page used from r.pdf: 2") == 2
+        assert text.count("not found in the text") == 1
+        assert "Pages picked in r.pdf: 2" in text and "Words that differ: 47" in text
+        assert "The 90.5%" in text
+    assert "<mark>47</mark>" in html and "<b>" not in html
+    (turn,) = json.loads(user.download("JSON"))["turns"]
+    assert turn["picked"] == [{"file": "r.pdf", "pages": [2]}]
+    assert [side["differing_words"] for side in turn["sides"]] == [["42"], ["47"]]
+    assert [len(side.get("not_found", ())) for side in turn["sides"]] == [0, 1]

@@ -127,9 +127,9 @@ def test_a_question_sent_to_a_lost_server_comes_back_and_outlasts_its_restart(
     with page_server(BACKENDS, **place) as url:
         user = visit(url, "reason")
         user.choose("reason-model", "second")
-        expect(user.page.locator("#saved-status")).to_have_text("Saving conversations")
         user.attach(chart)
         expect(user.files).to_contain_text("chart.png")
+        user.wait_until_idle()  # or Gradio would notice the loss first, and send nothing
     user.ask("Is anyone there?")
     expect(user.notice).to_contain_text("The server cannot be reached")
     expect(user.box).to_have_value("Is anyone there?")

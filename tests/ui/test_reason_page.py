@@ -142,3 +142,13 @@ def test_a_prompts_file_dropped_on_its_own_box_replaces_the_prompt(user, model):
     user.ask("Total?")
     expect(user.button("Summarise again")).to_be_visible()
     assert "[user]Ours: Total?" in map(prompt_of, model.requests)
+
+
+def test_every_download_of_a_tally_counts_the_chains_with_no_answer(user, model, chart):
+    chains = iter([CHAIN, "1. Read: There are bars.\n2. Look: They are blue.", CHAIN])
+    model.script = lambda request: next(chains) if script(request) == CHAIN else script(request)
+    user.page.locator("#reason-chains").get_by_label("3").check()
+    user.ask("Total?", chart)
+    expect(user.log.locator(".tally li")).to_have_text(["52 2 of 3", "No answer stated 1 of 3"])
+    assert all("No answer stated: 1 of 3" in user.download(each) for each in ("HTML", "Markdown"))
+    assert json.loads(user.download("JSON"))["unanswered"] == 1

@@ -1,10 +1,16 @@
 import os
 import time
+from types import SimpleNamespace
 
+import gradio as gr
+
+from tests.support.files import text_picture
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
+from vlm_demo.ui.chat.session import ChatSession
 from vlm_demo.ui.tidying import Tidier
+from vlm_demo.ui.visitor import Sessions
 
 
 def left_after_tidying(folder, hours_by_name, **limits):
@@ -34,3 +40,27 @@ def test_over_the_limit_the_least_recently_used_go_whatever_their_folder(tmp_pat
         f"files/{'b' * 64}": 5,
     }
     assert left_after_tidying(tmp_path, ages, disk_mb=0.25) == list(ages)[:2]
+
+
+def test_what_open_work_uses_outlasts_its_age_and_the_limit(tmp_path):
+    uploads = [tmp_path / f"uploads/received/a/b/{name}.png" for name in ("sent", "boxed", "idle")]
+    uploads[0].parent.mkdir(parents=True)
+    for upload in uploads:
+        text_picture(upload.stem).save(upload)
+    settings = load_settings(data_dir=tmp_path, limits=Limits(disk_mb=0.001))
+    with Runtime(settings, keep_copies=True) as runtime:
+        request = SimpleNamespace(username="ada", session_hash="page", cookies={})
+        with gr.Blocks() as page:
+            sessions = Sessions(page, lambda: ChatSession(runtime))
+        session, tidier = sessions.get(request), Tidier(runtime)
+        session.tray.take([str(uploads[0])])
+        session.tray.sync([str(uploads[1])])
+        files = [*uploads, *runtime.files.store.copies()]
+        for path in files:
+            os.utime(path, (0, 0))
+        tidier.tidy()
+        assert [path.exists() for path in files] == [False, True, False, True, True]
+        assert not tidier.has_room_for(1)
+        session.expires = 0
+        tidier.tidy()
+        assert not any(path.exists() for path in files) and tidier.has_room_for(1)

@@ -21,6 +21,7 @@ class Section:
     children: tuple["Section", ...] = ()
     files: tuple[Attachment, ...] = ()
     role: Literal["", "turn", "question"] = ""  # a turn is a question and its answers
+    html: str = ""  # escaped, and shown in place of `text` on a web page
 
 
 @dataclass(frozen=True)

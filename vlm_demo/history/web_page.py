@@ -45,6 +45,12 @@ pre { padding: 8px 10px; overflow: auto; border: 1px solid var(--line); border-r
 table { display: block; overflow-x: auto; border-collapse: collapse; overflow-wrap: normal; }
 th, td { padding: 4px 10px; border: 1px solid var(--line); }
 blockquote { padding-left: 10px; border-left: 3px solid var(--line); }
+.marked { position: relative; white-space: pre-wrap; }
+mark { border-bottom: 2px solid var(--accent); background: rgb(99 102 241 / 22%); color: inherit; }
+.token-shade { border-radius: 3px; background: rgb(249 115 22 / calc(var(--doubt) * 0.7)); }
+.token-shade:hover::after { content: attr(data-tip); position: absolute; top: 100%; left: 0;
+  padding: 8px 10px; border: 1px solid var(--line); border-radius: 8px; background: var(--card);
+  font: 0.8rem ui-monospace, monospace; white-space: pre; z-index: 1; }
 .formula { font-family: ui-monospace, monospace; font-size: 0.9em; }
 """
 
@@ -79,7 +85,7 @@ class WebPage:
             parts.append(f'<div class="pictures">{"".join(figures)}</div>')
         if section.text:
             show = escape if section.role == "question" else self.render
-            parts.append(f'<div class="text" dir="auto">{show(section.text)}</div>')
+            parts.append(f'<div class="text" dir="auto">{section.html or show(section.text)}</div>')
         parts += [self._section(child, depth + 1) for child in section.children]
         if remarks := "".join(f"<li>{escape(remark)}</li>" for remark in section.remarks):
             parts.append(f'<ul class="remarks">{remarks}</ul>')

@@ -1,6 +1,6 @@
 """An answer as it builds up from a stream, and as it is finally reported."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timing
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Section
+from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.tasks.planning import Plan
 
 ChatEvent = Event | Plan
@@ -98,6 +99,19 @@ class Reply:
         )
 
 
+@dataclass(frozen=True)
+class Annotations:
+    """What the page shows with an answer beyond the reply itself, so that its downloads can too."""
+
+    remarks: tuple[str, ...] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)  # the same, as fields of its JSON
+    html: str = ""  # the text with marks on it
+
+    def __add__(self, other: "Annotations") -> "Annotations":
+        data = {**self.data, **other.data}
+        return Annotations(self.remarks + other.remarks, data, other.html or self.html)
+
+
 def as_json(answer: Answer) -> dict[str, Any]:
     return {
         "answer": answer.text,
@@ -141,11 +155,17 @@ def reply_json(reply: Reply) -> dict[str, Any]:
 
 
 def question_json(question: Message) -> dict[str, Any]:
-    return {"question": question.text, "files": [file.name for file in question.attachments]}
+    files = question.attachments
+    return {
+        "question": question.text,
+        "files": [file.name for file in files],
+        "picked": [{"file": file.name, "pages": list(file.pages)} for file in files if file.pages],
+    }
 
 
-def answer_json(reply: Reply, options: ChatOptions) -> dict[str, Any]:
-    return {"answer": reply.text, **reply_json(reply), "settings": settings_json(options)}
+def answer_json(reply: Reply, options: ChatOptions, shown: Annotations) -> dict[str, Any]:
+    settings = settings_json(options)
+    return {"answer": reply.text, **reply_json(reply), "settings": settings, **shown.data}
 
 
 def settings_json(options: ChatOptions) -> dict[str, Any]:
@@ -168,4 +188,10 @@ def describe_ending(reply: Reply) -> tuple[str, ...]:
 
 def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
     files = question.attachments
-    return Section("Question", question.text, tuple(notes), files=files, role="question")
+    picked = [f"Pages picked in {f.name}: {format_pages(f.pages)}" for f in files if f.pages]
+    return Section("Question", question.text, (*picked, *notes), files=files, role="question")
+
+
+def answer_section(heading: str, reply: Reply, shown: Annotations, *notes: str) -> Section:
+    remarks = (*shown.remarks, *describe_ending(reply), *notes)
+    return Section(heading, reply.text, remarks, html=shown.html)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from vlm_demo.core.messages import Message
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
-from vlm_demo.ui.controls import action_button, phrases_html
+from vlm_demo.ui.advice import note_for_visitor
+from vlm_demo.ui.controls import action_button, notice_html, phrases_html
 from vlm_demo.ui.evidence.seen import Seen, scaled_url
 from vlm_demo.ui.evidence.state import Evidence
 from vlm_demo.ui.evidence.view import evidence_html, mark_not_found
@@ -47,7 +48,7 @@ def reply_html(
         status = "Writing" if reply.text else reply.status
         parts.append(f'<p class="working" role="status">{plain(status)}</p>')
     if reply.error:
-        parts.append(f'<p class="problem" role="alert">{plain(str(reply.error))}</p>')
+        parts.append(notice_html(str(reply.error)))
     elif reply.done and not reply.text and reply.done.finish_reason != "cancelled":
         parts.append('<p class="hint">The model gave an empty answer. Try asking another way.</p>')
     parts.append(notes_html(reply.notes if notes is None else notes))
@@ -69,7 +70,7 @@ def copy_button(text: str) -> list[str]:
 
 
 def notes_html(notes: Sequence[str]) -> str:
-    items = "".join(f"<li>{plain(note)}</li>" for note in notes)
+    items = "".join(f"<li>{plain(note)}</li>" for note in map(note_for_visitor, notes) if note)
     return f'<ul class="notes">{items}</ul>' if items else ""
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import gradio as gr
 
+from vlm_demo.ui.advice import problem_for_visitor
 from vlm_demo.ui.formulas import LATEX_DELIMITERS
 from vlm_demo.ui.markdown import plain
 
@@ -104,4 +105,5 @@ def remark_html(message: str) -> str:
 
 
 def notice_html(message: str) -> str:
-    return f'<p class="problem" role="alert">{plain(message)}</p>' if message else ""
+    text = plain(problem_for_visitor(message))
+    return f'<p class="problem" role="alert">{text}</p>' if text else ""

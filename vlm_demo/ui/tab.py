@@ -12,6 +12,7 @@ from vlm_demo.history.store import GoneError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.ui.advice import reword
 from vlm_demo.ui.assets import load_examples
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.composer import Composer, question_in, uploads
@@ -259,6 +260,8 @@ class Tab(ABC, Generic[Session]):
             session.settle()
             raise
         finally:
+            for reply in session.replies():
+                reword(reply)
             if not (replaces and cancellation.cancelled):
                 session.save()
 

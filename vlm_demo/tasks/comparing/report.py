@@ -1,31 +1,39 @@
 """A comparison as JSON and as a document."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Record, Section
-from vlm_demo.tasks.comparing.task import Side
-from vlm_demo.tasks.reply import answer_json, describe_ending, question_json, question_section
+from vlm_demo.tasks.comparing.task import IN_TURN, Side
+from vlm_demo.tasks.reply import (
+    Annotations,
+    answer_json,
+    answer_section,
+    question_json,
+    question_section,
+)
 
 SIDE_NAMES = ("A", "B")
 
 
-def compare_record(rounds: Sequence[Sequence[Side]]) -> Record:
+class Round(NamedTuple):
+    sides: Sequence[Side]
+    annotations: Sequence[Annotations]  # one for each side
+    in_turn: bool
+
+
+def compare_record(rounds: Sequence[Round]) -> Record:
     sections, turns = [], []
-    for number, sides in enumerate(rounds, 1):
+    for number, (sides, annotations, in_turn) in enumerate(rounds, 1):
         question = sides[0].conversation.exchanges[-1].question
-        answers = [
-            Section(
-                f"Answer {name}",
-                side.reply.text,
-                (*describe_ending(side.reply), describe_options(side.options), *side.reply.notes),
-            )
-            for name, side in zip(SIDE_NAMES, sides, strict=True)
-        ]
-        children = (question_section(question), *answers)
-        sections.append(Section(f"Turn {number}", children=children, role="turn"))
-        results = [answer_json(side.reply, side.options) for side in sides]
-        turns.append({**question_json(question), "sides": results})
+        children, results = [question_section(question, [IN_TURN] * in_turn)], []
+        for name, side, shown in zip(SIDE_NAMES, sides, annotations, strict=True):
+            notes = (describe_options(side.options), *side.reply.notes)
+            children.append(answer_section(f"Answer {name}", side.reply, shown, *notes))
+            results.append(answer_json(side.reply, side.options, shown))
+        sections.append(Section(f"Turn {number}", children=tuple(children), role="turn"))
+        turns.append({**question_json(question), "in_turn": in_turn, "sides": results})
     return Record(Section("Comparison", children=tuple(sections)), {"turns": turns})
 
 

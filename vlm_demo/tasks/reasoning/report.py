@@ -1,13 +1,20 @@
 """A reasoning run as JSON and as a document."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vlm_demo.history.record import Record, Section
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.summariser import problems_in
-from vlm_demo.tasks.reply import describe_ending, question_section, reply_json
+from vlm_demo.tasks.reply import (
+    Annotations,
+    answer_section,
+    describe_ending,
+    question_json,
+    question_section,
+    reply_json,
+)
 
 AGREEMENT = {
     True: "The direct answer and the summary agree.",
@@ -15,17 +22,27 @@ AGREEMENT = {
 }
 
 
+def tally_lines(run: ReasonRun) -> list[tuple[str, str]]:
+    """Each answer, and how many of the chains gave it."""
+    silent = [("No answer stated", count)] if (count := _unanswered(run)) else []
+    return [(answer, f"{n} of {len(run.drafts)}") for answer, n in [*run.votes, *silent]]
+
+
+def _unanswered(run: ReasonRun) -> int:
+    return sum(not (draft.unwritten or draft.chain.answer) for draft in run.drafts)
+
+
 def run_json(run: ReasonRun) -> dict[str, Any]:
     replies = {"direct": run.direct, "summary": run.summary}
     return {
-        "question": run.question.text,
-        "files": [attachment.name for attachment in run.question.attachments],
+        **question_json(run.question),
         "direct": run.direct.text,
         "chains": [_chain_json(draft) for draft in run.drafts],
         "summary": run.summary.text if run.summary else "",
         "answer": run.answer,
         "agree": run.agree,
         "tally": [{"answer": answer, "chains": count} for answer, count in run.votes],
+        "unanswered": _unanswered(run),
         "notes": run.notes,
         "stages": {name: reply_json(reply) for name, reply in replies.items() if reply},
     }
@@ -46,13 +63,20 @@ def _chain_json(draft: Draft) -> dict[str, Any]:
     }
 
 
-def reason_record(run: ReasonRun, earlier: Sequence[ReasonRun] = ()) -> Record:
-    data = run_json(run)
-    sections = [question_section(run.question, run.notes), *_sections(run)]
+def reason_record(
+    run: ReasonRun,
+    earlier: Sequence[ReasonRun] = (),
+    shown: Mapping[str, Annotations] | None = None,
+) -> Record:
+    """`shown` is for the stages "direct" and "summary"."""
+    data, shown = run_json(run), shown or {}
+    for stage, annotations in shown.items():
+        data["stages"][stage] |= annotations.data
+    sections = [question_section(run.question, run.notes), *_sections(run, shown)]
     if earlier:
         data["earlier"] = [{"origin": old.origin, **run_json(old)} for old in earlier]
         sections += [
-            Section(f"Earlier: {old.origin}", children=_sections(old)[1:]) for old in earlier
+            Section(f"Earlier: {old.origin}", children=_sections(old, {})[1:]) for old in earlier
         ]
     return Record(Section("Reasoning run", children=tuple(sections)), data)
 
@@ -61,8 +85,8 @@ def _flags(problems: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"Arithmetic: {problem}" for problem in problems)
 
 
-def _sections(run: ReasonRun) -> tuple[Section, ...]:
-    sections = [Section("Direct answer", run.direct.text, describe_ending(run.direct))]
+def _sections(run: ReasonRun, shown: Mapping[str, Annotations]) -> tuple[Section, ...]:
+    sections = [answer_section("Direct answer", run.direct, shown.get("direct", Annotations()))]
     for number, draft in enumerate(run.drafts, 1):
         steps = [
             Section(
@@ -78,11 +102,10 @@ def _sections(run: ReasonRun) -> tuple[Section, ...]:
         remarks = describe_ending(draft.reply) if draft.reply else ("Supplied or edited by hand",)
         sections.append(Section(heading, "", remarks, tuple(steps)))
     if len(run.drafts) > 1:
-        votes = tuple(f"{answer}: {count} of {len(run.drafts)}" for answer, count in run.votes)
+        votes = tuple(f"{answer}: {share}" for answer, share in tally_lines(run))
         sections.append(Section("Tally", remarks=votes))
     if run.summary:
-        mark = () if run.agree is None else (AGREEMENT[run.agree],)
-        sections.append(
-            Section("Summary", run.summary.text, (*mark, *describe_ending(run.summary)))
-        )
+        mark = Annotations(() if run.agree is None else (AGREEMENT[run.agree],))
+        summary = mark + shown.get("summary", Annotations())
+        sections.append(answer_section("Summary", run.summary, summary))
     return tuple(sections)

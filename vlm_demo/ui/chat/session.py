@@ -79,7 +79,12 @@ class ChatSession(SavedWork):
         return [(last.reply.model, last.options) for last in self.exchanges[-1:]]
 
     def record(self) -> Record:
-        return chat_record([(exchange, exchange.options) for exchange in self.exchanges])
+        return chat_record(
+            [
+                (each, each.options, self.findings(each.reply, each.seen, each.question))
+                for each in self.exchanges
+            ]
+        )
 
     def write(self) -> forms.Json:
         turns = [

@@ -7,11 +7,12 @@ from vlm_demo.core.messages import Message
 from vlm_demo.history.record import Record
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import Conversation, Exchange
-from vlm_demo.tasks.comparing.report import compare_record
+from vlm_demo.tasks.comparing.report import Round, compare_record
 from vlm_demo.tasks.comparing.task import Side
-from vlm_demo.tasks.reply import Reply, settings_json
+from vlm_demo.tasks.reply import Annotations, Reply, settings_json
 from vlm_demo.tasks.saving import forms
 from vlm_demo.ui.cards import FileCard, without_example
+from vlm_demo.ui.compare.marking import Marking, markings
 from vlm_demo.ui.saved.seen import read_seen, write_seen
 from vlm_demo.ui.saved.work import Contestant, SavedWork
 
@@ -75,7 +76,21 @@ class CompareSession(SavedWork):
         return [(side.reply.model, side.options) for last in self.turns[-1:] for side in last.sides]
 
     def record(self) -> Record:
-        return compare_record([turn.sides for turn in self.turns])
+        return compare_record(
+            [Round(turn.sides, self._annotations(turn), turn.in_turn) for turn in self.turns]
+        )
+
+    def markings(self, turn: CompareTurn) -> list[Marking | None]:
+        return markings([side.reply for side in turn.sides], self.mark_words, self.shade_tokens)
+
+    def _annotations(self, turn: CompareTurn) -> list[Annotations]:
+        return [
+            self.findings(side.reply, turn.seen.get(index, ""), turn.question)
+            + (marking.annotations() if marking else Annotations())
+            for index, (side, marking) in enumerate(
+                zip(turn.sides, self.markings(turn), strict=True)
+            )
+        ]
 
     def write(self) -> forms.Json:
         turns = [

@@ -1,12 +1,7 @@
 """A comparison as HTML, the newest question first so that it sits under the message box."""
 
-from collections.abc import Sequence
-from itertools import groupby
-
-from vlm_demo.tasks.comparing.marks import Shade, Span, differing_words, shades
 from vlm_demo.tasks.comparing.report import SIDE_NAMES, describe_options
 from vlm_demo.tasks.comparing.task import IN_TURN
-from vlm_demo.tasks.reply import Reply
 from vlm_demo.ui.answer_view import (
     actions_html,
     copy_button,
@@ -42,15 +37,9 @@ def comparison_html(session: CompareSession) -> str:
 
 
 def _panes(session: CompareSession, turn: CompareTurn) -> list[str]:
-    mark_words, shade_tokens = session.mark_words, session.shade_tokens
-    replies = [side.reply for side in turn.sides]
-    comparable = mark_words and all(reply.finished and reply.text for reply in replies)
-    changed = differing_words(*(r.streamed for r in replies)) if comparable else ([], [])
     panes = []
-    for index, (side, reply) in enumerate(zip(turn.sides, replies, strict=True)):
-        body = None
-        if reply.text and (mark_words or shade_tokens):
-            body = marked_html(reply, changed[index], shades(reply) if shade_tokens else [])
+    for index, (side, marking) in enumerate(zip(turn.sides, session.markings(turn), strict=True)):
+        reply, body = side.reply, marking.html() if marking else None
         seen = turn.seen.get(index, "")
         evidence = session.evidence.of(reply, seen, turn.question.text)
         answer = reply_html(reply, seen, copy_button(reply.text), body, evidence=evidence)
@@ -60,27 +49,3 @@ def _panes(session: CompareSession, turn: CompareTurn) -> list[str]:
             f"{answer}</section>"
         )
     return panes
-
-
-def marked_html(reply: Reply, changed: Sequence[Span], shaded: Sequence[Shade]) -> str:
-    """The text as it was written, since marks and Markdown could not both hold."""
-    text = reply.streamed
-    differs = {at for start, end in changed for at in range(start, end)}
-    first = len(text) - len(text.lstrip())
-
-    def piece(start: int, end: int) -> str:
-        html = ""
-        for marked, places in groupby(range(max(start, first), end), differs.__contains__):
-            run = plain("".join(text[at] for at in places))
-            html += f"<mark>{run}</mark>" if marked else run
-        return html
-
-    tokens = "".join(_token(shade, piece(*shade.span)) for shade in shaded)
-    return f'<div class="answer-text marked">{tokens or piece(0, len(text))}</div>'
-
-
-def _token(shade: Shade, html: str) -> str:
-    lines = [f"{chance:6.1%}  {text!r}" for text, chance in shade.alternatives]
-    tip = plain("\n".join([f"Chosen at {shade.probability:.1%}", *lines]))
-    doubt = f"--doubt:{1 - shade.probability:.2f}"
-    return f'<span class="token-shade" tabindex="0" style="{doubt}" data-tip="{tip}">{html}</span>'

@@ -68,7 +68,12 @@ class ReasonSession(SavedWork):
 
     def record(self) -> Record:
         *earlier, current = self._runs()
-        return reason_record(current, earlier)
+        findings = {
+            column: self.findings(reply, self.seen.get(column, ""), current.question)
+            for column, reply in (("direct", current.direct), ("summary", current.summary))
+            if reply
+        }
+        return reason_record(current, earlier, findings)
 
     def write(self) -> Json:
         return {

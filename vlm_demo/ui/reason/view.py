@@ -2,7 +2,7 @@
 
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.chain import Step
-from vlm_demo.tasks.reasoning.report import AGREEMENT
+from vlm_demo.tasks.reasoning.report import AGREEMENT, tally_lines
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.summariser import problems_in
 from vlm_demo.tasks.reply import Reply
@@ -57,12 +57,7 @@ def _mark(run: ReasonRun) -> str:
 
 
 def _tally(run: ReasonRun) -> str:
-    votes = "".join(
-        f"<li>{plain(answer)} <b>{count} of {len(run.drafts)}</b></li>"
-        for answer, count in run.votes
-    )
-    silent = sum(not (draft.unwritten or draft.chain.answer) for draft in run.drafts)
-    votes += f"<li>No answer stated <b>{silent} of {len(run.drafts)}</b></li>" if silent else ""
+    votes = "".join(f"<li>{plain(text)} <b>{share}</b></li>" for text, share in tally_lines(run))
     return f'<ul class="tally" aria-label="Answers of the chains">{votes}</ul>' if votes else ""
 
 

@@ -11,10 +11,11 @@ from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Record
 from vlm_demo.history.store import Entry, GoneError
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.reply import Reply
+from vlm_demo.tasks.reply import Annotations, Reply
 from vlm_demo.tasks.saving.forms import Json, read_files, write_files
 from vlm_demo.tasks.saving.keeper import Keeper
 from vlm_demo.ui.cards import FileCard
+from vlm_demo.ui.evidence.view import NOT_FOUND
 from vlm_demo.ui.visitor import Visitor
 
 Contestant = tuple[str, ChatOptions]  # a model and its settings
@@ -62,6 +63,20 @@ class SavedWork(Visitor):
     @abstractmethod
     def record(self) -> Record:
         """For export, while no run is under way."""
+
+    def findings(self, reply: Reply, seen: str, question: Message) -> Annotations:
+        """The evidence that the page shows under an answer, for `record`."""
+        if (evidence := self.evidence.of(reply, seen, question.text)) is None:
+            return Annotations()
+        remarks = []
+        for document in evidence.documents:
+            pages = [evidence.label(document, page) for page in evidence.pages_of(document)]
+            heading = f"Page{'s' * (len(pages) > 1)} used from {document.name}"
+            remarks.append(f"{heading}: {', '.join(pages)}")
+        if not (numbers := evidence.not_found):
+            return Annotations(tuple(remarks))
+        verdict = f"{', '.join(numbers)}: {NOT_FOUND} of the pages used."
+        return Annotations((verdict, *remarks), {"not_found": numbers})
 
     def files(self) -> set[Attachment]:
         asked = {file for question in self.questions() for file in question.attachments}
