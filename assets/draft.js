@@ -122,7 +122,8 @@
     store();
   }
 
-  const lastTab = draft.tab; // Gradio selects the first tab before it is told of this one
+  let lastTab = draft.tab; // Gradio selects the first tab before it is told of this one
+  document.addEventListener("click", ({ target }) => target.matches?.("[role=tab]") && (lastTab = null), true);
   const reopen = (tabs) => (tabs.includes(lastTab) ? { ...SKIP, selected: lastTab } : SKIP);
 
   window.vlmDemo.draft = { keep, restore, forget, send, taken, backIfRefused, backIfLost, showing, reopen };

@@ -83,6 +83,8 @@ def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_
 
     with page_server(BACKENDS, **place):
         page.reload()
+        expect(page.locator("#compare-log .pane").first).to_be_visible()
+        user.open_tab("chat")
         expect(user.answers).to_have_text("Another answer.")
         user.ask("And then?")
         user.wait_for_answers(2)
