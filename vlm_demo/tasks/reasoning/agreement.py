@@ -77,15 +77,13 @@ def _same_claim(a: str, b: str, asked: list[Term]) -> bool:
         return verdict(a) == verdict(b) and _same_grounds(verdict(a), first[1:], second[1:], asked)
     if _NEGATIONS.intersection(first) != _NEGATIONS.intersection(second):
         return False
-    return _same_news(first, second, asked) or any(
-        _states(sentence, wanted, asked)
-        for sentence, brief, changes in ((a, second, ours), (b, first, theirs))
-        # "It fell by 15" states -15 too.
-        for wanted in (
-            brief,
-            *([-change] for change in changes if change < 0 and brief == [change]),
-        )
-    )
+    # "It fell by 15" states -15 too.
+    wanted = [(a, second), (a, _as_fall(second, ours)), (b, first), (b, _as_fall(first, theirs))]
+    return _same_news(first, second, asked) or any(_states(*pair, asked) for pair in wanted)
+
+
+def _as_fall(brief: list[Term], changes: set[Decimal]) -> list[Term]:
+    return [-change for change in changes if change < 0 and brief == [change]]
 
 
 def _names_option(full: str, brief: str) -> bool:

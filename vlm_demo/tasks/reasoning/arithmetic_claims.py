@@ -63,7 +63,7 @@ _MAX_YEARS_APART = 50
 _DATE = re.compile(r"\d+([-/–])\d+\1\d+|\b(?:1[89]|20)\d\d[-/–]\d\d?\b|\b\d\d?[-/](?:19|20)\d\d\b")
 _TIGHT_RANGE = re.compile(rf"({DIGITS})%?[-–](?:{CURRENCY})?({DIGITS})")
 # "6 ÷ 2/3" and "10% + 80" have no one meaning.
-_AMBIGUOUS = re.compile(r"(?:÷|/ |divided by) ?[\d.]+/\d|^[\d.]+% ?\+ ?[^%]+$")
+_AMBIGUOUS = re.compile(rf"(?:÷|/ |divided by) ?{DIGITS}/\d|^{DIGITS}% ?\+ ?[^%]+$")
 _SCORE_OR_SIZE = re.compile(r"^\d[-–]\d$|\dx\d", re.I)
 
 
@@ -172,7 +172,7 @@ def _first_side(tokens: list[Token], text: str) -> list[Token]:
         return []
     if tokens[0].kind == "-":
         is_spaced = text[tokens[0].end : tokens[0].end + 1] == " "
-        continues_column = re.search(r"(?:^|\n)[-+ $]*[\d.,]+ ?\n ?\Z", before)
+        continues_column = re.search(rf"(?:^|\n)(?:[-+ ]|{CURRENCY})*{DIGITS} ?\n ?\Z", before)
         follows_word = re.search(r"\w ?\Z", before) and (is_spaced or not before.endswith(" "))
         if continues_column or follows_word:
             return []

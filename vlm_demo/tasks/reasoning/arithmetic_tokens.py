@@ -10,7 +10,7 @@ _BRACED = r"\{([^{}]{0,200})\}"
 _MAX_NESTING = 4
 _LATEX_GROUPS = (
     (re.compile(rf"\\(?:text|textbf|mathrm|mathbf|boxed){_BRACED}"), r"\1"),
-    (re.compile(r"\\[dt]?frac\{([\d.,]{1,30})\}\{([\d.,]{1,30})\}"), r"(\1/\2)"),
+    (re.compile(rf"\\[dt]?frac\{{({DIGITS})\}}\{{({DIGITS})\}}"), r"(\1/\2)"),
     (re.compile(rf"\\[dt]?frac{_BRACED}{_BRACED}"), r"((\1)/(\2))"),
 )
 _REWRITES = [

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from vlm_demo.core.numbers import CURRENCY
+
 _STOP = re.compile(r"[.!?][*\"”]{0,3}(?=\s)|。")
 _CLOSING_MARK = re.compile(r"[.!?。][*\"”]{0,3}\Z")
 _REACH = 32  # a stop is judged by this many characters on each side, and no more
@@ -24,7 +26,7 @@ _INNER_STOPS = [
     (re.compile(rf"(?:{before})\Z"), re.compile(after))
     for before, after in (
         (rf"{_DOTTED}|\b(?:{_SHORT_FORMS})", _SAME_SENTENCE),
-        (rf"\b(?i:{_BEFORE_NUMBERS})|\w (?i:no)", r" +[#$€£]?\d"),
+        (rf"\b(?i:{_BEFORE_NUMBERS})|\w (?i:no)", rf" +(?:#|{CURRENCY})?\d"),
         (r"\b(?i:no)", r" +\d\S*+(?! [-+×=a-z])"),  # "No. 42", but not "No. 12 is less."
         (r"(?<![\w°.])(?<!\d )[A-Z]", rf"(?={_SAME_SENTENCE}) +[A-Z]"),  # an initial
         (r"\A\s*[A-H]", _SAME_SENTENCE),  # an option's letter
