@@ -1,11 +1,18 @@
+from contextlib import closing
+
 import pytest
 
+from tests.support.fake_server import fake_server
 from tests.support.files import write_video
 from tests.support.scripted import ScriptedBackend
+from tests.support.served_models import as_vllm
+from vlm_demo.backends.router import ModelRouter
+from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
+from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.chat import ChatTask, Conversation, Exchange
 from vlm_demo.tasks.comparing.task import Comparison, Side
 from vlm_demo.tasks.planning import Planner
@@ -39,6 +46,15 @@ def test_both_sides_get_only_the_pages_that_both_have_room_for(compare, pdf):
         roomy.notes[0]
         == "Left out pages 2, 4, 6 of report.pdf: the two sides do not both have room."
     )
+
+
+def test_when_a_server_takes_fewer_pages_the_other_side_answers_from_those(compare, pdf):
+    with fake_server() as server:
+        as_vllm(server, 16_384, lambda _: 5000)
+        with closing(ModelRouter(Catalog.load(), Settings(server=server.url))) as pool:
+            local, served = compare(ScriptedBackend(), pool.backend("big"), pdf("abcdef"))
+    assert (local.text, served.text) == ("An answer.", "3")
+    assert local.pages == served.pages and len(local.pages) == 3
 
 
 def test_both_sides_get_the_same_frames(compare, user_files, tmp_path):

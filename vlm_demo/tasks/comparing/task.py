@@ -55,16 +55,29 @@ class Comparison:
         try:
             yield from self._run(self._open, sides)
             yield from self._run(self._plan, sides)
-            seen = [side.plan.pages for side in sides if side.plan]
-            if len(set(seen)) > 1:
-                yield from self._run(partial(self._plan, only=frozenset.intersection(*seen)), sides)
-            for side in sides:
-                side.reply.status = "Waiting for its turn" if in_turn else "Starting"
-            for group in [[side] for side in sides] if in_turn else [sides]:
-                yield from self._run(self._generate, group)
+            yield from self._answer(sides, in_turn)
+            # A server may have had room for fewer pages than were planned.
+            while (ahead := self._ahead()) and not self.cancellation.cancelled:
+                for side in ahead:
+                    side.conversation.exchanges[-1].reply = Reply(side.reply.model)
+                yield from self._answer(ahead, in_turn)
         finally:
             for side in sides:
                 side.reply.stop()
+
+    def _answer(self, sides: Sequence[Side], in_turn: bool) -> Iterator[None]:
+        seen = [side.plan.pages for side in self.sides if side.plan]
+        if len(set(seen)) > 1:
+            yield from self._run(partial(self._plan, only=frozenset.intersection(*seen)), sides)
+        for side in sides:
+            side.reply.status = "Waiting for its turn" if in_turn else "Starting"
+        for group in [[side] for side in sides] if in_turn else [sides]:
+            yield from self._run(self._generate, group)
+
+    def _ahead(self) -> list[Side]:
+        """The sides that answered from more pages than another."""
+        seen = [(s, s.plan.pages) for s in self.sides if s.plan and s.reply.answered]
+        return [side for side, pages in seen if any(pages > other for _, other in seen)]
 
     def _run(
         self, stage: Callable[[Side], Iterable[ChatEvent | Spec]], sides: Sequence[Side]
