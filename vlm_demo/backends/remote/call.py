@@ -42,16 +42,19 @@ class Call:
             asyncio.run(until_cancelled())
 
     async def _with_retries(self, body: Body) -> None:
-        tries, host = 0, self._server.address.host
+        tries, host, top_k_refusal = 0, self._server.address.host, ""
         while True:
             try:
-                return await self._try(body)
+                await self._try(body)
+                if top_k_refusal and "top_k" not in body:  # so that was indeed the fault
+                    self._server.top_k_refusal = top_k_refusal
+                return
             except Failure as caught:
                 failure = caught
             if self._answer.begun:  # a second answer would not continue the first
                 raise ModelError(f"{failure.error} The answer is incomplete.")
             if "top_k" in body and "top_k" in failure.complaint:
-                self._server.top_k_refusal = failure.complaint
+                top_k_refusal = failure.complaint
             if other_form := amended(body, failure):
                 body = other_form
                 continue
