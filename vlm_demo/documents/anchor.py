@@ -1,7 +1,6 @@
 """olmOCR's anchor text: where a page's pictures and runs of text lie, within a budget."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,6 @@ _TOUCHING = 0.5  # points
 _MOST_PICTURES = 500  # merging compares every pair
 _ESCAPES = str.maketrans({"[": r"\[", "]": r"\]", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _STRAIGHT_QUOTES = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -37,14 +35,16 @@ def locate(page: Any) -> Placed:
     """Runs only in a PDF worker, on a `pymupdf.Page`."""
     import pymupdf
 
+    from vlm_demo.media.pdf.text import read_sheet
+
     # MuPDF's own matrix for this leaves out the CropBox of a rotated page.
     left, top = page.cropbox.x0, page.mediabox.y1 - page.cropbox.y0
-    flags = pymupdf.TEXT_MEDIABOX_CLIP | pymupdf.TEXT_PRESERVE_WHITESPACE
+    sheet = read_sheet(page)
+    unrotated = ~sheet.upright * page.derotation_matrix
     runs = []
-    for block in page.get_text("dict", flags=flags)["blocks"]:
-        for line in block.get("lines", ()):
-            x, y = line["spans"][0]["origin"]
-            runs.append((left + x, top - y, "".join(span["text"] for span in line["spans"])))
+    for line in sheet.lines:
+        x, y = pymupdf.Point(line.box[0], line.baseline) * unrotated
+        runs.append((left + x, top - y, line.text))
     boxes = [picture["bbox"] for picture in page.get_image_info()[:_MOST_PICTURES]]
     pictures = tuple((left + x0, top - y1, left + x1, top - y0) for x0, y0, x1, y1 in boxes)
     return Placed((page.mediabox.x1, page.mediabox.y1), pictures, tuple(runs))
@@ -104,7 +104,7 @@ def _touch(a: Box, b: Box) -> bool:
 
 
 def _cleaned(text: str) -> str:
-    text = _UNPRINTABLE.sub("", text).strip().translate(_STRAIGHT_QUOTES).translate(_ESCAPES)
+    text = text.strip().translate(_STRAIGHT_QUOTES).translate(_ESCAPES)
     if len(text) <= _LONGEST_RUN:
         return text
     end = _LONGEST_RUN // 2 - 3

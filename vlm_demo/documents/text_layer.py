@@ -4,32 +4,31 @@ import pymupdf
 
 from vlm_demo.documents.text_quality import Survey
 from vlm_demo.documents.words import Word, as_fractions
-from vlm_demo.media.pdf.text import page_text
-
-# Without MuPDF's guess at a glyph that has no Unicode value, such a glyph comes out as U+FFFD.
-_NO_GUESSES = pymupdf.TEXT_MEDIABOX_CLIP
-_WORD_FLAGS = pymupdf.TEXTFLAGS_WORDS & ~pymupdf.TEXT_PRESERVE_LIGATURES
+from vlm_demo.media.pdf.text import read_sheet
 
 
 def survey(page: pymupdf.Page) -> Survey:
-    glyphs = "".join(page.get_text(flags=_NO_GUESSES).split())
-    sheet = page.rect * page.derotation_matrix
-    marks = page.get_bboxlog()
-    pictured = sum(abs(sheet & box) for kind, box in marks if kind.startswith("fill-im"))
+    sheet = read_sheet(page)
+    glyphs = "".join(word.text for line in sheet.lines for word in line.words)
     return Survey(
-        page_text(page),
+        sheet.text,
         unmapped_share=glyphs.count("\ufffd") / max(1, len(glyphs)),
-        picture_share=min(1.0, pictured / max(1.0, abs(sheet))),
-        shapes=sum(kind.endswith("-path") for kind, _ in marks),
+        picture_share=sheet.picture_share,
+        shapes=sheet.shapes,
         label=_label(page),
     )
 
 
 def words(page: pymupdf.Page) -> list[Word]:
-    turn, width, height = page.rotation_matrix, page.rect.width, page.rect.height
+    """Without those that are struck out, which are evidence of nothing."""
+    sheet = read_sheet(page)
+    as_shown, size = ~sheet.upright, (page.rect.width, page.rect.height)
     return [
-        Word(word[4], as_fractions(tuple(pymupdf.Rect(word[:4]) * turn), width, height))
-        for word in page.get_text("words", flags=_WORD_FLAGS)
+        Word(word.text, as_fractions(tuple(pymupdf.Rect(word.box) * as_shown), *size))
+        for row in sheet.rows()
+        for line in row
+        for word in line.words
+        if not word.struck
     ]
 
 

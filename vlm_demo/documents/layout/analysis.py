@@ -1,13 +1,13 @@
 """A page's blocks in reading order, by PyMuPDF's layout model. Runs only in a PDF worker.
 
-The model gives the boxes and the tables. The text comes straight from MuPDF's lines, because
-PyMuPDF's own Markdown splits words where the font changes and reverses right-to-left scripts.
+The model gives the boxes and the tables' grids. Every word comes from `read_sheet`, or from OCR.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pymupdf
@@ -16,118 +16,152 @@ from pymupdf4llm.helpers.document_layout import parse_document
 from vlm_demo.documents.layout import sheets
 from vlm_demo.documents.layout.blocks import Block, ReadLine
 from vlm_demo.documents.layout.columns import split_columns
-from vlm_demo.documents.layout.paragraphs import Piece, bounds, paragraph, piece_of, rows_of
-from vlm_demo.documents.layout.tables import table_text
+from vlm_demo.documents.layout.paragraphs import paragraph
+from vlm_demo.documents.layout.surroundings import Surroundings
+from vlm_demo.documents.layout.tables import grids_of, table_text
 from vlm_demo.documents.words import Box, as_fractions
+from vlm_demo.media.pdf.bidi import leans_right
+from vlm_demo.media.pdf.glyphs import upright_matrix
+from vlm_demo.media.pdf.lines import Line, bounds, typed_line
+from vlm_demo.media.pdf.rows import are_amounts, beside_labels, reading_order, rows_of
+from vlm_demo.media.pdf.text import read_sheet
 
-_LEVEL_LINE = 0.95  # the cosine of its slope
 _LEAST_COVER = 0.4
-_SIDE_MARGIN = 0.1
-_FOOT = 0.9
-_WHOLE_TABLE = 0.9  # of its letters and digits
-_NEARBY = (-2, -1, 1, 2)  # left and right pages often differ
-_SAME_PLACE = 0.01
+# Shares of the page. Further in, what the model calls a header is more often a title or a total.
+_OUTER, _MARGIN = 0.2, 0.1
+_HEADINGS = ("title", "section-header")
 _NO_CHARACTERS = re.compile("[\\ufffd\\ue000-\\uf8ff ]*")  # glyphs that have no Unicode value
-_BULLET = re.compile(r"^(?:[•◦▪■●○‣·∙\ue000-\uf8ff]\s*|[-–*o]\s+)")
+_BULLET = re.compile(r"^(?:[•◦▪■●○‣·∙\ufffd\ue000-\uf8ff]\s*|[-–*o]\s+)")
+_ASIDE = re.compile(r"\(.*\)|[$€£¥%] .*")  # such as the unit of a table's figures
 
 
 def analyse_page(page: pymupdf.Page, turn: int, lines: Sequence[ReadLine]) -> list[Block]:
     """`lines` are those that OCR adds to the page's own."""
-    with sheets.copy_upright(page, turn) as document:
-        return _analyse(document, lines, list(_lines_nearby(page)))
+    with sheets.copy_upright(page, upright_matrix(page.rect, turn)) as document:
+        sheet = read_sheet(page)
+        return _Analysis(page, document, sheet.lines, lines).blocks(sheet.comments)
 
 
-def analyse_picture(_: pymupdf.Page, jpeg: bytes, lines: Sequence[ReadLine]) -> list[Block]:
+def analyse_picture(page: pymupdf.Page, jpeg: bytes, lines: Sequence[ReadLine]) -> list[Block]:
     with sheets.from_picture(jpeg) as document:
-        return _analyse(document, lines, [])
+        comments = read_sheet(page).comments if page.first_annot else ()
+        return _Analysis(page, document, (), lines).blocks(comments)
 
 
-def _analyse(
-    document: pymupdf.Document, added: Sequence[ReadLine], nearby: list[Piece]
-) -> list[Block]:
-    sheets.write_lines(document[0], added)
-    lines, sheet = sheets.text_lines(document[0]), document[0].rect
-    boxes = parse_document(document, use_ocr=False, render_html_tables=True).pages[0].boxes
-    owned: dict[int | None, list[Any]] = defaultdict(list)
-    for line in lines:
-        owned[_owner(line, boxes)].append(line)
-    blocks = [
-        block for n, box in enumerate(boxes) for block in _blocks_in(box, owned[n], sheet, nearby)
-    ]
-    for stray in _paragraphs("text", owned[None], sheet, nearby):
-        blocks.insert(_place_for(stray, blocks), stray)
-    return blocks
+class _Analysis:
+    def __init__(
+        self,
+        page: pymupdf.Page,
+        copy: pymupdf.Document,
+        own: Sequence[Line],
+        added: Sequence[ReadLine],
+    ) -> None:
+        sheets.write_lines(copy[0], added)
+        self._size = copy[0].rect.width, copy[0].rect.height
+        scale = pymupdf.Matrix(*self._size)
+        read = (typed_line(line.text, tuple(pymupdf.Rect(line.box) * scale)) for line in added)
+        self._lines = [*own, *(line for line in read if line.words)]
+        self._boxes = parse_document(copy, use_ocr=False, render_html_tables=True).pages[0].boxes
+        self._from_the_right = leans_right("".join(line.text for line in self._lines))
+        self._around = Surroundings(page, self._lines, self._size[1])
+        self._paragraph = partial(paragraph, spellings=self._around.spellings)
+
+    def blocks(self, comments: Sequence[str]) -> list[Block]:
+        owned: list[list[Line]] = [[] for _ in range(len(self._boxes) + 1)]
+        for line in self._lines:
+            owned[_owner(line, self._boxes)].append(line)
+        tables = {n: self._table(box, owned[n]) for n, box in enumerate(self._boxes)}
+        loose = [[] if tables.get(n) else lines for n, lines in enumerate(owned)]
+        *groups, strays = beside_labels(loose, self._from_the_right)
+        blocks = []
+        for n, (box, lines) in enumerate(zip(self._boxes, groups, strict=True)):
+            if lines and box.boxclass in _HEADINGS and _is_heading(lines, groups[n - 1] * (n > 0)):
+                blocks += self._text(box.boxclass, lines, box.header_level)
+            else:
+                blocks += tables[n] or self._text(box.boxclass, lines)
+        for stray in self._text("picture", strays):
+            blocks.insert(_place_for(stray, blocks), stray)
+        if self._from_the_right:  # the model reads columns from the left
+            blocks.sort(key=lambda block: -round(block.box[2], 1))
+            blocks = [blocks[n] for n in reading_order([block.box for block in blocks])]
+        return [*blocks, *(Block("comment", (0, 1, 1, 1), text) for text in comments)]
+
+    def _table(self, box: Any, lines: list[Line]) -> list[Block]:
+        if box.boxclass != "table":
+            return []
+        text = table_text(grids_of(box.table), lines, self._paragraph)
+        area = as_fractions((box.x0, box.y0, box.x1, box.y1), *self._size)
+        return [Block("table", area, text)] if text else []
+
+    def _text(self, kind: str, lines: list[Line], level: int = 0) -> Iterator[Block]:
+        for part in _parts(lines, by_block=kind == "picture"):
+            if all(_NO_CHARACTERS.fullmatch(line.text) for line in part):
+                continue
+            running = [] if level else self._running(kind, part)
+            if rest := [line for line in part if line not in running]:
+                yield self._block("text" if kind == "table" else kind, rest, level)
+            if running:
+                yield replace(self._block(kind, running), is_running=True)
+
+    def _block(self, kind: str, lines: list[Line], level: int = 0) -> Block:
+        if not lines[0].is_level:
+            return Block(kind, self._area(lines), " ".join(line.text for line in lines))
+        text = "\n\n".join(map(self._paragraph, split_columns(lines, self._from_the_right)))
+        if kind == "list-item":
+            text = _BULLET.sub("- ", text)
+        return Block(kind, self._area(lines), text, level)
+
+    def _running(self, kind: str, lines: list[Line]) -> list[Line]:
+        """What is printed only once stays, wherever it stands."""
+        left, top, right, bottom = self._area(lines)
+        if not lines[0].is_level:
+            top, bottom = left, right
+        is_suspect = kind in ("page-header", "page-footer")
+        margin = _OUTER if is_suspect else _MARGIN
+        if margin <= bottom and top <= 1 - margin:
+            return []
+        running = list(filter(self._around.is_running, lines))
+        return running if is_suspect or running == lines else []
+
+    def _area(self, lines: list[Line]) -> Box:
+        return as_fractions(bounds([line.box for line in lines]), *self._size)
 
 
-def _owner(line: dict[str, Any], boxes: list[Any]) -> int | None:
-    """The box that covers most of the line; of two that cover it, the smaller."""
-    rect = pymupdf.Rect(line["bbox"])
-    best, owner = (_LEAST_COVER, 0.0), None
+def _owner(line: Line, boxes: list[Any]) -> int:
+    """The box that covers most of the line; of two that cover it, the smaller. -1 for none."""
+    left, top, right, bottom = line.box
+    best, owner = (_LEAST_COVER, 0.0), -1
     for index, box in enumerate(boxes):
-        width = min(rect.x1, box.x1) - max(rect.x0, box.x0)
-        height = min(rect.y1, box.y1) - max(rect.y0, box.y0)
+        width = min(right, box.x1) - max(left, box.x0)
+        height = min(bottom, box.y1) - max(top, box.y0)
         if width > 0 and height > 0:
-            cover = min(0.6, width * height / abs(rect))
+            cover = min(0.6, width * height / ((right - left) * (bottom - top)))
             rank = cover, -(box.x1 - box.x0) * (box.y1 - box.y0)
             if rank > best:
                 best, owner = rank, index
     return owner
 
 
-def _blocks_in(box: Any, lines: list[Any], sheet: pymupdf.Rect, nearby: list[Piece]) -> list[Block]:
-    kind = box.boxclass
-    if kind == "table" and (text := _table(box, lines)):
-        area = as_fractions((box.x0, box.y0, box.x1, box.y1), sheet.width, sheet.height)
-        return [Block(kind, area, text)]
-    if kind == "table":
-        kind = "text"
-    if kind == "picture" and box.y0 > _FOOT * sheet.height:
-        kind = "page-footer"  # a logo
-    if kind == "picture" or not all(map(_is_level, lines)):
-        return _paragraphs(kind, lines, sheet, nearby)
-    level = box.header_level if kind in ("title", "section-header") else 0
-    block = _block(kind, lines, sheet, nearby, level) if lines else None
-    return [block] if block else []
-
-
-def _table(box: Any, lines: list[Any]) -> str:
-    """Empty if the grid has lost some of the text."""
-    sources = [table["html"] for table in box.table.get("html_tables", ())]
-    text = "\n\n".join(filter(None, map(table_text, sources))) or box.table["markdown"] or ""
-    drawn = "".join(piece.text for piece in set(map(piece_of, lines)))
-    wanted, found = (Counter(filter(str.isalnum, x)) for x in (drawn, re.sub("</?t.*?>", "", text)))
-    return text.strip() if (wanted & found).total() >= _WHOLE_TABLE * wanted.total() else ""
-
-
-def _paragraphs(
-    kind: str, lines: list[Any], sheet: pymupdf.Rect, nearby: list[Piece]
-) -> list[Block]:
-    """Where the model saw no text, MuPDF's own grouping has to do."""
-    groups = defaultdict(list)
+def _parts(lines: list[Line], by_block: bool) -> list[list[Line]]:
+    """Sideways lines go apart. Where the model saw no text, MuPDF's own grouping has to do."""
+    parts = defaultdict(list)
     for line in lines:
-        groups[line["block"], _is_level(line)].append(line)
-    return [block for group in groups.values() if (block := _block(kind, group, sheet, nearby))]
+        parts[line.is_level, line.block if by_block or not line.is_level else 0].append(line)
+    return list(filter(None, beside_labels(list(parts.values()), False)))
 
 
-def _block(
-    kind: str, lines: list[Any], sheet: pymupdf.Rect, nearby: list[Piece], level: int = 0
-) -> Block | None:
-    pieces = [piece for piece in dict.fromkeys(map(piece_of, lines)) if piece.text]
-    if all(_NO_CHARACTERS.fullmatch(piece.text) for piece in pieces):
-        return None
-    box = as_fractions(bounds([piece.box for piece in pieces]), sheet.width, sheet.height)
-    if not _is_level(lines[0]):
-        in_margin = box[2] < _SIDE_MARGIN or box[0] > 1 - _SIDE_MARGIN
-        return Block("page-header" if in_margin else kind, box, " ".join(p.text for p in pieces))
-    text = "\n\n".join(paragraph(rows_of(column)) for column in split_columns(pieces))
-    if kind == "list-item":
-        text = _BULLET.sub("- ", text)
-    recurs = all(_recurs(piece, nearby, sheet.height) for piece in pieces)
-    return Block(kind, box, text, level, recurs)
-
-
-def _is_level(line: dict[str, Any]) -> bool:
-    return line["dir"][0] > _LEVEL_LINE
+def _is_heading(lines: list[Line], above: list[Line]) -> bool:
+    """The model also takes for a heading the plainer note under one, and a row of a list."""
+    first = lines[0]
+    is_subtitle = any(
+        other.bold > first.bold
+        and other.size >= first.size
+        and abs(first.box[1] - other.box[3]) < first.size / 2
+        for other in above
+    )
+    is_aside = _ASIDE.fullmatch(" ".join(line.text for line in lines))
+    has_value = any(len(row) > 1 and are_amounts(row[-1:]) for row in rows_of(lines))
+    return not (is_subtitle or is_aside or has_value or any(line.is_field for line in lines))
 
 
 def _place_for(stray: Block, blocks: list[Block]) -> int:
@@ -139,20 +173,3 @@ def _place_for(stray: Block, blocks: list[Block]) -> int:
     above = [(block.box[3], n + 1) for n, block in enumerate(blocks) if is_above(block.box)]
     below = (n for n, block in enumerate(blocks) if block.box[1] > stray.box[1])
     return max(above)[1] if above else next(below, len(blocks))
-
-
-def _lines_nearby(page: pymupdf.Page) -> Iterator[Piece]:
-    for number in (page.number + step for step in _NEARBY):
-        if 0 <= number < page.parent.page_count:
-            with suppress(Exception):  # a broken page is reported in its own turn
-                yield from map(piece_of, sheets.text_lines(page.parent[number]))
-
-
-def _recurs(piece: Piece, nearby: list[Piece], height: float) -> bool:
-    """But for a page number at either end."""
-
-    def words(text: str) -> str:
-        return re.sub(r"^\d{1,4} | \d{1,4}$", "", text)
-
-    level = (x for x in nearby if abs(x.box[1] - piece.box[1]) < _SAME_PLACE * height)
-    return any(words(other.text) == words(piece.text) for other in level)

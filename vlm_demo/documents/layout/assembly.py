@@ -6,28 +6,16 @@ from collections.abc import Sequence
 
 from vlm_demo.documents.layout.blocks import Block
 
-# Shares of the page's height:
-_OUTER = 0.2  # further in, what the layout model calls a header is more often a title or a total
-_MARGIN = 0.1
-_PAGE_NUMBER = re.compile(r"(?i)[-–— ]*(page )?(\d{1,4}|[ivx]{1,6})( ?(/|of) ?\d{1,4})?[-–— ]*")
 _NUMBERED = re.compile(r"(\d{1,3})[.)]\s")
 _INDENT = 0.03
 
 
 def assemble(blocks: Sequence[Block], is_page: bool = True) -> str:
     """What is not a page, such as a screenshot or a receipt, has no headers or footers."""
-    body = [block for block in blocks if not (is_page and _is_furniture(block))]
-    return "\n\n".join(map(_markdown, _by_section_number(body or list(blocks))))
-
-
-def _is_furniture(block: Block) -> bool:
-    _, top, _, bottom = block.box
-    at_foot, at_head = top > 1 - _MARGIN, bottom < _MARGIN
-    is_number = bool(_PAGE_NUMBER.fullmatch(block.text))
-    if block.kind in ("page-header", "page-footer"):
-        is_sideways = bottom - top > _OUTER > block.box[2] - block.box[0]
-        return is_number or is_sideways or bottom < _OUTER or top > 1 - _OUTER
-    return (at_foot or at_head) and not block.level and (is_number or block.recurs)
+    body = [block for block in blocks if not (is_page and block.is_running)]
+    comments = [block for block in body if block.kind == "comment"]
+    printed = [block for block in body or blocks if block.kind != "comment"]
+    return "\n\n".join(map(_markdown, [*_by_section_number(printed), *comments]))
 
 
 def _by_section_number(blocks: list[Block]) -> list[Block]:

@@ -10,7 +10,7 @@ class Layer:
     """A PDF page's text layer."""
 
     turn: int = 0  # degrees anticlockwise that make most of it upright, from the page as shown
-    hidden: bool = False  # invisible, so the work of some earlier OCR
+    hidden: bool = False  # some earlier OCR of a scan
     boxes: tuple[Box, ...] = ()  # of its lines, in fractions of the upright page
 
 
@@ -22,8 +22,8 @@ class ReadLine:
 
 @dataclass(frozen=True)
 class Block:
-    kind: str  # PyMuPDF's class, such as "text", "table", "section-header" or "page-footer"
+    kind: str  # PyMuPDF's class, such as "text", "table" or "section-header"; or "comment"
     box: Box  # in fractions of the upright page
     text: str  # Markdown, without a heading's marks
     level: int = 0  # of a heading
-    recurs: bool = False  # the same words stand in the same place on a page nearby
+    is_running: bool = False  # a page number, or a header or footer that other pages repeat

@@ -1,70 +1,45 @@
 """An upright one-page PDF for the layout model to work on. Runs only in a PDF worker."""
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import pymupdf
+from pymupdf import mupdf
 
 from vlm_demo.documents.layout.blocks import Layer, ReadLine
 from vlm_demo.documents.words import as_fractions
+from vlm_demo.media.pdf.text import read_sheet
 
-_FLAGS = pymupdf.TEXT_MEDIABOX_CLIP | pymupdf.TEXT_PRESERVE_WHITESPACE
 _SHORTER_SIDE = 612  # points; the layout model knows pages of about this size
 _INVISIBLE = 3
-_WHOLE_PAGE = 0.8  # of its area
 _PADDING = 0.12  # of an OCR box's height, above and below the letters
 
 
-def text_lines(page: pymupdf.Page) -> list[dict[str, Any]]:
-    """Each with the number of MuPDF's block, as "block"."""
-    return [
-        {**line, "block": block["number"]}
-        for block in page.get_text("dict", flags=_FLAGS)["blocks"]
-        for line in block.get("lines", ())
-        if any(span["text"].strip() for span in line["spans"])
-    ]
-
-
 def survey_layer(page: pymupdf.Page) -> Layer:
-    lines = text_lines(page)
-    turns: Counter[int] = Counter()
-    hidden = 0
-    for line in lines:
-        angle = math.degrees(math.atan2(line["dir"][1], line["dir"][0])) + page.rotation
-        turns[round(angle / 90) * 90 % 360] += sum(len(span["text"]) for span in line["spans"])
-        hidden += sum(len(span["text"]) for span in line["spans"] if not span["alpha"])
-    turn = turns.most_common(1)[0][0] if turns else 0
-    upright = pymupdf.Matrix(page.rotation_matrix) * pymupdf.Matrix(-turn)
-    sheet = page.rect * pymupdf.Matrix(-turn)
-    upright *= pymupdf.Matrix(1, 0, 0, 1, -sheet.x0, -sheet.y0)
-    boxes = (tuple(pymupdf.Rect(line["bbox"]) * upright) for line in lines)
-    return Layer(
-        turn,
-        hidden > turns.total() / 2 or _is_painted_over(page),
-        tuple(as_fractions(box, sheet.width, sheet.height) for box in boxes),
-    )
+    sheet = read_sheet(page)
+    _, _, width, height = page.rect * sheet.upright
+    boxes = tuple(as_fractions(line.box, width, height) for line in sheet.lines)
+    return Layer(sheet.turn, sheet.is_scan_layer, boxes)
 
 
-def _is_painted_over(page: pymupdf.Page) -> bool:
-    """Some scanners hide their text by drawing the scan on top of it."""
-    for kind, box in reversed(page.get_bboxlog()):
-        if kind.endswith("-text"):
-            break
-        if kind == "fill-image" and abs(pymupdf.Rect(box)) > _WHOLE_PAGE * abs(page.rect):
-            return True
-    return False
-
-
-def copy_upright(page: pymupdf.Page, turn: int) -> pymupdf.Document:
+def copy_upright(page: pymupdf.Page, upright: pymupdf.Matrix) -> pymupdf.Document:
     """A copy, because the analysis changes the document that it is given."""
     document = pymupdf.open()
     document.insert_pdf(page.parent, from_page=page.number, to_page=page.number, links=False)
     document.bake(annots=False)  # what a form's fields hold becomes text
-    document[0].set_rotation((page.rotation - turn) % 360)
-    document[0].remove_rotation()
+    copy, to_shown = document[0], mupdf.FzMatrix()
+    # PyMuPDF's own way to remove a rotation undoes the crop.
+    mupdf.pdf_page_transform(mupdf.pdf_page_from_fz_page(page.this), mupdf.FzRect(), to_shown)
+    _, _, width, height = page.rect * upright
+    matrix = pymupdf.Matrix(to_shown) * upright * pymupdf.Matrix(1, 0, 0, -1, 0, height)
+    drawing = " ".join(f"{n:f}" for n in matrix).encode() + b" cm\n" + copy.read_contents()
+    contents = document.get_new_xref()
+    document.update_object(contents, "<<>>")
+    document.update_stream(contents, drawing, compress=False)
+    box = f"[0 0 {width:f} {height:f}]"
+    entries = {"MediaBox": box, "CropBox": box, "Rotate": "0", "UserUnit": "1", "Annots": "[]"}
+    for key, value in {**entries, "Contents": f"{contents} 0 R"}.items():
+        document.xref_set_key(copy.xref, key, value)
     return document
 
 

@@ -1,43 +1,96 @@
-"""PyMuPDF's HTML tables, tidied, and as Markdown where that can hold them."""
+"""PyMuPDF's grids filled with the page's words: as Markdown where that can hold them, or HTML."""
 
 import html
 import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from vlm_demo.documents.layout.paragraphs import tidy
+from vlm_demo.media.pdf.bidi import leans_right
+from vlm_demo.media.pdf.lines import Box, Line, bounds
 
 _ROW = re.compile(r"<tr\b[^>]*>(.*?)</tr>", re.DOTALL)
-_CELL = re.compile(r"<(t[hd])\b([^>]*)>(.*?)</\1>", re.DOTALL)
+_CELL = re.compile(r"<(t[hd])\b([^>]*)>")
+_WHOLE_TABLE = 0.9  # of its words
 
 
 @dataclass(frozen=True)
-class _Cell:
-    text: str
-    heading: bool
+class Cell:
+    box: Box
+    heading: bool = False
     columns: int = 1
     rows: int = 1
+    text: str = ""
 
 
-def table_text(source: str) -> str:
-    rows = [[_cell(*parts) for parts in _CELL.findall(row)] for row in _ROW.findall(source)]
-    if not any(cell.text for row in rows for cell in row):
+Grid = list[list[Cell]]
+
+
+def grids_of(table: dict[str, Any]) -> list[Grid]:
+    """Only the shape is taken: PyMuPDF's text for a cell includes what the page does not show."""
+    if found := table.get("html_tables"):
+        return [list(_rows(each["html"], each["cells"])) for each in found]
+    return [[[Cell(tuple(box)) for box in row] for row in table["cells"]]] if table["cells"] else []
+
+
+def table_text(
+    grids: Sequence[Grid], lines: Sequence[Line], joined: Callable[[list[Line]], str]
+) -> str:
+    """Empty if the grids miss much of the text. `joined` makes a cell's text from its lines."""
+    cells = [cell for grid in grids for row in grid for cell in row]
+    if not cells:
         return ""
+    held, strays = defaultdict(list), 0
+    for line in lines:
+        parts = defaultdict(list)
+        for word in line.words:
+            cell = min(cells, key=lambda cell: _distance(word.box, cell.box))
+            strays += _distance(word.box, cell.box) > line.size
+            parts[cell].append(word)
+        for cell, words in parts.items():
+            held[cell].append(replace(line, words=tuple(words), box=bounds([w.box for w in words])))
+    if strays > (1 - _WHOLE_TABLE) * sum(len(line.words) for line in lines):
+        return ""
+    texts = {cell: " ".join(joined(its_lines).split()) for cell, its_lines in held.items()}
+    filled = ([[replace(c, text=texts.get(c, "")) for c in row] for row in grid] for grid in grids)
+    return "\n\n".join(filter(None, map(_formatted, filled)))
+
+
+def _rows(source: str, boxes: list[list[Any]]) -> Iterator[list[Cell]]:
+    for markup, slots in zip(_ROW.findall(source), boxes, strict=True):
+        tags, areas = _CELL.findall(markup), [tuple(box) for box in slots if box]
+        if len(tags) == 1 < len(areas):  # a section's heading, across the table
+            areas = [bounds(areas)]
+        row = []
+        for (tag, attributes), area in zip(tags, areas, strict=False):
+            spans = {name: int(n) for name, n in re.findall(r'(col|row)span="(\d+)"', attributes)}
+            row.append(Cell(area, tag == "th", spans.get("col", 1), spans.get("row", 1)))
+        yield row
+
+
+def _distance(word: Box, cell: Box) -> float:
+    x, y = (word[0] + word[2]) / 2, (word[1] + word[3]) / 2
+    return max(cell[0] - x, x - cell[2], cell[1] - y, y - cell[3], 0)
+
+
+def _formatted(rows: Grid) -> str:
+    cells = [cell for row in rows for cell in row]
+    if not any(cell.text for cell in cells):
+        return ""
+    if all(cell.rows == 1 for cell in cells):
+        rows = [row for row in rows if any(cell.text for cell in row)]
+    if leans_right("".join(cell.text for cell in cells)):
+        rows = [row[::-1] for row in rows]
     headings = next((n for n, row in enumerate(rows) if not all(c.heading for c in row)), 1)
-    spanned = any(cell.columns > 1 or cell.rows > 1 for row in rows for cell in row)
-    if headings <= 1 and not spanned:
+    if headings <= 1 and all(cell.columns == cell.rows == 1 for cell in cells):
         return _as_markdown(rows)
     if headings > 1 and all(cell.text for cell in rows[1][1:]):
         rows[0] = _spread(rows[0])
     return _as_html(rows)
 
 
-def _cell(tag: str, attributes: str, content: str) -> _Cell:
-    spans = {name: int(n) for name, n in re.findall(r'(col|row)span="(\d+)"', attributes)}
-    text = re.sub(r"<[^>]+>", "", re.sub(r"<br ?/?>", " ", content))
-    return _Cell(tidy(html.unescape(text)), tag == "th", spans.get("col", 1), spans.get("row", 1))
-
-
-def _spread(row: list[_Cell]) -> list[_Cell]:
+def _spread(row: list[Cell]) -> list[Cell]:
     """A heading that is centred over several columns is found in only one of them."""
     filled = [index for index, cell in enumerate(row) if index and cell.text]
     if not filled or any(cell.columns > 1 or cell.rows > 1 for cell in row):
@@ -48,19 +101,19 @@ def _spread(row: list[_Cell]) -> list[_Cell]:
     return [row[0], *(replace(row[index], columns=width) for index in filled)]
 
 
-def _as_markdown(rows: list[list[_Cell]]) -> str:
+def _as_markdown(rows: Grid) -> str:
     width = max(map(len, rows))
     texts = [[c.text.replace("|", "\\|") for c in row] + [""] * (width - len(row)) for row in rows]
     texts.insert(1, ["---"] * width)
     return "\n".join(f"| {' | '.join(row)} |" for row in texts)
 
 
-def _as_html(rows: list[list[_Cell]]) -> str:
+def _as_html(rows: Grid) -> str:
     lines = (f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in rows)
     return "\n".join(["<table>", *lines, "</table>"])
 
 
-def _html_cell(cell: _Cell) -> str:
+def _html_cell(cell: Cell) -> str:
     tag = "th" if cell.heading else "td"
     spans = (("colspan", cell.columns), ("rowspan", cell.rows))
     attributes = "".join(f' {name}="{count}"' for name, count in spans if count > 1)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from vlm_demo.documents.page_text import PageText
 
-_FORMAT = 2  # raise it whenever a page would be read differently
+_FORMAT = 3  # raise it whenever a page would be read differently
 _KEEP_S = 7 * 24 * 3600
 
 

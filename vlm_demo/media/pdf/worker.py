@@ -1,6 +1,7 @@
 """A PDF worker's main loop. It ends when its standard input does, as when the app dies."""
 
 import faulthandler
+import gc
 import os
 import sys
 from typing import BinaryIO
@@ -9,6 +10,7 @@ from vlm_demo.core.errors import first_line
 from vlm_demo.media.pdf.protocol import Failure, receive, send
 
 _GRACE_SECONDS = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a page makes several for each glyph, and no cycles
 
 
 def main(job_seconds: float) -> None:
@@ -18,6 +20,7 @@ def main(job_seconds: float) -> None:
     except Exception as error:
         send(replies, Failure("crash", first_line(error)))
         return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     send(replies, "ready")
     while True:
         try:
