@@ -3,8 +3,9 @@ import pytest
 from vlm_demo.documents.layout.assembly import assemble
 from vlm_demo.documents.layout.blocks import Block
 from vlm_demo.documents.layout.columns import split_columns
-from vlm_demo.documents.layout.paragraphs import Piece, paragraph, piece_of, rows_of, tidy
-from vlm_demo.documents.layout.tables import table_text
+from vlm_demo.documents.layout.paragraphs import paragraph, spellings_in
+from vlm_demo.documents.layout.tables import grids_of, table_text
+from vlm_demo.media.pdf.lines import tidy, typed_line
 
 
 @pytest.mark.parametrize(
@@ -18,41 +19,69 @@ def test_accents_join_their_letters(drawn, meant):
     assert tidy(drawn) == meant
 
 
-def test_an_exponent_stays_raised():
-    spans = [{"text": "10", "flags": 0}, {"text": "3", "flags": 1}]
-    assert piece_of({"spans": spans, "bbox": (0, 0, 1, 1)}).text == "10³"
-
-
 def test_wrapped_lines_join_and_short_ones_stay_apart():
     lines = [("A hyphen-", 100), ("ated Anglo-", 100), ("Saxon word.", 40), ("Next", 30)]
-    pieces = [Piece(text, (0, 10 * n, right, 10 * n + 9)) for n, (text, right) in enumerate(lines)]
-    assert paragraph(rows_of(pieces)) == "A hyphenated Anglo-Saxon word.  \nNext"
+    pieces = [
+        typed_line(text, (0, 10 * n, right, 10 * n + 9)) for n, (text, right) in enumerate(lines)
+    ]
+    assert paragraph(pieces) == "A hyphenated Anglo-Saxon word.  \nNext"
+
+
+@pytest.mark.parametrize(
+    ("end", "start", "elsewhere", "meant"),
+    [
+        ("third-", "party", "Third-party cover", "third-party"),
+        ("co-", "operate", "cooperate, cooperate and co-operate", "cooperate"),
+        ("www.north-", "quay.org", "", "www.north-quay.org"),
+        ("harbour-", "master@quay.org", "", "harbour-master@quay.org"),
+        ("state-of-the-", "art", "", "state-of-the-art"),
+    ],
+)
+def test_a_hyphen_that_belongs_to_the_word_stays(end, start, elsewhere, meant):
+    lines = [typed_line(end, (0, 0, 100, 9)), typed_line(start, (0, 10, 100, 19))]
+    assert paragraph(lines, lambda: spellings_in(elsewhere)) == meant
 
 
 @pytest.mark.parametrize(
     ("right_edge", "parts"), [(420, ["title", "left", "right"]), (235, ["title left right"])]
 )
 def test_columns_are_parted_but_an_entry_keeps_its_page_number(right_edge, parts):
-    pieces = [Piece("title", (0, 0, 420, 10))]
+    pieces = [typed_line("title", (0, 0, 420, 10))]
     for top in range(12, 72, 12):
-        pieces.append(Piece("left", (0, top, 200, top + 10)))
-        pieces.append(Piece("right", (220, top, right_edge, top + 10)))
+        pieces.append(typed_line("left", (0, top, 200, top + 10)))
+        pieces.append(typed_line("right", (220, top, right_edge, top + 10)))
     found = [" ".join(dict.fromkeys(p.text for p in part)) for part in split_columns(pieces)]
     assert found == parts
 
 
 def test_a_right_to_left_row_starts_at_the_right():
-    [row] = rows_of([Piece("עולם", (0, 0, 40, 9)), Piece("שלום", (50, 0, 90, 9))])
-    assert row.text == "שלום עולם"
+    row = [typed_line("עולם", (0, 0, 40, 9)), typed_line("שלום", (50, 0, 90, 9))]
+    assert paragraph(row) == "שלום עולם"
+
+
+def table_of(rows, headings=1):
+    boxes = [
+        [(50 * x, 10 * y, 50 * x + 50, 10 * y + 10) for x in range(3)] for y in range(len(rows))
+    ]
+    tags = ["th" if y < headings else "td" for y in range(len(rows))]
+    html = "".join(f"<tr>{f'<{tag}>unseen</{tag}>' * 3}</tr>" for tag in tags)
+    lines = [
+        typed_line(text, boxes[y][x]) for y, row in enumerate(rows) for x, text in enumerate(row)
+    ]
+    return table_text(grids_of({"html_tables": [{"html": html, "cells": boxes}]}), lines, paragraph)
 
 
 def test_a_plain_table_is_markdown_and_a_centred_heading_spans_its_columns():
-    body = "<tr><td>a|b</td><td>1 &lt; 2</td><td>3</td></tr></table>"
-    years = "<tr><th></th><th>2024</th><th>2025</th></tr>"
-    assert table_text(f"<table>{years}{body}").splitlines()[-1] == r"| a\|b | 1 < 2 | 3 |"
-    spanned = table_text(f"<table><tr><th></th><th>Year</th><th></th></tr>{years}{body}")
+    rows = [("", "2024", "2025"), ("a|b", "1 < 2", "3")]
+    assert table_of(rows).splitlines()[-1] == r"| a\|b | 1 < 2 | 3 |"
+    spanned = table_of([("", "Year", ""), *rows], headings=2)
     assert '<tr><th></th><th colspan="2">Year</th></tr>' in spanned
     assert "1 &lt; 2" in spanned
+
+
+def test_a_right_to_left_table_starts_with_its_right_column():
+    table = table_of([("מחיר", "כמות", "שם המוצר"), ("45.50", "12", "תפוח אדום")])
+    assert table.splitlines()[::2] == ["| שם המוצר | כמות | מחיר |", "| תפוח אדום | 12 | 45.50 |"]
 
 
 @pytest.mark.parametrize("numbers", ["1234", "1324"])
@@ -66,8 +95,8 @@ def test_numbered_cards_are_read_by_number_across_or_down(numbers):
     assert assemble(blocks) == "\n\n".join(f"## {n}. Card\n\nBody {n}" for n in "1234")
 
 
-def test_a_footer_goes_unless_it_is_in_the_body_or_all_there_is():
-    footer = Block("page-footer", (0.1, 0.95, 0.4, 0.97), "Annual report")
+def test_a_running_footer_goes_unless_it_is_all_there_is():
+    footer = Block("page-footer", (0.1, 0.95, 0.4, 0.97), "Annual report", is_running=True)
     body = Block("text", (0.1, 0.2, 0.9, 0.5), "# 1 in sales")
     total = Block("page-footer", (0.1, 0.51, 0.4, 0.53), "Total 42")
     assert assemble([body, total, footer]) == "\\# 1 in sales\n\nTotal 42"

@@ -36,7 +36,8 @@ class Surroundings:
             if number[1] or number[2] == str(self._number + 1) or not is_labelled:
                 return True
         return any(
-            abs(top - line.box[1] / self._height) < _SAME_PLACE and self._is_same(line.text, text, n)
+            abs(top - line.box[1] / self._height) < _SAME_PLACE
+            and self._is_same(line.text, text, n)
             for n in self._pages(_HEADER_REACH)
             for top, text in _placed_lines(self._document, n)
         )
@@ -58,7 +59,7 @@ class Surroundings:
         changed = [*(ours - theirs).elements(), *(theirs - ours).elements()]
         if len(changed) != 2 or ours.total() != theirs.total():
             return not changed and (bool(ours) or text == other)
-        if not all(map(str.isdecimal, changed)):
+        if not all(map(str.isdecimal, changed)) or changed[0] not in re.split("[ /|]", text):
             return False
         number, next_number = map(int, changed)
         stands_apart = text.split()[0] == changed[0] or other.split()[0] == changed[1]

@@ -49,7 +49,7 @@ def table_text(
             strays += _distance(word.box, cell.box) > line.size
             parts[cell].append(word)
         for cell, words in parts.items():
-            held[cell].append(replace(line, words=tuple(words), box=bounds([w.box for w in words])))
+            held[cell].append(line.part(words))
     if strays > (1 - _WHOLE_TABLE) * sum(len(line.words) for line in lines):
         return ""
     texts = {cell: " ".join(joined(its_lines).split()) for cell, its_lines in held.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import pymupdf
@@ -19,20 +20,21 @@ _LONGEST_QUOTE = 30  # words
 
 def with_fields(page: pymupdf.Page, lines: list[Line], upright: pymupdf.Matrix) -> list[Line]:
     """Marks the lines that are entries, and spells out what a field shows only as a picture."""
+    fields = []
     for widget in page.widgets():
         flags = page.parent.xref_get_key(widget.xref, "F")[1]
         if (flags.isdecimal() and int(flags) & _UNSEEN) or not _is_on(page, widget.rect):
             continue
-        box = tuple(widget.rect * page.rotation_matrix * upright)
-        inside = [line for line in lines if is_centred_in(line.box, box)]
-        printed, entries = _entries(page, widget, box, inside)
-        lines = [line for line in lines if line not in inside or line in printed]
-        name = tidy(widget.field_label or widget.field_name or "")
+        is_tick = widget.field_type in _TICK_BOXES
+        if is_tick or widget.field_value:
+            box = tuple(widget.rect * page.rotation_matrix * upright)
+            lines, inside = _parted(lines, box, only_signs=is_tick)
+            entries = [_tick(page, widget, box)] if is_tick else _entries(widget, box, inside)
+            fields.append((tidy(widget.field_label or widget.field_name or ""), box, entries))
+    for name, box, entries in fields:
         if entries and name and not any(_may_label(line, entries[0], box) for line in lines):
-            words = Word(f"{name}:", entries[0].box), *entries[0].words
-            entries[0] = replace(entries[0], words=words)
-        lines += entries
-    return lines
+            entries[0] = entries[0].part([Word(f"{name}:", entries[0].box), *entries[0].words])
+    return [*lines, *(entry for _, _, entries in fields for entry in entries)]
 
 
 def comments(page: pymupdf.Page, lines: Sequence[Line], upright: pymupdf.Matrix) -> Iterator[str]:
@@ -50,38 +52,46 @@ def comments(page: pymupdf.Page, lines: Sequence[Line], upright: pymupdf.Matrix)
             yield f"Comment{f' by {author}' * bool(author)}{f' on “{quote}”' * bool(quote)}: {text}"
 
 
-def _entries(
-    page: pymupdf.Page, widget: Any, box: Box, inside: list[Line]
-) -> tuple[list[Line], list[Line]]:
-    """Of what stands within a field, the lines that the form printed there, and the entry."""
-    value = widget.field_value or ""
-    value = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    if widget.field_type in _TICK_BOXES:
-        kind, state = page.parent.xref_get_key(widget.xref, "AS")
-        is_ticked = state != "/Off" if kind == "name" else value == widget.on_state()
-        tick = typed_line(TICKED if is_ticked else UNTICKED, box, is_field=True)
-        return [line for line in inside if len(line.text) > 1], [tick]
+def _parted(lines: list[Line], box: Box, only_signs: bool) -> tuple[list[Line], list[Line]]:
+    """What stands outside the box, and what stands inside."""
+    outside, inside = [], []
+    for line in lines:
+        words = line.words if line.box[1] < box[3] and box[1] < line.box[3] else ()
+        held = [w for w in words if is_centred_in(w.box, box) and not (only_signs and w.text[1:])]
+        if not held:
+            outside.append(line)
+            continue
+        inside.append(line.part(held))
+        for is_held, stretch in groupby(words, held.__contains__):
+            outside += [] if is_held else [line.part(list(stretch))]
+    return outside, inside
+
+
+def _tick(page: pymupdf.Page, widget: Any, box: Box) -> Line:
+    """By the state that is drawn: a group of radio buttons shares one value."""
+    kind, state = page.parent.xref_get_key(widget.xref, "AS")
+    is_ticked = state != "/Off" if kind == "name" else widget.field_value == widget.on_state()
+    return typed_line(TICKED if is_ticked else UNTICKED, box, is_field=True)
+
+
+def _entries(widget: Any, box: Box, inside: list[Line]) -> list[Line]:
+    value, is_text = widget.field_value, widget.field_type == pymupdf.PDF_WIDGET_TYPE_TEXT
+    if not inside or (is_text and widget.field_flags & pymupdf.PDF_TX_FIELD_IS_PASSWORD):
+        return []
     if widget.field_type == pymupdf.PDF_WIDGET_TYPE_LISTBOX:  # it shows the other choices too
-        choices = (x if isinstance(x, list | tuple) else (x, x) for x in widget.choice_values or ())
-        value = dict(choices).get(value, value)
-        first_row = inside[0].box if inside else box
-        return [], [typed_line(value, first_row, is_field=True)] if value.strip() else []
-    if widget.field_type == pymupdf.PDF_WIDGET_TYPE_TEXT:
-        if widget.field_flags & pymupdf.PDF_TX_FIELD_IS_PASSWORD:
-            return [], []
-        shown = "".join(word.text for line in inside for word in line.words)
-        if widget.field_flags & pymupdf.PDF_TX_FIELD_IS_COMB and shown and shown in "".join(value.split()):
-            return [], [typed_line(value, box, is_field=True)]  # not a word for each square
-    if not value.strip():
-        return inside, []
-    return [], [replace(line, is_field=True) for line in inside]
+        names = dict(x for x in widget.choice_values or () if not isinstance(x, str))
+        chosen = (names.get(x, x) for x in ([value] if isinstance(value, str) else value))
+        return [typed_line(", ".join(chosen), inside[0].box, is_field=True)]
+    if is_text and widget.field_flags & pymupdf.PDF_TX_FIELD_IS_COMB:  # a square for each letter
+        return [typed_line(value, box, is_field=True)]
+    return [replace(line, is_field=True) for line in inside]
 
 
 def _may_label(line: Line, entry: Line, field: Box) -> bool:
     reach = _LABEL_REACH * line.size
     is_near = line.box[1] < field[3] + reach and field[1] - reach < line.box[3]
     is_stacked = is_near and line.box[0] < field[2] and field[0] < line.box[2]
-    return not line.is_field and (is_stacked or share_a_row(line, entry))
+    return is_stacked or share_a_row(line, entry)
 
 
 def _quote(corners: list[Any], lines: Sequence[Line], matrix: pymupdf.Matrix) -> str:

@@ -53,7 +53,7 @@ class Canvas:
         )
 
     def paint(self, prints: Container[int] | None = None) -> np.ndarray:
-        """RGB pixels by row and column, with only these prints. Choosing is several times slower."""
+        """RGB pixels by row and column, with only these prints. Choosing them is slower."""
         return self._paint(lambda device: device if prints is None else self._sieve(device, prints))
 
     def sample(self, pixels: np.ndarray, points: np.ndarray) -> np.ndarray:

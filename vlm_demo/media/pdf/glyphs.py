@@ -190,7 +190,9 @@ def _repeats(table: _Table, shown: np.ndarray) -> np.ndarray:
     codes, place = table.array.view(np.int32), table.origin / table.along
     for shift in (0, 0.5):  # two glyphs that are nearly level share a row in one of the passes
         which = np.flatnonzero(shown & ~repeats & (table.advance > 0))
-        row = np.floor(place.imag[which] / (2 * _SAME_PLACE[1] * table.size[which].round().clip(1)) + shift)
+        row = np.floor(
+            place.imag[which] / (2 * _SAME_PLACE[1] * table.size[which].round().clip(1)) + shift
+        )
         which = which[np.lexsort((place.real[which], row, codes[which]))]
         step = np.diff(place[which], prepend=np.inf)
         is_new = np.diff(codes[which], prepend=-1) != 0
@@ -258,7 +260,9 @@ def _runs(table: _Table, shown: np.ndarray, struck: np.ndarray, m: pymupdf.Matri
     """MuPDF's lines on the upright page, broken where a glyph is left out."""
     turn, shift = complex(m.a, m.b), complex(m.e, m.f)
     corners, baseline = table.corners * turn + shift, (table.origin * turn + shift).imag
-    edges = (pick(axis, axis=0) for pick in (np.min, np.max) for axis in (corners.real, corners.imag))
+    edges = (
+        pick(axis, axis=0) for pick in (np.min, np.max) for axis in (corners.real, corners.imag)
+    )
     columns = (x.tolist() for x in (*edges, baseline, table.size, table.bold, struck))
     glyphs = list(map(partial(tuple.__new__, Glyph), zip(table.text, *columns, strict=True)))
     kept = shown | table.is_space

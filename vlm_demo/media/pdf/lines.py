@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -80,6 +80,9 @@ class Line:
             parts.append(f"~~{text}~~" if struck else text)
         return " ".join(parts)
 
+    def part(self, words: Sequence[Word]) -> "Line":
+        return replace(self, words=tuple(words), box=bounds([word.box for word in words]))
+
 
 def lines_of(runs: Sequence[Run]) -> list[Line]:
     from_the_right = bidi.leans_right("".join(g.text for run in runs for g in run.glyphs))
@@ -99,7 +102,9 @@ def typed_line(text: str, box: Box, is_field: bool = False) -> Line:
         words.append(Word(found[0], (a, top, b, bottom)))
     is_level = is_field or len(text) <= 2 or bottom - top <= 2 * (right - left)
     height = bottom - top
-    return Line(tuple(words), box, bottom - height / 4, 0.75 * height, -1, is_level, False, is_field)
+    return Line(
+        tuple(words), box, bottom - height / 4, 0.75 * height, -1, is_level, False, is_field
+    )
 
 
 def tidy(text: str) -> str:
@@ -151,8 +156,9 @@ def _clusters(glyphs: list[Glyph]) -> list[Glyph]:
             # A letter with its marks, which lacks a width of its own.
             edges = [g.left for g in wide.values() if g.left > first.left and g.text.strip()]
             right = min([*edges, first.left + 0.7 * first.size])
-            gaps = [n for n, g in wide.items() if abs(g.left - first.left) < 0.1 and g.text == " "]
-            wide = {n: glyph for n, glyph in wide.items() if n not in gaps}
+            for n in [n for n, g in wide.items() if abs(g.left - first.left) < 0.1]:
+                if wide[n].text == " ":  # MuPDF took its place for a gap
+                    del wide[n]
             wide[indices[0]] = first._replace(text=text[::-1], right=right)
         elif near := [n for n in (before, after) if n in wide]:
             base = min(near, key=lambda n: (wide[n].text == " ", abs(wide[n].right - first.left)))

@@ -59,7 +59,9 @@ class PlainSight:
         if len(self._marks) > _MOST_MARKS:
             return np.zeros(len(prints), bool)
         x, y = centres.real.copy(), centres.imag.copy()
-        left, top, right, bottom = np.array([*self._windows, _NOWHERE]).take(prints, 0, mode="clip").T
+        left, top, right, bottom = (
+            np.array([*self._windows, _NOWHERE]).take(prints, 0, mode="clip").T
+        )
         sure = (left < x) & (x < right) & (top < y) & (y < bottom)
         for (left, top, right, bottom), hides in self._marks:
             if hides:

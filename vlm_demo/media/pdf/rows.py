@@ -88,7 +88,8 @@ def label_of(value: Line, lines: Sequence[Line], from_the_right: bool) -> Line |
         for line in lines
         if line.box[1] < bottom and top < line.box[3] and line is not value
         if share_a_row(line, value)
-        if not line.is_field if is_tick or side * (value.box[0] - line.box[0]) > 0
+        if not line.is_field
+        if is_tick or side * (value.box[0] - line.box[0]) > 0
     ]
     return min(beside, key=lambda line: gap(line, value), default=None)
 

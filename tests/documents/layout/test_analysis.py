@@ -1,0 +1,98 @@
+import pymupdf
+import pytest
+
+from vlm_demo.documents.layout.analysis import analyse_page
+from vlm_demo.documents.layout.assembly import assemble
+from vlm_demo.documents.layout.blocks import ReadLine
+from vlm_demo.documents.layout.sheets import survey_layer
+
+pytestmark = pytest.mark.slow
+PROSE = "The harbour office answers letters in the order of their arrival. " * 6
+
+
+def pages(count=1):
+    document = pymupdf.open()
+    for _ in range(count):
+        document.new_page().insert_textbox((72, 120, 520, 300), PROSE)
+    return document
+
+
+def transcript(document, number=0, added=()):
+    page = pymupdf.open(stream=document.tobytes())[number]
+    return assemble(analyse_page(page, survey_layer(page).turn, added))
+
+
+def besides_prose(text):
+    return " ".join(text.replace(PROSE.strip(), "").replace("#", "").split())
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_invoice_keeps_its_number_and_account_but_not_its_page_number(count):
+    document = pages(count)
+    for n, page in enumerate(document):
+        page.insert_text((400, 40), f"Invoice number {417 + n}", fontsize=8)
+        page.insert_text((72, 800), f"Account 7741-{93 * n}", fontsize=8)
+        page.insert_text((470, 800), f"Page {n + 1} of {count}", fontsize=8)
+    assert besides_prose(transcript(document)) == "Invoice number 417 Account 7741-0"
+
+
+@pytest.mark.parametrize("number", [0, 3])
+def test_a_header_goes_if_it_repeats_on_alternate_pages_with_a_page_number(number):
+    document = pages(4)
+    for n, page in enumerate(document):
+        header = f"{n + 5} Journal of Harbours" if n % 2 else f"Okafor on tides {n + 5}"
+        page.insert_text((72, 40), header, fontsize=8)
+    assert besides_prose(transcript(document, number)) == ""
+
+
+def test_another_page_tells_how_a_broken_word_is_spelt():
+    document = pages(9)
+    document[0].insert_text((72, 400), f"{PROSE[:66]}for a third-\nparty claim {PROSE[:66]}")
+    document[8].insert_text((72, 400), "Third-party cover")
+    assert "for a third-party claim" in transcript(document)
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180])
+def test_a_tables_cells_hold_what_they_show_on_a_cropped_and_turned_page(rotation):
+    document = pages()
+    page = document[0]
+    rows = [("Pier", "Berths", "Fee"), ("North", "42", "180"), ("East", "37", "250")]
+    for y, row in enumerate([*rows, ("South", "55", "215")]):
+        for x, cell in enumerate(row):
+            page.draw_rect((100 + 120 * x, 300 + 24 * y, 220 + 120 * x, 324 + 24 * y))
+            page.insert_text((106 + 120 * x, 316 + 24 * y), cell)
+    page.insert_text((364.5, 360), "9", fontsize=7)
+    page.insert_text((260, 340), "77", color=(1, 1, 1))
+    page.draw_line((226, 360), (238, 360))
+    page.insert_text((72, 700), "Cropped away")
+    page.add_text_annot((500, 300), "Check these")
+    page.set_cropbox(pymupdf.Rect(40, 60, 560, 600))
+    page.set_rotation(rotation)
+    assert besides_prose(transcript(document)).endswith(
+        "| North | 42 | 180 | | East | ~~37~~ | 250⁹ | | South | 55 | 215 | Comment: Check these"
+    )
+
+
+@pytest.mark.parametrize("is_scan", [False, True])
+def test_a_receipts_items_stay_beside_their_prices(is_scan):
+    document, lines = pymupdf.open(), []
+    page = document.new_page(width=300, height=400)
+    rows = [("Tomato soup", "$6.50"), ("Cheese toastie", "$8.25"), ("TOTAL", "$14.75")]
+    for x, column in zip((20, 230), zip(*rows, strict=True), strict=True):
+        for y, text in zip((100, 120, 170), column, strict=True):
+            if is_scan:
+                box = (x / 300, (y - 11) / 400, (x + 6 * len(text)) / 300, (y + 3) / 400)
+                lines.append(ReadLine(text, box))
+            else:
+                page.insert_text((x, y), text)
+    found = transcript(document, added=lines).replace("|", " ").splitlines()
+    assert {" ".join(row) for row in rows} <= {" ".join(line.split()) for line in found}
+
+
+@pytest.mark.parametrize("note", ["$ in millions", "Figures in thousands of euros"])
+def test_the_note_under_a_title_is_no_heading(note):
+    document = pages()
+    document[0].insert_text((72, 96), "Statements of Income", fontname="hebo", fontsize=13)
+    document[0].insert_text((72, 111), note, fontname="heit", fontsize=13)
+    headings = [line for line in transcript(document).splitlines() if line.startswith("#")]
+    assert headings == ["# Statements of Income"]
