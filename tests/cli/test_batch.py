@@ -413,6 +413,13 @@ def test_fields_make_a_table_of_a_folder(batch, model):
     assert json.loads(model.requests[0].sampling.json_schema)["required"] == ["vendor", "total"]
 
 
+def test_fields_that_were_cut_short_are_retried_with_more_room(batch, model):
+    model.script = lambda r: '{"a": "one two three"}' if number_in(r) == "1" else '{"a": "one"}'
+    assert batch("--fields", "a", "--max-samples", 2, "--max-tokens", 3).status == 2
+    assert batch("--fields", "a", "--max-samples", 2, "--max-tokens", 9).status == 0
+    assert (written("a"), asked(model)) == (["one", "one two three"], "011")
+
+
 def test_a_field_may_be_called_summary(batch, model):
     model.script = lambda request: '{"summary": "Tea"}'
     assert batch("--fields", "summary", "--max-samples", 1).status == 0

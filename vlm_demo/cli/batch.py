@@ -158,8 +158,9 @@ def batch(
         def selected() -> Iterator["Row"]:
             return with_system(selection.rows(rows), "" if chat.system else system)
 
-        status = 0
-        with OutputFile(out, form, fingerprints(decided), selected, rows.locate) as output:
+        # Fields that were cut short failed, so more room changes no row that has its answer.
+        status, free = 0, {"max_tokens"} if names else set()
+        with OutputFile(out, form, fingerprints(decided), selected, rows.locate, free) as output:
             _recall(output, out, total, max_samples)
             for note in notes:
                 tell(note)

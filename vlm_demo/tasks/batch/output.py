@@ -6,7 +6,7 @@ which tells a torn line from an edit and our file from anyone else's.
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -41,11 +41,12 @@ class OutputFile:
         settings: Mapping[str, str],
         rows: Callable[[], Iterable[Row]],
         locate: Locate,
+        free: Set[str] = frozenset(),  # the settings that may change
     ) -> None:
         self._name, self._path = str(path), Path(os.path.realpath(path))
         self._form, self._settings, self._rows, self._locate = form, dict(settings), rows, locate
         self._ledger = Ledger(Path(f"{self._path}{JOURNAL_SUFFIX}"))
-        self._held = ExitStack()
+        self._free, self._held = free, ExitStack()
         self._last_place, self._has_late_rows = 0, False
         # Of an earlier run's rows: those that stand, those to ask again, and those not selected.
         self.kept = self.again = self.others = 0
@@ -161,7 +162,8 @@ class OutputFile:
         if run.get("version") != _VERSION:
             raise InputError(f"{self._name} was begun by a newer vlm-demo; {_AFRESH}.")
         before, now = run["settings"], self._settings
-        return [name for name in {**before, **now} if before.get(name) != now.get(name)]
+        fixed = (name for name in {**before, **now} if name not in self._free)
+        return [name for name in fixed if before.get(name) != now.get(name)]
 
     def _has_same_answered_rows(self) -> bool:
         pairs = self._beside_records()
