@@ -13,16 +13,19 @@
   const draft = load();
   store(); // over anybody else's
 
-  // `values` are the controls that have been changed, and `unsent` the messages on their way.
+  function blank() {
+    // The controls that have been changed, the messages on their way, and the open editors.
+    return { user, tab: null, values: {}, unsent: {}, edits: [] };
+  }
+
   function load() {
-    const fresh = { user, values: {}, unsent: {} };
     try {
       const left = JSON.parse(sessionStorage[KEY]);
-      if (left.user !== user) return fresh;
+      if (left.user !== user) return blank();
       for (const [id, message] of Object.entries(left.unsent)) left.values[id] = joined(message, left.values[id]);
       return { ...left, unsent: {} };
     } catch {
-      return fresh;
+      return blank();
     }
   }
 
@@ -34,7 +37,7 @@
 
   function forget() {
     restored.clear();
-    Object.assign(draft, { tab: undefined, values: {}, unsent: {} });
+    Object.assign(draft, blank());
     store();
   }
 
@@ -116,6 +119,26 @@
     while (draft.unsent[id] && (await reachable()));
     return giveBack(id, unreachable);
   }
+
+  // An edit of an earlier question or step opens again, once that same text is back on the page.
+  const editButtons = () => [...document.querySelectorAll("[id$=-log] button[data-action=edit]")];
+  const original = (button) => JSON.stringify([button.closest("[id$=-log]").id, button.dataset.id, button.dataset.value]);
+  const editorOf = (button) => button.closest("[data-editable]").querySelector(".editor textarea");
+  const edits = new Map(draft.edits);
+  addEventListener("pagehide", () => {
+    if (!restored.size) return;
+    const open = editButtons().filter(editorOf);
+    draft.edits = [...edits, ...open.map((button) => [original(button), editorOf(button).value])];
+    store();
+  });
+  new MutationObserver(() => {
+    for (const button of edits.size ? editButtons() : []) {
+      const text = edits.get(original(button));
+      if (!edits.delete(original(button))) continue;
+      button.click();
+      editorOf(button).value = text;
+    }
+  }).observe(document.documentElement, { childList: true, subtree: true });
 
   function showing(tab) {
     draft.tab = tab;

@@ -181,6 +181,22 @@ def test_a_question_on_its_way_outlasts_a_reload_but_one_that_arrived_is_not_dou
     expect(user.log.locator(".question-text")).to_have_text(["Slow?"])
 
 
+@pytest.mark.parametrize("tab", ["chat", "reason"])
+def test_an_edit_that_is_not_yet_sent_outlasts_a_reload(visit, url, model, tab):
+    model.script = lambda _: "1. Look: It is 42."
+    user = visit(url, tab)
+    user.ask("One?")
+    expect(user.button("Download HTML")).to_be_visible()
+    user.button("Edit").first.click()
+    editor = user.log.get_by_label("Edited text")
+    editor.fill("Reworded")
+    user.page.reload()
+    user.wait_until_idle()
+    expect(editor).to_have_value("Reworded")
+    editor.press("Enter")
+    user.wait_until(lambda: "Reworded" in prompt_of(model.requests[-1]))
+
+
 def test_a_draft_waits_for_its_own_user_and_never_passes_to_another(browser, tmp_path):
     with guarded_server(tmp_path, auth=AUTH) as server, browser.new_context() as context:
         page = context.new_page()

@@ -83,6 +83,14 @@ def test_on_reason_neither_an_example_nor_a_chain_outlives_its_question(visit, u
     expect(chain).to_have_value("")
 
 
+def test_on_transcribe_the_visitors_file_takes_the_examples_place(visit, url, chart):
+    user = visit(url, "transcribe")
+    user.log.locator(".example").click()
+    expect(user.files).to_contain_text("ferries.pdf")
+    user.attach(chart)
+    expect(user.files.locator("strong")).to_have_text(["chart.png"])
+
+
 def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(
     visit, url, data, tidiers, chart
 ):

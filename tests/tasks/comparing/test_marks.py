@@ -11,6 +11,7 @@ from vlm_demo.tasks.reply import Reply
     ("first", "second", "expected"),
     [
         ("The total is 1,200.50.", "the total is 1,200.05", (["1,200.50"], ["1,200.05"])),
+        ("CHF 1'234.56", "CHF 1'284.56", (["1'234.56"], ["1'284.56"])),
         ("It rose by 5", "It never rose by -5", (["5"], ["never", "-5"])),
         ("红色的车", "蓝色的车", (["红"], ["蓝"])),
         ("Same.", "same", ([], [])),

@@ -7,12 +7,13 @@ from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 
 from vlm_demo.core.events import Token
+from vlm_demo.core.numbers import DIGITS
 from vlm_demo.tasks.reply import Reply
 
 Span = tuple[int, int]
 # A number with its separators, one Chinese or Japanese character, or a word.
 _WORD = re.compile(
-    r"(?<!\w)[-−]?\d+(?:[.,]\d+)*(?!\w)|[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[%$€£<>]"
+    rf"(?<!\w)[-−]?{DIGITS}(?!\w)|[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[%$€£<>]"
 )
 _EXACT_UP_TO_WORDS = 2000  # past this the exact match takes seconds
 
