@@ -24,6 +24,7 @@ class Visit:
         page.on("request", lambda request: "/queue/" in request.url and self._events.add(request))
         for ending in ("requestfinished", "requestfailed"):
             page.on(ending, lambda request: self._events.discard(request))
+        page.on("domcontentloaded", lambda _: self._events.clear())  # a reload ends them unheard
         page.goto(url)
         self.open_tab(tab)
         self.tab = tab
