@@ -200,11 +200,21 @@ def test_a_forms_entries_stand_beside_their_labels(page, rotation):
     ]
 
 
-def test_a_tick_that_was_flattened_into_the_page_is_no_digit(page):
-    page.insert_text((120, 262), "Winter berth")
-    add_field(page, "CHECKBOX", (100, 252, 112, 264), True)
-    page.parent.bake()
-    assert " ".join(text_of(page.parent[0]).split()) == "✓ Winter berth"
+@pytest.mark.parametrize(
+    "tick",
+    [
+        lambda p: (add_field(p, "CHECKBOX", (100, 252, 112, 264), True), p.parent.bake()),
+        lambda p: p.draw_polyline([(102, 258), (105, 262), (111, 253)]),
+        lambda p: p.insert_text((102, 262), "X"),
+    ],
+    ids=["flattened", "drawn", "typed"],
+)
+def test_a_printed_forms_tick_stays_with_its_choice(page, tick):
+    for y, label in ((232, "Summer berth"), (252, "Winter berth")):
+        page.insert_text((120, y + 10), label)
+        page.draw_rect((100, y, 112, y + 12))
+    tick(page)
+    assert text_of(page.parent[0]) == "[ ]  Summer berth\n[x]  Winter berth"
 
 
 def test_comments_follow_the_text(page):

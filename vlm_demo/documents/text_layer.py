@@ -32,6 +32,10 @@ def words(page: pymupdf.Page) -> list[Word]:
     ]
 
 
+def comments(page: pymupdf.Page) -> tuple[str, ...]:
+    return read_sheet(page).comments if page.first_annot else ()
+
+
 def _label(page: pymupdf.Page) -> str:
     try:
         return page.get_label()

@@ -13,6 +13,7 @@ from typing import Any
 import pymupdf
 from pymupdf4llm.helpers.document_layout import parse_document
 
+from vlm_demo.documents import text_layer
 from vlm_demo.documents.layout import sheets
 from vlm_demo.documents.layout.blocks import Block, ReadLine
 from vlm_demo.documents.layout.columns import split_columns
@@ -44,8 +45,7 @@ def analyse_page(page: pymupdf.Page, turn: int, lines: Sequence[ReadLine]) -> li
 
 def analyse_picture(page: pymupdf.Page, jpeg: bytes, lines: Sequence[ReadLine]) -> list[Block]:
     with sheets.from_picture(jpeg) as document:
-        comments = read_sheet(page).comments if page.first_annot else ()
-        return _Analysis(page, document, (), lines).blocks(comments)
+        return _Analysis(page, document, (), lines).blocks(text_layer.comments(page))
 
 
 class _Analysis:
@@ -116,12 +116,13 @@ class _Analysis:
         left, top, right, bottom = self._area(lines)
         if not lines[0].is_level:
             top, bottom = left, right
-        is_suspect = kind in ("page-header", "page-footer")
-        margin = _OUTER if is_suspect else _MARGIN
-        if margin <= bottom and top <= 1 - margin:
-            return []
-        running = list(filter(self._around.is_running, lines))
-        return running if is_suspect or running == lines else []
+        depth = min(bottom, 1 - top)  # from the nearer edge
+        is_named = kind in ("page-header", "page-footer")
+        numbers = list(filter(self._around.is_page_number, lines))
+        if depth > (_OUTER if is_named else _MARGIN):
+            return numbers if is_named else []  # a short page's number follows its text
+        running = [line for line in lines if line in numbers or self._around.recurs(line)]
+        return running if is_named or kind == "picture" or running == lines else []
 
     def _area(self, lines: list[Line]) -> Box:
         return as_fractions(bounds([line.box for line in lines]), *self._size)

@@ -17,7 +17,7 @@ _HEADER_REACH = 2  # pages each way; left and right pages often differ
 _SPELLING_REACH = 50
 _SAME_PLACE = 0.015  # of the page's height
 _FRONT_MATTER = 30  # pages by which the printed numbers may run ahead of the file's
-_PAGE_NUMBER = re.compile(r"(?i)[-–— ]*(page )?(\d{1,3}|[ivx]{1,6})( ?(/|of) ?\d{1,4})?[-–— ]*")
+_PAGE_NUMBER = re.compile(r"(?i)[-–— ]*(page )?(\d{1,3}|[ivx]{1,6})( ?(/|of) ?\w{1,6})?[-–— ]*")
 _TOKEN = re.compile(r"\d{1,9}|[^\W\d]+")
 
 
@@ -29,12 +29,16 @@ class Surroundings:
     def spellings(self) -> Counter[str]:
         return self._spellings
 
-    def is_running(self, line: Line) -> bool:
-        """Whether a line in the margin is a page number, or stands there on a page nearby too."""
-        if number := _PAGE_NUMBER.fullmatch(line.text):
-            is_labelled = any(_may_label(other, line) for other in self._lines if other is not line)
-            if number[1] or number[2] == str(self._number + 1) or not is_labelled:
-                return True
+    def is_page_number(self, line: Line) -> bool:
+        """Not if it is the value of a label, such as a total."""
+        number = _PAGE_NUMBER.fullmatch(line.text)
+        if not number:
+            return False
+        is_labelled = any(_may_label(other, line) for other in self._lines if other is not line)
+        return bool(number[1]) or number[2] == str(self._number + 1) or not is_labelled
+
+    def recurs(self, line: Line) -> bool:
+        """Whether it stands in the same place on a page nearby."""
         return any(
             abs(top - line.box[1] / self._height) < _SAME_PLACE
             and self._is_same(line.text, text, n)

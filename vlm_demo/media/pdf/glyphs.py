@@ -44,7 +44,7 @@ class Shown:
     turn: int  # degrees anticlockwise that make most of them upright, from the page as shown
     is_scan_layer: bool  # the text is some earlier OCR of a picture
     picture_share: float
-    shapes: int
+    drawings: list[dict[str, Any]]  # PyMuPDF's, on the page without its rotation
 
 
 class _Table:
@@ -107,7 +107,7 @@ def shown_glyphs(page: pymupdf.Page) -> Shown:
     shown &= ~_repeats(table, shown)
     struck = _struck(canvas, table, shown, list(_strokes(drawings, page.rotation_matrix)))
     runs = list(_runs(table, shown, struck, upright_matrix(page.rect, turn)))
-    return Shown(runs, turn, bool(layer.any()), canvas.picture_share, len(drawings))
+    return Shown(runs, turn, bool(layer.any()), canvas.picture_share, drawings)
 
 
 def upright_matrix(rect: pymupdf.Rect, turn: int) -> pymupdf.Matrix:

@@ -16,7 +16,7 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 _WIDEST_GAP, _DEEPEST_OVERLAP, _SPACE = 0.6, 0.4, 0.15
 _RAISE = 0.2
 _RAISED = str.maketrans("0123456789+-−=()abcdefgh", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾ᵃᵇᶜᵈᵉᶠᵍʰ")
-_RAISABLE = re.compile(r"[0-9+\-−=(),*†‡ ]+|[a-h] *")
+_RAISABLE = re.compile(r"(?:[\W\d]*\d[\W\d]*|[+\-−=()]+)[a-h]?|[a-h]")
 # TeX draws an accent as a character of its own, before the letter.
 _ACCENTS = dict(
     zip(
@@ -86,7 +86,7 @@ class Line:
 
 def lines_of(runs: Sequence[Run]) -> list[Line]:
     from_the_right = bidi.leans_right("".join(g.text for run in runs for g in run.glyphs))
-    pieces = [piece for run in runs for piece in _unbroken(run)]
+    pieces = [piece for run in runs for piece in _unbroken(run, from_the_right)]
     lines = (_line(chain, from_the_right) for chain in _chains(pieces))
     return [line for line in lines if line]
 
@@ -126,9 +126,13 @@ def is_centred_in(box: Box, other: Box) -> bool:
     return other[0] <= x <= other[2] and other[1] <= y <= other[3]
 
 
-def _unbroken(run: Run) -> Iterator[Run]:
-    """MuPDF's line of right-to-left text can leap over words that it puts in another line."""
-    if not (run.is_level and bidi.RIGHT_TO_LEFT.search("".join(g.text for g in run.glyphs))):
+def _unbroken(run: Run, page_leans_right: bool) -> Iterator[Run]:
+    """Right-to-left text is put as it stands, since MuPDF's order depends on that of drawing.
+
+    Its line can also leap over words that it puts in another line.
+    """
+    is_mixed = page_leans_right or bidi.RIGHT_TO_LEFT.search("".join([g.text for g in run.glyphs]))
+    if not (run.is_level and is_mixed):
         yield run
         return
     piece: list[Glyph] = []
@@ -241,15 +245,13 @@ def _with_raised_figures(glyphs: list[Glyph]) -> list[Glyph]:
             stretches.append([])
         stretches[-1].append(glyph)
     result: list[Glyph] = []
-    for n, stretch in enumerate(stretches):
-        own = stretch[0]
-        beside = (other[0] for other in stretches[max(0, n - 1) : n + 2])
-        is_raised = any(
-            other.baseline - own.baseline > _RAISE * other.size
-            and 0.4 < own.size / other.size < 1.05
-            for other in beside
-        )
-        if is_raised and _RAISABLE.fullmatch("".join(glyph.text for glyph in stretch)):
+    ground = stretches[min(1, len(stretches) - 1)][0]  # a mark may also begin the line
+    for stretch in stretches:
+        own, text = stretch[0], "".join(glyph.text for glyph in stretch).strip()
+        is_higher = ground.baseline - own.baseline > _RAISE * ground.size
+        if not (is_higher and 0.4 < own.size / ground.size < 1.05):
+            ground = own
+        elif _RAISABLE.fullmatch(text):
             stretch = [glyph._replace(text=glyph.text.translate(_RAISED)) for glyph in stretch]
         result += stretch
     return result

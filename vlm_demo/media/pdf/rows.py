@@ -83,13 +83,14 @@ def label_of(value: Line, lines: Sequence[Line], from_the_right: bool) -> Line |
     """The nearest line before it on its row; for a tick, the nearest on either side."""
     side, is_tick = -1 if from_the_right else 1, value.text.startswith((TICKED, UNTICKED))
     _, top, _, bottom = value.box
+    near = [x for x in lines if x.box[1] < bottom and top < x.box[3] and x is not value]
+    if not value.is_field and any(gap(x, value) < 0 and top < _middle(x) < bottom for x in near):
+        return None  # it is part of that line, as an exponent is
     beside = [
         line
-        for line in lines
-        if line.box[1] < bottom and top < line.box[3] and line is not value
+        for line in near
         if share_a_row(line, value)
-        if not line.is_field
-        if is_tick or side * (value.box[0] - line.box[0]) > 0
+        and (not line.is_field if is_tick else side * (value.box[0] - line.box[0]) > 0)
     ]
     return min(beside, key=lambda line: gap(line, value), default=None)
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import pymupdf
 
-from vlm_demo.media.pdf import annotations
+from vlm_demo.media.pdf import annotations, forms
 from vlm_demo.media.pdf.bidi import leans_right
 from vlm_demo.media.pdf.glyphs import shown_glyphs, upright_matrix
 from vlm_demo.media.pdf.lines import Line, bounds, lines_of
@@ -60,9 +60,11 @@ def _read(document: pymupdf.Document, number: int) -> Sheet:
     page = document[number]
     shown = shown_glyphs(page)
     upright = upright_matrix(page.rect, shown.turn)
-    lines = annotations.with_fields(page, lines_of(shown.runs), upright)
-    comments = tuple(annotations.comments(page, lines, upright))
-    facts = shown.is_scan_layer, shown.picture_share, shown.shapes
+    matrix = page.rotation_matrix * upright
+    lines = forms.with_fields(page, lines_of(shown.runs), matrix)
+    lines = forms.with_drawn_ticks(shown.drawings, lines, matrix)
+    comments = tuple(annotations.comments(page, lines, matrix))
+    facts = shown.is_scan_layer, shown.picture_share, len(shown.drawings)
     return Sheet(tuple(lines), comments, shown.turn, upright, *facts)
 
 
