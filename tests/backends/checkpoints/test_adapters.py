@@ -173,13 +173,12 @@ def test_the_identity_follows_the_adapters_contents(make_pool, hub, base, traine
 
 
 @pytest.mark.slow
-def test_a_loaded_adapter_keeps_its_identity_as_it_keeps_its_weights(hub, base, lora):
+def test_a_loaded_adapters_identity_and_its_answers_change_together(hub, base, lora):
     settings = Settings(device="cpu", model=[base], adapter=str(lora))
     with closing(ModelRouter(Catalog.load(), settings)) as pool:
         before = pool.adapter_identity(base), reply(pool, base)
         edit_tensors(lora, lambda old: {name: -3 * tensor for name, tensor in old.items()})
-        assert (pool.adapter_identity(base), reply(pool, base)) == before
-    assert pool.adapter_identity(base) != before[0]  # once it is no longer loaded
+        assert pool.adapter_identity(base) != before[0] and reply(pool, base) != before[1]
 
 
 @pytest.mark.parametrize(("places_pictures", "used"), [(True, True), (False, False)])
