@@ -4,6 +4,10 @@ FROM python:3.12-slim
 
 WORKDIR /app
 # Dependencies first, so that a change to the code does not download them again.
+COPY packages.txt .
+RUN apt-get update \
+    && xargs apt-get install --yes --no-install-recommends <packages.txt \
+    && rm -rf /var/lib/apt/lists/*
 COPY requirements.txt .
 RUN pip install --no-cache-dir -r requirements.txt
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, SpaceHardware
 
 ROOT = Path(__file__).resolve().parent.parent
-FILES = ("README.md", "LICENSE", "app.py", "requirements.txt")
+FILES = ("README.md", "LICENSE", "app.py", "packages.txt", "requirements.txt")
 FOLDERS = ("assets", "docs", "vlm_demo")
 # Anyone can read a public Space's variables, so these become secrets.
 SECRET = re.compile(r"AUTH|KEY|TOKEN|SECRET|PASSWORD")

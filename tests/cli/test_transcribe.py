@@ -1,18 +1,21 @@
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pymupdf
 import pytest
 from PIL import ImageDraw
 
 from tests.support.files import write_pdf
-from tests.support.pages import reply, scan
+from tests.support.pages import SCRIPTS, printed, reply, scan
+from tests.support.scans import without_tesseract
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.backends.pool import ModelPool
-from vlm_demo.documents.layout import scans
+from vlm_demo.documents import ocr
 from vlm_demo.documents.ocr import OcrError
 from vlm_demo.tasks.transcribing import folder
 
@@ -136,12 +139,63 @@ def test_an_identical_output_of_another_day_needs_no_record(transcribe, tmp_path
     assert outputs(tmp_path) == {"a.jsonl": older}
 
 
-def test_replacing_fuller_output_is_announced_and_can_be_undone(transcribe, tmp_path):
-    file = write_pdf(tmp_path / "a.pdf", ["One", "Two"])
-    assert "fuller output" not in transcribe(file).err
-    assert re.search("fuller output.* without --pages", transcribe(file, "--pages", "2").err)
-    assert "fuller output" not in transcribe(file).err
-    assert outputs(tmp_path) == {"a.md": "One\n\nTwo\n"}
+def test_picked_pages_never_replace_a_transcript_that_has_others(transcribe, backend, tmp_path):
+    file = write_pdf(tmp_path / "a.pdf", ["One", "Two", "Three"])
+    transcribe(file, "--pages", "1")
+    assert "is kept" not in transcribe(file).err
+    for _ in range(2):
+        result = transcribe(file, "--pages", "2-3")
+        assert result.out == f"{tmp_path / 'out' / 'a.pages-2-3.md'}\n"
+        assert "a.md has other pages, so it is kept" in result.err
+    whole, part = "One\n\nTwo\n\nThree\n", "Two\n\nThree\n"
+    assert outputs(tmp_path) == {"a.md": whole, "a.pages-2-3.md": part}
+    assert len(backend.requests) == 3
+
+
+def test_page_markers_name_every_page_even_a_blank_one(transcribe, tmp_path):
+    file = write_pdf(tmp_path / "a.pdf", ["One", "Two", "", "Four"])
+    transcribe(file, "--pages", "1,3-4", "--page-markers")
+    marked = "<!-- page 1 -->\n\nOne\n\n<!-- page 3 -->\n\n<!-- page 4 -->\n\nFour\n"
+    assert outputs(tmp_path) == {"a.md": marked}
+
+
+def test_a_files_own_notes_are_told_on_every_run(transcribe, tmp_path):
+    with pymupdf.open(write_pdf(tmp_path / "plain.pdf", ["One"])) as document:
+        document.embfile_add("prices.xlsx", b"cells")
+        document.save(tmp_path / "a.pdf")
+    for _ in range(2):
+        assert "prices.xlsx" in transcribe(tmp_path / "a.pdf").err
+
+
+def test_a_folder_of_the_first_release_keeps_its_names_and_model_pages(
+    transcribe, command, backend, tmp_path
+):
+    """That release read pages 1-2 of one a.pdf with the model, and another a.pdf by layout."""
+    shutil.copytree(Path(__file__).parent / "transcribed-by-0.1", tmp_path, dirs_exist_ok=True)
+    for owner in (tmp_path / "out" / ".vlm-demo").glob("*.source"):
+        owner.write_text(owner.read_text().replace("/tmp/released", str(tmp_path.resolve())))
+    assert "Nobody can see" in outputs(tmp_path)["a-2.md"]  # which is printed in white
+    assert command("transcribe", tmp_path / "layout" / "a.pdf", "--out", tmp_path / "out").out
+    assert "2 from an earlier run" in transcribe(tmp_path / "model" / "a.pdf").err
+    assert len(backend.requests) == 1
+    assert outputs(tmp_path) == {
+        "a.md": "One\n\nTwo\n\nThree\n",
+        "a-2.md": "The ferry leaves at noon.\n",
+    }
+
+
+def test_writing_that_cannot_be_read_fails_with_a_remedy_and_is_redone_after_it(
+    command, tmp_path, monkeypatch
+):
+    printed(SCRIPTS["Russian"]).save(tmp_path / "a.png")
+    with without_tesseract(monkeypatch):
+        result = command("transcribe", tmp_path / "a.png", "--out", tmp_path / "out")
+    assert (result.status, outputs(tmp_path), "blank" in result.err) == (1, {}, False)
+    assert "apt-get install tesseract-ocr tesseract-ocr-script-cyrl" in result.err
+    assert command("transcribe", tmp_path / "a.png", "--out", tmp_path / "out").status == 0
+    assert (
+        outputs(tmp_path)["a.md"].replace("#", "").split() == " ".join(SCRIPTS["Russian"]).split()
+    )
 
 
 def test_saved_pages_are_private_and_a_locked_files_do_not_stay(transcribe, tmp_path):
@@ -179,18 +233,17 @@ def test_a_page_that_lacked_ocr_fails_and_is_redone(command, tmp_path, monkeypat
         raise OcrError("OCR cannot run.")
 
     file = pictured(tmp_path / "a.pdf", "Received on Monday")
-    monkeypatch.setattr(scans, "read_upright", broken)
+    monkeypatch.setattr(ocr, "read_page", broken)
     result = command("transcribe", file, "--out", tmp_path / "out")
     assert (result.status, "OCR cannot run" in result.err) == (1, True)
     assert "Received on Monday" in outputs(tmp_path)["a.md"]
-    monkeypatch.setattr(scans, "read_upright", lambda picture: scans.Scan(picture, []))
+    monkeypatch.setattr(ocr, "read_page", lambda picture: ocr.Scan([], picture.size))
     result = command("transcribe", file, "--out", tmp_path / "out")
     assert (result.status, "earlier run" in result.err) == (0, False)
 
 
 def test_a_page_with_no_text_is_marked_but_finished(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(scans, "read_upright", lambda picture: scans.Scan(picture, []))
-    monkeypatch.setattr(scans, "has_no_text_of_its_own", lambda picture: False)
+    monkeypatch.setattr(ocr, "read_page", lambda picture: ocr.Scan([], picture.size))
     file = pictured(tmp_path / "a.pdf", "")
     for _ in range(2):
         result = command("transcribe", file, "--out", tmp_path / "out", "--format", "dolma")

@@ -10,7 +10,7 @@ from tests.support.files import text_picture, write_pdf
 from tests.support.scans import write_mixed_pdf
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents import ocr
-from vlm_demo.documents.ocr import Line
+from vlm_demo.documents.ocr import Line, Scan, engine
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.documents.text_quality import Survey, is_nonsense, needs_ocr, survey_page
@@ -87,6 +87,7 @@ def test_only_pages_that_show_more_than_their_text_need_ocr():
     assert needs_ocr(Survey("")) is None
     assert needs_ocr(Survey("Short", picture_share=0.02)) is None
     assert needs_ocr(Survey(SENTENCE * 10, picture_share=1)) is None
+    assert needs_ocr(Survey(SENTENCE * 10, picture_share=0.4)) == "pictured"
     assert needs_ocr(Survey("", shapes=30)) == "missing"
     assert needs_ocr(Survey("Received 3 May", picture_share=1)) == "partial"
 
@@ -117,8 +118,7 @@ def test_a_turned_scan_is_read_in_order_with_words_where_it_shows_them(
     for row, line in enumerate(lines):
         ImageDraw.Draw(upright).text((40, 40 + 70 * row), line, "black", font)
     upright.rotate(turn, expand=True).save(tmp_path / "a.png")
-    if not turn:  # an upright scan is read only once
-        monkeypatch.delattr("vlm_demo.documents.layout.scans.read_upright")
+    monkeypatch.delattr("vlm_demo.documents.ocr.tesseract.recognise")  # Latin print needs none
     media, digest = opened(tmp_path / "a.png")
     documents = Documents()
     assert documents.text(media, digest, 1).text.splitlines() == lines
@@ -131,7 +131,7 @@ def test_a_layer_that_only_looks_like_nonsense_is_kept_once_ocr_agrees():
     codes = "XKCD BRTZ MNPQ WXTZ GHJK LMNB VCXZ QWRT PLKJ"
     page = PageText.surveyed(Survey(codes))
     assert page.text == ""
-    assert page.with_ocr([Line(codes, (0, 0, 9, 9), 1, ())]).trusted_layer == codes
+    assert page.with_ocr(Scan([Line(codes, (0, 0, 9, 9), 1, ())], (9, 9))).trusted_layer == codes
 
 
 @pytest.mark.slow
@@ -172,8 +172,8 @@ def test_ocr_reads_a_picture_silently_without_a_desktop_library():
     program = """
 import psutil
 from tests.support.files import text_picture
-from vlm_demo.documents.ocr import read_lines
-print([line.text for line in read_lines(text_picture("Total 4821"))])
+from vlm_demo.documents.ocr import read_page
+print([line.text for line in read_page(text_picture("Total 4821")).lines])
 maps = getattr(psutil.Process(), "memory_maps", list)()
 print([each.path for each in maps if "libGL." in each.path])
 """
@@ -187,6 +187,6 @@ def test_ocr_that_cannot_be_imported_says_why(monkeypatch):
             raise ImportError("libGL.so.1: cannot open shared object file")
 
     monkeypatch.setitem(sys.modules, "rapidocr", Broken())
-    ocr._engine.cache_clear()
+    engine._engine.cache_clear()
     with pytest.raises(ocr.OcrError, match=r"libGL.*opencv-python-headless"):
-        ocr.read_lines(text_picture("7"))
+        ocr.read_page(text_picture("7"))

@@ -120,6 +120,7 @@ def test_the_example_video_goes_through_large_file_storage(space, capsys):
     assert space.files["assets/examples/departures.mp4"] == video
     assert video in space.storage.values()
     assert {"app.py", "requirements.txt", "vlm_demo/core/catalog.toml"} <= set(space.files)
+    assert "packages.txt" in space.files
     assert not [name for name in space.files if "__pycache__" in name or name.startswith(".")]
     assert (space.created["sdk"], space.created["hardware"]) == ("gradio", "zero-a10g")
     assert capsys.readouterr().out.strip().endswith(f"/spaces/{SPACE}")

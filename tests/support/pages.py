@@ -8,6 +8,23 @@ LETTER = (
     "Bicycles travel free on every ferry.",
     "The last boat leaves before midnight.",
 )
+SCRIPTS = {
+    "Russian": ("Выручка компании выросла на двенадцать процентов.", "Счёт 4821 оплачен в марте"),
+    "Korean": ("항구 사무소는 아침 일곱 시에 문을 엽니다.", "총 금액은 4821 원입니다"),
+    "Arabic": ("يفتح مكتب الميناء عند الساعة السابعة", "المبلغ الإجمالي 4821 دينار فقط"),
+    "Georgian": ("ნავსადგურის ოფისი დილის შვიდ საათზე იხსნება", "სულ გადასახდელია 4821 ლარი"),
+}
+
+
+def printed(lines, ink="black"):
+    """A scan in any script, set with MuPDF's own fonts."""
+    import pymupdf
+
+    with pymupdf.open() as document:
+        page = document.new_page(width=420, height=300)
+        html = "".join(f"<p>{line}</p>" for line in lines)
+        page.insert_htmlbox((40, 90, 400, 280), html, css=f"p {{font-size: 13px; color: {ink}}}")
+        return page.get_pixmap(dpi=150).pil_image()
 
 
 def scan(lines=LETTER, ink="black", paper="white", size=(640, 740)):

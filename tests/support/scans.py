@@ -1,8 +1,9 @@
 """A stand-in for OCR, for tests of what is built on it."""
 
 import threading
+from contextlib import contextmanager
 
-from vlm_demo.documents.ocr import Line
+from vlm_demo.documents.ocr import Line, Scan, scripts
 
 
 class ScriptedOcr:
@@ -14,7 +15,7 @@ class ScriptedOcr:
         self.started = threading.Event()
         self.may_read = threading.Event()
         self.may_read.set()
-        monkeypatch.setattr("vlm_demo.documents.ocr.read_lines", self)
+        monkeypatch.setattr("vlm_demo.documents.ocr.read_page", self)
 
     def __call__(self, image):
         self.calls += 1
@@ -22,7 +23,18 @@ class ScriptedOcr:
         assert self.may_read.wait(30)
         if isinstance(self.text, Exception):
             raise self.text
-        return [Line(self.text, (0, 0, 10, 10), 1.0, ())]
+        return Scan([Line(self.text, (0, 0, 10, 10), 1.0, ())], image.size)
+
+
+@contextmanager
+def without_tesseract(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        scripts.cache_clear()
+        try:
+            yield
+        finally:
+            scripts.cache_clear()
 
 
 def write_mixed_pdf(path, texts, **save):

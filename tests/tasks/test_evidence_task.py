@@ -39,7 +39,7 @@ def test_nothing_is_said_if_a_number_may_be_where_no_text_can_be_had(task, tmp_p
     def refuse(*_):
         raise ocr.OcrError("OCR cannot run.")
 
-    monkeypatch.setattr(ocr, "read_lines", refuse)
+    monkeypatch.setattr(ocr, "read_page", refuse)
     text = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT]))
     scan = attach(task, write_pdf(tmp_path / "b.pdf", ["77"], as_pictures=True))
     video = attach(task, write_video(tmp_path / "c.mp4", ["77"]))

@@ -33,6 +33,9 @@ def transcribe(
     file_format: Annotated[
         Literal["markdown", "dolma"], Option("--format", help="dolma is olmOCR's JSONL.")
     ] = "markdown",
+    page_markers: Annotated[
+        bool, Option("--page-markers", help="Begin each page of Markdown with <!-- page N -->.")
+    ] = False,
     pages: Pages = None,
     password: Password = None,
 ) -> None:
@@ -49,7 +52,7 @@ def transcribe(
     from vlm_demo.tasks.files import pick_pages
     from vlm_demo.tasks.transcribing.folder import OutputFolder
 
-    folder = OutputFolder(out, file_format)
+    folder = OutputFolder(out, file_format, page_markers)
     length = settings.max_tokens if "max_tokens" in settings.model_fields_set else None
     options = TranscribeOptions(method, None, settings.chat_options, length)
     status = 0
@@ -74,12 +77,14 @@ def transcribe(
             if reason:
                 tell(reason)
             reason = ""
-            _report(source, written, is_picked=attachment.pages is not None)
+            _report(source, written)
             status = max(status, int(not all(result.finished for result in written.results)))
     raise Exit(status)
 
 
-def _report(source: Path, written: "Written", is_picked: bool) -> None:
+def _report(source: Path, written: "Written") -> None:
+    for note in written.notes:
+        tell(note)
     for result in written.results:
         turned = [f"Turned by {result.rotation}°."] if result.rotation else []
         if remarks := [*turned, *result.notes]:
@@ -91,21 +96,17 @@ def _report(source: Path, written: "Written", is_picked: bool) -> None:
         summary = ", ".join(f"{n} page{'s' * (n > 1)} {what}" for what, n in counts.items())
         earlier = f"; {written.resumed} from an earlier run" if written.resumed else ""
         tell(f"{source}: {summary}{earlier}.")
-        _report_output(written.output, is_picked)
+        _report_output(written.output)
 
 
-def _report_output(output: "Output", is_picked: bool) -> None:
+def _report_output(output: "Output") -> None:
     if output.spared:
         tell(
             f"{output.spared} was edited or is not from this command, so it is kept;"
             f" the transcript is in {output.path}."
         )
-    if output.dropped:
-        advice = "without --pages restores it" if is_picked else "tries the failed pages again"
-        tell(
-            f"{output.path} replaced fuller output, and lacks {output.dropped} of its pages;"
-            f" a rerun {advice}."
-        )
+    if output.fuller:
+        tell(f"{output.fuller} has other pages, so it is kept; these are in {output.path}.")
     print(printable(str(output.path).encode(errors="replace").decode()), flush=True)
 
 

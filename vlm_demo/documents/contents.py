@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from vlm_demo.documents.ocr import Line
+from vlm_demo.documents.ocr import Scan
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.text_quality import survey_page
 from vlm_demo.media.file import MediaFile
@@ -23,7 +23,7 @@ class Contents:
         self,
         page_count: int,
         pages: dict[int, PageText],
-        ocr: Callable[[MediaFile, int], list[Line]],
+        ocr: Callable[[MediaFile, int, PageText], Scan],
     ) -> None:
         self.page_count = page_count
         self.pages = {page: text for page, text in pages.items() if 1 <= page <= page_count}
@@ -42,7 +42,7 @@ class Contents:
     def read(self, media: MediaFile, page: int) -> PageText:
         text = self.survey(media, page)
         if text.awaits_ocr:
-            text = self.pages[page] = text.with_ocr(self._ocr(media, page))
+            text = self.pages[page] = text.with_ocr(self._ocr(media, page, text))
         self.unreadable.discard(page)
         return text
 

@@ -1,10 +1,10 @@
 """What one page says: its text layer, OCR, or both."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from vlm_demo.documents.ocr import Line
+from vlm_demo.documents.ocr import Scan, Unread, scripts
 from vlm_demo.documents.text_quality import Reason, Survey, needs_ocr
 
 _CONFIRMED_SHARE = 0.6
@@ -16,6 +16,9 @@ class PageText:
     label: str = ""  # the page number that the file declares
     reason: Reason | None = None  # why the page needs OCR
     ocr: str | None = None  # what OCR adds to the layer; None until it has run
+    is_blank: bool = False  # by what OCR saw
+    unread: Unread = None
+    scripts_tried: tuple[str, ...] = ()  # on what is unread; installing another may help
 
     @classmethod
     def surveyed(cls, survey: Survey) -> "PageText":
@@ -23,7 +26,14 @@ class PageText:
 
     @property
     def awaits_ocr(self) -> bool:
+        if self.unread:
+            return self.scripts_tried != scripts()
         return self.reason is not None and self.ocr is None
+
+    @property
+    def is_textless(self) -> bool:
+        """It has ink, such as a photo, but nothing to search."""
+        return self.ocr is not None and not (self.text or self.is_blank or self.unread)
 
     @property
     def trusted_layer(self) -> str:
@@ -33,27 +43,25 @@ class PageText:
     def text(self) -> str:
         return "\n".join(filter(None, (self.trusted_layer, self.ocr)))
 
-    def with_ocr(self, lines: Sequence[Line]) -> "PageText":
-        read = _as_text(lines)
-        if self.reason == "nonsense" and _confirms(read, self.layer):
+    def with_ocr(self, scan: Scan) -> "PageText":
+        rows = [[line.text for line in row] for row in scan.rows()]
+        if self.reason == "nonsense" and _confirms(_as_text(rows), self.layer):
             return replace(self, reason=None)  # part numbers, say, only look like nonsense
         known = _squeezed(self.trusted_layer)
-        return replace(self, ocr=_as_text([x for x in lines if _squeezed(x.text) not in known]))
+        added = _as_text([text for text in row if _squeezed(text) not in known] for row in rows)
+        # Beside a text layer, a doubtful line is more often a logo or a signature.
+        is_missed = scan.unread == "most" if known else scan.unread is not None
+        return replace(
+            self,
+            ocr=added,
+            is_blank=scan.is_blank and not known,
+            unread=scan.unread if is_missed else None,
+            scripts_tried=scripts() if is_missed else (),
+        )
 
 
-def in_rows(lines: Sequence[Line]) -> list[list[Line]]:
-    """Lines that stand side by side, as a table's cells do, go on one row from left to right."""
-    rows: list[list[Line]] = []
-    for line in lines:
-        middle = (line.box[1] + line.box[3]) / 2
-        if not (rows and rows[-1][-1].box[1] < middle < rows[-1][-1].box[3]):
-            rows.append([])
-        rows[-1].append(line)
-    return [sorted(row, key=lambda line: line.box[0]) for row in rows]
-
-
-def _as_text(lines: Sequence[Line]) -> str:
-    return "\n".join("  ".join(line.text for line in row) for row in in_rows(lines))
+def _as_text(rows: Iterable[list[str]]) -> str:
+    return "\n".join("  ".join(row) for row in rows if row)
 
 
 def _confirms(read: str, layer: str) -> bool:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from cachetools import LRUCache
+from PIL import Image
 
+from vlm_demo.documents import ocr
 from vlm_demo.documents.contents import Contents
-from vlm_demo.documents.page_text import PageText, in_rows
+from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.search.indexing import Indexer, Indexing
 from vlm_demo.documents.search.reranker import Reranker
-from vlm_demo.documents.search.turning import Reading, read_page
 from vlm_demo.documents.words import Word, is_centred_in
 from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.file import PdfFile
@@ -40,7 +41,7 @@ class Documents:
         self._indexers: LRUCache[str, Indexer] = LRUCache(
             _CONTENTS_BYTES, getsizeof=lambda each: min(each.contents.size(), _CONTENTS_BYTES)
         )
-        self._scans: LRUCache[tuple[str, int], Reading] = LRUCache(_REMEMBERED_WORDS, _word_count)
+        self._scans: LRUCache[tuple[str, int], ocr.Scan] = LRUCache(_REMEMBERED_WORDS, _word_count)
 
     def index(self, media: MediaFile, digest: str, *, insist: bool = True) -> Indexing:
         """Start reading every page, or share the work that is under way. Returns at once.
@@ -69,7 +70,7 @@ class Documents:
     def words(self, media: MediaFile, digest: str, page: int) -> list[Word]:
         """The words of a PDF page or a picture, with boxes in fractions of `media.picture(page)`.
 
-        Raises `OcrError` if the page needs OCR and that cannot run.
+        Raises `OcrError` if the page needs OCR, and that cannot run or read it.
         """
         text = self.text(media, digest, page)
         words: list[Word] = []
@@ -77,8 +78,10 @@ class Documents:
             words = media.run("vlm_demo.documents.text_layer:words", page)
         if text.reason is None:
             return words
-        scan = self._scan(digest, media, page)
-        ordered = (word for row in in_rows(scan.lines) for line in row for word in line.words)
+        if text.unread == "most" and not words:
+            raise ocr.OcrError(ocr.unread_note(text.unread))
+        scan = self._scan(digest, media, page, text)
+        ordered = (word for row in scan.rows() for line in row for word in line.words)
         read = (Word(word.text, scan.on_page(word.box)) for word in ordered)
         return words + [w for w in read if not any(is_centred_in(w.box, x.box) for x in words)]
 
@@ -112,7 +115,7 @@ class Documents:
                 contents = Contents(
                     media.page_count,
                     cache.load(digest) if cache else {},
-                    lambda media, page: self._scan(digest, media, page).lines,
+                    partial(self._scan, digest),
                 )
                 indexer = Indexer(contents, partial(self._save, digest, contents, cache))
                 self._indexers[digest] = indexer
@@ -137,16 +140,28 @@ class Documents:
                 with suppress(OSError):
                     path.unlink()
 
-    def _scan(self, digest: str, media: MediaFile, page: int) -> Reading:
+    def _scan(self, digest: str, media: MediaFile, page: int, text: PageText) -> ocr.Scan:
         with self._lock:
             scan = self._scans.get((digest, page))
         if scan is None:
-            image = media.picture(page, _PDF_PIXELS if media.kind == "pdf" else _PICTURE_PIXELS)
-            scan = read_page(image)
+            scan = ocr.read_page(self._unsaid(media, page, text))
             with self._lock:
                 self._scans[digest, page] = scan
         return scan
 
+    @staticmethod
+    def _unsaid(media: MediaFile, page: int, text: PageText) -> Image.Image:
+        """The page without the text that it is known to show, which an earlier OCR's is not."""
+        if not isinstance(media, PdfFile):
+            return ocr.page_picture(media, page, _PICTURE_PIXELS)
+        picture = ocr.page_picture(media, page, _PDF_PIXELS)
+        if not text.trusted_layer:
+            return picture
+        if media.run("vlm_demo.documents.layout.sheets:survey_layer", page).hidden:
+            return picture
+        words = media.run("vlm_demo.documents.text_layer:words", page)
+        return ocr.without(picture, (word.box for word in words))
 
-def _word_count(scan: Reading) -> int:
+
+def _word_count(scan: ocr.Scan) -> int:
     return 1 + sum(len(line.words) for line in scan.lines)

@@ -11,12 +11,15 @@ from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.file import PdfFile
 
 # "missing": no text. "nonsense": text that is not what the page shows. "partial": some true
-# text, such as a stamp, on a page whose body is a picture.
-Reason = Literal["missing", "nonsense", "partial"]
+# text, such as a stamp, on a page whose body is a picture. "pictured": ample text, beside
+# pictures that may hold more.
+Reason = Literal["missing", "nonsense", "partial", "pictured"]
 
+LARGE_PICTURES = 0.2  # of the page's area; they may be tables or text
 _STAMP_CHARS = 400
 _SCAN_SHARE = 0.3
 _MOST_OF_THE_PAGE = 0.6
+_WHOLE_PAGE = 0.9  # the text must then lie on the picture, which is a backdrop or was read before
 _BODY = (0.1, 0.15, 0.9, 0.85)  # headers, footers and stamps stand outside it
 _LEAST_COVERED = 0.1  # of the body; about eight lines of ordinary print
 _WATERMARK_SIZE = 0.1  # of the page, in both directions
@@ -67,7 +70,9 @@ def needs_ocr(survey: Survey) -> Reason | None:
     if survey.text_share is not None and survey.text_share < _LEAST_COVERED:
         return "partial"
     is_drawn = survey.picture_share >= _SCAN_SHARE or survey.shapes >= _OUTLINED_TEXT_SHAPES
-    return "partial" if is_drawn and len(survey.text) < _STAMP_CHARS else None
+    if is_drawn and len(survey.text) < _STAMP_CHARS:
+        return "partial"
+    return "pictured" if LARGE_PICTURES <= survey.picture_share < _WHOLE_PAGE else None
 
 
 def is_nonsense(text: str) -> bool:

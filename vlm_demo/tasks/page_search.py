@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal
 
 from vlm_demo.core.events import Status
+from vlm_demo.documents.ocr import unread_note
 from vlm_demo.documents.search.questions import (
     may_follow_up,
     refers_back,
@@ -85,7 +86,7 @@ class PageSearch:
         while reranker and not reranker.wait(_HEARTBEAT_S):
             yield Status("Loading the reranker")
         yield Status(f"Searching {self.file.attachment.name}")
-        notes = self._unread_notes()
+        notes = [*self._unread_notes(), *self._illegible_notes()]
         if reranker and not reranker.ready:
             notes.append(
                 f"Pages were ranked by their words alone, without the reranker. {reranker.problem}"
@@ -118,7 +119,7 @@ class PageSearch:
         return tuple(pages[step * len(pages) // count] for step in steps)
 
     def _index(self) -> Generator[Status, None, "PageIndex"]:
-        media, digest = self.file.media, self.file.attachment.digest
+        media, digest = self.file.media, self.file.key
         indexing = self.documents.index(media, digest, insist=False)
         try:
             while not indexing.wait(_HEARTBEAT_S):
@@ -128,7 +129,7 @@ class PageSearch:
         return self.documents.page_index(media, digest)
 
     def _unread_notes(self) -> list[str]:
-        contents = self.documents.contents(self.file.media, self.file.attachment.digest)
+        contents = self.documents.contents(self.file.media, self.file.key)
         unread = contents.unread()
         if not unread:
             return []
@@ -136,8 +137,23 @@ class PageSearch:
             cause = "That much of the file could not be read."
         else:
             cause = contents.problem or "Indexing was cancelled before it finished."
-        pages = f"{'page' if len(unread) == 1 else 'pages'} {format_pages(unread)}"
-        return [f"Did not fully search {pages} of {self.file.attachment.name}. {cause}"]
+        return [f"Did not fully search {self._describe(unread)}. {cause}"]
+
+    def _illegible_notes(self) -> list[str]:
+        """So that a page with ink on it never passes for one that has nothing to find."""
+        pages = self.documents.contents(self.file.media, self.file.key).pages.copy()
+        texts = {page: pages[page] for page in self._allowed if page in pages}
+        notes = []
+        if unread := [page for page, text in texts.items() if text.unread]:
+            is_most = all(texts[page].unread == "most" for page in unread)
+            notes.append(unread_note("most" if is_most else "some", self._describe(unread)))
+        if textless := [page for page, text in texts.items() if text.is_textless]:
+            notes.append(f"Search found marks but no text on {self._describe(textless)}.")
+        return notes
+
+    def _describe(self, pages: Sequence[int]) -> str:
+        noun = "page" if len(pages) == 1 else "pages"
+        return f"{noun} {format_pages(sorted(pages))} of {self.file.attachment.name}"
 
     def _naming_notes(self, question: str, named: Sequence[int], index: "PageIndex") -> list[str]:
         name, notes = self.file.attachment.name, []

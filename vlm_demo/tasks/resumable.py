@@ -69,9 +69,11 @@ def resume(
 
     An item's key must change with anything that would change its record. `work` is given the
     items that remain, and may finish them in any order. An unfinished record is passed on but not
-    kept, so the next run tries it again. If `work` ends early, so does this.
+    kept, so the next run tries it again, as it does a kept one that no longer counts as finished.
+    If `work` ends early, so does this.
     """
-    remaining = {key: item for key, item in items.items() if key not in journal.records}
+    done = {key for key, record in journal.records.items() if key in items and is_finished(record)}
+    remaining = {key: item for key, item in items.items() if key not in done}
     arrivals = iter(work(remaining) if remaining else ())
     early: dict[str, Record] = {}
     for key in items:

@@ -8,16 +8,15 @@ import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageOps
 
 from vlm_demo.core.limits import Limits
-from vlm_demo.documents.layout import scans
+from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.assembly import assemble
 from vlm_demo.documents.layout.blocks import Block, Layer, ReadLine
-from vlm_demo.documents.layout.ink import measure_ink
-from vlm_demo.documents.layout.scans import Scan
-from vlm_demo.documents.ocr import OcrError
-from vlm_demo.documents.text_quality import Survey, needs_ocr, survey_page
+from vlm_demo.documents.ocr import OcrError, Scan, Unread
+from vlm_demo.documents.ocr.ink import measure_ink
+from vlm_demo.documents.text_quality import LARGE_PICTURES, Survey, needs_ocr, survey_page
 from vlm_demo.documents.words import as_fractions, is_centred_in
 from vlm_demo.media.file import MediaFile
 from vlm_demo.media.pdf.file import PdfFile
@@ -25,14 +24,13 @@ from vlm_demo.media.reader import MediaReader
 
 _IN_WORKER = "vlm_demo.documents.layout."
 _PIXELS = 3_000_000  # about 175 dots an inch on A4
-_MOST_PIXELS = 24_000_000
 _GLANCE_PIXELS = 1_500_000
-_LARGE_PICTURES = 0.2  # of the page's area; they may be tables or text
 _BODY = (0.0, 0.1, 1.0, 0.9)
 _PAGE_SHAPES = (1.2, 1.7)  # Letter, A4 and Legal
 _SURE = 0.9
 _AGREED = 0.9
 _MOST_OF_IT = 0.7
+_FEWEST_TO_TURN = 3  # lines; fewer on their side may be the labels of a chart
 _OCR_SCRIPTS = ("LATIN", "CJK", "HIRAGANA", "KATAKANA")
 
 
@@ -42,14 +40,15 @@ class LaidOut:
     turn: int = 0  # degrees anticlockwise
     is_table: bool = False
     error: str | None = None  # why part of the page may be missing
+    unread: Unread = None
 
 
 def is_blank(media: MediaFile, page: int) -> bool:
     if media.text(page).strip() and not _layer(media, page).hidden:
         return False
-    picture = media.picture(page, _budget(media, page, _GLANCE_PIXELS))
+    picture = ocr.page_picture(media, page, _GLANCE_PIXELS)
     ink = measure_ink(picture)
-    return ink == "none" or (ink == "slight" and scans.has_no_text_of_its_own(picture))
+    return ink == "none" or (ink != "clear" and ocr.read_page(picture).is_blank)
 
 
 class LayoutReader:
@@ -64,11 +63,12 @@ class LayoutReader:
         survey, layer = survey_page(media, page), _layer(media, page)
         reason = needs_ocr(survey)
         if not isinstance(media, PdfFile) or not layer.boxes or reason == "nonsense":
-            return self._from_scan(media, page, scans.read_upright(_picture(media, page)))
+            picture = ocr.page_picture(media, page, _PIXELS)
+            return self._from_scan(media, page, picture, ocr.read_page(picture))
         try:
             if layer.hidden:
                 return self._from_scan_or_layer(media, page, survey, layer)
-            if reason == "partial" or survey.picture_share >= _LARGE_PICTURES:
+            if reason == "partial" or survey.picture_share >= LARGE_PICTURES:
                 return self._from_both(media, page, layer, is_sparse=reason == "partial")
         except OcrError as error:
             laid_out = _from_layer(media, page, layer, [])
@@ -84,7 +84,8 @@ class LayoutReader:
 
     def _from_scan_or_layer(self, pdf: PdfFile, page: int, survey: Survey, layer: Layer) -> LaidOut:
         """Somebody's OCR is kept if ours confirms it, or cannot read as much."""
-        scan = scans.read_upright(_picture(pdf, page))
+        picture = ocr.page_picture(pdf, page, _PIXELS)
+        scan = ocr.read_page(picture)
         ours = " ".join(line.text for line in scan.lines)
         words, seen = re.findall(r"\w+", survey.text), set(re.findall(r"\w+", ours))
         confirmed = sum(word in seen for word in words) >= _AGREED * max(len(words), len(seen))
@@ -92,32 +93,46 @@ class LayoutReader:
         legible = sum(name.startswith(_OCR_SCRIPTS) for name in letters) >= len(letters) / 2
         if confirmed or not legible or len(ours) < _MOST_OF_IT * len(" ".join(words)):
             return _from_layer(pdf, page, layer, [])
-        return self._from_scan(pdf, page, scan)
+        return self._from_scan(pdf, page, picture, scan)
 
     def _from_both(self, pdf: PdfFile, page: int, layer: Layer, is_sparse: bool) -> LaidOut:
-        picture = _picture(pdf, page).rotate(layer.turn, expand=True)
-        rest = _without_layer(picture, layer)
-        scan = scans.read_upright(rest) if is_sparse else scans.read_as_it_is(rest)
-        if scan.turn and len(scan.lines) > len(layer.boxes):  # an upright stamp on a turned scan
-            turn = (layer.turn + scan.turn) % 360
-            return self._from_scan(pdf, page, Scan(scan.image, scan.lines, turn))
-        if scan.turn:
-            scan = scans.read_as_it_is(rest)
+        picture = ocr.page_picture(pdf, page, _PIXELS).rotate(layer.turn, expand=True)
+        rest = ocr.without(picture, layer.boxes)
+        scan = ocr.read_page(rest)
+        if scan.turn and len(scan.lines) >= min(_FEWEST_TO_TURN, len(layer.boxes) + 1):
+            return self._from_turned_scan(pdf, page, layer, rest, scan, is_sparse)
         is_scan = is_sparse and len(scan.lines) > 2 * len(layer.boxes)
         kept = [line for line in scan.lines if is_scan or line.confidence >= _SURE]
-        lines = _as_read(Scan(scan.image, kept))
+        lines = [ReadLine(line.text, scan.on_page(line.box)) for line in kept]
         lines = [line for line in lines if is_sparse or is_centred_in(line.box, _BODY)]
-        return _from_layer(pdf, page, layer, lines)
+        unread = scan.unread if is_scan or scan.unread == "most" else None
+        # Beside ample text, most of a picture's writing is only some of the page's.
+        unread = unread if is_sparse or not unread else "some"
+        return replace(_from_layer(pdf, page, layer, lines), unread=unread)
 
-    def _from_scan(self, media: MediaFile, page: int, scan: Scan) -> LaidOut:
-        if not scan.lines:
-            return LaidOut()
+    def _from_turned_scan(
+        self, pdf: PdfFile, page: int, layer: Layer, rest: Image.Image, scan: Scan, is_body: bool
+    ) -> LaidOut:
+        """The scan and the page's own text lie different ways, so each is laid out alone."""
+        scanned = self._from_scan(self._empty_pdf(pdf), 1, rest, scan)
+        own = _from_layer(pdf, page, layer, [])
+        body, other = (scanned, own) if is_body else (own, scanned)
+        markdown = "\n\n".join(filter(None, (body.markdown, other.markdown)))
+        turn = (layer.turn + scan.turn * is_body) % 360
+        return replace(body, markdown=markdown, turn=turn, unread=scan.unread)
+
+    def _from_scan(self, media: MediaFile, page: int, picture: Image.Image, scan: Scan) -> LaidOut:
+        if not (scan.lines or media.text(page).strip()):  # which may be a comment
+            return LaidOut(unread=scan.unread)
+        upright = ImageOps.autocontrast(picture.rotate(scan.turn, expand=True), preserve_tone=True)
         pdf, page = (media, page) if isinstance(media, PdfFile) else (self._empty_pdf(media), 1)
         jpeg = io.BytesIO()
-        scan.image.save(jpeg, "JPEG")
+        upright.save(jpeg, "JPEG")
+        lines = [ReadLine(line.text, as_fractions(line.box, *scan.size)) for line in scan.lines]
         function = _IN_WORKER + "analysis:analyse_picture"
-        blocks = pdf.run(function, page, jpeg=jpeg.getvalue(), lines=_as_read(scan))
-        return _laid_out(blocks, scan.turn, media.kind == "pdf" or _is_page_shaped(scan.image))
+        blocks = pdf.run(function, page, jpeg=jpeg.getvalue(), lines=lines)
+        laid_out = _laid_out(blocks, scan.turn, media.kind == "pdf" or _is_page_shaped(upright))
+        return replace(laid_out, unread=scan.unread)
 
     def _empty_pdf(self, picture: MediaFile) -> PdfFile:
         """A worker's jobs are about a PDF, so a picture borrows one."""
@@ -152,27 +167,3 @@ def _laid_out(blocks: list[Block], turn: int, is_page: bool) -> LaidOut:
 
 def _is_page_shaped(picture: Image.Image) -> bool:
     return _PAGE_SHAPES[0] <= picture.height / picture.width <= _PAGE_SHAPES[1]
-
-
-def _budget(media: MediaFile, page: int, pixels: int) -> int:
-    """A long strip gets as much as the pages that it could be cut into."""
-    breadth, length = sorted(media.size(page))
-    return int(min(_MOST_PIXELS, pixels * max(1, length / max(breadth, 1) / 2)))
-
-
-def _picture(media: MediaFile, page: int) -> Image.Image:
-    picture = media.picture(page, _budget(media, page, _PIXELS))
-    return ImageOps.autocontrast(picture, preserve_tone=True)
-
-
-def _without_layer(picture: Image.Image, layer: Layer) -> Image.Image:
-    """Blanks what the text layer already says, so that OCR neither repeats it nor waits for it."""
-    rest = picture.copy()
-    draw, (width, height) = ImageDraw.Draw(rest), rest.size
-    for left, top, right, bottom in layer.boxes:
-        draw.rectangle((left * width, top * height, right * width, bottom * height), "white")
-    return rest
-
-
-def _as_read(scan: Scan) -> list[ReadLine]:
-    return [ReadLine(line.text, as_fractions(line.box, *scan.image.size)) for line in scan.lines]

@@ -45,6 +45,8 @@ class PageIndex:
         self.numbers = printed_numbers(pages)
         self.printed = {page: shown for page, shown in self.numbers.items() if shown != str(page)}
         self._texts = {page: pages[page].text for page in sorted(pages) if pages[page].text}
+        inked = (n for n, text in pages.items() if text.unread or text.is_textless)
+        self._not_blank = dict(sorted({**dict.fromkeys(inked, ""), **self._texts}.items()))
         self._vocabulary: dict[str, int] = {}
         self._pages_with: Counter[str] = Counter()
         corpus = [self._enter(text) for text in self._texts.values()]
@@ -71,7 +73,7 @@ class PageIndex:
         key = (question, context, reranker is not None)
         with self._lock:  # stages and sides that ask at the same moment share one search
             if key not in self._rankings:
-                named = named_pages(question, self.page_count, self._texts, self.numbers)
+                named = named_pages(question, self.page_count, self._not_blank, self.numbers)
                 pages = [page for page in self._by_words(question, context) if page not in named]
                 if reranker and len(pages) > 1 and _is_in_latin_script(question):
                     both = f"{context} {question}".strip()

@@ -12,6 +12,7 @@ _TERM = re.compile(rf"([{_UNSPACED}]+)|(\d+|[^\W\d_{_UNSPACED}]+)")
 _BREAK_INSIDE_A_WORD = re.compile(
     rf"(?<=[a-z])[-\xad]\n(?=[a-z])|\xad|(?<=[{_UNSPACED}])\s+(?=[{_UNSPACED}])"
 )
+_RAISED_AFTER_A_DIGIT = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹])")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _PLAIN_LETTERS = str.maketrans(
     {"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "´": "", "¨": "", "˜": ""}
@@ -28,6 +29,7 @@ STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 def fold(text: str) -> str:
     """Lower case, without accents, ligatures or full-width forms."""
+    text = _RAISED_AFTER_A_DIGIT.sub(" ", text)  # or a footnote would join its number
     decomposed = unicodedata.normalize("NFKD", text.casefold().translate(_PLAIN_LETTERS))
     return unicodedata.normalize("NFC", _ACCENT.sub("", decomposed)).lower()
 

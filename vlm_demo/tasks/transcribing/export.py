@@ -13,8 +13,9 @@ _OWN_ATTRIBUTES = ("method", "fallback", "blank", "no_text", "cut_short", "rotat
 _DATES = re.compile(rb'"added": "[\d-]+", "created": "[\d-]+", ')
 
 
-def as_markdown(results: Iterable[PageResult]) -> str:
-    text = "\n\n".join(result.markdown for result in results if result.markdown)
+def as_markdown(results: Iterable[PageResult], page_markers: bool = False) -> str:
+    marked = ((f"<!-- page {each.page} -->" * page_markers, each.markdown) for each in results)
+    text = "\n\n".join(part for page in marked for part in page if part)
     return text and text + "\n"
 
 

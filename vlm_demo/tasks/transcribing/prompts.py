@@ -62,5 +62,5 @@ def _olmocr_prompt(entry: ModelEntry, function: str) -> Callable[..., str]:
     except (ImportError, AttributeError) as error:
         raise ModelError(
             f"{entry.name} needs its exact prompt from the olmocr package ({first_line(error)});"
-            " run `pip install --no-deps olmocr`, as pip cannot resolve the olmocr extra."
+            " run `pip install --no-deps olmocr`."
         ) from error

@@ -36,6 +36,7 @@ class PageResult:
     is_diagram: bool = False
     prompt_tokens: int = 0  # over all attempts
     completion_tokens: int = 0
+    edition: str = ""  # of the layout method, if that made the text or called the page blank
 
     @property
     def finished(self) -> bool:

@@ -19,8 +19,10 @@ from vlm_demo.core.errors import (
     first_line,
 )
 from vlm_demo.core.events import Status
+from vlm_demo.core.keyring import cache_key
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import Sampling
+from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
 from vlm_demo.media.file import MediaFile
 from vlm_demo.tasks.files import Files
@@ -32,7 +34,8 @@ from vlm_demo.tasks.transcribing.prompts import recipe_for
 from vlm_demo.tasks.transcribing.result import Method, MethodChoice, PageResult, TranscribeOptions
 from vlm_demo.tasks.transcribing.source import SourcePage
 
-_REVISION = 2  # raise it whenever a page would be transcribed differently
+_REVISION = 2  # raise it whenever a model would be asked or judged differently
+_LAYOUT_REVISION = 1  # and this whenever the layout method would read a page differently
 _REMEMBERED_CHARACTERS = 30_000_000
 _LONGEST_SHAPE = 4  # of a page that a model can still read once it is scaled down
 _log = logging.getLogger(__name__)
@@ -114,7 +117,7 @@ class Transcriber:
         for number in attachment.pages or range(1, attachment.page_count + 1):
             if cancellation.cancelled:
                 return
-            key = attachment.digest, fingerprint, number
+            key = cache_key(attachment.digest, passwords), fingerprint, number
             with self._lock:
                 result = self._done.get(key)
             if result is None:
@@ -146,6 +149,10 @@ class Transcriber:
         notes = [] if is_all else [f"Only page {page.number} of {first.name} is used."]
         return self._asker(backend, options).request(page, Sampling()), notes
 
+    def notes(self, attachment: Attachment, passwords: Mapping[str, str]) -> tuple[str, ...]:
+        """What the file says of itself, such as that only its first pages can be read."""
+        return self._open(attachment, passwords).notes
+
     def is_locked(self, attachment: Attachment) -> bool:
         try:
             self._open(attachment, {})
@@ -175,7 +182,7 @@ class Transcriber:
         result = PageResult(page.number)
         try:
             if is_blank(page.media, page.number):
-                return replace(result, blank=True)
+                return replace(result, blank=True, edition=_layout_edition())
             breadth, length = sorted(page.media.size(page.number))
             if asker and length > max(_LONGEST_SHAPE * breadth, asker.recipe.longest_side):
                 note = "The page is too long for a model to read, so the layout method was used."
@@ -197,18 +204,34 @@ class Transcriber:
             return replace(result, error=f"The page could not be read ({first_line(error)}).")
 
 
+def is_current(result: PageResult) -> bool:
+    """Whether a saved page still stands."""
+    return result.finished and (result.method == "model" or result.edition == _layout_edition())
+
+
+def _layout_edition() -> str:
+    return " ".join((str(_LAYOUT_REVISION), *ocr.scripts()))
+
+
 def _by_layout(page: SourcePage, result: PageResult) -> PageResult:
     laid_out = page.laid_out
-    no_text = not (laid_out.markdown or laid_out.error)
-    notes = ("The page is not blank, but no text was found on it.",) if no_text else ()
+    notes, error = list(result.notes), laid_out.error
+    if laid_out.unread == "most":
+        error = ocr.unread_note(laid_out.unread)
+    elif laid_out.unread:
+        notes.append(ocr.unread_note(laid_out.unread))
+    no_text = not (laid_out.markdown or error)
+    if no_text:
+        notes.append("The page is not blank, but no text was found on it.")
     return replace(
         result,
         markdown=laid_out.markdown,
         rotation=laid_out.turn,
         is_table=laid_out.is_table,
-        notes=(*result.notes, *notes),
+        notes=tuple(notes),
         no_text=no_text,
-        error=laid_out.error,
+        error=error,
+        edition=_layout_edition(),
     )
 
 

@@ -18,7 +18,8 @@ WINDOW = 5  # pages on the page at a time, however many there are
 class Transcript:
     card_id: str
     file: Attachment
-    pages: list[PageResult]
+    pages: list[PageResult]  # those of the picked pages that are done
+    notes: tuple[str, ...]  # the file's own
 
     @property
     def wanted(self) -> Sequence[int]:
@@ -37,6 +38,8 @@ class TranscribeSession(Job):
         super().__init__(runtime)
         self.tray.indexes = None
         self._results: dict[str, dict[int, PageResult]] = {}  # by card, then by page
+        self.notes: dict[str, tuple[str, ...]] = {}  # by card
+        self.page_markers = False
         self.problems: list[str] = []
         self.status = ""
         self.first_shown = 0
@@ -49,9 +52,9 @@ class TranscribeSession(Job):
     def has_more(self) -> bool:
         return any(each.remaining for each in self.transcripts())
 
-    def add(self, uploads: Sequence[str]) -> None:
+    def add(self, uploads: Sequence[str], example: bool = False) -> None:
         problems = []
-        for card in self.tray.add(uploads):
+        for card in self.tray.add(uploads, example):
             if card.attachment and card.attachment.kind == "video":
                 problems.append(f"{card.name} is a video: only PDFs and pictures are transcribed.")
             elif card.broken:
@@ -74,7 +77,7 @@ class TranscribeSession(Job):
 
     def start_example(self, path: str) -> None:
         """Files that were waiting stay, and are transcribed too."""
-        self.add([path])
+        self.add([path], example=True)
         self.start_afresh()
 
     def holds(self, card_id: str) -> bool:
@@ -85,13 +88,15 @@ class TranscribeSession(Job):
 
     def transcripts(self) -> list[Transcript]:
         return [
-            Transcript(card.id, card.attachment, self._pages_of(card.id))
+            Transcript(card.id, file, self._pages_of(card.id, file), self.notes.get(card.id, ()))
             for card in list(self.tray.sent)
-            if card.attachment
+            if (file := card.attachment)
         ]
 
-    def _pages_of(self, card_id: str) -> list[PageResult]:
-        return sorted(self._results.get(card_id, {}).copy().values(), key=lambda page: page.page)
+    def _pages_of(self, card_id: str, file: Attachment) -> list[PageResult]:
+        """The others are kept for when they are picked again."""
+        done = self._results.get(card_id, {}).copy()
+        return [done[page] for page in sorted(file.pages or done) if page in done]
 
     def rows(self) -> list[tuple[Attachment, PageResult]]:
         return [(each.file, page) for each in self.transcripts() for page in each.pages]
@@ -132,4 +137,4 @@ class TranscribeSession(Job):
 
     def clear(self) -> None:
         super().clear()
-        self._results, self.problems, self.first_shown = {}, [], 0
+        self._results, self.notes, self.problems, self.first_shown = {}, {}, [], 0

@@ -1,11 +1,12 @@
 """The Transcribe tab: its layout, and what each action does."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import gradio as gr
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Cancellation, merge
 from vlm_demo.tasks.transcribing.result import MethodChoice, TranscribeOptions
@@ -34,6 +35,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
         choices = [self._method, self._picker.dropdown]
         changes = [choice.change for choice in choices]
         gr.on(changes, self._advice, choices, self._method_card, **EVERY_TIME)
+        self._markers.input(self._mark_pages, self._markers, self._progress, **EVERY_TIME)
 
     def _main_column(self) -> list:
         self._welcome = welcome_html(
@@ -44,7 +46,12 @@ class TranscribeTab(JobTab[TranscribeSession]):
         )
         self._progress = html_area(elem_id="transcribe-progress")
         self._log = board(self._welcome, "transcribe-log")
-        return [self._log, self._progress]
+        self._markers = gr.Checkbox(
+            label="Mark where each page begins in the Markdown download",
+            container=False,
+            visible=False,
+        )
+        return [self._log, self._progress, self._markers]
 
     def _side_column(self) -> set:
         with gr.Column(elem_classes="panel-card"):
@@ -68,6 +75,15 @@ class TranscribeTab(JobTab[TranscribeSession]):
     def _draw(self, session: TranscribeSession) -> dict:
         pages = pages_html(session) or ("" if session.busy else self._welcome)
         return {self._log: pages, self._progress: progress_html(session)}
+
+    def _redraw(self, session: TranscribeSession, problem: object = "") -> dict:
+        markers = gr.update(value=session.page_markers, visible=session.is_begun)
+        return {**super()._redraw(session, problem), self._markers: markers}
+
+    def _mark_pages(self, request: gr.Request, wanted: bool) -> str:
+        session = self.sessions.get(request)
+        session.page_markers = wanted
+        return progress_html(session)
 
     def _files_html(self, session: TranscribeSession) -> str:
         return files_html(session.tray) if session.tray.sent else _NO_FILES
@@ -111,6 +127,8 @@ class TranscribeTab(JobTab[TranscribeSession]):
             file = session.remaining(card_id)
             if file is None or cancellation.cancelled:
                 continue
+            with suppress(VlmDemoError):  # which `pages` meets too, and reports
+                session.notes[card_id] = self.runtime.transcriber.notes(file, session.passwords)
             with cancellation.part() as of_file:  # so that removing a file ends only its own work
                 events = self.runtime.transcriber.pages(file, options, session.passwords, of_file)
                 for arrivals in merge({card_id: events}, of_file):

@@ -1,6 +1,8 @@
 """Transcribed pages as HTML: the progress, the downloads, and a few pages beside their text."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 from pathlib import PurePath
 
 from vlm_demo.core.messages import Attachment
@@ -19,17 +21,18 @@ from vlm_demo.ui.tray import Tray
 def progress_html(session: TranscribeSession) -> str:
     transcripts = session.transcripts()
     problems = "".join(map(notice_html, session.problems))
+    problems += notes_html([note for each in transcripts for note in each.notes])
     if not (session.busy or any(each.pages for each in transcripts)):
         return _waiting(session) + problems
     left = sum(len(each.remaining.pages or ()) for each in transcripts if each.remaining)
     total = max(1, sum(len(each.wanted) for each in transcripts))
-    count = f"{total - left:,} of {total:,} page{'s' * (total > 1)} done"
+    done = f"{total - left:,} of {total:,} page{'s' * (total > 1)} done"
     if session.busy:
         after = f'<p class="working">{plain(session.status or "Starting")}</p>'
     else:
-        after = actions_html(_downloads(transcripts, session.previews))
+        after = actions_html(_downloads(transcripts, session.previews, session.page_markers))
     return (
-        f'<div class="progress-line"><p role="status"><b>{count}</b></p>{after}'
+        f'<div class="progress-line"><p role="status"><b>{done}</b></p>{after}'
         f'<progress max="{total}" value="{total - left}" aria-label="Pages done"></progress>'
         f"</div>{problems}"
     )
@@ -44,13 +47,15 @@ def _waiting(session: TranscribeSession) -> str:
     return files and f'<p class="hint">To transcribe: {plain(files)}</p>'
 
 
-def _downloads(transcripts: Sequence[Transcript], previews: Previews) -> list[str]:
+def _downloads(
+    transcripts: Sequence[Transcript], previews: Previews, page_markers: bool
+) -> list[str]:
     done = [each for each in transcripts if each.pages]
-    stems = [PurePath(each.file.name).stem for each in done]
-    forms = [
-        (f"{stem}.md" if len(done) > 1 else "Markdown", f"{stem}.md", as_markdown(each.pages))
-        for stem, each in zip(stems, done, strict=True)
-    ]
+    stems = _distinct_stems([each.file.name for each in done])
+    forms = []
+    for stem, each in zip(stems, done, strict=True):
+        label = f"{stem}.md" if len(done) > 1 else "Markdown"
+        forms.append((label, f"{stem}.md", as_markdown(each.pages, page_markers)))
     dolma = "".join(as_dolma(each.file.name, each.pages) for each in done)
     forms.append(("Dolma JSONL", f"{stems[0] if len(done) == 1 else 'transcripts'}.jsonl", dolma))
     return [
@@ -58,6 +63,18 @@ def _downloads(transcripts: Sequence[Transcript], previews: Previews) -> list[st
         for label, name, text in forms
         if (url := previews.download_url(name, text))
     ]
+
+
+def _distinct_stems(names: Sequence[str]) -> list[str]:
+    """Files that share a stem keep their endings, and those that share a name get numbers."""
+    sharing = Counter(PurePath(name).stem.casefold() for name in names)
+    stems: dict[str, str] = {}  # without case, as some file systems have none
+    for path in map(PurePath, names):
+        own = path.stem if sharing[path.stem.casefold()] == 1 else path.name
+        choices = (own if number == 1 else f"{own}-{number}" for number in count(1))
+        stem = next(each for each in choices if each.casefold() not in stems)
+        stems[stem.casefold()] = stem
+    return list(stems.values())
 
 
 def pages_html(session: TranscribeSession) -> str:
@@ -73,12 +90,12 @@ def pages_html(session: TranscribeSession) -> str:
     return "\n\n".join(blocks)
 
 
-def _pager(first: int, count: int) -> str:
+def _pager(first: int, total: int) -> str:
     """It names no total, so that pages finishing out of view redraw nothing under the reader."""
-    end = min(first + WINDOW, count)
+    end = min(first + WINDOW, total)
     back = action_button("show", "", "‹ Earlier", first - 1, enabled=first > 0)
-    on = action_button("show", "", "Later ›", end, enabled=end < count)
-    last = action_button("last", "", "Last »", enabled=end < count)
+    on = action_button("show", "", "Later ›", end, enabled=end < total)
+    last = action_button("last", "", "Last »", enabled=end < total)
     shown = f'<span class="hint">{first + 1:,}–{end:,}</span>'
     return f'<nav class="pager" aria-label="Transcribed pages">{back}{shown}{on}{last}</nav>'
 

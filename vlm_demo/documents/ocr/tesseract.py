@@ -1,0 +1,106 @@
+"""Tesseract, for the scripts that RapidOCR lacks. It is a program that may not be installed."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from vlm_demo.documents.ocr.scan import OcrError
+
+if TYPE_CHECKING:
+    from vlm_demo.documents.ocr.strips import Reading, Strip
+
+_USUAL = {"Cyrillic": "cyrl", "Hangul": "hang", "Arabic": "arab"}  # and their Debian packages
+_NOT_NEEDED = re.compile("Latin|Fraktur|Han[ST]|Japanese|.*_vert")
+_TIMEOUT_S = 300
+_FIELDS = 12  # of a row of its table
+_DIRECTION_MARKS = re.compile("[\u200e\u200f]")
+
+
+@cache
+def scripts() -> tuple[str, ...]:
+    """Its installed models of whole scripts, whose names have a capital; the usual ones first."""
+    if not shutil.which("tesseract"):
+        return ()
+    names = re.findall(r"(?m)^(?:script[/\\])?[A-Z]\w+(?=\r?$)", _run(["--list-langs"]))
+    needed = (name for name in names if not _NOT_NEEDED.fullmatch(_plain(name)))
+    return tuple(sorted(needed, key=lambda name: [*_USUAL, _plain(name)].index(_plain(name))))
+
+
+def remedy() -> str:
+    """For writing that could not be read."""
+    installed = set(map(_plain, scripts()))
+    if missing := [code for name, code in _USUAL.items() if name not in installed]:
+        packages = " ".join(f"tesseract-ocr-script-{code}" for code in missing)
+        return (
+            "If it is Cyrillic, Korean or Arabic, install Tesseract's models: `apt-get install"
+            f" tesseract-ocr {packages}` or `brew install tesseract-lang`."
+        )
+    return (
+        "It may be handwritten, blurred or in a script that needs its Tesseract model, as Greek"
+        " needs `apt-get install tesseract-ocr-script-grek`."
+    )
+
+
+def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
+    """All in one run, as the pages of a TIFF that never reaches the disk."""
+    from PIL import ImageOps
+
+    first, *rest = (ImageOps.autocontrast(strip.image.convert("L")) for strip in strips)
+    tiff = io.BytesIO()
+    first.save(tiff, "TIFF", save_all=True, append_images=rest)
+    # Of the scripts' models, this one alone knows no Latin letters.
+    models = script + "+eng" * (_plain(script) == "Cyrillic")
+    one_line = ["--psm", "7", "-c", "preserve_interword_spaces=1"]
+    output = _run(["stdin", "stdout", "-l", models, *one_line, "tsv", "txt"], tiff.getvalue())
+    words: dict[int, list[list[str]]] = defaultdict(list)
+    texts: dict[int, str] = defaultdict(str)
+    page = 0
+    for row in _DIRECTION_MARKS.sub("", output).splitlines():
+        fields = row.split("\t")
+        if len(fields) != _FIELDS:
+            texts[page] += row
+        elif fields[1].isdecimal():
+            page = int(fields[1])
+            words[page] += [fields] if fields[-1].strip() else []
+    # The table splits Korean words into syllables, and the text misplaces right-to-left spaces.
+    is_korean = _plain(script) == "Hangul"
+    return [
+        _reading(strip, words[page], texts[page] if is_korean else "")
+        for page, strip in enumerate(strips, 1)
+    ]
+
+
+def _reading(strip: "Strip", rows: list[list[str]], text: str) -> "Reading":
+    from vlm_demo.documents.ocr.strips import Reading
+
+    pieces, score, length = [], 0.0, strip.image.width
+    for *_, left, _, width, _, confidence, word in rows:
+        pieces.append((word.strip(), int(left) / length, (int(left) + int(width)) / length))
+        score += len(word) * float(confidence) / 100
+    words = text.split() or [word for word, _, _ in pieces]
+    mean = score / max(1, sum(len(row[-1]) for row in rows))
+    return Reading(strip, " ".join(words), mean, tuple(pieces))
+
+
+def _plain(name: str) -> str:
+    return re.split(r"[/\\]", name)[-1]
+
+
+def _run(arguments: list[str], given: bytes = b"") -> str:
+    try:
+        return subprocess.run(
+            ["tesseract", *arguments],
+            input=given,
+            capture_output=True,
+            check=True,
+            timeout=_TIMEOUT_S,
+            env={**os.environ, "OMP_THREAD_LIMIT": "1"},  # its threads only wait for each other
+        ).stdout.decode()
+    except (OSError, subprocess.SubprocessError) as error:
+        raise OcrError(f"Tesseract failed ({type(error).__name__}); reinstall it.") from error
