@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.browser import Visit
+from tests.support.files import text_picture
 from tests.support.server import free_port, serving
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
@@ -36,6 +37,12 @@ def visit(browser):
     for opened in visits:
         opened.page.context.close()
     assert [problem for opened in visits for problem in opened.problems] == []
+
+
+@pytest.fixture
+def chart(tmp_path):
+    text_picture("42").save(tmp_path / "chart.png")
+    return tmp_path / "chart.png"
 
 
 @pytest.fixture(scope="session")

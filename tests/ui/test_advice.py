@@ -2,7 +2,7 @@ import pytest
 
 from vlm_demo.ui.advice import note_for_visitor, problem_for_visitor
 
-ASK = " Choose another model, or ask whoever runs this server: its log has the details."
+ASK = " Ask whoever runs this server: its log has the details."
 
 
 @pytest.mark.parametrize(

@@ -33,12 +33,6 @@ def user(visit, url, model):
     return visit(url)
 
 
-@pytest.fixture
-def chart(tmp_path):
-    text_picture("42").save(tmp_path / "chart.png")
-    return tmp_path / "chart.png"
-
-
 def last_prompt(model):
     return prompt_of(model.requests[-1])
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.files import text_picture, write_pdf
+from tests.support.files import write_pdf
 from tests.support.guarded import AUTH, PASSWORDS, guarded_server
 from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.server import free_port
@@ -23,12 +23,6 @@ def url(page_server):
 def model():
     BACKENDS.update(first=ScriptedBackend(), second=ScriptedBackend(lambda _: "Another answer."))
     return BACKENDS["first"]
-
-
-@pytest.fixture
-def chart(tmp_path):
-    text_picture("42").save(tmp_path / "chart.png")
-    return tmp_path / "chart.png"
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What one piece of work must not leave behind for the next, or take from it, in a browser."""
 
 import os
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -15,11 +16,6 @@ BACKENDS = {"first": None, "second": None}
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return tmp_path_factory.mktemp("open")
-
-
-@pytest.fixture(scope="module")
 def tidiers():
     made, create = [], Tidier.__init__
     with pytest.MonkeyPatch.context() as patch:
@@ -28,8 +24,8 @@ def tidiers():
 
 
 @pytest.fixture(scope="module")
-def url(page_server, data, tidiers):
-    with page_server(BACKENDS, data_dir=data) as url:
+def url(page_server, tidiers):
+    with page_server(BACKENDS) as url:
         yield url
 
 
@@ -37,12 +33,6 @@ def url(page_server, data, tidiers):
 def model():
     BACKENDS.update(first=ScriptedBackend(), second=ScriptedBackend())
     return BACKENDS["first"]
-
-
-@pytest.fixture
-def chart(tmp_path):
-    text_picture(tmp_path.name[-12:]).save(tmp_path / "chart.png")
-    return tmp_path / "chart.png"
 
 
 @pytest.mark.parametrize(("tab", "answers"), [("chat", 1), ("compare", 2)])
@@ -91,11 +81,10 @@ def test_on_transcribe_the_visitors_file_takes_the_examples_place(visit, url, ch
     expect(user.files.locator("strong")).to_have_text(["chart.png"])
 
 
-def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(
-    visit, url, data, tidiers, chart
-):
+def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(visit, url, tidiers, chart):
     user = visit(url)
     page = user.page
+    text_picture("Nobody else's").save(chart)
     user.ask("Mine?", chart)
     user.wait_for_answers(1)
     user.open_tab("batch")
@@ -105,7 +94,7 @@ def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(
     user.button("Delete Mine?").click()
     user.button("Delete for good").click()
     expect(page.locator(".saved-title")).to_have_count(0)
-    for path in data.glob("uploads/received/*/*/*"):
+    for path in Path(os.environ["GRADIO_TEMP_DIR"]).glob("received/*/*/*"):
         os.utime(path, (0, 0))
     tidiers[0].tidy()
 
@@ -119,6 +108,6 @@ def test_a_visitor_is_not_told_to_run_a_command(visit, url, model, caplog):
     model.script = lambda _: [ModelError(message)]
     user = visit(url)
     user.ask("Hello?")
-    expect(user.log.get_by_role("alert")).to_contain_text("big/model is gated. Choose another")
+    expect(user.log.get_by_role("alert")).to_contain_text("big/model is gated. Ask whoever")
     assert "auth login" not in user.download("Markdown") + user.log.inner_text()
     assert message in caplog.messages

@@ -5,7 +5,6 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.files import text_picture
 from tests.support.scripted import ScriptedBackend, prompt_of
 
 pytestmark = pytest.mark.browser
@@ -33,12 +32,6 @@ def url(page_server):
 def model(url):
     BACKENDS.update(first=ScriptedBackend(script), second=ScriptedBackend(script))
     return BACKENDS["first"]
-
-
-@pytest.fixture
-def chart(tmp_path):
-    text_picture("42").save(tmp_path / "chart.png")
-    return tmp_path / "chart.png"
 
 
 @pytest.fixture

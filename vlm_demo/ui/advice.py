@@ -15,7 +15,7 @@ _OPERATORS_OWN = re.compile(
 )
 _LAST_BREAK = re.compile(r"(.+)(?:[:;.] | \()", re.DOTALL)
 _QUOTED_CODE = re.compile(r"`+([^`]+)`+")
-_ASK = "Choose another model, or ask whoever runs this server: its log has the details."
+_ASK = "Ask whoever runs this server: its log has the details."
 _log = logging.getLogger(__name__)
 
 

@@ -10,6 +10,7 @@ from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
 from vlm_demo.ui.draft import keep_controls, keep_selected
+from vlm_demo.ui.job_tab import JobTab
 from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.reason.tab import ReasonTab
 from vlm_demo.ui.saved.saving import Saving
@@ -24,7 +25,10 @@ _CONVERSATIONS: dict[str, Callable[[gr.Blocks, Runtime, Saving], Tab]] = {
     "reason": ReasonTab,
     "compare": CompareTab,
 }
-_OTHERS = {"transcribe": TranscribeTab, "batch": BatchTab}
+_OTHERS: dict[str, Callable[[gr.Blocks, Runtime], JobTab]] = {
+    "transcribe": TranscribeTab,
+    "batch": BatchTab,
+}
 
 
 def build_page(runtime: Runtime) -> gr.Blocks:
