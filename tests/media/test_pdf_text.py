@@ -239,6 +239,23 @@ def test_prices_that_are_drawn_as_a_column_stay_beside_their_items(page):
     assert text_of(page) == "Soup  $6.50\nCheese toastie  $8.25\nTea  $4.00"
 
 
+def test_a_charts_figures_stay_out_of_the_prose_beside_them(page):
+    prose = "The fees have risen in\neach of the last three\nyears, as the chart shows"
+    page.insert_text((50, 100), prose)
+    page.insert_text((300, 100), "30\n20\n10")
+    assert text_of(page) == f"{prose}\n30\n20\n10"
+
+
+def test_a_wrapped_page_number_stays_in_its_column_of_an_index(page):
+    page.insert_text((50, 100), "Anchors, 12\nBerths, 245")
+    page.insert_text((300, 100), "Mooring fees and other charges,\n363")
+    assert text_of(page).splitlines()[1:] == [
+        "Berths, 245",
+        "Mooring fees and other charges,",
+        "363",
+    ]
+
+
 @pytest.mark.parametrize(
     ("left_to_right", "meant"),
     [

@@ -4,7 +4,7 @@ from vlm_demo.documents.layout.assembly import assemble
 from vlm_demo.documents.layout.blocks import Block
 from vlm_demo.documents.layout.columns import split_columns
 from vlm_demo.documents.layout.paragraphs import paragraph, spellings_in
-from vlm_demo.documents.layout.tables import grids_of, table_text
+from vlm_demo.documents.layout.tables import Cell, grids_of, table_text
 from vlm_demo.media.pdf.lines import tidy, typed_line
 
 
@@ -77,6 +77,17 @@ def test_a_plain_table_is_markdown_and_a_centred_heading_spans_its_columns():
     spanned = table_of([("", "Year", ""), *rows], headings=2)
     assert '<tr><th></th><th colspan="2">Year</th></tr>' in spanned
     assert "1 &lt; 2" in spanned
+
+
+def test_a_list_that_is_found_as_one_row_is_parted():
+    grid = [[Cell((0, 0, 100, 30)), Cell((100, 0, 150, 30))]]
+    rows = enumerate([("Item", "Price"), ("Soup", "6.50"), ("Tea", "4.00")])
+    lines = [
+        typed_line(text, (100 * x, 10 * y, 100 * x + 40, 10 * y + 9))
+        for y, row in rows
+        for x, text in enumerate(row)
+    ]
+    assert table_text([grid], lines, paragraph).endswith("| Soup | 6.50 |\n| Tea | 4.00 |")
 
 
 def test_a_right_to_left_table_starts_with_its_right_column():

@@ -9,6 +9,7 @@ from typing import Any
 
 from vlm_demo.media.pdf.bidi import leans_right
 from vlm_demo.media.pdf.lines import Box, Line, bounds
+from vlm_demo.media.pdf.rows import are_amounts, rows_of
 
 _ROW = re.compile(r"<tr\b[^>]*>(.*?)</tr>", re.DOTALL)
 _CELL = re.compile(r"<(t[hd])\b([^>]*)>")
@@ -41,7 +42,8 @@ def table_text(
     cells = [cell for grid in grids for row in grid for cell in row]
     if not cells:
         return ""
-    held, strays = defaultdict(list), 0
+    held: dict[Cell, list[Line]] = defaultdict(list)
+    strays = 0
     for line in lines:
         parts = defaultdict(list)
         for word in line.words:
@@ -52,9 +54,28 @@ def table_text(
             held[cell].append(line.part(words))
     if strays > (1 - _WHOLE_TABLE) * sum(len(line.words) for line in lines):
         return ""
-    texts = {cell: " ".join(joined(its_lines).split()) for cell, its_lines in held.items()}
-    filled = ([[replace(c, text=texts.get(c, "")) for c in row] for row in grid] for grid in grids)
-    return "\n\n".join(filter(None, map(_formatted, filled)))
+    texts = []
+    for grid in grids:
+        rows = [
+            [replace(cell, text=_cell_text(held[cell], part, joined)) for cell in row]
+            for row in grid
+            for part in _true_rows(row, held, can_part=all(cell.rows == 1 for cell in cells))
+        ]
+        texts.append(_formatted(rows))
+    return "\n\n".join(filter(None, texts))
+
+
+def _true_rows(row: list[Cell], held: dict[Cell, list[Line]], can_part: bool) -> list[list[Line]]:
+    """Without rules between them, a whole list of items and prices is found as one row."""
+    lines = [line for cell in row for line in held[cell]]
+    stacks = [held[cell] for cell in row if len(rows_of(held[cell])) > 1 + cell.heading]
+    is_list = can_part and len(stacks) > 1 and any(map(are_amounts, stacks))
+    return rows_of(lines) if is_list else [lines]
+
+
+def _cell_text(lines: list[Line], row: list[Line], joined: Callable[[list[Line]], str]) -> str:
+    lines = [line for line in lines if line in row]
+    return " ".join(joined(lines).split()) if lines else ""
 
 
 def _rows(source: str, boxes: list[list[Any]]) -> Iterator[list[Cell]]:

@@ -76,8 +76,8 @@ class Canvas:
             self.plain_sight.hear_text(number, name, rest)
             if name == "ignore_text":
                 self.unpainted.add(number)
-            colour = [byte / 255 for byte in number.to_bytes(3, "big")]
-            mupdf.ll_fz_fill_text(target, text, matrix, rgb.m_internal, colour, 1, params)
+            colour = (number >> 16) / 255, (number >> 8 & 255) / 255, (number & 255) / 255, 0
+            mupdf.ll_fz_fill_text2(target, text, matrix, rgb.m_internal, *colour, 1, params)
 
         handlers = {n: _call(n, target) for n in ("begin_metatext", "end_metatext")}
         handlers |= {name: partial(on_text, name) for name in _TEXT}
@@ -118,8 +118,9 @@ class Canvas:
 
     def _number(self, text: Any) -> int:
         """Filling the letters and then outlining them is one print."""
-        self._print += int(text.this) != self._last_text
-        self._last_text = int(text.this)
+        address = int(text.this)
+        self._print += address != self._last_text
+        self._last_text = address
         return self._print
 
 

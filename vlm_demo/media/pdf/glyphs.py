@@ -7,13 +7,14 @@ clipped and cropped text, and keeps white on dark and text under a translucent h
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pymupdf
 
+from vlm_demo.media.pdf.bidi import RIGHT_TO_LEFT
 from vlm_demo.media.pdf.canvas import Canvas
 from vlm_demo.media.pdf.lines import Glyph, Run
 
@@ -63,11 +64,11 @@ class _Table:
                     bold = bool(span["flags"] & pymupdf.TEXT_FONT_BOLD)
                     where = block_number, first, len(spans), span["color"], line["wmode"], bold
                     spans.append((len(span["chars"]), *where, span["size"], *line["dir"]))
-        places = np.fromiter(chain.from_iterable(c["origin"] + c["bbox"] for c in chars), float)
         by_span = np.array(spans).reshape(-1, 10)
         columns = by_span.repeat(by_span[:, 0].astype(int), axis=0).T
         self.block, self.line, self.span, self.print, vertical, self.bold = columns[1:7].astype(int)
-        x, y, left, top, right, bottom = places.reshape(-1, 6).T
+        x, y = _numbers(chars, "origin", 2)
+        left, top, right, bottom = _numbers(chars, "bbox", 4)
         # Points and directions are complex numbers, so that turning them is a multiplication.
         self.origin, self.along = x + 1j * y, columns[8] + 1j * columns[9]
         self.along = np.where(self.along == 0, 1, self.along)
@@ -115,9 +116,17 @@ def upright_matrix(rect: pymupdf.Rect, turn: int) -> pymupdf.Matrix:
     return pymupdf.Matrix(-turn) * pymupdf.Matrix(1, 0, 0, 1, -corner.x, -corner.y)
 
 
+def _numbers(chars: list[dict[str, Any]], key: str, count: int) -> np.ndarray:
+    flat = np.fromiter(chain.from_iterable(map(itemgetter(key), chars)), float, count * len(chars))
+    return flat.reshape(-1, count).T
+
+
 def _characters(span: dict[str, Any]) -> str:
-    text, font = "".join([char["c"] for char in span["chars"]]), span["font"].lower()
-    return next((text.translate(codes) for name, codes in _SYMBOLS.items() if name in font), text)
+    text, font = "".join(map(itemgetter("c"), span["chars"])), span["font"].lower()
+    for name, codes in _SYMBOLS.items():
+        if name in font:
+            return text.translate(codes)
+    return text
 
 
 def _painted(canvas: Canvas, table: _Table) -> np.ndarray:
@@ -258,19 +267,29 @@ def _struck(
 
 def _runs(table: _Table, shown: np.ndarray, struck: np.ndarray, m: pymupdf.Matrix) -> Iterator[Run]:
     """MuPDF's lines on the upright page, broken where a glyph is left out."""
+    if not shown.any():
+        return
+    text, kept = "".join(table.text), shown | table.is_space
     turn, shift = complex(m.a, m.b), complex(m.e, m.f)
     corners, baseline = table.corners * turn + shift, (table.origin * turn + shift).imag
+    # For speed, letters that are alike in all ways go together, unless they must be reordered.
+    traits = np.array([table.span, table.is_space, kept, struck, baseline.round(1)])
+    differs = np.diff(traits, prepend=-1).any(axis=0) | bool(RIGHT_TO_LEFT.search(text))
+    firsts = np.flatnonzero(differs)
     edges = (
-        pick(axis, axis=0) for pick in (np.min, np.max) for axis in (corners.real, corners.imag)
+        pick.reduceat(pick.reduce(axis), firsts)
+        for pick in (np.minimum, np.maximum)
+        for axis in (corners.real, corners.imag)
     )
-    columns = (x.tolist() for x in (*edges, baseline, table.size, table.bold, struck))
-    glyphs = list(map(partial(tuple.__new__, Glyph), zip(table.text, *columns, strict=True)))
-    kept = shown | table.is_space
-    cuts = np.flatnonzero(np.diff(table.line, prepend=-1) | np.diff(kept, prepend=False)).tolist()
-    for start, end in zip(cuts, [*cuts[1:], len(glyphs)][: len(cuts)], strict=True):
-        if shown[start:end].any():
-            is_level = bool((table.along[start] * turn).real > _LEVEL)
-            yield Run(glyphs[start:end], int(table.block[start]), is_level)
+    others = (x[firsts] for x in (baseline, table.size, table.bold, struck))
+    texts = [text[start:end] for start, end in pairwise([*firsts.tolist(), len(text)])]
+    glyphs = list(map(Glyph, texts, *(column.tolist() for column in (*edges, *others))))
+    cuts = np.diff([table.line[firsts], kept[firsts]], prepend=-1).any(axis=0)
+    has_ink = shown[firsts].tolist()
+    for start, end in pairwise([*np.flatnonzero(cuts).tolist(), len(glyphs)]):
+        if any(has_ink[start:end]):
+            is_level = bool((table.along[firsts[start]] * turn).real > _LEVEL)
+            yield Run(glyphs[start:end], int(table.block[firsts[start]]), is_level)
 
 
 def _most(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

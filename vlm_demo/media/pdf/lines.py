@@ -34,6 +34,8 @@ _UNPRINTABLE = re.compile(
 
 
 class Glyph(NamedTuple):
+    """One character, or several that belong together."""
+
     text: str
     left: float
     top: float
@@ -85,7 +87,7 @@ class Line:
 
 
 def lines_of(runs: Sequence[Run]) -> list[Line]:
-    from_the_right = bidi.leans_right("".join(g.text for run in runs for g in run.glyphs))
+    from_the_right = bidi.leans_right("".join([g.text for run in runs for g in run.glyphs]))
     pieces = [piece for run in runs for piece in _unbroken(run, from_the_right)]
     lines = (_line(chain, from_the_right) for chain in _chains(pieces))
     return [line for line in lines if line]
@@ -219,20 +221,22 @@ def _line(chain: list[Run], page_leans_right: bool) -> Line | None:
     if not words:
         return None
     ink = [glyph for glyph in glyphs if not glyph.text.isspace()]
-    usual = sorted(ink[:: 1 + len(ink) // 9], key=lambda glyph: glyph.size)
-    size, baseline = usual[len(usual) // 2].size, usual[len(usual) // 2].baseline
+    usual = max(ink, key=lambda glyph: len(glyph.text) * glyph.size)
     box, block = bounds([word.box for word in words]), min(run.block for run in chain)
-    return Line(tuple(words), box, baseline, size, block, is_level, all(g.bold for g in usual))
+    return Line(
+        tuple(words), box, usual.baseline, usual.size, block, is_level, all(g.bold for g in ink)
+    )
 
 
 def _words(glyphs: list[Glyph]) -> Iterator[Word]:
-    texts, lefts, tops, rights, bottoms, *_, struck = zip(*glyphs, strict=True)
-    kinds = "".join([" " if t.isspace() else "wS"[s] for t, s in zip(texts, struck, strict=True)])
-    for found in re.finditer("w+|S+", kinds):
-        part = slice(*found.span())
-        if text := tidy("".join(texts[part])):
-            box = min(lefts[part]), min(tops[part]), max(rights[part]), max(bottoms[part])
-            yield Word(text, box, found[0][0] == "S")
+    for (is_space, struck), group in groupby(glyphs, lambda g: (g.text.isspace(), g.struck)):
+        if not is_space:
+            first, *rest = group
+            text, box = first.text, first[1:5]
+            for glyph in rest:
+                text, box = text + glyph.text, bounds([box, glyph[1:5]])
+            if text := tidy(text):
+                yield Word(text, box, struck)
 
 
 def _with_raised_figures(glyphs: list[Glyph]) -> list[Glyph]:

@@ -11,7 +11,8 @@ from vlm_demo.media.pdf.lines import Box, Line
 TICKED, UNTICKED = "[x]", "[ ]"
 
 _MOST_TO_COMPARE = 1500  # pairs cost its square; a page with more is a map or a plot
-_LONGEST_LABEL = 10  # words
+_PROSE_WORDS = 4
+_SHORTEST_PROSE, _LONGEST_LABEL = 20, 70  # characters
 _AMOUNT = re.compile(r"(?:\S{1,4} )?[^\d\s]{0,4}\d[\d\s.,'’:/%)–-]*(?:\S{1,7})?(?: [A-Z*])?")
 _AMOUNT_SHARE = 0.6  # of a column, which may have a heading or say "free"
 
@@ -59,19 +60,21 @@ def beside_labels(groups: Sequence[Sequence[Line]], from_the_right: bool) -> lis
         return result
     side = -1 if from_the_right else 1
     filled = [n for n, group in enumerate(groups) if group]
+    prose = {id(line) for group in groups if _is_prose(group) for line in group}
     for n in sorted(filled, key=lambda n: side * groups[n][0].box[0]):
-        group = groups[n]
-        is_brief = all(len(line.words) <= _LONGEST_LABEL and line.is_level for line in group)
-        labels = [
-            label_of(line, lines, from_the_right) if is_brief or line.is_field else None
-            for line in group
-        ]
-        apart = [x for x in labels if x and home[id(x)] != n and len(x.words) <= _LONGEST_LABEL]
-        is_column = len(apart) > len(group) / 2 and (
-            are_amounts(group) or all(label.text.endswith(":") for label in apart)
-        )
-        for line, label in zip(group, labels, strict=True):
-            if label and home[id(label)] != n and (is_column or line.is_field):
+        is_column = are_amounts(groups[n]) or len(groups[n]) == 1
+        for line in groups[n]:
+            is_amount = are_amounts([line])
+            if not line.is_level or not (
+                line.is_field or (id(line) not in prose and (is_amount or is_column))
+            ):
+                continue
+            label = _label_of(line, lines, from_the_right)
+            if not label or home[id(label)] == n:
+                continue
+            is_asked_for = is_amount or len(groups[n]) > 1 or label.text.endswith(":")
+            is_listed = is_asked_for and id(label) not in prose
+            if line.is_field or (is_listed and not _ends_a_paragraph(line, label, lines)):
                 result[n].remove(line)
                 home[id(line)] = home[id(label)]
                 target = result[home[id(line)]]
@@ -79,7 +82,7 @@ def beside_labels(groups: Sequence[Sequence[Line]], from_the_right: bool) -> lis
     return result
 
 
-def label_of(value: Line, lines: Sequence[Line], from_the_right: bool) -> Line | None:
+def _label_of(value: Line, lines: Sequence[Line], from_the_right: bool) -> Line | None:
     """The nearest line before it on its row; for a tick, the nearest on either side."""
     side, is_tick = -1 if from_the_right else 1, value.text.startswith((TICKED, UNTICKED))
     _, top, _, bottom = value.box
@@ -113,6 +116,26 @@ def reading_order(boxes: Sequence[Box]) -> list[int]:
             if not waiting_for[index]:
                 heapq.heappush(ready, index)
     return order
+
+
+def _is_prose(lines: Sequence[Line]) -> bool:
+    """Sentences run on from line to line. A list's entries are short, or start afresh."""
+    long = [line for line in lines if len(line.words) >= _PROSE_WORDS]
+    runs_on = sum(line.words[0].text[0].islower() for line in long) >= len(lines) / 3
+    return runs_on or any(len(line.text) > _LONGEST_LABEL for line in lines)
+
+
+def _ends_a_paragraph(line: Line, label: Line, lines: Sequence[Line]) -> bool:
+    """Of the next column, as a year or an index's page number may."""
+    left, top, right, _ = line.box
+    return any(
+        top - 1.5 * line.size < _middle(other) < top
+        and other.box[0] < right
+        and left < other.box[2]
+        and gap(other, label) > 0
+        and len(other.text) > max(_SHORTEST_PROSE, len(line.text))
+        for other in lines
+    )
 
 
 def _is_above(box: Box, other: Box) -> bool:
