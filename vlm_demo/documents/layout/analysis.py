@@ -73,7 +73,7 @@ class _Analysis:
         tables = {n: self._table(box, owned[n]) for n, box in enumerate(self._boxes)}
         loose = [[] if tables.get(n) else lines for n, lines in enumerate(owned)]
         *groups, strays = beside_labels(loose, self._from_the_right)
-        blocks = []
+        blocks: list[Block] = []
         for n, (box, lines) in enumerate(zip(self._boxes, groups, strict=True)):
             if lines and box.boxclass in _HEADINGS and _is_heading(lines, groups[n - 1] * (n > 0)):
                 blocks += self._text(box.boxclass, lines, box.header_level)

@@ -54,7 +54,7 @@ class _Table:
     def __init__(self, blocks: list[dict[str, Any]]) -> None:
         self.text: list[str] = []
         chars: list[dict[str, Any]] = []
-        spans = []
+        spans: list[tuple[float, ...]] = []
         for block_number, block in enumerate(blocks):
             for line in block.get("lines", ()):
                 first = len(spans)
