@@ -3,8 +3,8 @@
 # without it, so this neither asks for a password nor fails.
 set -u
 
-installed=$(tesseract --list-langs 2>/dev/null | grep -cE '(^|/)(Arabic|Cyrillic|Hangul)$')
-[ "$installed" -ge 3 ] && exit 0
+installed=$(tesseract --list-langs 2>/dev/null | grep -cE '(^|/)(ara|Arabic|Cyrillic|Hangul)$')
+[ "$installed" -ge 4 ] && exit 0
 
 packages=$(xargs <"$(dirname "$0")/../packages.txt")
 as_root=$([ "$(id -u)" = 0 ] || echo sudo --non-interactive)

@@ -191,7 +191,8 @@ def test_writing_that_cannot_be_read_fails_with_a_remedy_and_is_redone_after_it(
     with without_tesseract(monkeypatch):
         result = command("transcribe", tmp_path / "a.png", "--out", tmp_path / "out")
     assert (result.status, outputs(tmp_path), "blank" in result.err) == (1, {}, False)
-    assert "apt-get install tesseract-ocr tesseract-ocr-script-cyrl" in result.err
+    packages = (Path(__file__).parents[2] / "packages.txt").read_text().split()
+    assert f"`apt-get install {' '.join(packages)}`" in result.err
     assert command("transcribe", tmp_path / "a.png", "--out", tmp_path / "out").status == 0
     assert (
         outputs(tmp_path)["a.md"].replace("#", "").split() == " ".join(SCRIPTS["Russian"]).split()

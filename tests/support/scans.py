@@ -3,7 +3,7 @@
 import threading
 from contextlib import contextmanager
 
-from vlm_demo.documents.ocr import Line, Scan, scripts
+from vlm_demo.documents.ocr import Line, Scan, tesseract
 
 
 class ScriptedOcr:
@@ -30,11 +30,11 @@ class ScriptedOcr:
 def without_tesseract(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        scripts.cache_clear()
+        tesseract._installed.cache_clear()
         try:
             yield
         finally:
-            scripts.cache_clear()
+            tesseract._installed.cache_clear()
 
 
 def write_mixed_pdf(path, texts, **save):

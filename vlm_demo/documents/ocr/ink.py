@@ -14,7 +14,7 @@ _CELL = 16  # pixels, over which paper and lighting are even
 _EDGE = 0.03  # of each side, where a scanner leaves shadows
 # Shares of the paper's brightness. Print on the other side of a sheet stays under the second.
 _FAINT, _CLEAR = 0.015, 0.35
-_ABOVE_GRAIN = 6  # times the paper's usual unevenness
+_ABOVE_GRAIN = 5  # times the paper's usual unevenness
 _STRONG = 0.7  # what faint marks are raised to
 _EVEN_PAPER = 200  # leaves room for marks that are lighter than their paper
 _DIMMEST_PAPER = 96  # on a darker ground, noise would pass for contrast
@@ -36,9 +36,11 @@ class _Sheet:
         self.brightness = np.maximum(self.ground, _DIMMEST_PAPER)
         self.contrast = np.abs(cells - self.ground[..., None]) / self.brightness[..., None]
         self.peak = np.partition(self.contrast, -_SPECK, axis=2)[..., -_SPECK]
-        grain = np.quantile(np.median(self.contrast, axis=2), 0.25)
-        self.least = max(_FAINT, _ABOVE_GRAIN * float(grain))
-        self.is_faint = (self.peak > self.least) & (self.peak <= _CLEAR)
+        grain = np.median(self.contrast, axis=2)
+        self.is_marked = self.peak > np.maximum(_FAINT, _ABOVE_GRAIN * grain)
+        # A stroke has the same paper on both sides; the edge of a sheet or a shadow has not.
+        step = np.ptp(_around(self.ground, 3), axis=(2, 3)) / self.brightness
+        self.is_faint = self.is_marked & (self.peak <= _CLEAR) & (step < self.peak / 2)
         self.is_clear = self.has_strokes((self.contrast > _CLEAR).sum(axis=2))
 
     @staticmethod
@@ -59,7 +61,7 @@ def measure_ink(image: Image.Image) -> Ink:
     sheet = _Sheet(ImageOps.crop(image, int(min(image.size) * _EDGE)))
     if sheet.is_clear:
         return "clear"
-    if not (sheet.peak > sheet.least).any():
+    if not sheet.is_marked.any():
         return "none"
     fine, coarse = (sheet.cells(sheet.grey.filter(ImageFilter.GaussianBlur(r))) for r in (0.7, 3))
     detail = np.abs(fine - coarse).max(axis=2) / sheet.brightness
@@ -87,4 +89,4 @@ def is_faint(line: Image.Image) -> bool:
 
 
 def _around(cells: np.ndarray, side: int) -> np.ndarray:
-    return sliding_window_view(np.pad(cells, side // 2), (side, side))
+    return sliding_window_view(np.pad(cells, side // 2, "edge"), (side, side))

@@ -64,7 +64,7 @@ def _is_better(new: Reading, old: Reading) -> bool:
     if _foreign_letters(old):
         return new.confidence > old.confidence
     if old.is_sure:  # as a word may be whose Cyrillic letters all look Latin
-        return new.is_sure
+        return new.is_sure or (_is_convincing(new) and len(new.text) > len(old.text))
     return new.confidence >= _CONVINCING or old.is_noise or old.is_partial
 
 

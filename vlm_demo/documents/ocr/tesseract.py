@@ -15,31 +15,38 @@ from vlm_demo.documents.ocr.scan import OcrError
 if TYPE_CHECKING:
     from vlm_demo.documents.ocr.strips import Reading, Strip
 
-_USUAL = {"Cyrillic": "cyrl", "Hangul": "hang", "Arabic": "arab"}  # and their Debian packages
+# With the languages that help them: Cyrillic has no Latin letters, and Arabic leans to Persian.
+_USUAL = {"Cyrillic": "{}+eng", "Hangul": "{}", "Arabic": "ara+{}"}
+_PACKAGES = (
+    "tesseract-ocr tesseract-ocr-ara tesseract-ocr-script-arab tesseract-ocr-script-cyrl"
+    " tesseract-ocr-script-hang"
+)
 _NOT_NEEDED = re.compile("Latin|Fraktur|Han[ST]|Japanese|.*_vert")
 _TIMEOUT_S = 300
 _FIELDS = 12  # of a row of its table
+_ARABIC_DIGIT = re.compile("[\u0660-\u0669\u06f0-\u06f9]")  # it misreads these, yet is sure
+_DOUBTFUL = 0.79
 _DIRECTION_MARKS = re.compile("[\u200e\u200f]")
 
 
 @cache
+def _installed() -> list[str]:
+    return _run(["--list-langs"]).splitlines()[1:] if shutil.which("tesseract") else []
+
+
 def scripts() -> tuple[str, ...]:
     """Its installed models of whole scripts, whose names have a capital; the usual ones first."""
-    if not shutil.which("tesseract"):
-        return ()
-    names = re.findall(r"(?m)^(?:script[/\\])?[A-Z]\w+(?=\r?$)", _run(["--list-langs"]))
+    names = (name for name in _installed() if _plain(name)[:1].isupper())
     needed = (name for name in names if not _NOT_NEEDED.fullmatch(_plain(name)))
     return tuple(sorted(needed, key=lambda name: [*_USUAL, _plain(name)].index(_plain(name))))
 
 
 def remedy() -> str:
     """For writing that could not be read."""
-    installed = set(map(_plain, scripts()))
-    if missing := [code for name, code in _USUAL.items() if name not in installed]:
-        packages = " ".join(f"tesseract-ocr-script-{code}" for code in missing)
+    if not _USUAL.keys() <= set(map(_plain, scripts())):
         return (
-            "If it is Cyrillic, Korean or Arabic, install Tesseract's models: `apt-get install"
-            f" tesseract-ocr {packages}` or `brew install tesseract-lang`."
+            "If it is Cyrillic, Korean or Arabic, install Tesseract's models:"
+            f" `apt-get install {_PACKAGES}` or `brew install tesseract-lang`."
         )
     return (
         "It may be handwritten, blurred or in a script that needs its Tesseract model, as Greek"
@@ -54,9 +61,10 @@ def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
     first, *rest = (ImageOps.autocontrast(strip.image.convert("L")) for strip in strips)
     tiff = io.BytesIO()
     first.save(tiff, "TIFF", save_all=True, append_images=rest)
-    # Of the scripts' models, this one alone knows no Latin letters.
-    models = script + "+eng" * (_plain(script) == "Cyrillic")
-    one_line = ["--psm", "7", "-c", "preserve_interword_spaces=1"]
+    usual = _USUAL.get(_plain(script), "{}").format(script).split("+")
+    models = "+".join(name for name in usual if name in _installed())
+    # Mode 13 takes the picture for one line; mode 7 looks for that line, and may find none.
+    one_line = ["--psm", "13", "-c", "preserve_interword_spaces=1"]
     output = _run(["stdin", "stdout", "-l", models, *one_line, "tsv", "txt"], tiff.getvalue())
     words: dict[int, list[list[str]]] = defaultdict(list)
     texts: dict[int, str] = defaultdict(str)
@@ -85,6 +93,8 @@ def _reading(strip: "Strip", rows: list[list[str]], text: str) -> "Reading":
         score += len(word) * float(confidence) / 100
     words = text.split() or [word for word, _, _ in pieces]
     mean = score / max(1, sum(len(row[-1]) for row in rows))
+    if _ARABIC_DIGIT.search("".join(words)):
+        mean = min(mean, _DOUBTFUL)
     return Reading(strip, " ".join(words), mean, tuple(pieces))
 
 
