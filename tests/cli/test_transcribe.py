@@ -159,6 +159,15 @@ def test_page_markers_name_every_page_even_a_blank_one(transcribe, tmp_path):
     assert outputs(tmp_path) == {"a.md": marked}
 
 
+def test_comments_follow_a_models_text(transcribe, backend, tmp_path):
+    backend.script = lambda request: reply("One")
+    with pymupdf.open(write_pdf(tmp_path / "plain.pdf", ["One"])) as document:
+        document[0].add_text_annot((300, 300), "Ask the harbour master")
+        document.save(tmp_path / "a.pdf")
+    transcribe(tmp_path / "a.pdf")
+    assert re.fullmatch(r"One\n\nComment.*Ask the harbour master\n", outputs(tmp_path)["a.md"])
+
+
 def test_a_files_own_notes_are_told_on_every_run(transcribe, tmp_path):
     with pymupdf.open(write_pdf(tmp_path / "plain.pdf", ["One"])) as document:
         document.embfile_add("prices.xlsx", b"cells")

@@ -134,6 +134,12 @@ def test_a_layer_that_only_looks_like_nonsense_is_kept_once_ocr_agrees():
     assert page.with_ocr(Scan([Line(codes, (0, 0, 9, 9), 1, ())], (9, 9))).trusted_layer == codes
 
 
+def test_comments_outlive_a_layer_of_nonsense():
+    page = PageText.surveyed(Survey("\ue041" * 50 + "\nComment: paid", comments=("Comment: paid",)))
+    scan = Scan([Line("Total 4821", (0, 0, 9, 9), 1, ())], (9, 9))
+    assert page.with_ocr(scan).text == "Total 4821\nComment: paid"
+
+
 @pytest.mark.slow
 def test_a_font_with_no_unicode_map_is_read_by_ocr(opened, tmp_path):
     with pymupdf.open() as document:

@@ -15,6 +15,7 @@ class PageText:
     layer: str = ""
     label: str = ""  # the page number that the file declares
     reason: Reason | None = None  # why the page needs OCR
+    comments: tuple[str, ...] = ()  # which end the layer
     ocr: str | None = None  # what OCR adds to the layer; None until it has run
     is_blank: bool = False  # by what OCR saw
     unread: Unread = None
@@ -22,7 +23,7 @@ class PageText:
 
     @classmethod
     def surveyed(cls, survey: Survey) -> "PageText":
-        return cls(survey.text.strip(), survey.label, needs_ocr(survey))
+        return cls(survey.text.strip(), survey.label, needs_ocr(survey), survey.comments)
 
     @property
     def awaits_ocr(self) -> bool:
@@ -41,7 +42,8 @@ class PageText:
 
     @property
     def text(self) -> str:
-        return "\n".join(filter(None, (self.trusted_layer, self.ocr)))
+        comments = () if self.trusted_layer else self.comments
+        return "\n".join(filter(None, (self.trusted_layer, self.ocr, *comments)))
 
     def with_ocr(self, scan: Scan) -> "PageText":
         rows = [[line.text for line in row] for row in scan.rows()]
@@ -70,4 +72,4 @@ def _confirms(read: str, layer: str) -> bool:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.casefold().split())
+    return "".join(text.casefold().replace("~", "").split())

@@ -42,6 +42,7 @@ class Survey:
     shapes: int = 0
     label: str = ""  # the page number that the file declares, such as "iv"
     text_share: float | None = None  # of the page's body; measured only on a page-sized picture
+    comments: tuple[str, ...] = ()  # which end `text`, and are sound even if the rest is not
 
 
 def survey_page(media: MediaFile, page: int) -> Survey:

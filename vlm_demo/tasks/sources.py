@@ -8,7 +8,7 @@ from PIL import Image
 
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.options import Detail
-from vlm_demo.documents.ocr import OcrError
+from vlm_demo.documents.ocr import OcrError, unread_note
 from vlm_demo.documents.search.numbering import declared_number
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.file import Frame
@@ -142,6 +142,8 @@ class PageSource(Source):
             return page.text
         if page.reason == "nonsense":
             self._text_notes[number] = f"OCR stands in for the garbled text layer of {self.name}."
+        if page.unread:
+            self._text_notes[number] = unread_note(page.unread, self.describe([number]))
         return page.text
 
     def _strips(self, image: Image.Image) -> list[tuple[Image.Image, ...]]:

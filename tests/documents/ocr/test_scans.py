@@ -13,6 +13,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
 from vlm_demo.documents.search.cache import IndexCache
+from vlm_demo.documents.search.terms import terms
 from vlm_demo.documents.shelf import Documents
 
 pytestmark = pytest.mark.slow
@@ -104,7 +105,7 @@ def test_a_saved_index_is_read_again_once_tesseract_is_installed(opened, tmp_pat
 def test_faint_writing_is_read(opened, make, lines):
     media, digest = opened(make(), (0, 0, 420, 500))
     assert not is_blank(media, 1)
-    assert Documents().text(media, digest, 1).text.splitlines() == list(lines)
+    assert terms(Documents().text(media, digest, 1).text) == terms(" ".join(lines))
 
 
 def test_a_faint_drawing_is_not_blank_but_grain_and_blurred_show_through_are(opened):

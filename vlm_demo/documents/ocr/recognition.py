@@ -63,8 +63,9 @@ def _is_better(new: Reading, old: Reading) -> bool:
         return False
     if _foreign_letters(old):
         return new.confidence > old.confidence
-    if old.is_sure:  # as a word may be whose Cyrillic letters all look Latin
-        return new.is_sure or (_is_convincing(new) and len(new.text) > len(old.text))
+    if old.is_sure:  # of letters that look Latin, and perhaps of only a part of the line
+        is_fuller = len(new.text) > len(old.text) and _foreign_letters(new) >= _FEWEST_LETTERS
+        return new.is_sure or is_fuller
     return new.confidence >= _CONVINCING or old.is_noise or old.is_partial
 
 

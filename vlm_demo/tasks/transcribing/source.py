@@ -32,6 +32,12 @@ class SourcePage:
         except VlmDemoError:
             return LaidOut()
 
+    def comments(self) -> tuple[str, ...]:
+        """The picture does not show them."""
+        if not isinstance(self.media, PdfFile):
+            return ()
+        return self.media.run("vlm_demo.documents.text_layer:comments", self.number)
+
     def words(self) -> Counter[str]:
         return words_of(self.second_opinion.markdown)
 

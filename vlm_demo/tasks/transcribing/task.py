@@ -190,7 +190,8 @@ class Transcriber:
             elif asker:
                 result = yield from Attempts(asker, page, cancellation).run()
                 if not result.fallback:
-                    return result
+                    markdown = "\n\n".join((result.markdown, *page.comments()))
+                    return replace(result, markdown=markdown)
             if cancellation.cancelled:
                 return None
             result = replace(result, method="layout")
