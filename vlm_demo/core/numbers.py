@@ -7,6 +7,20 @@ from decimal import Decimal
 from functools import cached_property
 
 POINTS = (".", ",")
+SCALES = {
+    word: 10**power
+    for power, words in (
+        (3, "thousand thousands tsd"),
+        (4, "万"),
+        (5, "lakh lakhs"),
+        (6, "million millions mn mio millionen"),
+        (7, "crore crores"),
+        (8, "亿 億"),
+        (9, "billion billions bn mrd milliarden"),
+        (12, "trillion trillions tn"),
+    )
+    for word in words.split()
+}
 
 _SPACES = " \u00a0\u2007\u2009\u202f"
 _PLAIN = str.maketrans(f"{_SPACES}’ʼ٬．٫", " " * len(_SPACES) + "'''..")
@@ -42,7 +56,7 @@ _NUMBER = re.compile(
 )
 _WHOLE = re.compile(r"\d*|(?!0)\d{1,3}(?:([.,' ])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})")  # Indian too
 _YEAR = re.compile(r"\((?:1[89]|20)\d\d\)")
-_SCALE = re.compile(r" ?(?:[mb]n?|\w+illion)\b", re.I)
+_SCALE = re.compile(rf" ?(?:[mb]|{'|'.join(SCALES)})\b", re.I)
 _CONTEXT = 40
 # Brackets after a word or a number may only be an aside, "June (310)", but not in "was (310)".
 _LEADS_TO_ASIDE = re.compile(r"(?<!\bis)(?<!\bwas|\bare)(?<!\bwere)(?<!\bof|\bto)(?<=[\w%]) ?\Z")

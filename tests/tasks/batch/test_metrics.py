@@ -45,6 +45,11 @@ def test_exact_and_relaxed(answer, label, exact, relaxed):
         ("42", "42 kg"),
         ("It is June.", "june"),
         ("two", "2"),
+        ("0.00001", "1e-05"),
+        ("25 percent", "0.25"),
+        ("1,5 Mio", "15 lakh"),
+        ("It is dated March 5th, 2021.", "2021-03-05"),
+        ("05.03.2021", "5 Mar 2021"),
         ("?", "?"),
     ],
 )
@@ -68,6 +73,11 @@ def test_by_default_the_label_written_another_way_is_right(answer, label):
         ("12 or 13", "12"),
         ("12 million", "12"),
         ("10:30", "10"),
+        ("5", "5 trillion"),
+        ("5 crore", "5"),
+        ("1 1/2", "1"),
+        ("May 3, 2021", "2021-03-05"),
+        ("version 3.1", "3.10"),
         ("It fell by 15", "+15"),
         ("not June", "June"),
         ("", "0"),
@@ -75,6 +85,21 @@ def test_by_default_the_label_written_another_way_is_right(answer, label):
 )
 def test_by_default_a_near_miss_is_wrong(answer, label):
     assert score(Scores().metric, answer, [label]) == 0
+
+
+@pytest.mark.parametrize(
+    ("question", "is_same"),
+    [
+        ("Which Python version is needed?", False),
+        ("What is the section on refunds?", False),
+        ("What is the price?", True),
+        ("What is the fee in section 4?", True),
+        ("What does the table give for tea?", True),
+    ],
+)
+def test_a_final_zero_counts_only_in_numbering(question, is_same):
+    assert score("match", "3.1", ["3.10"], question) == is_same
+    assert score("match", "It is 3.10.", ["3.10"], question) == 1
 
 
 @given(st.decimals(-(10**7), 10**7, places=2), st.decimals("0.01", 100, places=2))

@@ -37,7 +37,7 @@ def match(answer: str, label: str, question: str = "") -> float:
     if exact(answer, label):
         return 1.0
     if truth := parse_number(label.removesuffix(".")):
-        answer = _respelled(answer, truth)
+        answer = _respelled(re.sub(r"(?<=\d) per ?cent\b", "%", answer), truth)
     wanted = [term for term in gist(read_terms(label)) if term != "and"]
     # A unit or an option's wording may be left out, but "12" is not "12 June" or "12 Main Street".
     is_brief = len(wanted) <= 2 and not _DATE_OR_TIME.search(label)

@@ -12,7 +12,15 @@ from vlm_demo.tasks.reasoning.agreement_reply import (
     find_answer,
     verdict,
 )
-from vlm_demo.tasks.reasoning.agreement_terms import VERBS, Term, gist, read_terms, units_in, words
+from vlm_demo.tasks.reasoning.agreement_terms import (
+    VERBS,
+    Term,
+    gist,
+    is_value,
+    read_terms,
+    units_in,
+    words,
+)
 
 _ASIDE = re.compile(
     r",? (?:because|since|as shown)\b|, (?:with|at|which|as)\b| with \d|(?<!\bis)(?<!\bwas) \("
@@ -32,6 +40,11 @@ _QUALIFIERS = words(
 _HIGH = words("most more highest higher largest larger biggest bigger greatest greater best top")
 _LOW = words("least less lowest lower smallest smaller fewest fewer worst bottom")
 _RUNNERS_UP = words("second third next")
+_NUMBERED = r"\b(?:version|release|section|chapter|clause|article|paragraph|figure|table|exercise)"
+_ASKS_FOR_NUMBERING = re.compile(
+    rf"\b(?:which|what)(?: is the)?(?: (?!is |in |the )\w+){{0,2}} {_NUMBERED}\b", re.I
+)
+_GIVES_NUMBERING = re.compile(rf"{_NUMBERED} \d+\.\d", re.I)
 _SIGNED_QUESTION = words("change increase rise grow growth gain subtract minus")
 
 
@@ -43,7 +56,10 @@ def short_answer(text: str) -> str:
 def same_answer(a: str, b: str, question: str = "") -> bool:
     asked = read_terms(question)
     first, second = find_answer(a, asked), find_answer(b, asked)
-    return _same_claim(_claim(first), _claim(second), asked) and not _part_ways(first, second)
+    ours, theirs = _claim(first), _claim(second)
+    if _numbered_otherwise(ours, theirs, question):
+        return False
+    return _same_claim(ours, theirs, asked) and not _part_ways(first, second)
 
 
 def tally(answers: Iterable[str], question: str = "") -> list[tuple[str, int]]:
@@ -62,6 +78,14 @@ def tally(answers: Iterable[str], question: str = "") -> list[tuple[str, int]]:
 def _claim(answer: Answer) -> str:
     """The answer without the words that only say where it was seen."""
     return SCENE.sub("it is ", _SOURCE.sub("", " and ".join(answer.readings)))
+
+
+def _numbered_otherwise(a: str, b: str, question: str) -> bool:
+    """3.10 is 3.1 as an amount, but not as a version or a section."""
+    if not (_ASKS_FOR_NUMBERING.search(question) or _GIVES_NUMBERING.search(f"{a}\n{b}")):
+        return False
+    ours, theirs = ({n.digits for n in find_numbers(text) if "." in n.digits} for text in (a, b))
+    return bool(ours - theirs and theirs - ours)
 
 
 def _same_claim(a: str, b: str, asked: list[Term]) -> bool:
@@ -154,8 +178,8 @@ def _states(sentence: str, brief: list[Term], asked: list[Term]) -> bool:
         return True
     if (_QUALIFIERS - set(asked)).intersection(claim) or {"or", "than"}.intersection(predicate):
         return False
-    if len(wanted) == 1 and isinstance(wanted[0], Decimal):
-        numbers = {term for term in claim if isinstance(term, Decimal) and term not in asked}
+    if len(wanted) == 1 and is_value(wanted[0]):
+        numbers = {term for term in claim if is_value(term) and term not in asked}
         if numbers == {wanted[0]} and (verbs or _counts_something(claim, wanted[0])):
             return True
     only_repeats = "or" not in asked and set(wanted) <= set(asked)

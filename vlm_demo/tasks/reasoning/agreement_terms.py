@@ -4,7 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from vlm_demo.core.numbers import CURRENCY, DIGITS, Number, find_numbers
+from vlm_demo.core.numbers import CURRENCY, DIGITS, SCALES, Number, find_numbers
 
 Term = str | Decimal
 
@@ -22,7 +22,7 @@ _SHORT_SCALES = [
     (re.compile(rf"({CURRENCY} ?{DIGITS}) ?(?i:{m})\b|(\d)(?:{m}| ?(?i:{m}n))\b"), name)
     for m, name in (("M", "million"), ("B", "billion"))
 ]
-# Times, dates, fractions and codes compare as written.
+# Times, fractions and codes compare as written.
 _WORD = re.compile(r"[^\W\d_]\w*(?:[+#]+(?!\w)|-$)?|[=:<>≤≥]|\d+(?:[.,:/]\d+)*")
 _UNIT_NAMES = {"dollar": "$", "euro": "€", "percent": "%", "per cent": "%"}
 _REWRITES = [
@@ -40,6 +40,19 @@ _REWRITES = [
         (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
     )
 ]
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
+# Not 03/05/2021, whose order depends on the country.
+_DATES = [
+    re.compile(rf"\b{pattern}\b", re.I)
+    for pattern in (
+        rf"(?P<day>\d\d?)(?:\.? | of |-){_MONTH},?[ -](?P<year>\d{{4}})",
+        rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})",
+        r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)",
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+    )
+]
+_EXPONENT = re.compile(r"(?<![\w.,])\d(?:\.\d+)?e[-+]\d\d?\b", re.I)  # as programs save 0.00001
 _RAISED = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹¼-¾])")  # or NFKC makes 2509 of 250⁹
 _PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b", re.I)
 _SMALL_NAMES = (
@@ -50,12 +63,17 @@ _TENS_NAMES = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL_NAMES.split())} | {
     word: 10 * value for value, word in enumerate(_TENS_NAMES.split(), start=2)
 }
-_SCALES = {"hundred": 100, "thousand": 10**3, "k": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES = {"hundred": 100, "k": 10**3, **SCALES}
 _MAX_SPELLED_WORDS = 20
 
 
 def gist(terms: list[Term]) -> list[Term]:
     return [term for term in terms if term not in _FILLERS]
+
+
+def is_value(term: Term) -> bool:
+    """Whether it is a number or a date."""
+    return isinstance(term, Decimal) or bool(re.fullmatch(r"\d{4}/\d\d/\d\d", term))
 
 
 def units_in(text: str) -> set[str]:
@@ -71,6 +89,9 @@ def read_terms(text: str, point: str = "") -> list[Term]:
     text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", _RAISED.sub("^", text)))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
+    for pattern in _DATES:
+        text = pattern.sub(_one_spelling, text)
+    text = _EXPONENT.sub(lambda found: f"{Decimal(found[0]):f}", text)
     terms: dict[int, Term] = {}
     others = list(text)
     for number in find_numbers(text, point):
@@ -81,12 +102,18 @@ def read_terms(text: str, point: str = "") -> list[Term]:
     return _join_numbers([terms[start] for start in sorted(terms)])
 
 
+def _one_spelling(date: re.Match[str]) -> str:
+    month = date["month"].casefold()
+    number = _MONTHS.index(month) + 1 if month in _MONTHS else month
+    return f"{date['year']}/{number:0>2}/{date['day']:0>2}"
+
+
 def _stands_alone(number: Number, text: str) -> bool:
     start, end = number.span
     follows = number.written[0].isdecimal() and re.search(
         r"(?:\w|\d[:/])\Z", text[max(0, start - 2) : start]
     )
-    is_joined = follows or re.match(r"[:/]\d", text[end : end + 2])
+    is_joined = follows or re.match(r"[:/]\d| \d/\d", text[end : end + 4])
     return bool(number.values) and not (number.is_code or is_joined)
 
 
@@ -117,7 +144,7 @@ def _leading_number(terms: list[Term]) -> tuple[Decimal, int]:
             room = 10 if _NUMBER_WORDS[word] >= 20 else 0
         elif word == "hundred":
             group, room = (group or 1) * 100, 100
-        elif word in _SCALES and word != "k":
+        elif word in SCALES and (used or word == "thousand" or word.endswith("illion")):
             total, group, room = total + (group or 1) * _SCALES[word], 0, 100
         elif word == "and" and used and room == 100:
             continue

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from vlm_demo.core.numbers import decimal_mark, find_numbers
+from vlm_demo.core.numbers import SCALES, decimal_mark, find_numbers
 from vlm_demo.tasks.reasoning.agreement_terms import read_terms
 from vlm_demo.tasks.reasoning.chain import Chain, Step
 
@@ -17,7 +17,7 @@ Operation = Literal[
 
 CALCULATE = "Calculate"
 _COMPARISONS = {"more": "more than", "less": "less than", "equal": "equal to"}
-_SCALE = re.compile(r"(?<=[\d ])(?:thousand|million|billion)\b", re.I)
+_SCALE = re.compile(rf"(?<=[\d ])(?:{'|'.join(SCALES)})\b", re.I)
 _MAX_DIGITS = 20
 
 
