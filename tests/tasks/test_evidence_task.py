@@ -90,6 +90,7 @@ def test_a_highlight_covers_its_ink_on_a_rotated_page(task, tmp_path, rotation, 
         ("On page 9 and 30", None),
         ("Find the dog from cat.png in the other picture", None),
         ("Find the dog from cat.png on page 9", None),
+        ("Find the dog from cat.png in the left picture", None),
     ],
 )
 def test_boxes_go_on_the_only_picture_or_the_only_one_named(words, meant):

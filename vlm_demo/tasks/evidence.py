@@ -19,7 +19,8 @@ _PAGE = re.compile(r"\bpage (\w+)", re.I)
 _ANOTHER = re.compile(
     r"\b(?:(?:an)?others?|both|each|every|all|next|previous|before|after|not|except|same"
     r"|pages|images|pictures|photos|files|frames|page \w+(?:,| and| or| to| ?[-–]) ?\d+"
-    r"|(?:first|second|third|last|new|this|that) (?:page|image|picture|photo|file|one))\b",
+    r"|(?:first|second|third|last|new|this|that|left|right|top|bottom)"
+    r" (?:page|image|picture|photo|file|one))\b",
     re.I,
 )
 
