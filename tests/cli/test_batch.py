@@ -1,4 +1,5 @@
 import base64
+import csv
 import json
 import os
 import re
@@ -72,6 +73,25 @@ def test_rows_run_together_and_are_written_in_order(batch, model):
     assert written("id") == [f"r{n}" for n in range(6)]
     assert written("predict") == [f"{n}." for n in range(6)]
     assert (report["scored"], report["scores"]["exact"]) == (6, 100)
+
+
+def test_each_row_has_its_score_by_the_latest_metric(batch, table, model):
+    def scores(*flags):
+        assert batch("--out", "out.csv", *flags).status == 0
+        lines = Path("out.csv").read_text("utf-8-sig").splitlines()
+        return [row["score"] for row in csv.DictReader(lines)]
+
+    table.write_text("question,answer\nQ2008?,2010\nQ1?,\nQ25?,25%\n")
+    assert scores("--max-samples", 2) == ["0.0", ""]
+    assert scores("--metric", "relaxed") == ["100.0", "", "0.0"]
+    assert scores() == ["0.0", "", "100.0"]
+    assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize("text", ["question;answer\nQ1250?;1,250", "question,answer\nQ1250?,1.250"])
+def test_an_ambiguous_label_that_costs_a_point_is_named(batch, table, text):
+    table.write_text(text)
+    assert "row 1's was read as 1.25, not 1250" in batch().out
 
 
 def test_a_picture_and_a_question_go_as_ask_sends_them(batch, model, command):

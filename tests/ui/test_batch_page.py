@@ -168,6 +168,22 @@ def test_files_added_after_a_table_run_alone_and_its_results_stay(user, tmp_path
     assert ",label,score," in started.value.path().read_text()
 
 
+def test_an_example_gives_way_to_the_visitors_own_files(user, tmp_path):
+    BACKENDS["clerk"] = ScriptedBackend(lambda request: "Yes")
+    user.log.locator("button.example").click()
+    expect(user.button("Run again")).to_be_visible()
+    text_picture("own", (200, 120)).save(tmp_path / "own.png")
+    user.attach(tmp_path / "own.png")
+    expect(user.page.locator("#batch-files li span")).to_have_text(["own.png"])
+
+
+def test_an_ambiguous_label_is_named_beside_the_scores(user, tmp_path):
+    BACKENDS["clerk"] = ScriptedBackend(lambda request: "1250")
+    upload(user, tmp_path, "id;image;question;answer\n<b>7;a.png;Q;1,250\n")
+    user.button("Run").click()
+    expect(user.scores).to_contain_text("row <b>7's was read as 1.25, not 1250")
+
+
 def test_files_alone_need_a_question_or_fields(user, tmp_path):
     BACKENDS["clerk"] = ScriptedBackend(lambda request: '{"vendor": "Acme", "total": null}')
     upload(user, tmp_path, pictures=("b (1).png", "a.png"))

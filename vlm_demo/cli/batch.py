@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -151,7 +152,7 @@ def batch(
             "shard": (selection.shard, selection.shards),
             **({"template": system} if template else {}),
         }
-        form = format_for(out.name, options)
+        form = partial(format_for, out.name, options)
         if rows.is_llamafactory and not template:
             system = system_for_model(runtime.chat.backend_for(options.model))
 
@@ -160,7 +161,10 @@ def batch(
 
         # Fields that were cut short failed, so more room changes no row that has its answer.
         status, free = 0, {"max_tokens"} if names else set()
-        with OutputFile(out, form, fingerprints(decided), selected, rows.locate, free) as output:
+        is_scored = not names and any(row.labels for row in selected())
+        with OutputFile(
+            out, form, fingerprints(decided), selected, rows.locate, free, scores.metric, is_scored
+        ) as output:
             _recall(output, out, total, max_samples)
             for note in notes:
                 tell(note)

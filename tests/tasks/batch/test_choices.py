@@ -27,3 +27,10 @@ def test_anything_else_picks_none(answer):
 
 def test_a_number_is_not_found_inside_another():
     assert [as_choice(text, ROW) for text in ("It is 12.", "It is 12.5.")] == ["C", "D"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "pick"), [("There are two cats.", "A"), ("1250", "B"), ("2 or 3", "2 or 3")]
+)
+def test_an_options_value_picks_it_however_it_is_written(answer, pick):
+    assert as_choice(answer, {"options": {"A": "2", "B": "1,250", "C": "3"}}) == pick

@@ -137,6 +137,7 @@ def test_a_question_that_no_row_takes_is_pointed_out(tmp_path, cell, is_pointed_
         (";", "1,250|1.250|1 250|007|(7)|3 apples", "1.250|1250|1 250|007|(7)|3 apples"),
         (";", "-1.234,5|12,5 %|1,250", "-1234.5|12.5%|1.250"),
         (";", "12.5|1,250|1.250", "12.5|1,250|1.250"),
+        (";", "1.250 kg|1,859 €|1.250 €|12,5 kg", "1250 kg|1.8590 €|1.250 €|12,5 kg"),
         ("\t", "1,250|1.250", "1,250|1.250"),
         ("\t", "1.250|12,5", "1250|12.5"),
     ],
@@ -144,6 +145,13 @@ def test_a_question_that_no_row_takes_is_pointed_out(tmp_path, cell, is_pointed_
 def test_answers_are_read_by_the_tables_decimal_mark(tmp_path, delimiter, cells, labels):
     lines = [f"question{delimiter}answer", *(f"Q{delimiter}{cell}" for cell in cells.split("|"))]
     assert "|".join(row.labels[0] for row in read(tmp_path, "a.csv", "\n".join(lines))) == labels
+
+
+@pytest.mark.parametrize(("label", "count"), [("1", 1), ("B", 0), ("dog", 0)])
+def test_a_label_that_is_none_of_the_options_is_pointed_out(tmp_path, label, count):
+    (tmp_path / "a.csv").write_text(f"image,question,A,B,answer\na.png,Q,cat,dog,{label}\n")
+    _, notes = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    assert ["none of its options" in note for note in notes] == [True] * count
 
 
 def test_further_answers_count_and_a_column_that_may_not_be_one_is_pointed_out(tmp_path):

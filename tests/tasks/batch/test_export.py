@@ -11,7 +11,7 @@ def test_a_cell_never_starts_a_formula(text):
 
 
 def test_other_cells_stay_as_they_are_unless_a_semicolon_could_start_one():
-    texts = ["-5.2", "-1,250.5%", "a = b", "Items:\n- tea"]
+    texts = ["-5.2", "-1,250.5%", "-12,5", "a = b", "Items:\n- tea"]
     assert [safe_cell(text) for text in texts] == texts
     assert safe_cell("a;=1+1") == "a;'=1+1"
 

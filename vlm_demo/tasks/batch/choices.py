@@ -1,8 +1,10 @@
 """Multiple choice: a row's options, and the one that an answer picks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from vlm_demo.tasks.reasoning.agreement import same_answer
 
 ASK_FOR_A_LETTER = "Answer with the letter of the right option."
 _LETTER = r"[(\[]?([A-Za-z])[)\]]?"
@@ -33,13 +35,14 @@ def as_choice(text: str, row: Mapping[str, Any]) -> str:
     ]
     alone = re.fullmatch(rf"{_LETTER}[.。]?", plain)
     leading = re.match(_LEADING, plain)
-    readings = (  # the surest first
+    readings: tuple[Iterable[str], ...] = (  # the surest first
         [alone[1].upper()] if alone else [],
         [letter for letter, words in worded.items() if words == whole],
         re.findall(_ANNOUNCED, plain)[-1:],
         # An answer that only recites the options picks none.
         re.findall(rf"(?<!\S){_LEADING}", plain) if leading else [],
         [] if re.search(r"\bnot\b|n't\b", whole) else named,
+        (letter for letter, option in options.items() if same_answer(text, option)),
     )
     for letters in readings:
         if len(picked := options.keys() & letters) == 1:

@@ -1,17 +1,19 @@
 """The rows of a CSV or TSV file, as a spreadsheet saves it."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cache
 from itertools import islice
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.numbers import decimal_mark, parse_number, read_digits
+from vlm_demo.core.numbers import Number, decimal_mark, find_numbers, read_digits
 from vlm_demo.tasks.batch.lines import LONGEST_ROW, lines_of
 from vlm_demo.tasks.batch.shapes import ANSWER_COLUMN, column_key
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines, to pass over a title
+_UNIT = re.compile(r"(?: ?[^\s\d]+)?")
 _Record = dict[str, str] | InputError
 
 
@@ -26,7 +28,7 @@ def csv_records(text: Callable[[], Iterable[str]], name: str, known: Set[str]) -
     @cache
     def point() -> str:
         """What the answers show. Failing that, Excel writes semicolons where 12.5 is 12,5."""
-        numbers = (parse_number(cell) for record in records() for cell in _answers(record).values())
+        numbers = (_amount(cell) for record in records() for cell in _answers(record).values())
         return decimal_mark(n.digits for n in numbers if n) or ("," if delimiter == ";" else ".")
 
     for record in records():
@@ -97,12 +99,24 @@ def _answers(record: _Record) -> dict[str, str]:
     return {key: cell for key, cell in cells if ANSWER_COLUMN.fullmatch(key)}
 
 
+def _amount(cell: str, point: str = "") -> Number | None:
+    """The number that a cell holds, alone or before a unit such as "kg"."""
+    number = next(iter(find_numbers(cell, point)), None)
+    if not number or not number.values or number.span[0]:
+        return None
+    return number if _UNIT.fullmatch(cell, number.span[1]) else None
+
+
 def _with_point(cell: str, point: Callable[[], str]) -> str:
     """A number that was written for a decimal comma, rewritten. Anything else stays as it is."""
-    number = parse_number(cell)
-    if number and len(number.values) > 1:
-        number = parse_number(cell, point())
-    if not number or number.unit not in ("", "%"):
+    if not (likeliest := _amount(cell)):
         return cell
-    is_plain = read_digits(number.digits, ".") == number.value.copy_abs()
-    return cell if is_plain else f"{number.value:f}{number.unit}"
+    number = (len(likeliest.values) > 1 and _amount(cell, point())) or likeliest
+    size = number.value.copy_abs()
+    if number.written == cell and number.unit in ("", "%"):
+        is_plain = read_digits(number.digits, ".") == size
+        return cell if is_plain else f"{number.value:f}{number.unit}"
+    if number.value == likeliest.value:
+        return cell
+    # With a fourth decimal, 1.8590 € cannot pass for thousands.
+    return cell.replace(number.digits, f"{size:.4f}" if size % 1 else f"{size:.0f}", 1)

@@ -16,6 +16,7 @@ from typing import Any
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.text import text_chunks
 from vlm_demo.media.disk import file_version, open_binary
+from vlm_demo.tasks.batch.choices import as_choice
 from vlm_demo.tasks.batch.csv_tables import csv_records
 from vlm_demo.tasks.batch.embedded import EmbeddedPictures
 from vlm_demo.tasks.batch.json_tables import json_lines, json_values
@@ -156,12 +157,13 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     """How many rows will run, and what to tell the user first. Refuses what is of no use."""
     total, usable, fileless, problem, first_fileless = 0, 0, 0, "", None
     unread: set[tuple[str, str]] = set()
-    unasked = dataset.question
+    unasked, stray = dataset.question, ""
     for row in dataset.rows(selection.max_samples):
         total += selection.holds(row)
         problem = problem or row.problem
         usable += not row.problem
         unread.update(row.unread)
+        stray = stray or _stray_label(row)
         if unasked and unasked.strip() in row.question:
             unasked = None
         if not (row.problem or row.files):
@@ -172,6 +174,8 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
         f'Column "{name}" is not read, since "{other}" is; rename one, or put both in one cell.'
         for name, other in sorted(unread)
     ]
+    if stray:
+        notes.append(stray)
     if unasked:
         notes.append("The rows have questions of their own, so yours is not asked.")
     if not fileless:
@@ -181,6 +185,17 @@ def survey(dataset: Dataset, selection: Selection) -> tuple[int, list[str]]:
     if fileless == usable:
         note = f"{dataset.name} has no image column, so its questions are asked without pictures."
     return total, [*notes, note]
+
+
+def _stray_label(row: Row) -> str:
+    """Such as an option's position, which some datasets count from 0 and others from 1."""
+    picks = {as_choice(label, {"options": row.options}) for label in row.labels if row.options}
+    if not picks or picks & row.options.keys():
+        return ""
+    return (
+        f"The label of row {row.id}, {row.labels[0]!r:.40}, is none of its options, so no choice"
+        " can be right; give each label as a letter or in the option's words."
+    )
 
 
 def refuse_address(name: str) -> None:

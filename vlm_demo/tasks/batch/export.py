@@ -10,11 +10,11 @@ from pathlib import PurePath
 from typing import Protocol
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.numbers import parse_number
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.scores import row_scores
 from vlm_demo.tasks.resumable import Record
 
-_NUMBER = re.compile(r"-\d+(?:,\d{3})*(?:\.\d+)?%?")
 # Also after a semicolon, a tab or a line break, where a spreadsheet set to another list separator
 # would start a cell. A dash and a space there is a bullet.
 _FORMULA = re.compile(r'^(?=\s*[=+\-@＝＋－＠]|[\t\r])|(?<=[;\t\r\n])(?=[ "]*(?:[=+@]|-\S))')
@@ -73,4 +73,4 @@ def safe_cell(value: object) -> str:
     if isinstance(value, list):
         value = " | ".join(map(str, value))
     text = "" if value is None else str(value).replace("\0", "")
-    return text if _NUMBER.fullmatch(text) else _FORMULA.sub("'", text)
+    return text if text.startswith("-") and parse_number(text) else _FORMULA.sub("'", text)

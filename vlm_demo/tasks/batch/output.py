@@ -20,9 +20,10 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import cause_of
 from vlm_demo.tasks.batch.asking import Result
 from vlm_demo.tasks.batch.datasets import Locate, file_digest
-from vlm_demo.tasks.batch.export import Format
+from vlm_demo.tasks.batch.export import Format, with_scores
 from vlm_demo.tasks.batch.ledger import Ledger
 from vlm_demo.tasks.batch.rows import Row
+from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
 from vlm_demo.tasks.resumable import Record, explained, write_whole
 
 JOURNAL_SUFFIX = ".vlm-demo"
@@ -37,14 +38,18 @@ class OutputFile:
     def __init__(
         self,
         path: Path,
-        form: Format,
+        form: Callable[[bool], Format],  # with scores, or without
         settings: Mapping[str, str],
         rows: Callable[[], Iterable[Row]],
         locate: Locate,
         free: Set[str] = frozenset(),  # the settings that may change
+        metric: str = DEFAULT_METRIC,
+        is_scored: bool = False,
     ) -> None:
         self._name, self._path = str(path), Path(os.path.realpath(path))
-        self._form, self._settings, self._rows, self._locate = form, dict(settings), rows, locate
+        self._settings, self._rows, self._locate = dict(settings), rows, locate
+        self._forms = {scored: form(scored) for scored in (False, True)}
+        self._metric, self._is_scored = metric, is_scored
         self._ledger = Ledger(Path(f"{self._path}{JOURNAL_SUFFIX}"))
         self._free, self._held = free, ExitStack()
         self._last_place, self._has_late_rows = 0, False
@@ -83,6 +88,13 @@ class OutputFile:
     def is_begun(self) -> bool:
         return self._last_place > 0
 
+    @property
+    def _form(self) -> Format:
+        return self._forms[self._is_scored]
+
+    def _scored(self, row: Record) -> Record:
+        return with_scores(row, self._metric) if self._is_scored else row
+
     def rows(self) -> Iterator[Record]:
         return (record["row"] for _, record in self._ledger.current())
 
@@ -93,7 +105,7 @@ class OutputFile:
                 yield replace(row, is_retry=record is not None)
 
     def add(self, result: Result) -> None:
-        row = result.source
+        row, line = result.source, self._scored(result.row)
         if not self.is_begun:
             self._begin()
         is_late = row.place <= self._last_place
@@ -101,11 +113,11 @@ class OutputFile:
             self.settle()
         digests = {name: attachment.digest for name, attachment in result.attachments.items()}
         self._has_late_rows |= is_late
-        self._ledger.add(row.place, {"row": result.row, "files": digests, "context": row.context})
+        self._ledger.add(row.place, {"row": line, "files": digests, "context": row.context})
         if not is_late:
             self._last_place = row.place
             with explained(self._path), self._path.open("ab") as file:
-                file.write(self._form.line(result.row))
+                file.write(self._form.line(line))
 
     def settle(self) -> None:
         """Puts late rows in their places. The output goes first: a rerun knows it either way."""
@@ -119,12 +131,19 @@ class OutputFile:
     def finish(self) -> None:
         """A shard that was dealt no rows still leaves its file."""
         self.settle() if self.is_begun else self._begin()
+        if self.kept or self.others:  # which may have been scored by another metric
+            for place, record in self._ledger.in_order():
+                if (line := self._scored(record["row"])) != record["row"]:
+                    self._has_late_rows = True
+                    self._ledger.add(place, record | {"row": line})
+            self.settle()
 
     def _begin(self) -> None:
         """Not until there is a row, so that a run which cannot start leaves nothing behind."""
         with explained(self._path):
             self._path.write_bytes(b"")
-            self._ledger.begin({"version": _VERSION, "settings": self._settings})
+            heading = {"version": _VERSION, "settings": self._settings, "scored": self._is_scored}
+            self._ledger.begin(heading)
             self._path.write_bytes(self._form.header)
 
     def _take_up(self) -> None:
@@ -139,8 +158,11 @@ class OutputFile:
                 f"{self._name} was begun with other settings"
                 f" ({', '.join(changed).replace('_', '-')}); use the same ones, {_AFRESH}."
             )
+        # A file keeps the columns that it began with.
+        wanted, self._is_scored = self._is_scored, bool((self._ledger.heading or {}).get("scored"))
         sound_bytes, sound_lines = self._compare()
         if not has_answers:
+            self._is_scored = wanted
             return  # nothing is lost by trying again, and the cause may have been put right
         self._count()
         self._has_late_rows = any(self._ledger.late())

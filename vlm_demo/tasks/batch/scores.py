@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.numbers import find_numbers
 from vlm_demo.tasks.batch.choices import as_choice
 from vlm_demo.tasks.batch.metrics import METRICS, score
 from vlm_demo.tasks.resumable import Record
@@ -48,6 +49,18 @@ def row_scores(row: Record, metric: str) -> tuple[float, float | None] | None:
     return scored("predict"), scored("direct_answer") if is_reasoned(row) else None
 
 
+def _doubt(row: Record) -> str:
+    """For a wrong answer that another reading of its label would make right: 1250 for 1.250."""
+    for label in row.get("labels") or [row["label"]]:
+        for number in find_numbers(label)[:1]:
+            for other in number.values[1:]:
+                respelled = label.replace(number.written, f"{other.normalize():f}")
+                if score("match", row["predict"], [respelled], row.get("question", "")):
+                    read = f"{number.value.normalize():f}, not {other.normalize():f}"
+                    return f"row {row['id']}'s was read as {read}"
+    return ""
+
+
 @dataclass
 class Mean:
     total: float = 0.0
@@ -76,6 +89,7 @@ class Scores:
     def __init__(self, metric: str = DEFAULT_METRIC) -> None:
         self.metric = metric
         self.rows = self.failed = self._fixed = self._broken = 0
+        self._doubts: list[str] = []
         self._means: defaultdict[str, Mean] = defaultdict(Mean)
 
     def add(self, row: Record) -> None:
@@ -91,6 +105,8 @@ class Scores:
 
     def _add_scores(self, row: Record, name: str, final: float, direct: float | None) -> None:
         self._means[name].add(final)
+        if name == self.metric == "match" and not final and (doubt := _doubt(row)):
+            self._doubts.append(doubt)
         if direct is None:
             return
         self._means[f"direct {name}"].add(direct)
@@ -109,6 +125,8 @@ class Scores:
         report["scores"] = {name: means[name].percent for name in METRICS if scored}
         if scored and self.failed:
             report["failed_as_wrong"] = Mean(means[self.metric].total, scored + self.failed).percent
+        if self._doubts:
+            report["ambiguous_labels"] = {"rows": len(self._doubts), "first": self._doubts[0]}
         if count := means["agreement"].count:
             report["reasoning"] = {
                 "agreed": round(means["agreement"].total),
@@ -158,12 +176,17 @@ def describe_counts(report: dict[str, Any]) -> str:
 
 
 def describe_findings(report: dict[str, Any]) -> list[str]:
-    """What failed rows hide, what reasoning changed and what it cost, a sentence each."""
+    """What the scores hide, what reasoning changed and what it cost, a line each."""
     lines = []
     if "failed_as_wrong" in report:
         lines.append(
             f"With failed rows counted as wrong, {TITLES[report['metric']]}"
             f" is {report['failed_as_wrong']:.1f}."
+        )
+    if doubts := report.get("ambiguous_labels"):
+        lines.append(
+            f"An ambiguous label makes {doubts['rows']:,} of the answers wrong: {doubts['first']}."
+            " If that is not meant, write such labels without a thousands mark or a third decimal."
         )
     if not (found := report.get("reasoning")):
         return lines

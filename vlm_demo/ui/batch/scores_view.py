@@ -3,6 +3,7 @@
 from typing import Any
 
 from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_findings
+from vlm_demo.ui.markdown import plain
 
 
 def scores_html(report: dict[str, Any]) -> str:
@@ -16,7 +17,7 @@ def scores_html(report: dict[str, Any]) -> str:
         + "</dd></div>"
         for name, value in report["scores"].items()
     )
-    findings = "".join(f"<li>{line}</li>" for line in describe_findings(report))
+    findings = "".join(f"<li>{plain(line)}</li>" for line in describe_findings(report))
     title = "Scores after reasoning" if direct else "Scores"
     return (
         f'<section class="pane scores"><h3>{title} · {describe_counts(report)}</h3>'
