@@ -18,6 +18,7 @@ from vlm_demo.documents.layout import sheets
 from vlm_demo.documents.layout.blocks import Block, ReadLine
 from vlm_demo.documents.layout.columns import split_columns
 from vlm_demo.documents.layout.paragraphs import paragraph
+from vlm_demo.documents.layout.running import MARGIN_KINDS, OUTER
 from vlm_demo.documents.layout.surroundings import Surroundings
 from vlm_demo.documents.layout.tables import grids_of, table_text
 from vlm_demo.documents.words import Box, as_fractions
@@ -28,8 +29,7 @@ from vlm_demo.media.pdf.rows import are_amounts, beside_labels, reading_order, r
 from vlm_demo.media.pdf.text import read_sheet
 
 _LEAST_COVER = 0.4
-# Shares of the page. Further in, what the model calls a header is more often a title or a total.
-_OUTER, _MARGIN = 0.2, 0.1
+_MARGIN = 0.1  # of the page
 _HEADINGS = ("title", "section-header")
 _NO_CHARACTERS = re.compile("[\\ufffd\\ue000-\\uf8ff ]*")  # glyphs that have no Unicode value
 _BULLET = re.compile(r"^(?:[•◦▪■●○‣·∙\ufffd\ue000-\uf8ff]\s*|[-–*o]\s+)")
@@ -117,9 +117,9 @@ class _Analysis:
         if not lines[0].is_level:
             top, bottom = left, right
         depth = min(bottom, 1 - top)  # from the nearer edge
-        is_named = kind in ("page-header", "page-footer")
+        is_named = kind in MARGIN_KINDS
         numbers = list(filter(self._around.is_page_number, lines))
-        if depth > (_OUTER if is_named else _MARGIN):
+        if depth > (OUTER if is_named else _MARGIN):
             return numbers if is_named else []  # a short page's number follows its text
         running = [line for line in lines if line in numbers or self._around.recurs(line)]
         return running if is_named or kind == "picture" or running == lines else []

@@ -2,23 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
 import pymupdf
 
 from vlm_demo.documents.layout.paragraphs import spellings_in
+from vlm_demo.documents.layout.running import NEARBY, SAME_PLACE, is_repeat
 from vlm_demo.media.pdf.lines import Line
 from vlm_demo.media.pdf.rows import share_a_row
 from vlm_demo.media.pdf.text import read_sheet
 
-_HEADER_REACH = 2  # pages each way; left and right pages often differ
-_SPELLING_REACH = 50
-_SAME_PLACE = 0.015  # of the page's height
-_FRONT_MATTER = 30  # pages by which the printed numbers may run ahead of the file's
+_SPELLING_REACH = 50  # pages each way
 _PAGE_NUMBER = re.compile(r"(?i)[-–— ]*(page )?(\d{1,3}|[ivx]{1,6})( ?(/|of) ?\w{1,6})?[-–— ]*")
-_TOKEN = re.compile(r"\d{1,9}|[^\W\d]+")
 
 
 class Surroundings:
@@ -39,36 +36,23 @@ class Surroundings:
 
     def recurs(self, line: Line) -> bool:
         """Whether it stands in the same place on a page nearby."""
+        count = self._document.page_count
         return any(
-            abs(top - line.box[1] / self._height) < _SAME_PLACE
-            and self._is_same(line.text, text, n)
-            for n in self._pages(_HEADER_REACH)
-            for top, text in _placed_lines(self._document, n)
+            abs(top - line.box[1] / self._height) < SAME_PLACE
+            and is_repeat(line.text, text, step, count)
+            for step in NEARBY
+            if 0 <= self._number + step < count
+            for top, text in _placed_lines(self._document, self._number + step)
         )
 
     @cached_property
     def _spellings(self) -> Counter[str]:
         counts = spellings_in("\n".join(line.text for line in self._lines))
-        for number in self._pages(_SPELLING_REACH):
-            counts.update(_spellings_on(self._document, number))
+        first = max(0, self._number - _SPELLING_REACH)
+        for number in range(self._document.page_count)[first : self._number + _SPELLING_REACH + 1]:
+            if number != self._number:
+                counts.update(_spellings_on(self._document, number))
         return counts
-
-    def _pages(self, reach: int) -> Iterator[int]:
-        last = min(self._number + reach, self._document.page_count - 1)
-        return (n for n in range(max(0, self._number - reach), last + 1) if n != self._number)
-
-    def _is_same(self, text: str, other: str, other_page: int) -> bool:
-        """But for a page number. Any other number that changes, such as an invoice's, is news."""
-        ours, theirs = Counter(_TOKEN.findall(text)), Counter(_TOKEN.findall(other))
-        changed = [*(ours - theirs).elements(), *(theirs - ours).elements()]
-        if len(changed) != 2 or ours.total() != theirs.total():
-            return not changed and (bool(ours) or text == other)
-        if not all(map(str.isdecimal, changed)) or changed[0] not in re.split("[ /|]", text):
-            return False
-        number, next_number = map(int, changed)
-        stands_apart = text.split()[0] == changed[0] or other.split()[0] == changed[1]
-        is_plausible = stands_apart or number <= self._document.page_count + _FRONT_MATTER
-        return is_plausible and next_number - number == other_page - self._number
 
 
 def _may_label(other: Line, number: Line) -> bool:
