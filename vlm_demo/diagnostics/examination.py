@@ -1,9 +1,10 @@
 """One model on plain transformers and then on each engine, with one copy loaded at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from vlm_demo.backends.checkpoints.loading import release_memory
 from vlm_demo.backends.machine.hardware import FLASH, Hardware
@@ -16,6 +17,8 @@ from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics import memory
 from vlm_demo.diagnostics.results import Check, Fault, Results
 from vlm_demo.diagnostics.speed import Ask, Stopwatch
+from vlm_demo.diagnostics.stand_ins.blueprints import write_stand_in
+from vlm_demo.diagnostics.stand_ins.sizes import Size
 from vlm_demo.diagnostics.trials import Trials, tokens_of
 from vlm_demo.diagnostics.workload import Workload
 from vlm_demo.diagnostics.yardstick import Plain, Yardstick
@@ -34,61 +37,71 @@ class Observer:
     crashed: Callable[[Exception], None]
 
 
-@dataclass
-class Examination:
+@dataclass(frozen=True)
+class Subject:
     title: str
     source: str  # as for --model
+    stand_in: Size | None = None  # to be written there
+
+
+@dataclass
+class Examination:
+    subject: Subject
     settings: Settings
     hardware: Hardware
     wants_flash: bool
     results: Results
     observer: Observer
+    _measured: tuple[Stopwatch, Yardstick] | None = None
 
-    def __post_init__(self) -> None:
-        self._measured: tuple[Stopwatch, Yardstick] | None = None
-
-    def run(self, engines: Sequence[str]) -> None:
-        self._check(PLAIN, self._measure_plain)
-        for engine in engines if self._measured else ():
-            self._try_engine(engine)
+    def run(self) -> None:
+        self._check(f"{PLAIN}: scores", self._measure_plain)
+        chosen = self.settings.engine
+        for engine in ("reference", "fast") if chosen == "auto" else (chosen,):
+            if self._measured:
+                self._try_engine(engine, *self._measured)
 
     def _check(self, name: str, attempt: Callable[[], str]) -> bool:
         """Whatever goes wrong fails this check alone."""
-        self.observer.status(f"{self.title}: {name}")
+        self._report(name)
         try:
-            check = Check(self.title, name, True, attempt())
+            passed, detail = True, attempt()
         except Exception as error:
             self.observer.crashed(error)
             kind = "" if isinstance(error, Fault | VlmDemoError) else f"{type(error).__name__}: "
-            detail = kind + first_line(error).replace(self.source, self.title)
-            check = Check(self.title, name, False, detail)
+            passed, detail = False, kind + first_line(error)
+        check = Check(self.subject.title, name, passed, self._titled(detail))
         self.results.checks.append(check)
         self.observer.checked(check)
-        return check.passed
+        return passed
 
     def _measure_plain(self) -> str:
-        dtype, progress = self.results.dtype, Progress(self.source, self._report)
-        with closing(Plain(self.settings, dtype, progress, sdpa=True)) as plain:
+        subject, dtype = self.subject, self.results.dtype
+        if subject.stand_in:
+            write_stand_in(subject.stand_in, Path(subject.source))
+        with closing(Plain(self.settings, dtype, Progress(subject.source, self._report))) as plain:
             workload = Workload(plain.family.vocabulary.encode_plainly, self.hardware.is_gpu)
             prompt_tokens = plain.family.prepare(workload.timed_page).prompt_tokens
-            watch = Stopwatch(self.title, self.hardware, workload, prompt_tokens)
-            self._time(watch, PLAIN, partial(plain.tokens, cudnn=True))
+            watch = Stopwatch(subject.title, self.hardware, workload, prompt_tokens)
+            # torch allows cuDNN attention unless told otherwise, and prefers it on an H100.
+            on, off = (partial(plain.tokens, cudnn=cudnn) for cudnn in (True, False))
+            self._check(f"{PLAIN}: timing", partial(self._time, watch, PLAIN, on))
             if self.hardware.gpus:
-                self._time(watch, WITHOUT_CUDNN, partial(plain.tokens, cudnn=False), users=False)
-            self._report("scores to compare with")
-            yardstick = plain.yardstick(workload.compared)
+                timing = partial(self._time, watch, WITHOUT_CUDNN, off, users=False)
+                self._check(f"{WITHOUT_CUDNN}: timing", timing)
+            self._report(f"{PLAIN}: scores")
+            yardstick = plain.yardstick(workload.compared, self.hardware)
         self._measured = watch, yardstick
-        return f"rounding moves its log-probabilities by {yardstick.noise:.2g} in {dtype}"
+        return f"rounding moves them by {yardstick.noise:.2g} in {dtype}"
 
-    def _try_engine(self, engine: str) -> None:
-        assert self._measured
-        watch, yardstick = self._measured
+    def _try_engine(self, engine: str, watch: Stopwatch, yardstick: Yardstick) -> None:
+        source = self.subject.source
         settings = self.settings.model_copy(update={"engine": engine})
         with closing(ModelPool(Catalog.load(settings.catalog), settings)) as pool:
-            loading = _Loading(pool, self.source, self.hardware)
+            loading = _Loading(pool, source, self.hardware)
             if not self._check(f"{engine}: load", partial(loading.load, engine, watch.workload)):
                 return
-            backend, status = pool.backend(self.source), pool.status(self.source)
+            backend, status = pool.backend(source), pool.status(source)
             trials = Trials(backend, watch.workload, yardstick, status.device.split(",")[0])
             # First, so that the peak is not that of the other checks' caches.
             timing = partial(self._time, watch, engine, lambda r: tokens_of(backend.stream(r)))
@@ -99,13 +112,15 @@ class Examination:
                 self._check(f"{engine}: {name}", attempt)
 
     def _time(self, watch: Stopwatch, engine: str, ask: Ask, users: bool = True) -> str:
-        self._report(f"timing {engine}")
         speed = watch.time(engine, ask, users)
         self.results.speed.append(speed)
         return f"{speed.tokens_per_s:.1f} tokens/s"
 
     def _report(self, text: str) -> None:
-        self.observer.status(f"{self.title}: {text.replace(self.source, 'it')}")
+        self.observer.status(f"{self.subject.title}: {self._titled(text)}")
+
+    def _titled(self, text: str) -> str:
+        return text.replace(self.subject.source, self.subject.title)
 
 
 @dataclass

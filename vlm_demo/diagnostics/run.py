@@ -16,10 +16,9 @@ from vlm_demo.backends.load_planning import LoadPlanner
 from vlm_demo.backends.machine.hardware import Hardware, flash_attention_obstacle
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
-from vlm_demo.diagnostics.examination import Examination, Observer
+from vlm_demo.diagnostics.examination import Examination, Observer, Subject
 from vlm_demo.diagnostics.results import Results
-from vlm_demo.diagnostics.stand_ins.blueprints import write_stand_in
-from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES, Size
+from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES
 
 
 def run_checks(settings: Settings, observer: Observer) -> Results:
@@ -35,24 +34,24 @@ def run_checks(settings: Settings, observer: Observer) -> Results:
     results = Results(hardware.title, dtype, _versions(), notes=[*hardware.notes])
     if obstacle := _flash_obstacle(hardware, dtype):
         results.notes.append(f"flash-attn was not checked: {obstacle}.")
-    engines = ("reference", "fast") if settings.engine == "auto" else (settings.engine,)
     with tempfile.TemporaryDirectory(prefix="vlm-demo-check-") as folder:
-        sources = {name: name for name in settings.model}
-        for title, size in ({} if sources else stand_ins(hardware)).items():
-            write_stand_in(size, Path(folder, size.architecture))
-            sources[title] = str(Path(folder, size.architecture))
-        for title, source in sources.items():
-            Examination(title, source, settings, hardware, not obstacle, results, observer).run(
-                engines
-            )
+        given = [Subject(name, name) for name in settings.model]
+        for subject in given or stand_ins(hardware, Path(folder)):
+            Examination(subject, settings, hardware, not obstacle, results, observer).run()
     results.seconds = time.monotonic() - started_at
     return results
 
 
-def stand_ins(hardware: Hardware) -> dict[str, Size]:
-    if hardware.device == "cuda":
-        return {f"{name} (random weights)": size for name, size in FULL_SIZE.items()}
-    return {f"{name} (miniature)": MINIATURES[s.architecture] for name, s in FULL_SIZE.items()}
+def stand_ins(hardware: Hardware, folder: Path) -> list[Subject]:
+    full = hardware.device == "cuda"
+    return [
+        Subject(
+            f"{name} ({'random weights' if full else 'miniature'})",
+            str(folder / size.architecture),
+            size if full else MINIATURES[size.architecture],
+        )
+        for name, size in FULL_SIZE.items()
+    ]
 
 
 def _flash_obstacle(hardware: Hardware, dtype: str) -> str:

@@ -18,7 +18,7 @@ from vlm_demo.diagnostics.results import Fault
 from vlm_demo.diagnostics.workload import COMPARED_TOKENS, Workload
 from vlm_demo.diagnostics.yardstick import Yardstick
 
-_PATIENCE_S = 600  # for one answer
+_PATIENCE_S = 180  # with nothing but heartbeats
 _LONG_TOKENS = 1000  # of an answer that is to be interrupted
 _IMPOSSIBLE_BYTES = 1 << 50
 
@@ -133,11 +133,13 @@ def _read(stream: Stream) -> tuple[list[Token], Usage]:
 
 
 def _events(stream: Stream) -> Iterator[Event]:
-    deadline = time.monotonic() + _PATIENCE_S
+    last, last_at = None, time.monotonic()
     for event in stream:
-        if time.monotonic() > deadline:
+        if event != last:
+            last, last_at = event, time.monotonic()
+        elif time.monotonic() - last_at > _PATIENCE_S:
             stream.cancel()
-            raise Fault(f"no answer in {_PATIENCE_S} s")
+            raise Fault(f"made no progress in {_PATIENCE_S} s")
         yield event
 
 

@@ -15,11 +15,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import TextIteratorStreamer
 
 from vlm_demo.backends.contract import Clip, Request
-from vlm_demo.backends.families.base import video_metadata
+from vlm_demo.backends.families.base import Family, video_metadata
 from vlm_demo.backends.families.shapes import redraw
+from vlm_demo.backends.machine import cuda
+from vlm_demo.backends.machine.hardware import Hardware
 from vlm_demo.backends.plain import PlainModel
+from vlm_demo.backends.progress import Progress
 from vlm_demo.backends.tolerances import default_tolerance
 from vlm_demo.core.events import Token
+from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.results import Fault
 from vlm_demo.diagnostics.workload import ALTERNATIVES
 
@@ -66,7 +70,11 @@ class Yardstick:
 
 
 class Plain(PlainModel):
-    """Takes only the prompt's text and the pictures' padding from us, and always uses SDPA."""
+    """Always uses SDPA, which is transformers' default and takes float32."""
+
+    def __init__(self, settings: Settings, dtype: str, progress: Progress) -> None:
+        super().__init__(settings, dtype, progress, sdpa=True)
+        self._dtype = dtype
 
     def tokens(self, request: Request, cudnn: bool) -> Iterator[object]:
         """Queues at once. Gives an item for each greedy token, as many as the request forces."""
@@ -82,12 +90,14 @@ class Plain(PlainModel):
 
         return read()
 
-    def yardstick(self, requests: Sequence[Request]) -> Yardstick:
+    def yardstick(self, requests: Sequence[Request], hardware: Hardware) -> Yardstick:
         """Leaves the model in float32, so this comes last."""
-        return self._thread.submit(self._yardstick, requests).result()
+        return self._thread.submit(self._yardstick, requests, hardware).result()
 
-    def _yardstick(self, requests: Sequence[Request]) -> Yardstick:
-        dtype = str(self._model.dtype).removeprefix("torch.")
+    def _yardstick(self, requests: Sequence[Request], hardware: Hardware) -> Yardstick:
+        dtype = self._dtype
+        if cuda.lacks_grouped_attention(hardware, dtype):
+            cuda.ungroup_attention(self._model)
         rounded = exact = [self._score(request) for request in requests]
         if dtype != "float32":
             _widen(self._model)
@@ -115,7 +125,8 @@ class Plain(PlainModel):
         return Expected(output.sequences.shape[1] - steps, logprobs)
 
     def _run(self, request: Request, cudnn: bool, **options: Any) -> Any:
-        inputs = self._inputs(request).to(device=self._model.device, dtype=self._model.dtype)
+        inputs = plain_inputs(self.family, request)
+        inputs = inputs.to(device=self._model.device, dtype=self._model.dtype)
         kernels = [*_KERNELS, SDPBackend.CUDNN_ATTENTION] if cudnn else _KERNELS
         with torch.no_grad(), sdpa_kernel(kernels):
             return self._model.generate(
@@ -126,28 +137,29 @@ class Plain(PlainModel):
                 max_new_tokens=len(request.forced_tokens),
             )
 
-    def _inputs(self, request: Request) -> Any:
-        prompt, processor = self.family.prompt(request), self.family.processor
-        given: dict[str, Any] = {}
-        for view in prompt.views:
-            images = [redraw(image, view.layout.given) for image in view.images]
-            given.setdefault(f"{view.kind}s", []).append(
-                images if view.kind == "video" else images[0]
-            )
-            if view.kind == "image" and "size" in view.layout.options:
-                given["size"] = view.layout.options["size"]
-        if "videos" in given:
-            clips = [p for turn in request.turns for p in turn.parts if isinstance(p, Clip)]
-            given |= {"video_metadata": list(map(video_metadata, clips)), "do_sample_frames": False}
-        bos = processor.tokenizer.bos_token
-        opened = bool(bos) and prompt.text.startswith(bos)
-        return processor(
-            text=[prompt.text], add_special_tokens=not opened, return_tensors="pt", **given
-        )
+
+def plain_inputs(family: Family, request: Request) -> Any:
+    """The processor's own tokens and pixels, for our prompt's text and our pictures' padding."""
+    prompt, processor = family.prompt(request), family.processor
+    given: dict[str, Any] = {}
+    for view in prompt.views:
+        images = [redraw(image, view.layout.given) for image in view.images]
+        given.setdefault(f"{view.kind}s", []).append(images if view.kind == "video" else images[0])
+        if view.kind == "image" and "size" in view.layout.options:
+            given["size"] = view.layout.options["size"]
+    if "videos" in given:
+        clips = [p for turn in request.turns for p in turn.parts if isinstance(p, Clip)]
+        given |= {"video_metadata": list(map(video_metadata, clips)), "do_sample_frames": False}
+    bos = processor.tokenizer.bos_token
+    opened = bool(bos) and prompt.text.startswith(bos)
+    return processor(
+        text=[prompt.text], add_special_tokens=not opened, return_tensors="pt", **given
+    )
 
 
 def _widen(model: Any) -> None:
     """Compute in float32. Each text layer is wide only while it runs, which saves 13 GB at 7B."""
+    cuda.ungroup_attention(model)  # or three pages would take tens of gigabytes on CUDA
     layers, narrow = model.get_decoder().layers, model.dtype
     in_layers = set(layers.parameters())
     for parameter in model.parameters():

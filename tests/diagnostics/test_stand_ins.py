@@ -1,0 +1,82 @@
+"""The full-size stand-ins, as far as they can be tried with no GPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from vlm_demo.backends.checkpoints import seeded
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.families import family_class
+from vlm_demo.backends.machine.hardware import Gpu, Hardware
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.diagnostics.run import stand_ins
+from vlm_demo.diagnostics.stand_ins.blueprints import blueprint, write_stand_in
+from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES
+from vlm_demo.diagnostics.workload import Workload
+from vlm_demo.diagnostics.yardstick import plain_inputs
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_a_full_size_stand_in_has_the_published_size_and_takes_no_disk(name, tmp_path):
+    write_stand_in(FULL_SIZE[name], tmp_path)
+    billions = Snapshot.on_disk(tmp_path).parameters() / 1e9
+    assert round(billions, 2) == Catalog.load().resolve(name).billion_parameters
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 1e6
+
+
+@pytest.mark.parametrize(
+    ("name", "photo_tokens"),
+    [
+        ("qwen2-vl-7b", 391),
+        ("qwen2.5-vl-7b", 391),
+        ("llava-1.5-7b", 576),
+        ("llava-onevision-7b", 2929),
+    ],
+)
+def test_the_gpu_workload_costs_what_it_would_with_real_weights(name, photo_tokens):
+    processor, config, _ = blueprint(FULL_SIZE[name])
+    family = family_class(config.to_dict(), name)(processor, config, 32_768)
+    workload = Workload(family.vocabulary.encode_plainly, on_gpu=True)
+    assert family.prompt(workload.batch[0]).token_ids.count(config.image_token_id) == photo_tokens
+    for request in workload.compared:
+        token_ids = family.prompt(request).token_ids
+        assert token_ids == plain_inputs(family, request)["input_ids"][0].tolist()
+        assert len(token_ids) + 1000 < family.context_tokens
+
+
+def test_only_cuda_gets_the_full_sizes(tmp_path):
+    cuda = Hardware("cuda", True, (Gpu(0, "H100", 80 * 10**9, (9, 0)),))
+    assert [s.stand_in for s in stand_ins(cuda, tmp_path)] == list(FULL_SIZE.values())
+    small = [s.stand_in for s in stand_ins(Hardware("cpu", True), tmp_path)]
+    assert small == [MINIATURES[size.architecture] for size in FULL_SIZE.values()]
+
+
+def test_a_seed_gives_the_same_weights_each_time_and_in_each_dtype(tmp_path):
+    write_stand_in(MINIATURES["llava_onevision"], tmp_path)
+    wide, narrow = (
+        seeded.from_pretrained(tmp_path, dtype=dtype, output_loading_info=True)[0].state_dict()
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert all(torch.equal(wide[name], narrow[name].float()) for name in wide)
+
+
+def test_at_full_depth_a_wrong_position_stands_clear_of_rounding(tmp_path):
+    size = FULL_SIZE["qwen2-vl-7b"]
+    narrow = {"hidden_size": 256, "intermediate_size": 512, "vocab_size": 4000}
+    narrow |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+    tower = {"depth": 1, "embed_dim": 32, "num_heads": 2, "hidden_size": 256}
+    write_stand_in(replace(size, text=size.text | narrow, vision=tower), tmp_path)
+    token_ids, positions = torch.arange(200)[None], torch.arange(200)[None]
+    late = positions + (positions == 199)
+
+    @torch.no_grad()
+    def scores(dtype, positions):
+        model, _ = seeded.from_pretrained(tmp_path, dtype=dtype, output_loading_info=True)
+        return model(token_ids, position_ids=positions).logits[0, -1].float()
+
+    exact = scores(torch.float32, positions)
+    rounding, fault = ((scores(torch.bfloat16, p) - exact).std() for p in (positions, late))
+    assert fault > 5 * rounding
