@@ -68,7 +68,7 @@ def test_at_full_depth_a_wrong_position_stands_clear_of_rounding(tmp_path):
     narrow = {"hidden_size": 256, "intermediate_size": 512, "vocab_size": 4000}
     narrow |= {"num_attention_heads": 2, "num_key_value_heads": 1}
     tower = {"depth": 1, "embed_dim": 32, "num_heads": 2, "hidden_size": 256}
-    write_stand_in(replace(size, text=size.text | narrow, vision=tower), tmp_path)
+    write_stand_in(replace(size, text=size.text | narrow, vision=size.vision | tower), tmp_path)
     token_ids, positions = torch.arange(200)[None], torch.arange(200)[None]
     late = positions + (positions == 199)
 
