@@ -16,6 +16,7 @@ def survey(page: pymupdf.Page) -> Survey:
         picture_share=sheet.picture_share,
         shapes=sheet.shapes,
         label=_label(page),
+        comments=sheet.comments,
     )
 
 

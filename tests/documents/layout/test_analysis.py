@@ -45,6 +45,14 @@ def test_a_header_goes_if_it_repeats_on_alternate_pages_with_a_page_number(numbe
     assert besides_prose(transcript(document, number)) == ""
 
 
+def test_the_unit_under_each_pages_own_title_is_no_running_header():
+    document = pages(2)
+    for page, title in zip(document, ("Income", "Cash Flows"), strict=True):
+        page.insert_text((72, 50), f"Statements of {title}", fontname="hebo")
+        page.insert_text((72, 63), "$ in millions", fontname="heit")
+    assert besides_prose(transcript(document)) == "Statements of Income $ in millions"
+
+
 def test_another_page_tells_how_a_broken_word_is_spelt():
     document = pages(9)
     document[0].insert_text((72, 400), f"{PROSE[:66]}for a third-\nparty claim {PROSE[:66]}")

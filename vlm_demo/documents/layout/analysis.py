@@ -121,7 +121,7 @@ class _Analysis:
         numbers = list(filter(self._around.is_page_number, lines))
         if depth > (OUTER if is_named else _MARGIN):
             return numbers if is_named else []  # a short page's number follows its text
-        running = [line for line in lines if line in numbers or self._around.recurs(line)]
+        running = [line for line in lines if line in numbers or self._around.is_running(line)]
         return running if is_named or kind == "picture" or running == lines else []
 
     def _area(self, lines: list[Line]) -> Box:

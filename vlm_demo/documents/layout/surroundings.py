@@ -34,8 +34,21 @@ class Surroundings:
         is_labelled = any(_may_label(other, line) for other in self._lines if other is not line)
         return bool(number[1]) or number[2] == str(self._number + 1) or not is_labelled
 
-    def recurs(self, line: Line) -> bool:
-        """Whether it stands in the same place on a page nearby."""
+    def is_running(self, line: Line) -> bool:
+        """A line under a page's own title, such as its unit, is no header even if it recurs."""
+        top = line.box[1]
+        is_high = top < self._height / 2
+        outside = (
+            other
+            for other in self._lines
+            if line.is_level and other.is_level
+            if (other.baseline < top if is_high else other.box[1] > line.baseline)
+        )
+        return self._recurs(line) and all(
+            self._recurs(x) or self.is_page_number(x) for x in outside
+        )
+
+    def _recurs(self, line: Line) -> bool:
         count = self._document.page_count
         return any(
             abs(top - line.box[1] / self._height) < SAME_PLACE
