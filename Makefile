@@ -14,12 +14,12 @@ KIT_DOWNLOAD := $(PYTHON) -m pip download --quiet --dest gpu-kit --constraint re
 	--only-binary :all: --python-version $(KIT_PYTHON) \
 	$(foreach glibc,2014 _2_17 _2_24 _2_27 _2_28 _2_31,--platform manylinux$(glibc)_$(KIT_ARCH))
 
-.PHONY: run test quick lint browser gpu-kit
+.PHONY: run test quick lint browser ocr gpu-kit
 
-run: $(VENV)/.installed  ## Serve the page. Flags go in ARGS="--port 8000".
+run: $(VENV)/.installed ocr  ## Serve the page. Flags go in ARGS="--port 8000".
 	$(BIN)/vlm-demo serve $(ARGS)
 
-test: $(VENV)/.dev browser  ## Everything, with real weights and a browser.
+test: $(VENV)/.dev browser ocr  ## Everything, with real weights and a browser.
 	$(PYTEST) $(ARGS)
 
 quick: $(VENV)/.dev  ## No downloads and no browser.
@@ -40,6 +40,9 @@ gpu-kit:  ## Wheels for `check` on an offline host; see docs/performance.md.
 
 browser: $(VENV)/.dev
 	@sh scripts/install_browser.sh $(BIN)
+
+ocr:  ## Tesseract, for Cyrillic, Korean and Arabic scans.
+	@sh scripts/install_ocr.sh
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "vlm-demo needs Python 3.11 or later: try make PYTHON=python3.12")'

@@ -8,7 +8,9 @@ from tests.support.files import write_pdf
 from vlm_demo.cli.main import main
 
 
-@pytest.mark.parametrize("name", ["", "serve", "ask", "reason", "inspect", "models", "models pull"])
+@pytest.mark.parametrize(
+    "name", ["", "check", "serve", "ask", "reason", "inspect", "models", "models pull"]
+)
 def test_help_shows_an_example(command, name):
     result = command(*name.split(), "--help")
     assert result.status == 0

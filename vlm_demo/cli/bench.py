@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from vlm_demo import __version__
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
 from vlm_demo.cli.output import Progress, markdown_table, print_json, printable
 from vlm_demo.core.catalog import Catalog
@@ -66,6 +67,7 @@ def bench(
             openvino=openvino,
         )
     summary = summarise(results)
+    summary["versions"]["vlm-demo"] = __version__
     if json:
         print_json(summary)
     else:

@@ -105,7 +105,7 @@ class Examination:
             trials = Trials(backend, watch.workload, yardstick, status.device.split(",")[0])
             # First, so that the peak is not that of the other checks' caches.
             timing = partial(self._time, watch, engine, lambda r: tokens_of(backend.stream(r)))
-            checks = {"timing": timing, **trials.by_name()}
+            checks: dict[str, Callable[[], str]] = {"timing": timing, **trials.by_name()}
             if self.wants_flash:
                 checks["flash-attn"] = partial(_flash_attention, status, trials)
             for name, attempt in {**checks, "memory returned": loading.unload}.items():

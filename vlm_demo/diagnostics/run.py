@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 import transformers
 
-from vlm_demo import __version__
 from vlm_demo.backends.checkpoints import downloads
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.load_planning import LoadPlanner
@@ -63,7 +62,6 @@ def _flash_obstacle(hardware: Hardware, dtype: str) -> str:
 def _versions() -> dict[str, str]:
     return {
         "python": platform.python_version(),
-        "vlm-demo": __version__,
         "torch": str(torch.__version__),
         "transformers": transformers.__version__,
     }

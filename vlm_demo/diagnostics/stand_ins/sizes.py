@@ -27,7 +27,7 @@ def _rotary(theta: float, **more: Any) -> dict[str, Any]:
 
 _QWEN2_7B = _layers(28, 3584, 18_944, 28, num_key_value_heads=4, max_position_embeddings=32_768)
 _QWEN_VL_7B = _QWEN2_7B | _rotary(1e6, mrope_section=[16, 24, 24]) | {"rms_norm_eps": 1e-6}
-_QWEN_TOWER = {"depth": 32, "num_heads": 16, "patch_size": 14}
+_QWEN_TOWER: dict[str, Any] = {"depth": 32, "num_heads": 16, "patch_size": 14}
 
 # By the catalog's names for the checkpoints whose config.json these follow.
 FULL_SIZE = {
@@ -61,7 +61,7 @@ _TEXT = _layers(
     2, 64, 128, 4, num_key_value_heads=2, max_position_embeddings=8192, initializer_range=0.2
 )
 _QWEN_TEXT = _TEXT | _rotary(1e4, mrope_section=[2, 3, 3])
-_QWEN_VISION = {"depth": 2, "num_heads": 2, "patch_size": 14}
+_QWEN_VISION: dict[str, Any] = {"depth": 2, "num_heads": 2, "patch_size": 14}
 _LATER_VISION = _QWEN_VISION | {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
 _VISION = _layers(2, 32, 64, 2)
 

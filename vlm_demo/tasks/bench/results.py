@@ -12,7 +12,6 @@ from typing import Any, Literal
 
 import psutil
 
-from vlm_demo import __version__
 from vlm_demo.backends.machine.hardware import Hardware
 from vlm_demo.tasks.bench import workload
 from vlm_demo.tasks.bench.openvino_side import PeerTimes
@@ -54,7 +53,6 @@ def summarise(results: Results) -> dict[str, Any]:
         "hardware": _hardware(results),
         "versions": {
             "python": platform.python_version(),
-            "vlm-demo": __version__,
             **{name: version(name) for name in ("torch", "transformers")},
         },
         "notes": _notes(results),
