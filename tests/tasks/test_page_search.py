@@ -10,7 +10,7 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
-from vlm_demo.documents.ocr import OcrError
+from vlm_demo.documents.ocr import OcrError, Scan
 from vlm_demo.documents.search.reranker import Reranker
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.tasks.chat import ChatTask
@@ -162,6 +162,17 @@ def test_without_ocr_chat_goes_on_and_says_what_was_not_searched(chat, document,
     assert result.notes[1] == (
         "Did not fully search pages 1–4 of report.pdf. OCR cannot run (no libGL)."
     )
+
+
+def test_ink_that_was_not_read_is_named_but_a_blank_scan_is_not(chat, document, monkeypatch):
+    found = [Scan([], (9, 9), unread="most"), Scan([], (9, 9)), Scan([], (9, 9), is_blank=True)]
+    monkeypatch.setattr("vlm_demo.documents.ocr.read_page", lambda picture: found.pop(0))
+    file, asked = document({**FACTS, 1: None, 2: None, 4: None}), chat()
+    unread = "OCR could not read most of the writing on page 1 of report.pdf."
+    notes = plan(asked, [file], "Revenue?").notes
+    assert notes[1].startswith(unread)
+    assert notes[2] == "Search found marks but no text on page 2 of report.pdf."
+    assert plan(asked, [replace(file, pages=(1,))], "Revenue?").notes[0].startswith(unread)
 
 
 def test_nonsense_stays_out_of_the_prompt(chat, document, monkeypatch):

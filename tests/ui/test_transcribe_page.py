@@ -4,10 +4,12 @@ import json
 import re
 import threading
 
+import pymupdf
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import write_pdf
+from tests.support.pages import scan
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.limits import Limits
 from vlm_demo.ui.assets import load_examples
@@ -109,6 +111,31 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
     expect(user.pages.first).to_contain_text("long.pdf, page 1")
     user.button("Last »").first.click()
     expect(user.pages.locator("h3")).to_have_text(["long.pdf, page 11", "long.pdf, page 12"])
+
+    user.button("Page 2").click()
+    expect(user.progress).to_contain_text("1 of 1 page done")
+    expect(user.pages.locator("h3")).to_have_text(["long.pdf, page 2"])
+    link = user.progress.get_by_role("link", name="Download Markdown")
+    unmarked = link.get_attribute("href")
+    assert download(user, "Markdown") == f"Sheet 2\n\n{TABLE}\n"
+    user.page.get_by_label("Mark where each page begins").check()
+    expect(link).not_to_have_attribute("href", unmarked)
+    assert download(user, "Markdown") == f"<!-- page 2 -->\n\nSheet 2\n\n{TABLE}\n"
+
+
+def test_files_of_one_stem_get_their_own_downloads_and_their_notes(user, tmp_path):
+    use_model(
+        user, lambda request: HEADER + ("Typed" if "Minutes" in prompt_of(request) else "Shot")
+    )
+    with pymupdf.open(write_pdf(tmp_path / "plain.pdf", ["Minutes"])) as document:
+        document.embfile_add("prices.xlsx", b"cells")
+        document.save(tmp_path / "mixed.pdf")
+    scan().save(tmp_path / "mixed.png")
+    user.attach(tmp_path / "mixed.pdf", tmp_path / "mixed.png")
+    expect(user.files).to_contain_text("mixed.png")
+    user.button("Transcribe").click()
+    assert [download(user, f"mixed.{kind}.md") for kind in ("pdf", "png")] == ["Typed\n", "Shot\n"]
+    expect(user.progress).to_contain_text("prices.xlsx")
 
 
 def test_fallback_cut_short_and_blank_pages_are_marked(user, tmp_path):

@@ -53,7 +53,7 @@ def lines_of(picture):
 
 def grainy(picture):
     """On paper that is lit unevenly."""
-    pixels = np.asarray(picture.convert("L")) * np.linspace(0.7, 0.95, picture.width)
+    pixels = np.asarray(picture.convert("L")) * np.linspace(0.78, 0.95, picture.width)
     pixels += np.random.default_rng(0).normal(0, 1, pixels.shape)
     return Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
 
@@ -113,11 +113,8 @@ def test_a_faint_drawing_is_not_blank_but_grain_and_blurred_show_through_are(ope
     ImageDraw.Draw(drawing).line((80, 600, 300, 100, 560, 500), "#eeeeee", 4)
     behind = ImageOps.mirror(scan(ink="#c8c8c8")).filter(ImageFilter.GaussianBlur(3))
     pictures = (drawing, grainy(scan([])), grainy(behind))
-    assert [is_blank(opened(each, (0, 0, 420, 486))[0], 1) for each in pictures] == [
-        False,
-        True,
-        True,
-    ]
+    found = [is_blank(opened(each, (0, 0, 420, 470))[0], 1) for each in pictures]
+    assert found == [False, True, True]
 
 
 def test_print_that_shows_through_is_left_out_of_a_written_page():

@@ -108,6 +108,12 @@ def test_an_annex_that_counts_from_one_again_does_not_take_the_main_texts_number
 
 def test_the_second_page_may_be_the_second_that_is_not_blank():
     assert index_of(["Title", "", "Imprint"]).rank("the second page").named == (2, 3)
+    pages = {1: PageText("Title"), 2: PageText(ocr="", unread="most"), 3: PageText("Imprint")}
+    assert PageIndex(pages, 3).rank("the second page").named == (2,)
+
+
+def test_a_footnotes_number_does_not_join_the_value():
+    assert index_of(["A fee of 250⁹", "Room 2509"]).rank("250").pages == (1,)
 
 
 def test_declared_labels_count_but_a_repeated_year_does_not():

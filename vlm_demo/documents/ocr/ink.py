@@ -41,6 +41,7 @@ class _Sheet:
         # A stroke has the same paper on both sides; the edge of a sheet or a shadow has not.
         step = np.ptp(_around(self.ground, 3), axis=(2, 3)) / self.brightness
         self.is_faint = self.is_marked & (self.peak <= _CLEAR) & (step < self.peak / 2)
+        self.is_faint[[0, -1]] = self.is_faint[:, [0, -1]] = False  # which have only one side
         self.is_clear = self.has_strokes((self.contrast > _CLEAR).sum(axis=2))
 
     @staticmethod

@@ -61,7 +61,7 @@ def _is_convincing(reading: Reading) -> bool:
 def _is_better(new: Reading, old: Reading) -> bool:
     if not _foreign_letters(new) or new.is_noise:
         return False
-    if _foreign_letters(old):
+    if old.script:
         return new.confidence > old.confidence
     if old.is_sure:  # of letters that look Latin, and perhaps of only a part of the line
         is_fuller = len(new.text) > len(old.text) and _foreign_letters(new) >= _FEWEST_LETTERS

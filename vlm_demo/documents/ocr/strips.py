@@ -67,6 +67,7 @@ class Reading:
     text: str
     confidence: float
     pieces: tuple[Piece, ...]
+    script: str = ""  # of Tesseract's model, if that read it
 
     @property
     def is_sure(self) -> bool:

@@ -22,6 +22,8 @@ _PACKAGES = (
     " tesseract-ocr-script-hang"
 )
 _NOT_NEEDED = re.compile("Latin|Fraktur|Han[ST]|Japanese|.*_vert")
+# Its modes. The first finds nothing in some Arabic lines, and the second adds stray marks.
+_FIND_THE_LINE, _TAKE_AS_A_LINE = "7", "13"
 _TIMEOUT_S = 300
 _FIELDS = 12  # of a row of its table
 _ARABIC_DIGIT = re.compile("[\u0660-\u0669\u06f0-\u06f9]")  # it misreads these, yet is sure
@@ -55,6 +57,13 @@ def remedy() -> str:
 
 
 def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
+    readings = _recognise(strips, script, _FIND_THE_LINE)
+    missed = [each.strip for each in readings if not each.text]
+    forced = iter(_recognise(missed, script, _TAKE_AS_A_LINE) if missed else ())
+    return [each if each.text else next(forced) for each in readings]
+
+
+def _recognise(strips: Sequence["Strip"], script: str, mode: str) -> list["Reading"]:
     """All in one run, as the pages of a TIFF that never reaches the disk."""
     from PIL import ImageOps
 
@@ -63,8 +72,7 @@ def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
     first.save(tiff, "TIFF", save_all=True, append_images=rest)
     usual = _USUAL.get(_plain(script), "{}").format(script).split("+")
     models = "+".join(name for name in usual if name in _installed())
-    # Mode 13 takes the picture for one line; mode 7 looks for that line, and may find none.
-    one_line = ["--psm", "13", "-c", "preserve_interword_spaces=1"]
+    one_line = ["--psm", mode, "-c", "preserve_interword_spaces=1"]
     output = _run(["stdin", "stdout", "-l", models, *one_line, "tsv", "txt"], tiff.getvalue())
     words: dict[int, list[list[str]]] = defaultdict(list)
     texts: dict[int, str] = defaultdict(str)
@@ -79,12 +87,12 @@ def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
     # The table splits Korean words into syllables, and the text misplaces right-to-left spaces.
     is_korean = _plain(script) == "Hangul"
     return [
-        _reading(strip, words[page], texts[page] if is_korean else "")
+        _reading(strip, script, words[page], texts[page] if is_korean else "")
         for page, strip in enumerate(strips, 1)
     ]
 
 
-def _reading(strip: "Strip", rows: list[list[str]], text: str) -> "Reading":
+def _reading(strip: "Strip", script: str, rows: list[list[str]], text: str) -> "Reading":
     from vlm_demo.documents.ocr.strips import Reading
 
     pieces, score, length = [], 0.0, strip.image.width
@@ -95,7 +103,7 @@ def _reading(strip: "Strip", rows: list[list[str]], text: str) -> "Reading":
     mean = score / max(1, sum(len(row[-1]) for row in rows))
     if _ARABIC_DIGIT.search("".join(words)):
         mean = min(mean, _DOUBTFUL)
-    return Reading(strip, " ".join(words), mean, tuple(pieces))
+    return Reading(strip, " ".join(words), mean, tuple(pieces), script)
 
 
 def _plain(name: str) -> str:

@@ -46,11 +46,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
         )
         self._progress = html_area(elem_id="transcribe-progress")
         self._log = board(self._welcome, "transcribe-log")
-        self._markers = gr.Checkbox(
-            label="Mark where each page begins in the Markdown download",
-            container=False,
-            visible=False,
-        )
+        self._markers = gr.Checkbox(label="Mark where each page begins in downloads", render=False)
         return [self._log, self._progress, self._markers]
 
     def _side_column(self) -> set:
@@ -63,6 +59,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
             )
             advice = self._advice("auto", self.runtime.pool.default_model())
             self._method_card = html_area(advice, elem_id="transcribe-advice")
+            self._markers.render()
         with gr.Column(elem_classes="panel-card"):
             self._picker = ModelPicker(self.runtime, "transcribe-model")
         self._files = html_area(_NO_FILES, elem_id="transcribe-files", elem_classes="files-panel")
@@ -77,8 +74,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
         return {self._log: pages, self._progress: progress_html(session)}
 
     def _redraw(self, session: TranscribeSession, problem: object = "") -> dict:
-        markers = gr.update(value=session.page_markers, visible=session.is_begun)
-        return {**super()._redraw(session, problem), self._markers: markers}
+        return {**super()._redraw(session, problem), self._markers: session.page_markers}
 
     def _mark_pages(self, request: gr.Request, wanted: bool) -> str:
         session = self.sessions.get(request)
