@@ -1,15 +1,18 @@
 """A prompt is planned within what the server reads, and planned again if that was too long."""
 
 import json
+import time
+from contextlib import nullcontext
 
 import pytest
 from PIL import Image
 
-from tests.support.fake_server import Whole
+from tests.support.fake_server import Whole, delta
 from tests.support.files import write_pdf
 from tests.support.hosting import answer, question
 from tests.support.served_models import as_ollama, as_vllm
 from vlm_demo.backends.contract import Picture, Request, Turn
+from vlm_demo.backends.remote.context import Context
 from vlm_demo.cli.main import main
 from vlm_demo.core.errors import TooLongError
 
@@ -82,6 +85,50 @@ def test_a_cut_that_only_the_usage_shows_is_refused_and_remembered(server, conne
     with pytest.raises(TooLongError, match="read only the last"):
         answer(backend, PAGES)
     assert backend.spec.context_tokens < backend.prepare(PAGES).prompt_tokens
+
+
+@pytest.mark.parametrize(("context", "picked"), [(1400, 3), (3400, 6), (3400, 5)])
+def test_a_cut_that_only_the_usage_shows_is_asked_again(server, run, report, context, picked):
+    as_ollama(server, context, name="mine", owner="a-proxy", native=False)
+    status, out, _ = run("ask", report, "--pages", f"1-{picked}", "-q", "?", "--json")
+    result = json.loads(out)
+    assert (status, result["answer"]) == (0, str(len(result["pages"])))
+    assert any("Left out" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize(("fingerprint", "requests"), [(None, 2), ("fp_4f2", 1)])
+def test_a_count_one_page_short_is_checked_unless_the_engine_is_another(
+    server, connect, fingerprint, requests
+):
+    usage = {"prompt_tokens": 8000, "completion_tokens": 1}
+    last = {"choices": [], "usage": usage, "system_fingerprint": fingerprint}
+    server.listing = Whole(200, {"data": [{"id": "mine"}]})
+    server.replies = [lambda _: [delta("7", finish="stop"), last, "[DONE]"]]
+    with nullcontext() if fingerprint else pytest.raises(TooLongError):
+        answer(connect().backend("mine"), PAGES)
+    assert len(server.bodies) == requests
+
+
+def test_an_answer_that_was_shown_before_the_cut_is_not_kept(server, run, report, monkeypatch):
+    def slowly(body):
+        yield delta("Noon", finish="stop")
+        time.sleep(0.5)
+        yield {"choices": [], "usage": {"prompt_tokens": 2000, "completion_tokens": 1}}
+
+    monkeypatch.setattr(Context, "is_untried", lambda *_: False)
+    server.listing, server.replies = Whole(200, {"data": [{"id": "mine"}]}), [slowly]
+    status, out, errors = run("ask", report, "--pages", "1-6", "-q", "When?", "--json")
+    assert (status, out) == (2, "") and "read only the last" in errors
+
+
+def test_ollama_is_known_by_its_version_and_keeps_a_short_trained_context(server, connect):
+    as_ollama(server, 2048, owner="somebody")
+    facts = {"general.architecture": "phi2", "phi2.context_length": 2048}
+    server.routes = {
+        "/api/version": lambda _: Whole(200, {"version": "0.9.0"}),
+        "/api/show": lambda _: Whole(200, {"model_info": facts}),
+    }
+    assert connect().backend("mine").spec.context_tokens == 2048
 
 
 def test_cheap_pictures_are_not_taken_for_a_cut(server, connect):

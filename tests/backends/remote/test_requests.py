@@ -67,6 +67,7 @@ def test_a_server_without_top_k_refuses_it_only_once(server, backend, refusal, i
 def test_a_refusal_that_names_no_field_is_tried_without_the_top_k_that_we_added(server, backend):
     server.replies.insert(0, Whole(400, "Bad request"))
     assert answer(backend, question(temperature=0.7)) and "top_k" not in server.bodies[1]
+    assert server.bodies[1].get("top_p") != 1
 
 
 def test_top_p_zero_goes_as_greedy(server, backend):

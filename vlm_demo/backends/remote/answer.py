@@ -34,6 +34,7 @@ class Answer:
         self.scored_tokens = 0
         self.usage: Usage | None = None
         self.finish_reason = ""  # in the server's own word
+        self.fingerprint = ""  # which names the engine, even through a proxy
         self.signed_off = False  # it closed the stream in good order, after some text
         self.overran = False  # the server wrote on after a stop string
 
@@ -45,11 +46,17 @@ class Answer:
     def begun(self) -> bool:
         return bool(self.characters or self.scored_tokens)
 
+    @property
+    def age_s(self) -> float:
+        """Since its first piece came."""
+        return time.perf_counter() - self._first_at if self._first_at else 0.0
+
     def start_clock(self) -> None:
         self._started_at = time.perf_counter()
 
     def take(self, chunk: dict[str, Any]) -> None:
         """Also takes a whole completion, from a server that does not stream."""
+        self.fingerprint = str(chunk.get("system_fingerprint") or self.fingerprint)
         if usage := chunk.get("usage"):
             self.usage = _usage(usage) or self.usage
         for choice in (chunk.get("choices") or ())[:1]:

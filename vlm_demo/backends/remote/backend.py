@@ -19,7 +19,7 @@ from vlm_demo.backends.remote.pictures import Pictures
 from vlm_demo.backends.remote.prompt import Prompt
 from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.remote.shapes import Shape
-from vlm_demo.backends.remote.stream import Arrivals, RemoteStream
+from vlm_demo.backends.remote.stream import Arrivals, RemoteStream, discard
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import InputError, ModelError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done
@@ -27,6 +27,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.options import Sampling
 
 _FRAMES = 8
+_HELD_S = 2  # of an answer to a prompt that may have been cut
 _FRAME = Image.new("1", (640, 360))
 _ABORTED = ("abort", "error", "content_filter", "tool_calls", "function_call")
 _LENGTH = ("length", "max_tokens", "model_length")
@@ -98,6 +99,7 @@ class RemoteBackend:
         answer = Answer(sampling, tokens, arrivals.put)
         call = Call(self._server, answer, sampling.max_tokens)
         cancelled = threading.Event()  # `work` must not hold its place: a cycle keeps the pictures
+        judged = threading.Event()
 
         def work() -> None:
             try:
@@ -109,10 +111,13 @@ class RemoteBackend:
                 if not cancelled.is_set():
                     arrivals.put(self._conclude(request, answer, shape))
             except Exception as error:
-                # A refusal may quote a schema, and that is a client's text.
-                if isinstance(error, TooLongError) and not shape:
-                    self._context.note_refusal(str(error))
+                if isinstance(error, TooLongError):
+                    discard(arrivals)  # so that the question can be asked again with less
+                    if not shape:  # a refusal may quote a schema, and that is a client's text
+                        self._context.note_refusal(str(error))
                 arrivals.put(self._explain(error))
+            finally:
+                judged.set()
 
         def describe() -> str:
             if (ahead := self._server.line.ahead_of(place)) is not None:
@@ -125,10 +130,12 @@ class RemoteBackend:
         place = Place(request.owner, work, cancelled)
         if request.background:  # a server's caches are its own affair
             arrivals.put(answer.done("stop"))
+            judged.set()
         else:
             self._server.line.join(place)
         so_far = partial(answer.done, "cancelled")
-        return RemoteStream(arrivals, place.cancelled, describe, so_far, awaits_verdict)
+        is_held = partial(self._holds_back, answer, tokens, judged)
+        return RemoteStream(arrivals, place.cancelled, describe, so_far, awaits_verdict, is_held)
 
     def load(self) -> Stream:
         """There is nothing to load."""
@@ -154,6 +161,11 @@ class RemoteBackend:
     def _body(self, request: Request) -> Body:
         return body_for(Prompt(request, self._pictures), self._model, self._server.top_k_refusal)
 
+    def _holds_back(self, answer: Answer, estimate: int, judged: threading.Event) -> bool:
+        """Only the usage shows a cut, and that comes last."""
+        in_doubt = not judged.is_set() and self._context.is_untried(estimate, answer.fingerprint)
+        return in_doubt and (bool(answer.finish_reason) or answer.age_s < _HELD_S)
+
     def _check_read_whole(
         self, request: Request, estimate: int, answer: Answer, cancelled: threading.Event
     ) -> None:
@@ -171,7 +183,7 @@ class RemoteBackend:
             return
         counted, answer_length = answer.usage.prompt_tokens, request.sampling.max_tokens
         least = Prompt(request, self._pictures).least_tokens()
-        if self._context.was_cut(estimate, least, counted, recount):
+        if self._context.was_cut(estimate, least, counted, answer.fingerprint, recount):
             raise TooLongError(
                 f"The server at {self._server.address.host} read only the last {counted:,} of the"
                 f" prompt's {estimate:,} or so tokens, so the answer is not to be trusted. Ask"

@@ -88,6 +88,8 @@ def _without_top_k(body: Body, refusal: str) -> Body | None:
         # It samples only where the checkpoint does, unless told.
         config = {"top_k": max(0, body["top_k"]), "do_sample": bool(body["temperature"])}
         return rest | {"generation_config": json.dumps(config)}
+    if rest.get("top_p") == 1:  # also sent only to overrule a checkpoint, and some refuse it too
+        del rest["top_p"]
     return rest if body["top_k"] == _EVERY_TOKEN else None
 
 

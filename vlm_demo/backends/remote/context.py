@@ -10,6 +10,7 @@ from vlm_demo.backends.remote.server import Listed
 
 _SMALLEST = 2048  # no server's default is shorter
 _LEAST_KEPT = 512  # a lower count is no remnant of a prompt, but a server that does not count
+_SMALL_PAGE = 256  # tokens
 _REMEMBERED_S = 1800  # not for ever: the server may be started again with more
 _STATED = re.compile(r"(?:context|model)(?: length| size| window)? (?:is |of |\()(\d[\d,]{2,})")
 
@@ -20,6 +21,7 @@ class Context:
         self._is_ollama = model.owner == ollama.OWNER
         # The engines that list a context refuse what is longer.
         self._may_cut = self._is_ollama or not model.context_tokens
+        self._is_guess = not model.context_tokens
         usual = ollama.DEFAULT_CONTEXT_TOKENS if self._is_ollama else traits.context_tokens
         self._listed = min(model.context_tokens or assumed or usual or limit, limit)
         self._shown, self._shown_until = self._listed, 0.0
@@ -37,7 +39,14 @@ class Context:
         if stated := _STATED.search(said):
             self._lower_to(int(stated[1].replace(",", "")))
 
-    def was_cut(self, estimate: int, least: int, counted: int, recount: Callable[[], int]) -> bool:
+    def is_untried(self, estimate: int, fingerprint: str) -> bool:
+        """Whether this may be an Ollama, perhaps behind a proxy, with less room than the prompt."""
+        may_be_ollama = not fingerprint or ollama.OWNER in fingerprint
+        return may_be_ollama and self._is_guess and estimate > self._read_whole
+
+    def was_cut(
+        self, estimate: int, least: int, counted: int, fingerprint: str, recount: Callable[[], int]
+    ) -> bool:
         """Whether the server read only the end of a prompt in which it `counted` so many tokens.
 
         A count below the `least` that was expected may only mean cheap pictures. So `recount`
@@ -45,7 +54,11 @@ class Context:
         """
         if not self._may_cut or estimate <= self._read_whole:
             return False
-        if least <= counted < self.tokens - 1 or (counted < _LEAST_KEPT and not self._is_ollama):
+        if counted < _LEAST_KEPT and not (self._is_ollama or ollama.OWNER in fingerprint):
+            return False
+        if self.is_untried(estimate, fingerprint):
+            least = estimate - _SMALL_PAGE
+        if least <= counted < self.tokens - 1:
             return False
         if recount() != counted:
             self._read_whole = estimate

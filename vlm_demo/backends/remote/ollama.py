@@ -21,7 +21,11 @@ def examined(server: Server, model: Listed) -> Listed:
     """The model with its context and architecture, if the server is Ollama."""
     if model.context_tokens:
         return model
-    if model.owner != _NAMESPACE and "models" not in _ask(server, "ps"):
+    if not (
+        model.owner in (_NAMESPACE, OWNER)
+        or "models" in _ask(server, "ps")
+        or list(_ask(server, "version")) == ["version"]
+    ):
         return model
     model, named = replace(model, owner=OWNER), {"model": model.name}
     with suppress(AttributeError, TypeError, ValueError):  # an answer of another form
@@ -29,9 +33,11 @@ def examined(server: Server, model: Listed) -> Listed:
         facts = shown.get("model_info") or {}
         architecture = str(facts.get("general.architecture", ""))
         model = replace(model, architecture=architecture)
+        trained = int(facts.get(f"{architecture}.context_length") or 0)
         if chosen := re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE):
-            trained = facts.get(f"{architecture}.context_length") or chosen[1]
-            model = replace(model, context_tokens=min(int(chosen[1]), int(trained)))
+            model = replace(model, context_tokens=min(int(chosen[1]), trained or int(chosen[1])))
+        elif 0 < trained < DEFAULT_CONTEXT_TOKENS:
+            model = replace(model, context_tokens=trained)
         # With no prompt this loads the model as a question would, which settles its context.
         _ask(server, "generate", named | {"stream": False}, server.settings.timeout_seconds)
         for row in _ask(server, "ps").get("models") or ():

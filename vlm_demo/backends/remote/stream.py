@@ -1,6 +1,7 @@
 """The stream through which one request's owner reads what its thread receives."""
 
 import queue
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,8 +12,15 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Event, Status
 
 _HEARTBEAT_S = 0.3
+_HELD_POLL_S = 0.1
 
 Arrivals = queue.SimpleQueue[Event | VlmDemoError]
+
+
+def discard(arrivals: Arrivals) -> None:
+    with suppress(queue.Empty):
+        while True:
+            arrivals.get_nowait()
 
 
 class RemoteStream:
@@ -25,9 +33,11 @@ class RemoteStream:
         describe: Callable[[], str],
         done_so_far: Callable[[], Done],
         awaits_verdict: Callable[[], bool],
+        is_held: Callable[[], bool],
     ) -> None:
         """`awaits_verdict` is true from the request's turn until the server has accepted it."""
         self.awaits_verdict = awaits_verdict
+        self._is_held = is_held
         self._arrivals = arrivals
         self._cancelled = cancelled
         self._describe = describe
@@ -54,7 +64,9 @@ class RemoteStream:
         self._cancelled.set()
 
     def _receive(self) -> Event | VlmDemoError:
-        if self._greeted:
+        if self._greeted and self._is_held() and not self._cancelled.is_set():
+            time.sleep(_HELD_POLL_S)
+        elif self._greeted:
             with suppress(queue.Empty):
                 return self._arrivals.get(not self._cancelled.is_set(), _HEARTBEAT_S)
             if self._cancelled.is_set():
