@@ -1,10 +1,15 @@
+from contextlib import closing
+
 import pymupdf
 import pytest
 
+from vlm_demo.core.limits import Limits
 from vlm_demo.documents.layout.analysis import analyse_page
 from vlm_demo.documents.layout.assembly import assemble
 from vlm_demo.documents.layout.blocks import ReadLine
+from vlm_demo.documents.layout.reader import LayoutReader
 from vlm_demo.documents.layout.sheets import survey_layer
+from vlm_demo.media.reader import MediaReader
 
 pytestmark = pytest.mark.slow
 PROSE = "The harbour office answers letters in the order of their arrival. " * 6
@@ -104,3 +109,16 @@ def test_the_note_under_a_title_is_no_heading(note):
     document[0].insert_text((72, 111), note, fontname="heit", fontsize=13)
     headings = [line for line in transcript(document).splitlines() if line.startswith("#")]
     assert headings == ["# Statements of Income"]
+
+
+def test_a_scans_running_header_goes_and_a_footer_printed_once_stays(tmp_path):
+    scanned = pymupdf.open()
+    for page in pages(2):
+        page.insert_text((72, 40), "Journal of Harbours", fontsize=9)
+        page.insert_text((72, 805), f"Account 7741-{93 + 400 * page.number}", fontsize=9)
+        scanned.new_page().insert_image(page.rect, pixmap=page.get_pixmap(dpi=150))
+    scanned.save(tmp_path / "a.pdf")
+    with closing(MediaReader(Limits())) as files, closing(LayoutReader(Limits())) as layout:
+        text = layout.read(files.open(tmp_path / "a.pdf", "a.pdf"), 1).markdown
+    assert "Journal" not in text
+    assert "7741-93" in text

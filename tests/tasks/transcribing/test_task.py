@@ -4,7 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from PIL import ImageChops
+from PIL import ImageChops, ImageOps
 
 from tests.support.pages import reply, scan
 from tests.support.scripted import ScriptedBackend, prompt_of
@@ -85,9 +85,9 @@ def test_each_model_is_asked_as_it_was_trained(model, pdf, name, start, side, to
     assert (max(picture_in(request).size), request.sampling.max_tokens) == (side, tokens)
 
 
-def test_without_the_extra_olmocr_is_refused_by_name(model, pdf, monkeypatch):
+def test_without_its_package_olmocr_is_refused_by_name(model, pdf, monkeypatch):
     monkeypatch.setitem(sys.modules, "olmocr.prompts", None)
-    with pytest.raises(ModelError, match=r"olmocr-2-7b needs .* --no-deps olmocr`, as pip cannot"):
+    with pytest.raises(ModelError, match=r"olmocr-2-7b needs .* --no-deps olmocr`"):
         model(reply(TEXT)).run(pdf([TEXT]))
 
 
@@ -152,7 +152,7 @@ def test_an_empty_reply_does_not_pass_for_a_page_with_ink(model, pdf):
 
 
 def test_a_blank_scan_never_reaches_the_model(model, user_files, tmp_path):
-    scan(ink="#ddd5bd", paper="#e8e0c8").save(tmp_path / "back.jpg")
+    ImageOps.mirror(scan(ink="#ddd5bd", paper="#e8e0c8")).save(tmp_path / "back.jpg")
     backend = model(reply("A passage from another book"))
     [page] = backend.run(user_files.attach(tmp_path / "back.jpg", "back.jpg"))
     assert (page.markdown, page.blank, page.error, backend.requests) == ("", True, None, [])

@@ -14,6 +14,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.assembly import assemble
 from vlm_demo.documents.layout.blocks import Block, Layer, ReadLine
+from vlm_demo.documents.layout.running import checked_by_ocr
 from vlm_demo.documents.ocr import OcrError, Scan, Unread
 from vlm_demo.documents.ocr.ink import measure_ink
 from vlm_demo.documents.text_quality import LARGE_PICTURES, Survey, needs_ocr, survey_page
@@ -125,12 +126,13 @@ class LayoutReader:
         if not (scan.lines or media.text(page).strip()):  # which may be a comment
             return LaidOut(unread=scan.unread)
         upright = ImageOps.autocontrast(picture.rotate(scan.turn, expand=True), preserve_tone=True)
-        pdf, page = (media, page) if isinstance(media, PdfFile) else (self._empty_pdf(media), 1)
+        pdf, number = (media, page) if isinstance(media, PdfFile) else (self._empty_pdf(media), 1)
         jpeg = io.BytesIO()
         upright.save(jpeg, "JPEG")
         lines = [ReadLine(line.text, as_fractions(line.box, *scan.size)) for line in scan.lines]
         function = _IN_WORKER + "analysis:analyse_picture"
-        blocks = pdf.run(function, page, jpeg=jpeg.getvalue(), lines=lines)
+        blocks = pdf.run(function, number, jpeg=jpeg.getvalue(), lines=lines)
+        blocks = [checked_by_ocr(block, media, page, scan.turn) for block in blocks]
         laid_out = _laid_out(blocks, scan.turn, media.kind == "pdf" or _is_page_shaped(upright))
         return replace(laid_out, unread=scan.unread)
 

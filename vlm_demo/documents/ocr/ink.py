@@ -85,7 +85,7 @@ def strengthened(image: Image.Image) -> Image.Image:
 
 def is_faint(line: Image.Image) -> bool:
     grey = np.asarray(line.convert("L"), dtype=np.float32)
-    paper = np.median(grey)
+    paper = float(np.median(grey))
     return bool(np.quantile(np.abs(grey - paper), 0.99) < _CLEAR * max(paper, _DIMMEST_PAPER))
 
 

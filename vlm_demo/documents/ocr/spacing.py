@@ -19,11 +19,11 @@ def respaced(reading: Reading) -> Reading:
     if not _RUN_TOGETHER.search(reading.text):
         return reading
     strip, text = reading.strip, reading.text
-    cuts, (width, height) = _word_gaps(strip), strip.image.size
+    cuts = _word_gaps(strip)
     if len(cuts) <= text.count(" "):
         return reading
-    parts = [strip.image.crop((a, 0, b, height)) for a, b in pairwise([0, *cuts, width])]
-    for before, after in pairwise(engine.recognise([replace(strip, image=x) for x in parts])):
+    parts = [strip.part(*ends) for ends in pairwise([0, *cuts, strip.image.width])]
+    for before, after in pairwise(engine.recognise(parts)):
         end, start = before.text[-3:], after.text[:3]
         if end.isalpha() and start.isalpha() and text.count(end + start) == 1:
             text = text.replace(end + start, f"{end} {start}")

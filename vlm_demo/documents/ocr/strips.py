@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from vlm_demo.documents.words import Box, Word
 _SURE, _POOR, _NOISE = 0.9, 0.8, 0.6
 _LINE_SHAPE = 1.8  # a squarer strip may be a tick, a bullet or a logo
 _LONG_SHAPE = 5  # and a shorter one, a smudge or a signature
+_MARGIN = 3  # pixels
 # In heights of a strip:
 _STROKE = 0.12  # less ink in a column is a rule or a dot leader
 _REACH = 0.3  # how far a character's ink may lie from where it was reported
@@ -42,15 +43,26 @@ class Strip:
         return Strip(self.image.rotate(180), np.roll(self.corners, 2, 0), (self.turn + 180) % 360)
 
     def start(self, shape: float) -> "Strip":
-        """At most so many heights of it, for a trial; its corners stay those of the whole."""
+        """At most so many heights of it, for a trial."""
+        return self.part(0, min(self.image.width, int(shape * self.image.height)))
+
+    def trimmed(self) -> "Strip":
+        inked = np.flatnonzero(self.ink).tolist() or [0, self.image.width]
+        return self.part(max(0, inked[0] - _MARGIN), min(self.image.width, inked[-1] + _MARGIN))
+
+    def part(self, left: int, right: int) -> "Strip":
         width, height = self.image.size
-        return replace(self, image=self.image.crop((0, 0, min(width, shape * height), height)))
+        corners = self._corners_of(left / width, right / width)
+        return Strip(self.image.crop((left, 0, right, height)), corners, self.turn)
 
     def box(self, start: float = 0, end: float = 1) -> Box:
-        edges = ((self.corners[0], self.corners[1]), (self.corners[3], self.corners[2]))
-        points = np.array([a + share * (b - a) for a, b in edges for share in (start, end)])
+        points = self._corners_of(start, end)
         (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
         return left, top, right, bottom
+
+    def _corners_of(self, start: float, end: float) -> np.ndarray:
+        starts, ends = self.corners[[0, 0, 3, 3]], self.corners[[1, 1, 2, 2]]
+        return starts + np.array([[start], [end], [end], [start]]) * (ends - starts)
 
     @cached_property
     def ink(self) -> np.ndarray:

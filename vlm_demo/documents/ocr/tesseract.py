@@ -22,8 +22,6 @@ _PACKAGES = (
     " tesseract-ocr-script-hang"
 )
 _NOT_NEEDED = re.compile("Latin|Fraktur|Han[ST]|Japanese|.*_vert")
-# Its modes. The first finds nothing in some Arabic lines, and the second adds stray marks.
-_FIND_THE_LINE, _TAKE_AS_A_LINE = "7", "13"
 _TIMEOUT_S = 300
 _FIELDS = 12  # of a row of its table
 _ARABIC_DIGIT = re.compile("[\u0660-\u0669\u06f0-\u06f9]")  # it misreads these, yet is sure
@@ -57,22 +55,17 @@ def remedy() -> str:
 
 
 def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
-    readings = _recognise(strips, script, _FIND_THE_LINE)
-    missed = [each.strip for each in readings if not each.text]
-    forced = iter(_recognise(missed, script, _TAKE_AS_A_LINE) if missed else ())
-    return [each if each.text else next(forced) for each in readings]
-
-
-def _recognise(strips: Sequence["Strip"], script: str, mode: str) -> list["Reading"]:
     """All in one run, as the pages of a TIFF that never reaches the disk."""
     from PIL import ImageOps
 
+    strips = [strip.trimmed() for strip in strips]  # it reads stray marks into a margin
     first, *rest = (ImageOps.autocontrast(strip.image.convert("L")) for strip in strips)
     tiff = io.BytesIO()
     first.save(tiff, "TIFF", save_all=True, append_images=rest)
     usual = _USUAL.get(_plain(script), "{}").format(script).split("+")
     models = "+".join(name for name in usual if name in _installed())
-    one_line = ["--psm", mode, "-c", "preserve_interword_spaces=1"]
+    # Mode 7 would look for the line again, and finds none in some Arabic.
+    one_line = ["--psm", "13", "-c", "preserve_interword_spaces=1"]
     output = _run(["stdin", "stdout", "-l", models, *one_line, "tsv", "txt"], tiff.getvalue())
     words: dict[int, list[list[str]]] = defaultdict(list)
     texts: dict[int, str] = defaultdict(str)
