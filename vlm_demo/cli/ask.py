@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, print_json, printable, tell
-from vlm_demo.core.errors import TooLongError, VlmDemoError
+from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
@@ -54,7 +54,7 @@ def ask(
             _follow(events, reply, echo=not json)
         except VlmDemoError as error:
             # What arrived before the failure is not lost, unless it answers a cut prompt.
-            if json and reply.text and not isinstance(error, TooLongError):
+            if json and reply.text and not isinstance(error, CutPromptError):
                 reply.notes.append(str(error))
                 print_json(as_json(reply.answer()) | {"finish_reason": "error"})
             raise

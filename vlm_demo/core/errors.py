@@ -17,6 +17,10 @@ class TooLongError(InputError):
     """A prompt's text leaves no room in the model's context."""
 
 
+class CutPromptError(TooLongError):
+    """A server read only the end of the prompt, so whatever it wrote is no answer."""
+
+
 class ModelError(VlmDemoError):
     """A model could not be downloaded, loaded or run."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vlm_demo.backends.remote.prompt import guess_tokens
-from vlm_demo.core.errors import TooLongError, VlmDemoError
+from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
@@ -75,7 +75,7 @@ class Reply:
                 self.tokens.append((len(self.streamed), event))
             case Done():
                 self.done = event
-            case TooLongError():  # any text answers only the end of the prompt
+            case CutPromptError():
                 self.error, self.streamed, self.tokens = event, "", []
             case VlmDemoError():
                 self.error = event

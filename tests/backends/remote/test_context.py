@@ -14,7 +14,8 @@ from tests.support.served_models import as_ollama, as_vllm
 from vlm_demo.backends.contract import Picture, Request, Turn
 from vlm_demo.backends.remote.context import Context
 from vlm_demo.cli.main import main
-from vlm_demo.core.errors import TooLongError
+from vlm_demo.core.errors import CutPromptError, TooLongError
+from vlm_demo.tasks.reply import Reply
 
 PAGES = Request((Turn("user", (*[Picture(Image.new("RGB", (900, 1160)))] * 7, "?")),), "medium")
 
@@ -173,3 +174,10 @@ def test_a_batch_row_is_fitted_again(server, run, report, tmp_path):
     row = json.loads(out.read_text())
     assert row["predict"] == "3"
     assert row["prompt"].count("<picture>") == 3
+
+
+@pytest.mark.parametrize(("error", "kept"), [(CutPromptError, ""), (TooLongError, "A step")])
+def test_a_reply_drops_its_text_only_for_a_cut_prompt(error, kept):
+    reply = Reply("mine", streamed="A step")
+    reply.apply(error("No room."))
+    assert reply.text == kept and reply.error

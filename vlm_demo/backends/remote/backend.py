@@ -21,7 +21,7 @@ from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.remote.shapes import Shape
 from vlm_demo.backends.remote.stream import Arrivals, RemoteStream, discard
 from vlm_demo.core.catalog import ModelEntry
-from vlm_demo.core.errors import InputError, ModelError, TooLongError, VlmDemoError
+from vlm_demo.core.errors import CutPromptError, InputError, ModelError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.options import Sampling
@@ -111,10 +111,11 @@ class RemoteBackend:
                 if not cancelled.is_set():
                     arrivals.put(self._conclude(request, answer, shape))
             except Exception as error:
-                if isinstance(error, TooLongError):
+                if isinstance(error, CutPromptError):
                     discard(arrivals)  # so that the question can be asked again with less
-                    if not shape:  # a refusal may quote a schema, and that is a client's text
-                        self._context.note_refusal(str(error))
+                # A refusal may quote a schema, and that is a client's text.
+                elif isinstance(error, TooLongError) and not shape:
+                    self._context.note_refusal(str(error))
                 arrivals.put(self._explain(error))
             finally:
                 judged.set()
@@ -184,7 +185,7 @@ class RemoteBackend:
         counted, answer_length = answer.usage.prompt_tokens, request.sampling.max_tokens
         least = Prompt(request, self._pictures).least_tokens()
         if self._context.was_cut(estimate, least, counted, answer.fingerprint, recount):
-            raise TooLongError(
+            raise CutPromptError(
                 f"The server at {self._server.address.host} read only the last {counted:,} of the"
                 f" prompt's {estimate:,} or so tokens, so the answer is not to be trusted. Ask"
                 " again with less, or give its context in VLM_DEMO_SERVER_CONTEXT_TOKENS."
