@@ -3,10 +3,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.store import FileStore
-from vlm_demo.tasks.files import Files
+from vlm_demo.prompt.files import Files, pick_pages
 
 # Property tests try the same examples on every run, however busy the machine is.
 settings.register_profile(
@@ -48,3 +49,22 @@ def user_files():
 @pytest.fixture
 def scripted():
     return ScriptedBackend()
+
+
+@pytest.fixture
+def picture(tmp_path, user_files):
+    def make(name="chart.png", size=(640, 480)):
+        text_picture(name, size).save(tmp_path / name)
+        return user_files.attach(tmp_path / name, name)
+
+    return make
+
+
+@pytest.fixture
+def pdf(tmp_path, user_files):
+    def make(texts, name="report.pdf", pages=None, **options):
+        write_pdf(tmp_path / name, texts, **options)
+        attachment = user_files.attach(tmp_path / name, name, options.get("password"))
+        return pick_pages(attachment, pages) if pages else attachment
+
+    return make

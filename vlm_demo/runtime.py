@@ -10,10 +10,10 @@ from vlm_demo.core.settings import Settings, on_zero_gpu
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.store import FileStore
+from vlm_demo.prompt.files import Files
+from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.files import Files
 from vlm_demo.tasks.leased import LeasedAction
-from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reasoning.task import ReasonTask

@@ -4,8 +4,8 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Plan, Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Plan, Planner
 from vlm_demo.tasks.streams import Cancellation
 
 

@@ -48,8 +48,8 @@ def transcribe(
     Example:
       vlm-demo transcribe report.pdf scan.tiff --out pages
     """
+    from vlm_demo.prompt.files import pick_pages
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.files import pick_pages
     from vlm_demo.tasks.transcribing.folder import OutputFolder
 
     folder = OutputFolder(out, file_format, page_markers)

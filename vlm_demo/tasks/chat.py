@@ -10,7 +10,7 @@ from vlm_demo.core.events import Status, Text, Token
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
-from vlm_demo.tasks.planning import Framing, Plan, Planner
+from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.streams import Cancellation
 

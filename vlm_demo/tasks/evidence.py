@@ -9,7 +9,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.evidence import Highlight, claimed_numbers, highlights, numbers_not_found
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.documents.words import Word
-from vlm_demo.tasks.files import Files
+from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.streams import Cancellation
 
 Page = tuple[Attachment, int]

@@ -17,7 +17,7 @@ from vlm_demo.documents.search.questions import (
 from vlm_demo.documents.search.references import missing_pages, names_pages
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.page_ranges import format_pages
-from vlm_demo.tasks.files import OpenFile
+from vlm_demo.prompt.files import OpenFile
 
 if TYPE_CHECKING:
     from vlm_demo.documents.search.ranking import PageIndex

@@ -13,7 +13,7 @@ from vlm_demo.core.events import Event, Status, Token
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Sampling
 from vlm_demo.core.settings import Settings
-from vlm_demo.tasks.planning import Planner
+from vlm_demo.prompt.planning import Planner
 
 RequestFor = Callable[[Backend], tuple[Request, Sequence[str]]]
 

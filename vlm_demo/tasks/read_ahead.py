@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Framing
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Framing
 from vlm_demo.tasks.streams import Cancellation
 
 _ANY_QUESTION = "?"  # pictures come first in a prompt, so all before this is shared

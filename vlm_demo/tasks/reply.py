@@ -11,7 +11,7 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Section
 from vlm_demo.media.page_ranges import format_pages
-from vlm_demo.tasks.planning import Plan
+from vlm_demo.prompt.planning import Plan
 
 ChatEvent = Event | Plan
 

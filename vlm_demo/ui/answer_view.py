@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vlm_demo.core.messages import Message
-from vlm_demo.tasks.planning import Plan
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
 from vlm_demo.ui.advice import note_for_visitor
 from vlm_demo.ui.controls import action_button, notice_html, phrases_html

@@ -12,7 +12,7 @@ from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.search.indexing import Indexing
 from vlm_demo.media.refusals import check_file_size
-from vlm_demo.tasks.files import Files, pick_pages
+from vlm_demo.prompt.files import Files, pick_pages
 
 WINDOW = 12  # thumbnails shown at a time, so that a long PDF costs no more than a short one
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.search.indexing import Indexing
+from vlm_demo.prompt.planning import page_shares
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.page_shares import page_shares
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.markdown import plain

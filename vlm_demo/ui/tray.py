@@ -9,7 +9,7 @@ from PIL import Image
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
-from vlm_demo.tasks.files import Files
+from vlm_demo.prompt.files import Files
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import Action
 from vlm_demo.ui.indexing import Indexes

@@ -13,9 +13,9 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
+from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask, Conversation, Exchange
 from vlm_demo.tasks.comparing.task import Comparison, Side
-from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
 

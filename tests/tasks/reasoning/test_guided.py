@@ -10,8 +10,8 @@ from vlm_demo.core.events import Token
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.reasoning import revisions
 from vlm_demo.tasks.reasoning.prompts import GUIDED_STEPS, Prompts
 from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run

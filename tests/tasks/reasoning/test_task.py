@@ -7,8 +7,8 @@ from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Planner
 from vlm_demo.tasks.reasoning import revisions
 from vlm_demo.tasks.reasoning.chain import Step
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts

@@ -8,14 +8,14 @@ from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
 from vlm_demo.core.events import Done, Status, Text
 from vlm_demo.core.keyring import Keyring
 from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.prompt.files import pick_pages
+from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.tasks.batch.choices import ASK_FOR_A_LETTER
 from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.fields import LONGEST_VALUE, read_fields
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.placing import needs_placing, placed_plan
 from vlm_demo.tasks.batch.rows import Row
-from vlm_demo.tasks.files import pick_pages
-from vlm_demo.tasks.planning import Framing, Plan
 from vlm_demo.tasks.reasoning.agreement import short_answer
 from vlm_demo.tasks.reasoning.chain import format_chain
 from vlm_demo.tasks.reasoning.run import ReasonRun

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.files import Files
+from vlm_demo.prompt.planning import Plan
+from vlm_demo.prompt.sources import PHOTO_PIXELS, VideoSource
 from vlm_demo.tasks.batch.rows import Media, Row
-from vlm_demo.tasks.files import Files
-from vlm_demo.tasks.planning import Plan
-from vlm_demo.tasks.sources import PHOTO_PIXELS, VideoSource
 
 _FRAME_PIXELS = 1_000_000
 _FRAMES_PER_S = 2  # what LlamaFactory assumes of a list of frames

@@ -16,6 +16,7 @@ from vlm_demo.core.events import Done, Token, Usage
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions, Detail, Sampling
 from vlm_demo.core.settings import Settings
+from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.bench.processes import Report, peak_memory
 from vlm_demo.tasks.bench.workload import (
     BATCH_QUESTIONS,
@@ -25,7 +26,6 @@ from vlm_demo.tasks.bench.workload import (
     Workload,
 )
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.files import Files
 from vlm_demo.tasks.parity import require_fast_engine
 from vlm_demo.tasks.streams import Cancellation
 

@@ -8,9 +8,9 @@ from vlm_demo.backends.contract import Spec
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.fitting import Pages
+from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.tasks.chat import ChatTask, Conversation
-from vlm_demo.tasks.fitting import Pages
-from vlm_demo.tasks.planning import Framing, Plan
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.streams import Cancellation, merge
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.messages import Attachment
+from vlm_demo.prompt.files import OpenFile
+from vlm_demo.prompt.fitting import on_own_lines
+from vlm_demo.prompt.sources import PHOTO_PIXELS, PageSource, VideoSource
 from vlm_demo.tasks.completing.workspace import Said, Upload, Workspace
-from vlm_demo.tasks.files import OpenFile
-from vlm_demo.tasks.fitting import on_own_lines
-from vlm_demo.tasks.sources import PHOTO_PIXELS, PageSource, VideoSource
 
 # One picture at the limit takes most of a gigabyte while it is decoded.
 _DECODING = threading.BoundedSemaphore(4)

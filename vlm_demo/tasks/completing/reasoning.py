@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Message
+from vlm_demo.prompt.files import TRIAL_PIXELS
 from vlm_demo.tasks.completing.workspace import Said, Workspace
-from vlm_demo.tasks.files import TRIAL_PIXELS
 from vlm_demo.tasks.reasoning.run import ReasonRun
 from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run
 from vlm_demo.tasks.streams import Cancellation

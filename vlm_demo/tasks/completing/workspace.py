@@ -13,8 +13,8 @@ from vlm_demo.core.keyring import Keyring
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.disk import cause_of
+from vlm_demo.prompt.files import OpenFile, pick_pages
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.files import OpenFile, pick_pages
 from vlm_demo.tasks.streams import Cancellation
 
 _FOLDER = "requests"  # in the data folder

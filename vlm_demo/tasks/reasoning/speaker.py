@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from vlm_demo.core.events import Done, Text, Timings, Token, Usage
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Framing, Plan
 from vlm_demo.tasks.reasoning.chain_answer import bare_answer
 from vlm_demo.tasks.reasoning.chain_sentences import sentence_ends, settled
 from vlm_demo.tasks.reasoning.prompts import ASK_BRIEFLY, fill

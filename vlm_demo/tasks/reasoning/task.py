@@ -7,8 +7,8 @@ from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reasoning.chain import parse_chain
 from vlm_demo.tasks.reasoning.prompts import Prompts
 from vlm_demo.tasks.reasoning.reasoner import ChainEvent, free_chain, guided_chain

@@ -6,7 +6,7 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.history.web_page import Figure
 from vlm_demo.media.page_ranges import format_pages
-from vlm_demo.tasks.files import Files
+from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.reply import Reply
 
 _PIXELS = 1_200_000

@@ -25,7 +25,7 @@ from vlm_demo.core.options import Sampling
 from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
 from vlm_demo.media.file import MediaFile
-from vlm_demo.tasks.files import Files
+from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.tasks.transcribing import fitness
 from vlm_demo.tasks.transcribing.asking import Asker

@@ -7,10 +7,10 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Detail
 from vlm_demo.history.record import Record
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import Conversation, Exchange
 from vlm_demo.tasks.chat_report import chat_record
-from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import ChatEvent, Reply, settings_json
 from vlm_demo.tasks.saving import forms
 from vlm_demo.ui.answer_view import copy_button, question_html, reply_html, seen_html

@@ -10,7 +10,7 @@ from typing import Any
 import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.tasks.files import pick_pages
+from vlm_demo.prompt.files import pick_pages
 from vlm_demo.ui.advice import problem_for_visitor
 from vlm_demo.ui.controls import (
     QUIETLY,

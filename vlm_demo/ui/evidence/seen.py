@@ -7,8 +7,8 @@ from typing import Self
 
 from vlm_demo.backends.contract import Scaled
 from vlm_demo.documents.boxes import gives_boxes
-from vlm_demo.tasks.planning import Plan
-from vlm_demo.tasks.sources import View
+from vlm_demo.prompt.planning import Plan
+from vlm_demo.prompt.sources import View
 from vlm_demo.ui.previews import Previews
 
 

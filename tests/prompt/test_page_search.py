@@ -13,8 +13,8 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.documents.ocr import OcrError, Scan
 from vlm_demo.documents.search.reranker import Reranker
 from vlm_demo.documents.shelf import Documents
+from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reasoning.speaker import Speaker
 from vlm_demo.tasks.streams import Cancellation
 

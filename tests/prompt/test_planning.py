@@ -6,8 +6,7 @@ from vlm_demo.backends.contract import Picture
 from vlm_demo.core.errors import InputError, PasswordError
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
-from vlm_demo.tasks.page_shares import share_pages
-from vlm_demo.tasks.planning import Planner
+from vlm_demo.prompt.planning import Planner, share_pages
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.events import Status
-from vlm_demo.tasks.sources import Source
+from vlm_demo.prompt.sources import Source
 
 Pages = frozenset[tuple[str, int]]  # a file's digest, and a page or a frame of it
 

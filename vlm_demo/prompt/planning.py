@@ -10,12 +10,12 @@ from vlm_demo.core.keyring import owner_of
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.shelf import Documents
-from vlm_demo.tasks.files import Files, OpenFile
-from vlm_demo.tasks.fitting import Fitter, Pages, Round
+from vlm_demo.prompt.files import Files, OpenFile
+from vlm_demo.prompt.fitting import Fitter, Pages, Round
+from vlm_demo.prompt.sources import PageSource, Source, VideoSource, View
 from vlm_demo.tasks.page_search import Choice, PageSearch
-from vlm_demo.tasks.page_shares import is_open_ended, page_shares
-from vlm_demo.tasks.sources import PageSource, Source, VideoSource, View
 
+_ON_A_CPU = 4  # pages, where each takes seconds to read
 _MENTION_BELOW_SCALE = 0.75
 _WARN_BELOW_SCALE = 0.4
 _REFUSED = "the server has no room for a longer prompt"
@@ -194,6 +194,28 @@ class _Draft:
             return VideoSource(file, min(spec.max_frames for spec in self._specs))
         documents, with_text = self.planner.documents, not self.options.pictures_only
         return PageSource(file, choice, documents, self.backend, self._detail, with_text)
+
+
+def page_shares(attachments: Sequence[Attachment], most: int, on_cpu: bool) -> list[int]:
+    """For each attachment, how many pages are read if none are picked."""
+    counts = [a.page_count for a in attachments if is_open_ended(a)]
+    total = min(most, max(_ON_A_CPU, 2 * len(counts))) if on_cpu else most
+    shares = iter(share_pages(counts, total))
+    return [next(shares) if is_open_ended(a) else a.page_count for a in attachments]
+
+
+def is_open_ended(attachment: Attachment) -> bool:
+    return attachment.pages is None and attachment.page_count > 1
+
+
+def share_pages(page_counts: Sequence[int], total: int) -> list[int]:
+    """Deal `total` pages among files, at least one each; short files leave theirs to the rest."""
+    shares = [1] * len(page_counts)
+    for depth in range(2, total + 1):
+        for index, count in enumerate(page_counts):
+            if count >= depth and sum(shares) < total:
+                shares[index] += 1
+    return shares
 
 
 def _pair_up(messages: Sequence[Message]) -> list[tuple[Message, str | None]]:

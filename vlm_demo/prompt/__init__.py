@@ -1,0 +1,1 @@
+"""From files and a question to a request: page choice, fitting and verbatim messages."""
