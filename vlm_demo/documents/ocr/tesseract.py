@@ -49,7 +49,7 @@ def remedy() -> str:
             f" `apt-get install {_PACKAGES}` or `brew install tesseract-lang`."
         )
     return (
-        "It may be handwritten, blurred or in a script that needs its Tesseract model, as Greek"
+        "It may be handwritten, blurred or in a script that needs its Tesseract model; Greek"
         " needs `apt-get install tesseract-ocr-script-grek`."
     )
 
