@@ -17,8 +17,8 @@ from vlm_demo.api import description
 from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Done, Text, Timings, Token, Usage
 from vlm_demo.core.options import Sampling
-from vlm_demo.tasks.completing.workspace import Upload, workspace
 from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.workspace import Upload, workspace
 
 
 def events_of(response):

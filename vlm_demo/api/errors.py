@@ -8,7 +8,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from vlm_demo.core.errors import BusyError, InputError, ModelError, TooLongError, VlmDemoError
-from vlm_demo.tasks.completing.workspace import Cancelled
+from vlm_demo.tasks.workspace import Cancelled
 
 _RETRY_AFTER_S = 2
 _log = logging.getLogger(__name__)

@@ -1,12 +1,25 @@
-"""A request's options, laid over those that the server was started with."""
+"""A request's model and options, laid over those that the server was started with."""
 
 from dataclasses import replace
 from typing import Any
 
-from vlm_demo.api.errors import ApiError
+from vlm_demo.api.errors import ApiError, quoted
 from vlm_demo.api.shapes import Sampled
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.settings import Settings
+from vlm_demo.runtime import Runtime
+
+
+def served(runtime: Runtime, name: str, param: str = "model") -> str:
+    """Any other name is refused, so that no client can load a folder or start a download."""
+    if name not in runtime.served_models:
+        raise ApiError(
+            f"The model {quoted(name)} is not served here; /v1/models lists those that are.",
+            param,
+            status=404,
+            code="model_not_found",
+        )
+    return name
 
 
 def options_with(settings: Settings, length_param: str, **sampling: Any) -> ChatOptions:

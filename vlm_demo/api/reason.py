@@ -6,17 +6,20 @@ from dataclasses import replace
 from vlm_demo.api.bodies import validate
 from vlm_demo.api.endpoint import Whole
 from vlm_demo.api.errors import ApiError
-from vlm_demo.api.models import served
-from vlm_demo.api.options import sampled_options
+from vlm_demo.api.options import sampled_options, served
 from vlm_demo.api.shapes import Json, ReasonRequest
 from vlm_demo.api.uploads import Uploads
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.messages import Message
+from vlm_demo.prompt.files import TRIAL_PIXELS
+from vlm_demo.prompt.verbatim import Said
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.completing.reasoning import finish_reasoning, new_reasoning
-from vlm_demo.tasks.completing.task import highest_detail
-from vlm_demo.tasks.completing.workspace import workspace
+from vlm_demo.tasks.completions import highest_detail
 from vlm_demo.tasks.reasoning.report import reason_record
-from vlm_demo.tasks.reasoning.task import ReasonOptions
+from vlm_demo.tasks.reasoning.run import ReasonRun
+from vlm_demo.tasks.reasoning.task import ReasonOptions, new_run
 from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.workspace import Upload, Workspace, workspace
 
 
 def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whole:
@@ -27,7 +30,7 @@ def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
         summary_model = served(runtime, body.summary_model or "", "summary_model")
     uploads = Uploads(settings, cancellation)
     *system, question = uploads.messages(body.messages)
-    if question.role != "user" or [(m.role, m.uploads) for m in system] not in (
+    if question.role != "user" or [(m.role, m.files) for m in system] not in (
         [],
         [("system", [])],
     ):
@@ -42,12 +45,37 @@ def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
     with ExitStack() as stack:
         space = stack.enter_context(workspace(runtime.chat, settings.data_dir, cancellation))
         options = ReasonOptions(model, summary_model, chat, runtime.prompts, space.passwords)
-        run = new_reasoning(space, question, options, body.chains, body.chain)
+        run = _new_reasoning(space, question, options, body.chains, body.chain)
         files = stack.pop_all()  # every stage reads them
 
     def finish() -> Json:
+        """Raises the first failure of any stage, since a program has no use for the rest."""
         with files:
-            finish_reasoning(runtime.reason, space, run, options, cancellation)
+            for _ in replace(runtime.reason, chat=space.chat).advance(run, options, cancellation):
+                if failure := next((reply.error for reply in run.replies if reply.error), None):
+                    raise failure
+            space.check_wanted()
         return reason_record(run).data
 
     return Whole(finish)
+
+
+def _new_reasoning(
+    space: Workspace, question: Said[Upload], options: ReasonOptions, chains: int, given: str | None
+) -> ReasonRun:
+    limits, text = space.chat.limits, "\n".join(question.texts)
+    space.check([question])
+    space.chat.check(text, options.chat)
+    if given is not None and chains > 1:
+        raise InputError("chain supplies the one chain, so it cannot go with chains.")
+    if chains > limits.samples:
+        raise InputError(f"{chains} chains is over the limit of {limits.samples} samples.")
+    if given is not None and len(given) > limits.message_chars:
+        raise InputError(
+            f"The chain has {len(given):,} characters, over the limit of {limits.message_chars:,}."
+        )
+    attachments = tuple(space.receive(upload) for upload in question.files)
+    for attachment in attachments:
+        if attachment.kind != "pdf":
+            space.open(attachment).picture(1, TRIAL_PIXELS)  # a header says nothing of the body
+    return new_run(Message("user", text, attachments), options, chains, given)

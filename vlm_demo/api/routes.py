@@ -7,18 +7,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from vlm_demo.api import health
 from vlm_demo.api.bodies import Intake
 from vlm_demo.api.chat import start_chat
 from vlm_demo.api.description import openapi
 from vlm_demo.api.endpoint import Endpoint, Start
 from vlm_demo.api.errors import ApiError, as_api_error, quoted
-from vlm_demo.api.models import model_json, served
+from vlm_demo.api.options import served
 from vlm_demo.api.reason import start_reason
 from vlm_demo.api.shapes import Json
 from vlm_demo.api.ufo import start_either
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.completing.workspace import clear_workspaces
+from vlm_demo.tasks.workspace import clear_workspaces
 
 _POSTED: dict[str, Start] = {
     "/v1/chat/completions": start_chat,
@@ -33,11 +32,11 @@ def api_routes(runtime: Runtime) -> list[BaseRoute]:
     intake, started = Intake(runtime.settings.limits), int(time.time())
 
     def list_models(request: Request) -> Json:
-        models = [model_json(name, started) for name in runtime.served_models]
+        models = [_model_json(name, started) for name in runtime.served_models]
         return {"object": "list", "data": models}
 
     def show_model(request: Request) -> Json:
-        return model_json(served(runtime, request.path_params["model"]), started)
+        return _model_json(served(runtime, request.path_params["model"]), started)
 
     def describe(request: Request) -> Json:
         return openapi()
@@ -60,7 +59,16 @@ def api_routes(runtime: Runtime) -> list[BaseRoute]:
     rest = [
         Route(p, refuse, methods=_METHODS) for p in ("/v1", "/v1/{rest:path}", "/chat/completions")
     ]
-    return [*health.router.routes, *known, *rest]
+    return [Route("/health", _health), *known, *rest]
+
+
+async def _health(request: Request) -> Response:
+    """Tells a supervisor that the server is up, whatever its models are doing."""
+    return JSONResponse({"status": "ok"})
+
+
+def _model_json(name: str, created: int) -> Json:
+    return {"id": name, "object": "model", "created": created, "owned_by": "vlm-demo"}
 
 
 def _get(path: str, answer: Callable[[Request], Json]) -> Route:

@@ -1,21 +1,40 @@
 """POST /chat/completions, which takes the request of UFO's LLaVA client as well as OpenAI's."""
 
 import difflib
+import re
+from itertools import groupby
 
 from vlm_demo.api.bodies import validate
 from vlm_demo.api.chat import start_chat
 from vlm_demo.api.endpoint import Streamed, Whole
 from vlm_demo.api.errors import ApiError
-from vlm_demo.api.models import served
-from vlm_demo.api.options import options_with, stop_strings
+from vlm_demo.api.options import options_with, served, stop_strings
 from vlm_demo.api.shapes import Json, UfoRequest
 from vlm_demo.api.uploads import Uploads
+from vlm_demo.core.errors import InputError
+from vlm_demo.prompt.verbatim import Role, Said
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.completing.llava_prompt import read_llava_prompt
-from vlm_demo.tasks.completing.task import Order, start_completion
+from vlm_demo.tasks.completions import Order, start_completion
 from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.workspace import Upload
 
 _GREEDY_UP_TO = 0.001
+
+_PLACEHOLDER = re.compile(r"(?:<im_start>)?<image>(?:<im_end>)?\n?")
+_ENDINGS = ("</s>", "<|im_end|>")
+# A marker's group is named for the role that follows it. What precedes them all is the system's.
+_CHATML = re.compile(
+    r"<\|im_start\|>(?:(?P<system>system)|(?P<user>user)|(?P<assistant>assistant))"
+)
+_INST = re.compile(
+    r"(?:<s>)?\[INST\] ?(?P<system><<SYS>>)|(?P<user>(?:<s>)?\[INST\]|<</SYS>>)"
+    r"|(?P<assistant>\[/INST\])"
+)
+_VICUNA = re.compile(
+    r"(?P<user>(?:(?<!\S)|(?<=</s>))USER:)"
+    r"|(?P<assistant>(?<!\S)ASSISTANT:(?=\s*$|(?:(?!ASSISTANT:).)*?</s>))",
+    re.DOTALL,
+)
 
 
 def start_either(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whole | Streamed:
@@ -36,7 +55,7 @@ def start_either(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
         stop=stop_strings(body.stop),
     )
     picture = Uploads(settings, cancellation).encoded("The image", body.image, "image")
-    order = Order(model, read_llava_prompt(body.prompt, picture), options)
+    order = Order(model, _read_llava_prompt(body.prompt, picture), options)
     steps = start_completion(runtime.chat, settings.data_dir, order, cancellation).steps
     return Whole(lambda: {"text": "".join(s.text for batch in steps for s in batch).strip()})
 
@@ -53,3 +72,72 @@ def _model_for(runtime: Runtime, name: str | None) -> str:
     ]
     nearest = difflib.get_close_matches(name[:200].lower(), llavas, n=1, cutoff=0)
     return nearest[0] if nearest else runtime.pool.default_model()
+
+
+def _read_llava_prompt(prompt: str, picture: Upload) -> tuple[Said[Upload], ...]:
+    """A prompt in one of LLaVA's templates as messages, which any model can put in its own.
+
+    The picture stands at the first placeholder, or else opens the first question.
+    """
+    # UFO repeats the user's turn for each further completion, and the [INST] template then
+    # takes every second copy for the assistant's.
+    named = [
+        ("user" if role == "assistant" and _PLACEHOLDER.match(text) else role, text)
+        for role, text in _turns(prompt)
+        if text
+    ]
+    turns = [turn for turn, _ in groupby(named)]
+    questions = [index for index, (role, _) in enumerate(turns) if role == "user"]
+    if not questions:
+        raise InputError("The prompt holds no question.")
+    place = next((n for n in questions if _PLACEHOLDER.search(turns[n][1])), questions[0])
+    messages = []
+    for index, (role, text) in enumerate(turns):
+        pieces = _PLACEHOLDER.split(text)
+        if index != place:
+            parts: tuple[str | Upload, ...] = ("".join(pieces),)
+        elif len(pieces) == 1:
+            parts = (picture, text)
+        else:
+            parts = (pieces[0], picture, "".join(pieces[1:]))
+        messages.append(Said(role, tuple(part for part in parts if part)))
+    return tuple(messages)
+
+
+def _turns(prompt: str) -> list[tuple[Role, str]]:
+    markers = _markers(prompt)
+    if not any(marker.lastgroup == "user" for marker in markers):
+        return [("user", prompt.strip())]
+    roles: list[Role] = ["system", *(_role_after(marker) for marker in markers)]
+    starts = [0, *(marker.end() for marker in markers)]
+    ends = [*(marker.start() for marker in markers), len(prompt)]
+    spans = zip(roles, starts, ends, strict=True)
+    return [(role, _without_ending(prompt[start:end])) for role, start, end in spans]
+
+
+def _markers(prompt: str) -> list[re.Match[str]]:
+    opening = prompt.lstrip().removeprefix("<s>").lstrip()
+    if opening.startswith(("<|im_start|>", "[INST]")):
+        return list((_INST if opening.startswith("[INST]") else _CHATML).finditer(prompt))
+    # A screen's text may well say "USER:", so that only counts where the template would put it.
+    picture = _PLACEHOLDER.search(prompt)
+    return [
+        marker
+        for index, marker in enumerate(_VICUNA.finditer(prompt))
+        if marker.lastgroup == "assistant"
+        or (index == 0 and not (picture and picture.start() < marker.start()))
+        or prompt.endswith("</s>", 0, marker.start())
+        or _PLACEHOLDER.match(prompt, marker.end() + 1)
+    ]
+
+
+def _role_after(marker: re.Match[str]) -> Role:
+    if marker.lastgroup == "system":
+        return "system"
+    return "user" if marker.lastgroup == "user" else "assistant"
+
+
+def _without_ending(text: str) -> str:
+    for ending in _ENDINGS:
+        text = text.strip().removesuffix(ending)
+    return text.strip().removeprefix("<s>")

@@ -13,8 +13,9 @@ from vlm_demo.api.web import WebFetcher
 from vlm_demo.core.options import DETAILS, Detail
 from vlm_demo.core.settings import Settings
 from vlm_demo.media.refusals import check_file_size
-from vlm_demo.tasks.completing.workspace import Said, Upload
+from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.workspace import Upload
 
 _DATA_URL = re.compile(r"data:[^,]{0,500};base64,", re.IGNORECASE)
 _WEB_URL = re.compile(r"https?://", re.IGNORECASE)
@@ -29,7 +30,7 @@ class Uploads:
         self._counts: Counter[str] = Counter()
         self.details: list[Detail | None] = []  # one for each file
 
-    def messages(self, messages: Sequence[Message]) -> tuple[Said, ...]:
+    def messages(self, messages: Sequence[Message]) -> tuple[Said[Upload], ...]:
         return tuple(self._message(each, f"messages[{n}]") for n, each in enumerate(messages))
 
     def encoded(self, name: str, text: str, where: str) -> Upload:
@@ -42,7 +43,7 @@ class Uploads:
         check_file_size(name, max(0, len(text) - start - filler) * 3 // 4, self._settings.limits)
         return Upload(name, partial(_decode, text, start, where))
 
-    def _message(self, message: Message, where: str) -> Said:
+    def _message(self, message: Message, where: str) -> Said[Upload]:
         role = "system" if message.role == "developer" else message.role
         if isinstance(message.content, str):
             return Said(role, (message.content,))

@@ -126,9 +126,8 @@ class _Draft:
         for turn in range(len(rounds)):
             yield from self._open_files(turn)
         rounds[-1].lead = framing.lead
-        fitter = Fitter(
-            self.backend, self._blank_request(), rounds, framing.only, framing.most_tokens
-        )
+        blank = blank_request(spec, self.options, self.passwords, framing)
+        fitter = Fitter(self.backend, blank, rounds, framing.only, framing.most_tokens)
         yield from fitter.fill()
         request = fitter.request()
         prepared = self.backend.prepare(request)
@@ -140,19 +139,6 @@ class _Draft:
         notes += _turn_notes(rounds, no_room)
         notes += _picture_notes(views, prepared.pictures, spec, self.messages[-1])
         return Plan(spec, request, prepared, views, tuple(dict.fromkeys(notes)))
-
-    def _blank_request(self) -> Request:
-        options, framing = self.options, self.framing
-        system = (Turn("system", (options.system,)),) if options.system.strip() else ()
-        return Request(
-            system,
-            self._detail,
-            options.sampling,
-            top_logprobs=framing.top_logprobs,
-            answer_prefix=framing.answer_prefix,
-            background=framing.background,
-            owner=owner_of(self.passwords),
-        )
 
     def _open_files(self, turn: int) -> Iterator[Status]:
         question = self._questions[turn]
@@ -194,6 +180,21 @@ class _Draft:
             return VideoSource(file, min(spec.max_frames for spec in self._specs))
         documents, with_text = self.planner.documents, not self.options.pictures_only
         return PageSource(file, choice, documents, self.backend, self._detail, with_text)
+
+
+def blank_request(
+    spec: Spec, options: ChatOptions, passwords: Mapping[str, str], framing: Framing
+) -> Request:
+    """With the options and any system prompt, and no message yet."""
+    return Request(
+        (Turn("system", (options.system,)),) if options.system.strip() else (),
+        options.detail or spec.default_detail,
+        options.sampling,
+        top_logprobs=framing.top_logprobs,
+        answer_prefix=framing.answer_prefix,
+        background=framing.background,
+        owner=owner_of(passwords),
+    )
 
 
 def page_shares(attachments: Sequence[Attachment], most: int, on_cpu: bool) -> list[int]:

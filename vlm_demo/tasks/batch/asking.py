@@ -10,12 +10,12 @@ from vlm_demo.core.keyring import Keyring
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.prompt.planning import Framing, Plan
+from vlm_demo.prompt.verbatim import Shown, plan_verbatim
 from vlm_demo.tasks.batch.choices import ASK_FOR_A_LETTER
 from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.fields import LONGEST_VALUE, read_fields
 from vlm_demo.tasks.batch.options import BatchOptions
-from vlm_demo.tasks.batch.placing import needs_placing, placed_plan
-from vlm_demo.tasks.batch.rows import Row
+from vlm_demo.tasks.batch.rows import Media, Row, names_in
 from vlm_demo.tasks.reasoning.agreement import short_answer
 from vlm_demo.tasks.reasoning.chain import format_chain
 from vlm_demo.tasks.reasoning.run import ReasonRun
@@ -100,7 +100,7 @@ class Asking:
             line["notes"] = notes
 
     def _attach(self) -> None:
-        self._files.check_count(sum(len(turn.media) for turn in self.row.turns))
+        self._files.check_count(sum(len(turn.files) for turn in self.row.turns))
         pages = self.options.pages
         paths = {name: self.locate(name) for name in self.row.files}
         short = [_last_part(name) for name in paths]
@@ -118,19 +118,15 @@ class Asking:
 
     def _direct(self, asked: Row) -> Iterable[ChatEvent]:
         model, attachments = self.options.model, self.result.attachments
-        if needs_placing(asked, attachments):
-            backend = self._chat.backend_for(model)
-            plan = placed_plan(
-                asked,
-                attachments,
-                self._chat_options,
-                backend,
-                self._files,
-                self.cancellation.owner,
-            )
+        if _is_verbatim(asked, attachments):
+            said = [turn.with_files(self._shown) for turn in asked.turns]
+            planner, backend = self._chat.planner, self._chat.backend_for(model)
+            plan = plan_verbatim(planner, backend, said, self._chat_options, self._passwords)
         else:
             messages = [
-                Message(turn.role, turn.text, tuple(attachments[name] for name in turn.files))
+                Message("user", turn.text, tuple(attachments[name] for name in names_in(turn)))
+                if turn.role == "user"
+                else Message("assistant", turn.text)
                 for turn in asked.turns
             ]
             # Pages are searched for the question, not for the instruction after it.
@@ -144,6 +140,10 @@ class Asking:
         self.result.row["prompt"] = plan.prepared.prompt
         self.is_with_model = True
         yield from self._chat.generate(model, plan, self.cancellation)
+
+    def _shown(self, media: Media) -> Shown:
+        files = tuple(self.result.attachments[name] for name in media.names)
+        return files if media.is_frames else files[0]
 
     def _follow(self, events: Iterable[ChatEvent]) -> tuple[Reply, float]:
         """The reply and its seconds, without the wait for the model to load."""
@@ -209,6 +209,14 @@ class Asking:
     def failed(self, error: VlmDemoError) -> Result:
         self.result.row["error"], self.result.error = str(error), error
         return self.result
+
+
+def _is_verbatim(row: Row, attachments: Mapping[str, Attachment]) -> bool:
+    """One file with one question goes as in any chat, and so does a document with its pages."""
+    if any(file.kind == "pdf" or file.page_count > 1 for file in attachments.values()):
+        return False
+    has_frames = any(media.is_frames for turn in row.turns for media in turn.files)
+    return has_frames or (row.is_placed and (len(row.turns) > 1 or len(row.files) > 1))
 
 
 def _last_part(name: str) -> str:

@@ -16,11 +16,12 @@ from typing import Any
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.text import text_chunks
 from vlm_demo.media.disk import file_version, open_binary
+from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.batch.choices import as_choice
 from vlm_demo.tasks.batch.csv_tables import csv_records
 from vlm_demo.tasks.batch.embedded import EmbeddedPictures
 from vlm_demo.tasks.batch.json_tables import json_lines, json_values
-from vlm_demo.tasks.batch.rows import Media, Row, Said
+from vlm_demo.tasks.batch.rows import Media, Row
 from vlm_demo.tasks.batch.shapes import Shape
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")

@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
+
+from vlm_demo.prompt.verbatim import Said
 
 
 @dataclass(frozen=True)
@@ -14,28 +16,14 @@ class Media:
     is_frames: bool = False
 
 
-@dataclass(frozen=True)
-class Said:
-    role: Literal["user", "assistant"]
-    parts: tuple[str | Media, ...]
-
-    @property
-    def text(self) -> str:
-        return "".join(part for part in self.parts if isinstance(part, str)).strip()
-
-    @property
-    def media(self) -> list[Media]:
-        return [part for part in self.parts if isinstance(part, Media)]
-
-    @property
-    def files(self) -> list[str]:
-        return [name for media in self.media for name in media.names]
+def names_in(turn: Said[Media]) -> list[str]:
+    return [name for media in turn.files for name in media.names]
 
 
 @dataclass(frozen=True)
 class Row:
     id: str | int
-    turns: tuple[Said, ...] = ()  # the last is the question
+    turns: tuple[Said[Media], ...] = ()  # the last is the question
     labels: tuple[str, ...] = ()  # each answer that counts as right
     system: str = ""
     is_placed: bool = False  # placeholders in the text say where the files go
@@ -51,7 +39,7 @@ class Row:
 
     @property
     def files(self) -> list[str]:
-        return [name for turn in self.turns for name in turn.files]
+        return [name for turn in self.turns for name in names_in(turn)]
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.batch.choices import with_options
-from vlm_demo.tasks.batch.rows import Media, Row, Said
+from vlm_demo.tasks.batch.rows import Media, Row
 
 Record = Mapping[str, Any]
 _Turns = list[tuple[Literal["user", "assistant"], str]]
@@ -91,7 +92,7 @@ class Shape:
                 turns[-1] = ("user", with_options(turns[-1][1], hint, options))
             said = self._with_files(turns, parts, is_placed)
         except InputError as error:
-            asked = tuple(Said(role, (text,)) for role, text in turns[-1:])
+            asked = tuple(Said[Media](role, (text,)) for role, text in turns[-1:])
             return Row(row_id, asked, labels, problem=str(error))
         return Row(row_id, said, labels, system, is_placed, unread=unread, options=options)
 
@@ -131,13 +132,13 @@ class Shape:
             raise InputError(f'The row has no question in a column named "{column}".')
         return [*earlier, ("user", last + (question or ""))]
 
-    def _with_files(self, turns: _Turns, parts: Record, is_placed: bool) -> tuple[Said, ...]:
+    def _with_files(self, turns: _Turns, parts: Record, is_placed: bool) -> tuple[Said[Media], ...]:
         media = {kind: _media(parts.get(f"{kind}s"), kind) for kind in ("image", "video")}
         if self.formatting or (is_placed and any(media.values())):
             return _placed(turns, media)
         if is_placed:
             raise InputError("The row has an <image> or <video> placeholder, but names no file.")
-        first = Said("user", (*media["image"], *media["video"], turns[0][1]))
+        first = Said[Media]("user", (*media["image"], *media["video"], turns[0][1]))
         return (first, *(Said(role, (text,)) for role, text in turns[1:]))
 
     def _sharegpt(self, messages: object, system: str) -> tuple[_Turns, tuple[str, ...], str]:
@@ -227,7 +228,7 @@ def _media(value: object, kind: str) -> list[Media]:
     return media
 
 
-def _placed(turns: _Turns, media: Mapping[str, list[Media]]) -> tuple[Said, ...]:
+def _placed(turns: _Turns, media: Mapping[str, list[Media]]) -> tuple[Said[Media], ...]:
     for kind, files in media.items():
         marks = sum(text.count(f"<{kind}>") for _, text in turns)
         if marks != len(files):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.keyring import Keyring
@@ -14,6 +13,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.disk import cause_of
 from vlm_demo.prompt.files import OpenFile, pick_pages
+from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.streams import Cancellation
 
@@ -33,22 +33,6 @@ class Upload:
     password: str | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True)
-class Said:
-    """A message whose text and files keep the order that its sender gave them."""
-
-    role: Literal["system", "user", "assistant"]
-    parts: tuple[str | Upload, ...]
-
-    @property
-    def texts(self) -> list[str]:
-        return [part for part in self.parts if isinstance(part, str)]
-
-    @property
-    def uploads(self) -> list[Upload]:
-        return [part for part in self.parts if isinstance(part, Upload)]
-
-
 class Workspace:
     """`chat` is the shared task, but finds only this workspace's files."""
 
@@ -63,16 +47,16 @@ class Workspace:
         self._count = 0
         self._bytes = 0
 
-    def check(self, messages: Sequence[Said]) -> None:
+    def check(self, messages: Sequence[Said[Upload]]) -> None:
         """Refuse what needs no file to be read."""
         most = self.chat.limits.message_chars
         for number, message in enumerate(messages, 1):
-            self.files.check_count(len(message.uploads))
+            self.files.check_count(len(message.files))
             if (length := sum(map(len, message.texts))) > most:
                 raise InputError(
                     f"Message {number} has {length:,} characters, over the limit of {most:,}."
                 )
-            if message.uploads and message.role != "user":
+            if message.files and message.role != "user":
                 raise InputError(f"Message {number} has a file, which only a user's may have.")
 
     def receive(self, upload: Upload) -> Attachment:

@@ -4,26 +4,30 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from vlm_demo.backends.contract import Request, Stream
+from vlm_demo.backends.contract import Backend, Clip, Request, Spec, Stream
 from vlm_demo.backends.remote.stream import RemoteStream
-from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.errors import InputError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done, Text, Token
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
+from vlm_demo.prompt.planning import Framing, Plan
+from vlm_demo.prompt.sources import PHOTO_PIXELS
+from vlm_demo.prompt.verbatim import Said, plan_verbatim
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.completing.prompt import PromptBuilder
-from vlm_demo.tasks.completing.workspace import Cancelled, Said, workspace
 from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.workspace import Cancelled, Upload, Workspace, workspace
 
+_MOST_CHARS_A_TOKEN = 64  # text beyond this is refused without the wait for its tokens
 _VERDICT_S = 5  # the longest wait for a server to take or refuse a request
 
 
 @dataclass(frozen=True)
 class Order:
     model: str
-    messages: tuple[Said, ...]
+    messages: tuple[Said[Upload], ...]
     options: ChatOptions  # its system prompt applies where the messages have none
     details: tuple[Detail | None, ...] = ()  # asked for single pictures; None is the default
     samples: int = 1
@@ -55,23 +59,63 @@ def start_completion(
     options, messages = order.options, order.messages
     options.sampling.check(chat.limits)
     with workspace(chat, data_dir, cancellation) as space:
-        prefix = [Said("assistant", (order.answer_prefix,))] if order.answer_prefix else []
+        prefix = [Said[Upload]("assistant", (order.answer_prefix,))] if order.answer_prefix else []
         space.check([*messages, *prefix])
         backend = chat.backend_for(order.model)
         if order.answer_prefix and not backend.spec.continues:
             raise InputError(f"{order.model} cannot continue an answer that has been begun.")
-        if options.system.strip() and all(message.role != "system" for message in messages):
-            messages = (Said("system", (options.system,)), *messages)
         detail = highest_detail(order.details, options.detail or backend.spec.default_detail)
-        blank = Request((), detail, options.sampling, order.top_logprobs, order.answer_prefix)
-        blank = replace(blank, owner=cancellation.owner)
-        builder = PromptBuilder(space, backend, blank)
-        request = builder.build(messages, options.pictures_only)
+        plan = _plan(space, backend, replace(order, options=replace(options, detail=detail)))
         space.check_wanted()
     cancellation.expect(order.samples, options.sampling.max_tokens)
-    streams = [cancellation.start(backend, _nth(request, n)) for n in range(order.samples)]
+    streams = [cancellation.start(backend, _nth(plan.request, n)) for n in range(order.samples)]
     steps = _once_accepted(_follow(order, streams, cancellation), streams)
-    return Completion(tuple(dict.fromkeys(builder.notes)), steps)
+    return Completion(plan.notes, steps)
+
+
+def _plan(space: Workspace, backend: Backend, order: Order) -> Plan:
+    """What does not fit is refused, as early as it can be told."""
+    spec, options = backend.spec, order.options
+    length = sum(len(text) for message in order.messages for text in message.texts)
+    if length > spec.context_tokens * _MOST_CHARS_A_TOKEN:
+        raise TooLongError(
+            f"The messages have {length:,} characters, too many for the context of"
+            f" {spec.context_tokens:,} tokens in {spec.name}; shorten the conversation."
+        )
+    messages = [message.with_files(space.receive) for message in order.messages]
+    framing = Framing(answer_prefix=order.answer_prefix, top_logprobs=order.top_logprobs)
+    build = partial(plan_verbatim, space.chat.planner, backend, messages)
+
+    def check(so_far: Request) -> None:
+        space.check_wanted()
+        _check_tokens(spec, backend.prepare(so_far).prompt_tokens, "at least ")
+        _check_pixels(so_far, space.chat.limits.files * PHOTO_PIXELS)
+
+    if not options.pictures_only and any(f.kind == "pdf" for m in messages for f in m.files):
+        build(replace(options, pictures_only=True), space.passwords, framing, check)  # before OCR
+    plan = build(options, space.passwords, framing, check)
+    _check_tokens(spec, plan.prepared.prompt_tokens)
+    return plan
+
+
+def _check_tokens(spec: Spec, tokens: int, bound: str = "") -> None:
+    if tokens >= spec.context_tokens:
+        raise TooLongError(
+            f"The prompt has {bound}{tokens:,} tokens, which leaves no room for an answer in the"
+            f" context of {spec.context_tokens:,} tokens in {spec.name}; shorten the conversation,"
+            ' lower the detail, or send fewer pictures or pages (a file part takes "pages":'
+            ' "1,3-5").'
+        )
+
+
+def _check_pixels(request: Request, most: int) -> None:
+    shown = (part for turn in request.turns for part in turn.parts if not isinstance(part, str))
+    images = chain.from_iterable(p.frames if isinstance(p, Clip) else [p.image] for p in shown)
+    if sum(image.width * image.height for image in images) > most:
+        raise InputError(
+            f"The pictures and pages are over the limit of {most / 1e6:,g} megapixels"
+            " together; send fewer or smaller ones."
+        )
 
 
 def highest_detail(asked: Sequence[Detail | None], default: Detail) -> Detail:

@@ -1,1 +1,0 @@
-"""Answers to conversations that a program sends whole, files included."""
