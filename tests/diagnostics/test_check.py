@@ -18,6 +18,7 @@ from tests.support.server import ROOT
 from vlm_demo.backends import jobs, reference
 from vlm_demo.backends.engine import caches, keys, scheduler, sequence, spans, support
 from vlm_demo.backends.families.qwen import Qwen2Vl
+from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import Gpu
 from vlm_demo.cli.main import main
 from vlm_demo.core.events import Status
@@ -247,7 +248,21 @@ def test_a_gpu_also_times_cudnn_attention_and_wants_flash_attn_in_use(check, mon
     }
 
 
-@pytest.mark.parametrize("arguments", ["--model ./missing", "--device cuda:99", "--dtype int3"])
+@pytest.mark.parametrize(
+    ("visible", "device", "fails"), [("0", "auto", True), ("", "auto", False), ("0", "cpu", False)]
+)
+def test_the_cpu_does_not_pass_for_a_broken_gpu(check, monkeypatch, visible, device, fails):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr(probe, "_find_gpus", lambda _: ((), "the driver is too old"))
+    monkeypatch.setattr(examination.Examination, "run", lambda _: None)
+    _, failed = check("--device", device)
+    assert ["the driver is too old" in detail for detail in failed.values()] == [True] * fails
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["--model ./missing", "--device cuda:99", "--dtype int3", "--server http://127.0.0.1:1/v1"],
+)
 def test_bad_input_is_one_line_and_status_2(capfd, arguments):
     assert main(["check", *arguments.split()]) == 2
     out, err = capfd.readouterr()

@@ -8,7 +8,6 @@ import torch
 from vlm_demo.backends.checkpoints import seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.families import family_class
-from vlm_demo.backends.machine.hardware import Gpu, Hardware
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.diagnostics.run import stand_ins
 from vlm_demo.diagnostics.stand_ins.blueprints import blueprint, write_stand_in
@@ -47,11 +46,21 @@ def test_the_gpu_workload_costs_what_it_would_with_real_weights(name, photo_toke
         assert len(token_ids) + 1000 < family.context_tokens
 
 
-def test_only_cuda_gets_the_full_sizes(tmp_path):
-    cuda = Hardware("cuda", True, (Gpu(0, "H100", 80 * 10**9, (9, 0)),))
-    assert [s.stand_in for s in stand_ins(cuda, tmp_path)] == list(FULL_SIZE.values())
-    small = [s.stand_in for s in stand_ins(Hardware("cpu", True), tmp_path)]
-    assert small == [MINIATURES[size.architecture] for size in FULL_SIZE.values()]
+@pytest.mark.parametrize(
+    ("free_gb", "dtype", "kind", "billions"),
+    [
+        (80, "float32", "random weights", 8.3),
+        (40, "bfloat16", "random weights", 8.3),
+        (40, "float32", "random weights, cut to 4 layers", 2.7),
+        (24, "bfloat16", "random weights, cut to 4 layers", 2.7),
+        (8, "float16", "miniature", 0),
+    ],
+)
+def test_a_smaller_card_gets_smaller_stand_ins(tmp_path, free_gb, dtype, kind, billions):
+    subject = stand_ins(free_gb * 10**9, dtype, tmp_path)[0]
+    write_stand_in(subject.stand_in, tmp_path)
+    assert subject.title == f"qwen2-vl-7b ({kind})"
+    assert round(Snapshot.on_disk(tmp_path).parameters() / 1e9, 1) == billions
 
 
 def test_a_seed_gives_the_same_weights_each_time_and_in_each_dtype(tmp_path):

@@ -28,7 +28,7 @@ def check(settings: Settings, json: Json = False) -> None:
     """Check both engines against plain transformers on this machine, and time them.
 
     Without --model it needs no network: it builds four 7B models with random weights on a CUDA
-    GPU, and miniatures of them elsewhere. Exits 1 if a check fails.
+    GPU with 30 GB free, and smaller copies of them elsewhere. Exits 1 if a check fails.
 
     \b
     Example:

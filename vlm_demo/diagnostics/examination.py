@@ -77,6 +77,7 @@ class Examination:
 
     def _measure_plain(self) -> str:
         subject, dtype = self.subject, self.results.dtype
+        release_memory()  # the traceback of a failed check may have held the last model
         if subject.stand_in:
             write_stand_in(subject.stand_in, Path(subject.source))
         with closing(Plain(self.settings, dtype, Progress(subject.source, self._report))) as plain:
