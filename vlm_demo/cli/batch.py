@@ -113,11 +113,17 @@ def batch(
     from vlm_demo.tasks.batch.export import format_for
     from vlm_demo.tasks.batch.fields import parse_fields
     from vlm_demo.tasks.batch.on_disk import open_dataset
-    from vlm_demo.tasks.batch.options import BatchOptions, deciding_settings, fingerprints
+    from vlm_demo.tasks.batch.options import (
+        BatchOptions,
+        deciding_settings,
+        fingerprints,
+        system_for_model,
+        system_of_template,
+        with_system,
+    )
     from vlm_demo.tasks.batch.output import OutputFile
     from vlm_demo.tasks.batch.runner import Runner
     from vlm_demo.tasks.batch.scores import Scores, metric_named
-    from vlm_demo.tasks.batch.templates import system_for_model, system_of_template, with_system
 
     _check_flags(bool(dataset) + bool(dataset_flag), out, mode, chains)
     if pages is not None:

@@ -1,5 +1,6 @@
 """A dataset as a stream of rows: tables, or files that share one question."""
 
+import base64
 import hashlib
 import heapq
 import random
@@ -7,10 +8,12 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from vlm_demo.core.errors import InputError
@@ -18,14 +21,16 @@ from vlm_demo.core.text import text_chunks
 from vlm_demo.media.disk import file_version, open_binary
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.batch.choices import as_choice
-from vlm_demo.tasks.batch.csv_tables import csv_records
-from vlm_demo.tasks.batch.embedded import EmbeddedPictures
-from vlm_demo.tasks.batch.json_tables import json_lines, json_values
 from vlm_demo.tasks.batch.rows import Media, Row
-from vlm_demo.tasks.batch.shapes import Shape
+from vlm_demo.tasks.batch.shapes import Shape, column_key, listed
+from vlm_demo.tasks.batch.tables import csv_records, json_lines, json_values
+from vlm_demo.tasks.resumable import explained
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 Locate = Callable[[str], Path]  # from a name in the dataset to its file, or an InputError
+
+# How JPEG, PNG, GIF, WebP, BMP and TIFF begin.
+_PICTURE = re.compile(r"(?:/9j/|iVBOR|R0lGO|UklGR|Qk|SUkq|TU0A)[A-Za-z0-9+/]{60,}={0,2}")
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class Tables(Dataset):
         self, name: str, sources: Sequence[Source], locate: Locate, question: str | None
     ) -> None:
         self.name, self.notes, self.question = name, [], question
-        self._sources, self._pictures = sources, EmbeddedPictures()
+        self._sources, self._pictures = sources, _EmbeddedPictures()
         self.locate = partial(self._pictures.locate, otherwise=locate)
 
     def rows(self, most: int | None = None) -> Iterator[Row]:
@@ -215,3 +220,44 @@ def spellings(name: str) -> list[str]:
 def file_digest(path: Path, name: str) -> str:
     with open_binary(path, name) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+class _EmbeddedPictures:
+    """Keeps them as temporary files, so that a row names them as it would any other."""
+
+    def __init__(self) -> None:
+        self._paths: dict[str, Path] = {}
+        self._by_index: dict[str, list[str]] = {}
+
+    @cached_property
+    def _folder(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="vlm-demo-")
+
+    def locate(self, name: str, otherwise: Callable[[str], Path]) -> Path:
+        return self._paths.get(name) or otherwise(name)
+
+    def named(self, record: Any, number: int) -> Any:
+        """With names for its pictures. Its cell may give the index of a row that has the same."""
+        if not isinstance(record, dict) or not record.get("image"):
+            return record
+        cell = record["image"]
+        names = self._by_index.get(str(cell))
+        items = listed(cell)
+        if items and all(isinstance(item, str) and _PICTURE.fullmatch(item) for item in items):
+            # A question may point to its pictures as <image 1>, <image 2>.
+            names = [f"row {number}/image {place}" for place in range(1, len(items) + 1)]
+            for name, item in zip(names, items, strict=True):
+                self._keep(name, item)
+            self._by_index[str(record.get("index", ""))] = names
+        if not names:
+            return record
+        # Beside a picture, image_path only says where VLMEvalKit would unpack it.
+        rest = {key: value for key, value in record.items() if column_key(key) != "imagepath"}
+        return {"id": record.get("index"), **rest, "image": names}
+
+    def _keep(self, name: str, text: str) -> None:
+        if name not in self._paths:
+            path = Path(self._folder.name, str(len(self._paths)))
+            with explained(path), path.open("wb") as file, suppress(ValueError):
+                file.write(base64.b64decode(text + "=="))  # a damaged one fails with its row
+            self._paths[name] = path

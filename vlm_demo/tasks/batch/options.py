@@ -1,19 +1,33 @@
 """What a batch run asks of the model."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from vlm_demo.backends.contract import Backend, Request, Turn
 from vlm_demo.backends.pool import ModelPool
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.batch.fields import fields_request, fields_schema
+from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.reasoning.prompts import Prompts
 
 Mode = Literal["direct", "reason"]
+
+# The system prompts that LlamaFactory's templates add, which its fine-tunes expect.
+_VICUNA = (
+    "A chat between a curious user and an artificial intelligence assistant. The assistant gives"
+    " helpful, detailed, and polite answers to the user's questions."
+)
+_SYSTEM_PROMPTS = {
+    **dict.fromkeys(["llava", "llava_next"], _VICUNA),
+    **dict.fromkeys(["llava_next_qwen", "qwen2_vl"], "You are a helpful assistant."),
+    **dict.fromkeys(["llava_next_llama3", "llava_next_mistral", "llava_next_yi"], ""),
+    **dict.fromkeys(["qwen3_vl", "qwen3_vl_nothink"], ""),
+}
 
 
 @dataclass(frozen=True)
@@ -91,3 +105,23 @@ def _version(source: str | None) -> object:
     folder = Path(source).resolve()
     weights = (path for path in sorted(folder.iterdir()) if path.suffix in (".safetensors", ".bin"))
     return str(folder), [(path.name, path.stat().st_mtime_ns) for path in weights if path.exists()]
+
+
+def system_of_template(name: str) -> str:
+    if name not in _SYSTEM_PROMPTS:
+        raise InputError(
+            f"--template takes {', '.join(_SYSTEM_PROMPTS)}. For any other, leave it out and give"
+            " its system prompt with --system: the checkpoint's own chat template does the rest."
+        )
+    return _SYSTEM_PROMPTS[name]
+
+
+def with_system(rows: Iterable[Row], system: str) -> Iterator[Row]:
+    return (replace(row, system=row.system or system) for row in rows)
+
+
+def system_for_model(backend: Backend) -> str:
+    """What LlamaFactory would add and the checkpoint's own template does not."""
+    prompt = backend.prepare(Request((Turn("user", ("Hello",)),), "low")).prompt
+    is_vicuna = backend.spec.family == "LLaVA-1.5" and backend.spec.engine == "server"
+    return _VICUNA if is_vicuna or prompt.rstrip().endswith("ASSISTANT:") else ""

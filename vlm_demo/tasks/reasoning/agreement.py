@@ -5,13 +5,6 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from vlm_demo.core.numbers import FALLING, RISING, direction, find_numbers, parse_number
-from vlm_demo.tasks.reasoning.agreement_reply import (
-    SCENE,
-    Answer,
-    answer_as_written,
-    find_answer,
-    verdict,
-)
 from vlm_demo.tasks.reasoning.agreement_terms import (
     VERBS,
     Term,
@@ -20,6 +13,13 @@ from vlm_demo.tasks.reasoning.agreement_terms import (
     read_terms,
     units_in,
     words,
+)
+from vlm_demo.tasks.reasoning.answers import (
+    SCENE,
+    Answer,
+    find_answer,
+    short_answer,
+    verdict,
 )
 
 _ASIDE = re.compile(
@@ -46,11 +46,6 @@ _ASKS_FOR_NUMBERING = re.compile(
 )
 _GIVES_NUMBERING = re.compile(rf"{_NUMBERED} \d+\.\d", re.I)
 _SIGNED_QUESTION = words("change increase rise grow growth gain subtract minus")
-
-
-def short_answer(text: str) -> str:
-    """The final answer alone, from a reply that may go on to explain it."""
-    return answer_as_written(text)
 
 
 def same_answer(a: str, b: str, question: str = "") -> bool:

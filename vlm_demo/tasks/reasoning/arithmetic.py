@@ -9,9 +9,14 @@ from fractions import Fraction
 
 from vlm_demo.core.numbers import POINTS, find_numbers, read_digits
 from vlm_demo.tasks.reasoning.arithmetic_claims import Claim, Side, find_claims
-from vlm_demo.tasks.reasoning.arithmetic_tokens import Token
-from vlm_demo.tasks.reasoning.arithmetic_units import conversions
-from vlm_demo.tasks.reasoning.arithmetic_values import Percent, UnreadableError, evaluate, read
+from vlm_demo.tasks.reasoning.expressions import (
+    Percent,
+    Token,
+    UnreadableError,
+    conversions,
+    evaluate,
+    read,
+)
 
 _ESTIMATE_TOLERANCE = Fraction(5, 100)
 _ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vlm_demo.core.numbers import CURRENCY, DIGITS, find_numbers
-from vlm_demo.tasks.reasoning.arithmetic_tokens import Token, find_runs, plain_text
-from vlm_demo.tasks.reasoning.arithmetic_units import is_convertible
-from vlm_demo.tasks.reasoning.arithmetic_values import MAX_TOKENS
+from vlm_demo.tasks.reasoning.expressions import (
+    MAX_TOKENS,
+    Token,
+    find_runs,
+    is_convertible,
+    plain_text,
+)
 
 _CONTEXT_CHARS = 80
 _OPERATIONS = ("+", "-", "*", "/", "of")

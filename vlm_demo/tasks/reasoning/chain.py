@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vlm_demo.tasks.reasoning.chain_answer import bare_answer, concluded_answer, stated_answer
+from vlm_demo.tasks.reasoning.answers import bare_answer, concluded_answer, stated_answer
 from vlm_demo.tasks.reasoning.chain_json import split_json
-from vlm_demo.tasks.reasoning.chain_lines import read_lines
-from vlm_demo.tasks.reasoning.chain_markers import is_value
-from vlm_demo.tasks.reasoning.chain_step import ANSWER_TITLE, Step
+from vlm_demo.tasks.reasoning.steps import ANSWER_TITLE, Step, is_value, read_lines
 
 __all__ = ["Chain", "Step", "format_chain", "parse_chain"]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from vlm_demo.tasks.reasoning.chain_step import ANSWER_TITLE, Step
+from vlm_demo.tasks.reasoning.steps import ANSWER_TITLE, Step
 
 _TITLE_KEYS = ("title", "heading")
 _CONTENT_KEYS = ("content", "description", "explanation", "text", "thought", "reasoning")

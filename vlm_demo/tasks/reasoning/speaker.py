@@ -12,7 +12,7 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.reasoning.chain_answer import bare_answer
+from vlm_demo.tasks.reasoning.answers import bare_answer
 from vlm_demo.tasks.reasoning.chain_sentences import sentence_ends, settled
 from vlm_demo.tasks.reasoning.prompts import ASK_BRIEFLY, fill
 from vlm_demo.tasks.reasoning.question import without_format_request

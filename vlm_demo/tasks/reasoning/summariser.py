@@ -7,10 +7,10 @@ from vlm_demo.core.errors import TooLongError
 from vlm_demo.core.events import Text
 from vlm_demo.core.numbers import find_numbers, parse_number
 from vlm_demo.tasks.reasoning.agreement import same_answer, tally
+from vlm_demo.tasks.reasoning.answers import stated_answer
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.calculation import number_in
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain
-from vlm_demo.tasks.reasoning.chain_answer import stated_answer
 from vlm_demo.tasks.reasoning.prompts import (
     ASK_BRIEFLY,
     ASK_FOR_SUMMARY,

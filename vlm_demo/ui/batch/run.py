@@ -10,11 +10,10 @@ from vlm_demo.core.events import Status
 from vlm_demo.tasks.batch.asking import Result
 from vlm_demo.tasks.batch.datasets import Dataset
 from vlm_demo.tasks.batch.export import format_for, with_scores
-from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.options import BatchOptions, system_for_model, with_system
 from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.batch.runner import Pace
 from vlm_demo.tasks.batch.scores import Scores
-from vlm_demo.tasks.batch.templates import system_for_model, with_system
 from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.ui.cards import FileCard

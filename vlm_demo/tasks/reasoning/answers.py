@@ -1,17 +1,39 @@
-"""Which part of a reply is its answer."""
+"""Which part of a reply or a step is its answer, without the label and emphasis."""
 
 import re
 from dataclasses import dataclass
 from decimal import Decimal
 
 from vlm_demo.tasks.reasoning.agreement_terms import VERBS, Term, gist, read_terms, words
-from vlm_demo.tasks.reasoning.chain_answer import (
-    CONCLUDING,
-    bare_answer,
-    stated_answer,
-    without_label,
+from vlm_demo.tasks.reasoning.chain_sentences import first_sentence, split_sentences
+from vlm_demo.tasks.reasoning.steps import Step
+
+_LABEL = re.compile(
+    r"[#*_ ]{0,8}(?:(?:so|thus|therefore|hence),? )?(?:the |my )?(?:final |correct |short )?answer"
+    r"[*_]{0,2}(?: is\b:?|:)(?:[*_]{1,2}(?=\s|$))?\s*",
+    re.I,
 )
-from vlm_demo.tasks.reasoning.chain_sentences import split_sentences
+_STATEMENT = re.compile(
+    r"\b(?:the|my|final|correct) answer is\b:?(?! (?:not|based|found|derived|obtained)\b)"
+    r"|\bfinal answer\**:"
+    r"|(?<=[.!?] )\**answer\**:",
+    re.I,
+)
+_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]{0,200}\}){1,200})\}")
+_WRAPPED = re.compile(
+    r"\*{1,3}([^*]+)\*{0,3}|([^*]+)\*\*|__([^_]+)__|`([^`]+)`|\$\$?([^$]+)\$\$?|\\[(\[](.+)\\[)\]]"
+    r"|\\(?:boxed|text)\{((?:[^{}]|\{[^{}]*\})+)\}"
+)
+_MAX_WRAPPERS = 4
+_CONCLUDING = re.compile(
+    r"(?:so(?! far\b)|therefore|thus|hence|(?:this|that|which) means(?: that)?"
+    r"|(?:in )?conclusion)[,:]? (?=\S)",
+    re.I,
+)
+_CONCLUSION_TITLE = re.compile(r"(?:final )?(?:conclusion|result)|conclude", re.I)
+_PLAN = re.compile(
+    r"\b(?:let['’]s|let (?:me|us)|(?:we|I)(?: need| must| should| will|['’]ll))\b|:$", re.I
+)
 
 _THOUGHTS_END = re.compile(r"</(?:think|thinking|thoughts)>|<answer>", re.I)
 _ANSWER_LINE = re.compile(r"^[#* ]{0,8}(?:final )?answer\**:", re.I | re.M)
@@ -27,7 +49,7 @@ _PREAMBLE = re.compile(
     r"|to (?:find|determine|answer|calculate|solve|work)\b(?:.*, (?!.*\d)|[^,]*$))",
     re.I,
 )
-_CONCLUDING_CLAUSE = re.compile(rf"[,;] (?:and )?(?={CONCLUDING.pattern})", re.I)
+_CONCLUDING_CLAUSE = re.compile(rf"[,;] (?:and )?(?={_CONCLUDING.pattern})", re.I)
 _PICTURE = r"(?:image|picture|photo(?:graph)?|chart|graph|figure|diagram|table|document|page)"
 SCENE = re.compile(
     rf"\A(?:(?:the|this) (?:\w+ )?{_PICTURE} (?:shows|depicts|features|displays|contains|is of)"
@@ -49,6 +71,42 @@ _RESULTS = [
 ]
 
 
+def stated_answer(text: str) -> str:
+    """The last answer that `text` boxes or announces, or nothing."""
+    if boxed := _BOXED.findall(text):
+        return bare_answer(boxed[-1])
+    ends = [statement.end() for statement in _STATEMENT.finditer(text)]
+    return bare_answer(first_sentence(text[ends[-1] :].lstrip("* \n"))) if ends else ""
+
+
+def concluded_answer(step: Step) -> str:
+    """What a last step concludes, by its title or by closing with "So ...", or nothing."""
+    last = "".join(split_sentences(step.content.replace("**", ""))[-1:])
+    if opening := _CONCLUDING.match(last):
+        answer = last[opening.end() :]
+    else:
+        answer = step.content if _CONCLUSION_TITLE.fullmatch(step.title) else ""
+    return "" if _PLAN.search(answer) else bare_answer(answer)
+
+
+def bare_answer(text: str) -> str:
+    """Drop a leading "Answer:", and the emphasis and full stop around a lone sentence."""
+    text = _without_label(text)
+    for _ in range(_MAX_WRAPPERS):
+        if text.endswith(".") and not text.endswith(".."):
+            sentence = first_sentence(text)
+            text = sentence if sentence == text[:-1] else text
+        if wrapped := _WRAPPED.fullmatch(text):
+            text = _without_label(wrapped[wrapped.lastindex or 0])
+    return text
+
+
+def _without_label(text: str) -> str:
+    text = text.strip()
+    label = _LABEL.match(text)
+    return text[label.end() :] if label else text
+
+
 @dataclass(frozen=True)
 class Answer:
     """`readings` has several sentences when nothing tells which of them is meant."""
@@ -62,8 +120,8 @@ def verdict(answer: str) -> str:
     return "" if not found else "yes" if found[1].lower() in ("yes", "true") else "no"
 
 
-def answer_as_written(text: str) -> str:
-    """A sentence that has the first line to itself, as in a summary, or else the likeliest."""
+def short_answer(text: str) -> str:
+    """The final answer alone: a sentence with the first line to itself, or else the likeliest."""
     lines = _answer_lines(text)
     if len(lines) > 1 and len(lines[0]) == 1:
         return bare_answer(lines[0][0])
@@ -99,7 +157,7 @@ def _answer_lines(text: str) -> list[list[str]]:
 
 def _lines(text: str) -> list[list[str]]:
     text = _LINE_MARKER.sub("", _LIST.sub(_flatten_list, text))
-    lines = [split_sentences(line) for line in without_label(_EMPHASIS.sub("", text)).split("\n")]
+    lines = [split_sentences(line) for line in _without_label(_EMPHASIS.sub("", text)).split("\n")]
     kept = [[sentence for sentence in line if not _PREAMBLE.match(sentence)] for line in lines]
     return list(filter(None, kept)) or list(filter(None, lines))
 
@@ -124,7 +182,7 @@ def _opens_with_answer(lines: list[list[str]]) -> bool:
     first, *others = lines[0]
     if others or SCENE.match(first):
         return False
-    is_explained = len(lines) == 2 and not CONCLUDING.match(lines[1][0])
+    is_explained = len(lines) == 2 and not _CONCLUDING.match(lines[1][0])
     return _is_bare(first) or (is_explained and len(_numbers(read_terms(first))) < 2)
 
 
@@ -132,7 +190,7 @@ def _likeliest(clauses: list[str], asked: list[Term]) -> list[str]:
     ranks = [_rank(clause, asked) for clause in clauses]
     top = max(ranks)
     best = [clause for clause, rank in zip(clauses, ranks, strict=True) if rank == top]
-    if CONCLUDING.match(best[-1]) and top[2]:
+    if _CONCLUDING.match(best[-1]) and top[2]:
         return best[-1:]
     numbers = [_numbers(read_terms(clause)) for clause in best]
     are_rivals = numbers[0] and any(other and other != numbers[0] for other in numbers)
@@ -152,12 +210,12 @@ def _rank(clause: str, asked: list[Term]) -> tuple[bool, bool, bool, int]:
     )
     refers_back = re.match(r"(?:it|they|this|that)\b", _without_concluding_word(clause), re.I)
     is_relevant = has_value or (not refers_back and (echoes > 0 or not asked))
-    concludes = is_relevant and bool(CONCLUDING.match(clause))
+    concludes = is_relevant and bool(_CONCLUDING.match(clause))
     return could_answer, names_result, concludes, echoes if news or "or" in asked else 0
 
 
 def _without_concluding_word(clause: str) -> str:
-    found = CONCLUDING.match(clause)
+    found = _CONCLUDING.match(clause)
     return clause[found.end() :] if found else clause
 
 

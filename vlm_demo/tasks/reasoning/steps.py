@@ -1,19 +1,139 @@
-"""Grouping lines into steps. The first marker sets the style; lesser ones stay in their step."""
+"""A step of a chain, and how lines make steps: the first marker sets the style."""
 
 import re
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from vlm_demo.tasks.reasoning.chain_markers import (
-    Line,
-    Marker,
-    is_heading,
-    is_list_entry,
-    is_value,
-    read_line,
-    split_inline_steps,
+from vlm_demo.core.numbers import CURRENCY, DIGITS
+
+ANSWER_TITLE = re.compile(r"(?:the |my )?(?:final[ _]?|correct |short )?answer(?: is)?", re.I)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`title` is empty where the chain gave none."""
+
+    title: str
+    content: str
+
+
+class Marker(Enum):
+    STEP = auto()
+    HEADING = auto()
+    NUMBER = auto()
+    BULLET = auto()
+    LABEL = auto()
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Line:
+    marker: Marker
+    number: int
+    title: str
+    content: str
+
+
+_MARKERS = (
+    (
+        Marker.STEP,
+        r"(?:[-*•] |#{1,6} ?)?(?P<bold>\*\*)?(?i:step) ?(?P<number>\d{1,3})"
+        r"(?: ?[:)]|\.(?!\d)| [-–—](?= |$)|(?=\*)|$)",
+    ),
+    (Marker.HEADING, r"#{1,6} +(?P<bold>\*\*)?(?:(?P<number>\d{1,2})[.)] )?"),
+    (Marker.NUMBER, r"(?P<bold>\*\*)?\(?(?P<number>\d{1,2})[.)](?= |\*\*|$|[A-Z][a-z])"),
+    (Marker.BULLET, r"[-*•–] +"),
 )
-from vlm_demo.tasks.reasoning.chain_step import ANSWER_TITLE, Step
+_MARKER_PATTERNS = [(marker, re.compile(pattern)) for marker, pattern in _MARKERS]
+_BOLD_TITLE = re.compile(r"\*\*([^*]{1,100})(?:\*\*(:| [-–—] |$|(?<=[:.]\*\*))|\*?$)")
+_PLAIN_TITLE = re.compile(r"([^\W\d_](?:[^:.!?=<>{}\[\]*|]|\.(?=\S)){0,70})(?::(?=\s|$)|：)")
+_MAX_TITLE_WORDS = 10
+_VALUE = re.compile(
+    rf"(?:about |~)?[-−+]?(?:{CURRENCY} ?)?{DIGITS}(?::{DIGITS})*+ ?(?:%|{CURRENCY})?"
+    r"(?: ?[^\W\d]{1,20}){0,2}+[.,;]?",
+    re.I,
+)
+_NAMED_VALUE = re.compile(r"[^:=+×*/]{1,40}(?:[:=]| [-–])\** (.{1,60})")
+_INLINE_MARKER = re.compile(
+    r"(?<= )(?:(?:\*\*)?(?P<word>Step) (?P<step>\d{1,2})[:.]"
+    r"|(?P<number>\d{1,2})(?P<closer>[.)])(?= [^\W\d_]| \*\*))"
+)
+
+
+def _read_line(text: str) -> Line:
+    for marker, pattern in _MARKER_PATTERNS:
+        if found := pattern.match(text):
+            parts = found.groupdict()
+            rest = text[found.end() :].strip()
+            if parts.get("bold"):
+                rest = rest[2:].lstrip(": ") if rest.startswith("**") else f"**{rest}"
+            title, content = _split_title(rest if rest.strip("*") else "")
+            if text.startswith("#") and not title:
+                title, content = content, ""
+            return Line(marker, int(parts.get("number") or 0), title, content)
+    title, content = _split_title(text)
+    return Line(Marker.LABEL if title else Marker.NONE, 0, title, content)
+
+
+def is_value(text: str) -> bool:
+    """Whether this is a bare reading, such as "45%" or "120 bikes", rather than a thought."""
+    return bool(_VALUE.fullmatch(text))
+
+
+def _is_heading(text: str) -> bool:
+    """Whether this could be a title, such as "Read the values", rather than a statement."""
+    is_reading = re.search(r"\b(?:is|are|was|were|has|had)\b.*\d|[-+×/,]$", text)
+    fits = len(text.split()) <= _MAX_TITLE_WORDS and not text.endswith(".")
+    return fits and not is_reading and bool(_PLAIN_TITLE.fullmatch(f"{text}:"))
+
+
+def _is_list_entry(line: Line) -> bool:
+    named = _NAMED_VALUE.fullmatch(line.content)
+    return is_value(named[1] if named and not line.title else line.content)
+
+
+def _split_inline_steps(text: str) -> Iterator[str]:
+    """Break "1. Read it. 2. Add up." in two, but not "The value is 2. Then add"."""
+    candidates = list(_INLINE_MARKER.finditer(text))
+    numbers = {int(found["step"] or found["number"]) for found in candidates}
+    last = _read_line(text.strip()).number if candidates else 0
+    start = 0
+    for found in candidates:
+        number = int(found["step"] or found["number"])
+        before = text[max(start, found.start() - 60) : found.start()].rstrip()
+        if number == last + 1 and _opens_step(found, before, number + 1 in numbers, last):
+            yield text[start : found.start()]
+            start, last = found.start(), number
+    yield text[start:]
+
+
+def _opens_step(found: re.Match[str], before: str, has_next: bool, last: int) -> bool:
+    after_sentence = before.endswith((".", "!", "?", ";"))
+    if not before.strip("#*-•– ") or before.lower().endswith("step"):
+        return False
+    if found["word"]:
+        return after_sentence or before.endswith(":") or (last > 0 and found[0].endswith(":"))
+    if last == 0:
+        return has_next and (after_sentence or before.endswith(":"))
+    if found["closer"] == ")":
+        return before.count("(") <= before.count(")")
+    follows_operand = re.search(r"(?:[-+×*/=:]|\b(?:is|are|was|of|to|by|and))$", before)
+    return after_sentence or (not follows_operand and (has_next or last > 1))
+
+
+def _split_title(text: str) -> tuple[str, str]:
+    found = _BOLD_TITLE.match(text)
+    if not found:
+        found = _PLAIN_TITLE.match(text)
+        if not found or len(found[1].split()) > _MAX_TITLE_WORDS:
+            return "", text
+    label, _, answer = found[1].partition(":")
+    if ANSWER_TITLE.fullmatch(label):  # the bold may cover the answer too
+        return label, f"{answer} {text[found.end() :]}".strip()
+    return found[1].strip().removesuffix(":"), text[found.end() :].strip()
+
 
 _FENCE = re.compile(r"```(\w*)")
 _PROSE_FENCES = ("jsonl", "text", "txt", "markdown", "md")
@@ -55,7 +175,7 @@ class _Draft:
     def finish(self) -> Step:
         rest = textwrap.dedent("\n".join(self.lines))
         title, content = self.opening.title, self.opening.content
-        if self.opening.marker is Marker.STEP and not title and rest and is_heading(content):
+        if self.opening.marker is Marker.STEP and not title and rest and _is_heading(content):
             return Step(content, rest.strip())
         return Step(title, f"{content}\n{rest}".strip())
 
@@ -76,7 +196,7 @@ class _Reader:
             self.after_blank = True
         else:
             indent = len(raw.expandtabs(4)) - len(raw.expandtabs(4).lstrip())
-            for piece in [raw] if self._is_nested(indent) else split_inline_steps(raw):
+            for piece in [raw] if self._is_nested(indent) else _split_inline_steps(raw):
                 self._place(piece, indent)
 
     def _is_code(self, text: str) -> bool:
@@ -94,7 +214,7 @@ class _Reader:
         return indent >= draft.indent + _NESTED_INDENT and not (leads_in and draft.expects_more)
 
     def _place(self, raw: str, indent: int) -> None:
-        line = read_line(raw.strip())
+        line = _read_line(raw.strip())
         if line.marker is Marker.NUMBER and not self._is_list_number(line):
             line = Line(Marker.NONE, 0, "", raw.strip())
         if self.drafts and (self._is_nested(indent) or not self._opens_step(line)):
@@ -148,14 +268,14 @@ class _Reader:
 
     def _item_opens_step(self, line: Line, draft: _Draft) -> bool:
         if self.style is Marker.NONE or draft.is_introduction:
-            return not is_list_entry(line)
+            return not _is_list_entry(line)
         if line.marker is not self.style:
             return False
         if line.marker is Marker.BULLET:
-            return not is_list_entry(line) or is_list_entry(draft.opening)
+            return not _is_list_entry(line) or _is_list_entry(draft.opening)
         if line.number == draft.nested_number + 1 and (draft.nested_number or draft.expects_more):
-            return line.number == self.number + 1 and not is_list_entry(line)
-        return line.number > self.number or not is_list_entry(line)
+            return line.number == self.number + 1 and not _is_list_entry(line)
+        return line.number > self.number or not _is_list_entry(line)
 
 
 def read_lines(text: str) -> list[Step]:
