@@ -159,3 +159,11 @@ def test_a_rambling_conclusion_gives_way_to_a_fresh_look(model):
 def test_an_open_question_gets_sentences(model):
     model.says = {"In summary": (" It rained. The road is wet. And more.", 0.1)}
     assert model.ask("Why is the road wet?").summary.text == "It rained. The road is wet."
+
+
+@pytest.mark.parametrize("first", ["12", "12 (that is may)"])
+def test_a_wrong_result_is_corrected_whatever_words_its_sum_holds(model, first):
+    model.own = (" 52", 0.9)
+    run = model.ask("How many bikes?", given=f"Add: {first} + 30 = 52.")
+    slip = f"{first} + 30 is 42, not 52."
+    assert run.summary.text == f"42\n\nThe chain has a slip in its arithmetic: {slip}"

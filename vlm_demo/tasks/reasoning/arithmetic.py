@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 
@@ -38,12 +38,29 @@ _SHOWN_PLACES = 2
 _MAX_EXACT_PLACES = 6
 
 
-def check_arithmetic(text: str) -> list[str]:
+@dataclass(frozen=True)
+class Slip:
+    """A wrong result, with the right one in the same style."""
+
+    expression: str
+    right: str
+    wrong: str
+
+    def __str__(self) -> str:
+        return f"{self.expression} is {self.right}, not {self.wrong}."
+
+
+def find_slips(*texts: str) -> list[Slip]:
+    slips = (_slip(claim) for text in texts for claim in find_claims(text))
+    return list(dict.fromkeys(filter(None, slips)))
+
+
+def check_arithmetic(*texts: str) -> list[str]:
     """One sentence for each wrong result, such as `12 + 30 is 42, not 52.`"""
-    return list(dict.fromkeys(filter(None, map(_problem, find_claims(text)))))
+    return [str(slip) for slip in find_slips(*texts)]
 
 
-def _problem(claim: Claim) -> str | None:
+def _slip(claim: Claim) -> Slip | None:
     problems = []
     # Where both fit and neither is right, the correction has the likelier decimal mark.
     numbers = [number for number in find_numbers(claim.left.text) if number.values]
@@ -196,7 +213,7 @@ def _rounds_to(value: Fraction, stated: Fraction, places: int, claim: Claim) -> 
     return error <= unit / 2
 
 
-def _correction(claim: Claim, point: str) -> str:
+def _correction(claim: Claim, point: str) -> Slip:
     left, stated = claim.left, claim.right.numbers[0]
     value = evaluate(left.tokens, point, Percent.CHANGE)
     in_percent = stated.percent and not claim.right.operators
@@ -210,7 +227,7 @@ def _correction(claim: Claim, point: str) -> str:
     currency = stated.text[: stated.text.index(stated.digits)]
     right = f"{sign}{currency}{digits}{'%' * in_percent}{claim.scale}"
     wrong = claim.right.text if claim.scale else _quoted(claim.right)
-    return f"{left.text} is {right}, not {wrong}."
+    return Slip(left.text, right, wrong)
 
 
 def _quoted(side: Side) -> str:

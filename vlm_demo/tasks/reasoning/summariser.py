@@ -8,7 +8,7 @@ from vlm_demo.core.events import Text
 from vlm_demo.core.numbers import find_numbers, parse_number
 from vlm_demo.tasks.reasoning.agreement import same_answer, tally
 from vlm_demo.tasks.reasoning.answers import stated_answer
-from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
+from vlm_demo.tasks.reasoning.arithmetic import Slip, check_arithmetic, find_slips
 from vlm_demo.tasks.reasoning.calculation import number_in
 from vlm_demo.tasks.reasoning.chain import Chain, Step, format_chain
 from vlm_demo.tasks.reasoning.prompts import (
@@ -29,7 +29,6 @@ from vlm_demo.tasks.reply import ChatEvent
 
 _ESTIMATE = 0.1
 _COPYING_ODDS = 2  # having just been written makes any answer likelier, so it must win clearly
-_FLAG = re.compile(r" is (?P<right>.+), not (?P<wrong>.+)\.\Z")
 _GROUNDS_WORDS = range(5, 50)
 _OPEN_TOKENS = 96
 _REASON_TOKENS = 64
@@ -39,7 +38,7 @@ def summarise(
     speaker: Speaker, chains: Sequence[Chain], template: str | None, guided: bool, by_hand: bool
 ) -> Iterator[ChatEvent]:
     """`by_hand` says that a person supplied or changed a chain."""
-    notes = write_notes(chains, speaker.question.text)
+    notes = _write_notes(chains, speaker.question.text)
     try:
         if guided and template is None:
             yield from _guided(speaker, chains, notes, by_hand)
@@ -124,10 +123,9 @@ def _overrules(own: Brief, drawn: Brief, question: str) -> bool:
 
 def _corrected(answer: str, chains: Sequence[Chain]) -> str:
     """The right result and why, if the answer is the wrong result of a flagged sum."""
-    for flag in (flag for chain in chains for flag in _flags(chain)):
-        found = _FLAG.search(flag)
-        if found and same_answer(answer, found["wrong"]):
-            return f"{found['right']}\n\nThe chain has a slip in its arithmetic: {flag}"
+    for slip in (slip for chain in chains for slip in _slips(chain)):
+        if same_answer(answer, slip.wrong):
+            return f"{slip.right}\n\nThe chain has a slip in its arithmetic: {slip}"
     return ""
 
 
@@ -171,7 +169,7 @@ def _explained(speaker: Speaker, verdict: str) -> Iterator[ChatEvent]:
         yield event
 
 
-def write_notes(chains: Sequence[Chain], question: str) -> str:
+def _write_notes(chains: Sequence[Chain], question: str) -> str:
     """The chains as the summariser reads them, with wrong sums pointed out."""
     if len(chains) == 1:
         return _one_chain(chains[0])
@@ -185,14 +183,14 @@ def _one_chain(chain: Chain, write: Callable[[Sequence[Step]], str] = format_cha
     lines = [write(chain.steps)]
     if chain.answer:
         lines.append(f"Final answer: {chain.answer}")
-    lines += [f"Correction from a calculator: {flag}" for flag in _flags(chain)]
+    lines += [f"Correction from a calculator: {slip}" for slip in _slips(chain)]
     return "\n".join(filter(None, lines))
 
 
-def _flags(chain: Chain) -> list[str]:
-    flags = [flag for step in chain.steps for flag in problems_in(step)]
-    return list(dict.fromkeys(flags + check_arithmetic(chain.answer)))
+def _slips(chain: Chain) -> list[Slip]:
+    texts = (text for step in chain.steps for text in (step.title, step.content))
+    return find_slips(*texts, chain.answer)
 
 
 def problems_in(step: Step) -> list[str]:
-    return list(dict.fromkeys(check_arithmetic(step.title) + check_arithmetic(step.content)))
+    return check_arithmetic(step.title, step.content)
