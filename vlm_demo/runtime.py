@@ -3,17 +3,15 @@
 from types import TracebackType
 from typing import Self
 
-from vlm_demo.backends.router import ModelRouter, RoutedSizes
-from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
+from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.settings import Settings, on_zero_gpu
+from vlm_demo.core.settings import Settings
 from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.store import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.leased import LeasedAction
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reasoning.task import ReasonTask
@@ -29,8 +27,7 @@ class Runtime:
         self.catalog = Catalog.load(settings.catalog)
         path, max_chars = settings.prompts, settings.limits.message_chars
         self.prompts = read_prompts(path, str(path), max_chars) if path else Prompts()
-        self.pool = (ZeroGpuPool if on_zero_gpu() else ModelRouter)(self.catalog, settings)
-        self.sizes = RoutedSizes(self.pool, settings.memory_gb)
+        self.pool = ModelRouter(self.catalog, settings)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
         self.documents = Documents(
@@ -39,7 +36,7 @@ class Runtime:
         planner = Planner(self.files, settings.auto_pages, self.documents, self._spares_pages)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
-        self.reason = ReasonTask(self.chat, self.sizes.billion_parameters)
+        self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
         named = settings.model[0] if settings.model else None
         loading = (settings.engine, settings.dtype, settings.quantize)
         self.transcriber = Transcriber(
@@ -76,13 +73,16 @@ class Runtime:
             rival = "SmolVLM" if self.pool.resolve(first).family == "SmolVLM" else "LLaVA"
             rivals = [n for n in others if self.catalog.resolve(n).family.startswith(rival)]
             others = [*filter(self.pool.is_remote, others), *rivals]  # a server's needs no download
-        return first, next((name for name in others if self.sizes.fit_together(first, name)), first)
+        return first, next((name for name in others if self.pool.fit_together(first, name)), first)
 
     def begin(self, owner: str) -> Cancellation:
         """A visitor's or a client's action. Whoever begins one cancels it when it is over."""
-        if isinstance(self.pool, ZeroGpuPool):
-            return LeasedAction.begin(owner, self.pool.lease())
-        return Cancellation(owner)
+        if self.pool.zero_gpu is None:
+            return Cancellation(owner)
+        lease = self.pool.zero_gpu.lease()
+        action = Cancellation(owner, lease)
+        action.on_cancel(lease.end)  # the whole action ends it; its parts do not
+        return action
 
     def _spares_pages(self) -> bool:
         if "auto_pages" in self.settings.model_fields_set or self.pool.all_remote:

@@ -7,7 +7,8 @@ from tests.support.hosting import Gate, question, read_until, text_of
 from tests.support.miniatures import miniature
 from vlm_demo.backends import reference
 from vlm_demo.backends.engine.scheduler import MAX_SEQUENCES, SPARE_SEQUENCES
-from vlm_demo.backends.fairness import Turns, in_turn, owners_share
+from vlm_demo.backends.fairness import Line, owners_share
+from vlm_demo.backends.stream import Ticket
 from vlm_demo.core.errors import BusyError
 from vlm_demo.core.events import Status, Token
 from vlm_demo.core.limits import Limits
@@ -78,20 +79,15 @@ def test_a_share_holds_one_action_and_leaves_room(waiting, samples, share):
     assert share >= min(MAX_CHAINS, waiting - 1)
 
 
-def test_a_stream_of_newcomers_starves_nobody(engine):
-    turns, jobs, served = Turns(), [], []
-
-    def arrive(owner):
-        turns.place(job := engine.job(of(owner)), jobs)
-        jobs.append(job)
-
+def test_a_stream_of_newcomers_starves_nobody():
+    line, served = Line(Limits()), []
     for owner in "aaa":
-        arrive(owner)
+        line.join(Ticket(owner=owner), "model")
     for newcomer in "12345678":
-        arrive(newcomer)
-        turns.start(job := in_turn(jobs)[0], jobs)
-        jobs.remove(job)
-        served.append(job.owner)
+        line.join(Ticket(owner=newcomer), "model")
+        line.start(first := line.in_turn()[0])
+        line.leave(first)
+        served.append(first.owner)
     assert "".join(served) == "a12a345a"
 
 

@@ -18,9 +18,9 @@ def runtime_with(monkeypatch):
 
 
 def test_two_models_fit_together_when_their_sum_does(runtime_with):
-    assert runtime_with(40).sizes.fit_together("qwen2-vl-7b", "llava-1.5-7b")
-    assert not runtime_with(24).sizes.fit_together("qwen2-vl-7b", "llava-1.5-7b")
-    assert runtime_with(24).sizes.fit_together("qwen2-vl-7b", "Qwen/Qwen2-VL-7B-Instruct")
+    assert runtime_with(40).pool.fit_together("qwen2-vl-7b", "llava-1.5-7b")
+    assert not runtime_with(24).pool.fit_together("qwen2-vl-7b", "llava-1.5-7b")
+    assert runtime_with(24).pool.fit_together("qwen2-vl-7b", "Qwen/Qwen2-VL-7B-Instruct")
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,4 @@ def test_the_default_pair_fits_together(runtime_with, free_gb, default, partner)
 
 
 def test_a_folders_size_comes_from_its_weights(runtime_with):
-    assert 0 < runtime_with(16).sizes.billion_parameters(str(miniature("llava"))) < 0.01
+    assert 0 < runtime_with(16).pool.billion_parameters(str(miniature("llava"))) < 0.01

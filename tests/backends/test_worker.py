@@ -11,7 +11,7 @@ from tests.support.hosting import Gate, answer, eventually, question, read_until
 from tests.support.miniatures import miniature
 from vlm_demo.backends import reference
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.worker import ordinal
+from vlm_demo.backends.fairness import ordinal
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.events import Done, Status, Text, Token
 

@@ -20,6 +20,7 @@ from vlm_demo.backends.engine import caches, keys, scheduler, sequence, spans, s
 from vlm_demo.backends.families.qwen import Qwen2Vl
 from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import Gpu
+from vlm_demo.backends.stream import EventStream
 from vlm_demo.cli.main import main
 from vlm_demo.core.events import Status
 from vlm_demo.diagnostics import examination, run, trials, yardstick
@@ -131,7 +132,7 @@ def nothing_cached(patch):
 
 
 def stop_ignored(patch):
-    patch(jobs.JobStream, "cancel", lambda _: None)
+    patch(EventStream, "cancel", lambda _: None)
 
 
 def exhaustion_unrecognised(patch):

@@ -74,6 +74,9 @@ class _Stream:
     def cancel(self):
         self.cancelled.set()
 
+    def awaits_verdict(self):
+        return False
+
     def _play(self, script, request, prompt_tokens, delay_s):
         yield Status("Reading")
         count, reason = 0, "stop"

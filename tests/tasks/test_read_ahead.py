@@ -34,4 +34,4 @@ def test_a_model_that_is_not_on_disk_is_left_alone():
         upcoming = Upcoming("qwen2-vl-7b", runtime.settings.chat_options)
         ahead.start([upcoming], (), {}, Cancellation()).join()
         assert asked == ["qwen2-vl-7b"]
-        assert not runtime.pool._backends
+        assert not runtime.pool._local._backends

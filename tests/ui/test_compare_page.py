@@ -66,7 +66,7 @@ def test_one_side_failing_leaves_the_other(user):
 
 
 def test_a_pair_that_does_not_fit_says_that_it_runs_in_turn(user, monkeypatch):
-    monkeypatch.setattr("vlm_demo.backends.sizes.ModelSizes.fit_together", lambda *_: False)
+    monkeypatch.setattr("vlm_demo.backends.router.ModelRouter.fit_together", lambda *_: False)
     user.ask("Total?")
     user.wait_for_answers(2)
     expect(user.log).to_contain_text("they answer in turn")

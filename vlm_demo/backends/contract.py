@@ -6,8 +6,10 @@ from typing import Literal, Protocol
 
 from PIL import Image
 
+from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.events import Event
 from vlm_demo.core.options import Detail, Sampling
+from vlm_demo.core.settings import QuantizeName
 
 Size = tuple[int, int]  # width, height
 EngineKind = Literal["fast", "reference", "server"]
@@ -105,6 +107,9 @@ class Stream(Protocol):
     def cancel(self) -> None:
         """Thread-safe and non-blocking. The stream then ends with finish reason "cancelled"."""
 
+    def awaits_verdict(self) -> bool:
+        """Whether it has its turn on a server that may still refuse it."""
+
 
 class Backend(Protocol):
     @property
@@ -115,3 +120,32 @@ class Backend(Protocol):
 
     def stream(self, request: Request) -> Stream:
         """Queues at once, or raises `BusyError`, or `InputError` for a request it cannot take."""
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    """The device and what follows it are those in use when loaded, and otherwise those planned."""
+
+    entry: ModelEntry
+    downloaded: bool
+    loaded: bool
+    fits: bool | None  # with room for three pages and no other model; None if its size is unknown
+    memory_gb: float | None
+    device: str
+    dtype: str
+    attention: str
+    notes: tuple[str, ...]
+    engine: EngineKind = "reference"
+    quantize: QuantizeName = "none"
+    failed: bool = False  # the latest try to open or load it
+
+
+class Host(Protocol):
+    """Where models run: in this process, in a leased one or on a server."""
+
+    def status(self, name: str) -> ModelStatus:
+        """Never touches the network, and never raises for a bad name."""
+
+    def backend(self, name: str) -> Backend: ...
+
+    def load(self, name: str) -> Stream: ...

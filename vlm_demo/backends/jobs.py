@@ -1,12 +1,9 @@
-"""One request's place in a model's queue, and the stream through which its owner reads it."""
+"""One request to a local model, from its place in the queue to the way in which it failed."""
 
-import queue
-import threading
 import time
 import traceback
-import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 
@@ -14,43 +11,31 @@ from vlm_demo.backends.checkpoints.loading import is_out_of_memory
 from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
-from vlm_demo.backends.progress import POLL_S
-from vlm_demo.backends.reference import answer_room
+from vlm_demo.backends.sampler import answer_room
+from vlm_demo.backends.stream import Ticket
 from vlm_demo.backends.streamer import EventStreamer
 from vlm_demo.core.errors import ModelError, VlmDemoError, first_line
-from vlm_demo.core.events import Done, Event, FinishReason, Status, Timings, Usage
-
-HEARTBEAT_S = 0.3
+from vlm_demo.core.events import Done
 
 Outcome = Done | VlmDemoError
 
 
 @dataclass(eq=False)
-class Job:
+class Job(Ticket):
     name: str  # of the model, as this user gave it
     family: Family
     request: Request | None  # None only loads the model
     prompt: Prompt | None = None
     constraint: Constraint | None = None
     arrived: float = field(default_factory=time.monotonic)
-    cancelled: threading.Event = field(default_factory=threading.Event)
-    started: bool = False
-    turn: int = 0  # where its owner stands in the line
+    ask_worker: Callable[["Job"], str] = lambda _: ""  # what it waits for
 
     def __post_init__(self) -> None:
-        self.streamer = EventStreamer(self.family, POLL_S, self.request)
-
-    @property
-    def owner(self) -> str:
-        return self.request.owner if self.request else ""
-
-    @property
-    def background(self) -> bool:
-        return bool(self.request and self.request.background)
-
-    @property
-    def prompt_tokens(self) -> int:
-        return len(self.prompt.token_ids) if self.prompt else 0
+        self.streamer = EventStreamer(self.family, request=self.request)
+        self.arrivals = self.streamer.text_queue
+        if self.request and self.prompt:
+            self.owner, self.background = self.request.owner, self.request.background
+            self.prompt_tokens = len(self.prompt.token_ids)
 
     @property
     def most_tokens(self) -> int:
@@ -59,60 +44,11 @@ class Job:
             return 0
         return self.prompt_tokens + answer_room(self.family, self.prompt, self.request)
 
-    def done_without_tokens(self) -> Done:
-        reason: FinishReason = "cancelled" if self.cancelled.is_set() else "stop"
-        return Done(reason, Usage(self.prompt_tokens, 0), Timings())
+    def describe_wait(self) -> str:
+        return "" if self.started and self.request else self.ask_worker(self)
 
-
-class JobStream:
-    """The model's thread never refers to this, so dropping it can cancel the job."""
-
-    def __init__(self, job: Job, describe_wait: Callable[[Job], str]) -> None:
-        self._job = job
-        self._describe_wait = describe_wait
-        self._status = "Reading the question"
-        self._greeted = False
-        self._ended = False
-        weakref.finalize(self, job.cancelled.set)
-
-    def __iter__(self) -> "JobStream":
-        return self
-
-    def __next__(self) -> Event:
-        if self._ended:
-            raise StopIteration
-        item = self._receive()
-        self._ended = isinstance(item, Done | BaseException)
-        if self._ended and self._job.cancelled.is_set():
-            done = item if isinstance(item, Done) else self._job.done_without_tokens()
-            return replace(done, finish_reason="cancelled")
-        if isinstance(item, BaseException):
-            raise item
-        self._status = item.text if isinstance(item, Status) else "Writing the answer"
-        return item
-
-    def cancel(self) -> None:
-        # Only a flag: this may run inside the garbage collector, where a lock could deadlock.
-        self._job.cancelled.set()
-
-    def _receive(self) -> Event | BaseException:
-        job = self._job
-        deadline = time.monotonic() + HEARTBEAT_S
-        while not (job.cancelled.is_set() and not job.started):
-            if not self._greeted or time.monotonic() >= deadline:
-                self._greeted = True
-                return self._heartbeat()
-            try:
-                return next(job.streamer)
-            except queue.Empty:
-                continue
-        return job.done_without_tokens()
-
-    def _heartbeat(self) -> Status:
-        job = self._job
-        if job.started and job.request:
-            return Status(self._status)
-        return Status(self._describe_wait(job) or self._status)
+    def reports_cancel(self) -> bool:
+        return self.started
 
 
 def explain(name: str, error: BaseException) -> VlmDemoError:

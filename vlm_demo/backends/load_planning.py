@@ -35,12 +35,6 @@ class Setup:
         return self.quantize if self.hardware.is_gpu else "none"
 
 
-def capacity_of(hardware: Hardware, budget_gb: float | None) -> Bytes:
-    from vlm_demo.backends.machine import probe
-
-    return within_budget(probe.measure_capacity(hardware), budget_gb)
-
-
 def parameters_of(entry: ModelEntry, snapshot: Snapshot | None) -> float | None:
     """From its files if they are here, or else from the catalog."""
     with suppress(ModelError):
@@ -84,7 +78,10 @@ class LoadPlanner:
             ) from error
 
     def capacity(self) -> Bytes:
-        return capacity_of(self.usual.hardware, self._settings.memory_gb)
+        hardware = self.usual.hardware  # first, as it imports torch under the lock
+        from vlm_demo.backends.machine import probe
+
+        return within_budget(probe.measure_capacity(hardware), self._settings.memory_gb)
 
     def footprint(self, parameters: float, setup: Setup, capacity: Bytes) -> Footprint:
         cache = int(self._settings.cache_mb * 1e6) if setup.engine.value == "fast" else 0

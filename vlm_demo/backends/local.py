@@ -4,9 +4,9 @@ from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
 from vlm_demo.backends.constraints.constraint import constraint_for
 from vlm_demo.backends.constraints.grammar import checked_grammar
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
-from vlm_demo.backends.fairness import owners_share
-from vlm_demo.backends.jobs import Job, JobStream
+from vlm_demo.backends.jobs import Job
 from vlm_demo.backends.machine.hardware import Choice, Hardware
+from vlm_demo.backends.stream import EventStream
 from vlm_demo.backends.worker import Worker
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
@@ -62,16 +62,12 @@ class LocalBackend:
             )
         self._check_forced(request.forced_tokens, self.spec.context_tokens - tokens)
         if request.background and not self._reads_ahead:
-            job.streamer.send(job.done_without_tokens())
-            return JobStream(job, lambda _: "")
+            return EventStream.finished(tokens)
         job.constraint = constraint_for(self._family, request)
-        return self._submit(job)
+        return self._worker.submit(job)
 
     def load(self) -> Stream:
-        return self._submit(Job(self.spec.name, self._family, None))
-
-    def _submit(self, job: Job) -> Stream:
-        return self._worker.submit(job, owners_share(self._limits))
+        return self._worker.submit(Job(self.spec.name, self._family, None))
 
     def _check_forced(self, token_ids: tuple[int, ...], room: int) -> None:
         name, most = self.spec.name, min(room, self._limits.new_tokens)

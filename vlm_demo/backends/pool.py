@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,12 +12,12 @@ from vlm_demo.backends.checkpoints import adapters, downloads
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
-from vlm_demo.backends.contract import Backend, EngineKind, Stream
+from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
 from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.load_planning import LoadPlanner, Setup, parameters_of
 from vlm_demo.backends.machine.hardware import GB, Hardware, fall_back
 from vlm_demo.backends.machine.memory import MemoryLedger
-from vlm_demo.backends.machine.placement import best_placements, placements
+from vlm_demo.backends.machine.placement import Bytes, best_placements, placements
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, ModelError
@@ -34,24 +34,6 @@ GPU_DEFAULT_FAMILY = "Qwen2-VL"
 
 # The checkpoint, its adapter, the adapter's identity, and their rounding.
 _Weights = tuple[Path, Path | None, str, QuantizeName]
-
-
-@dataclass(frozen=True)
-class ModelStatus:
-    """The device and what follows it are those in use when loaded, and otherwise those planned."""
-
-    entry: ModelEntry
-    downloaded: bool
-    loaded: bool
-    fits: bool | None  # with room for three pages and no other model; None if its size is unknown
-    memory_gb: float | None
-    device: str
-    dtype: str
-    attention: str
-    notes: tuple[str, ...]
-    engine: EngineKind = "reference"
-    quantize: QuantizeName = "none"
-    failed: bool = False  # the latest try to open or load it
 
 
 class ModelPool:
@@ -72,6 +54,9 @@ class ModelPool:
     @property
     def hardware(self) -> Hardware:
         return self._planner.usual.hardware
+
+    def capacity(self) -> Bytes:
+        return self._planner.capacity()
 
     def default_model(self) -> str:
         """Decided once, so that it does not change with other programs' use of the GPU."""
@@ -94,7 +79,6 @@ class ModelPool:
         return self._lineup.adapter_identity(name)
 
     def status(self, name: str) -> ModelStatus:
-        """Never touches the network, and never raises for a bad name."""
         entry, setup, capacity = self.resolve(name), self._planner.usual, self._planner.capacity()
         refusal: tuple[str, ...] = ()
         try:
@@ -142,6 +126,15 @@ class ModelPool:
     def load(self, name: str) -> Stream:
         """Opens the model as `backend` does, then loads it for as long as the stream is kept."""
         return self._local(name).load()
+
+    def load_here(self, name: str) -> None:
+        """On the caller's thread, into free memory. The model's own thread starts when asked."""
+        self.backend(name)
+        entry, snapshot = self._lineup.fetch(name)
+        worker = self._worker(name, snapshot, self._planner.setup_for(entry))
+        progress = Progress(name, lambda _: None)
+        downloads.fetch_weights(snapshot, progress)
+        worker.load_here(progress)
 
     def close(self) -> None:
         with self._lock:
@@ -193,7 +186,7 @@ class ModelPool:
                 self._workers[weights] = Worker(
                     partial(self._bring_in, snapshot, weights[2], setup),
                     self._memory.release,
-                    self._settings.limits.waiting_requests,
+                    self._settings.limits,
                 )
             return self._workers[weights]
 

@@ -13,9 +13,14 @@ from vlm_demo.backends.checkpoints.loading import layers_in
 from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
-from vlm_demo.backends.sampler import choosers, repetition_penalty
+from vlm_demo.backends.sampler import (
+    answer_room,
+    checked_logprobs,
+    choosers,
+    repetition_penalty,
+    stop_ids,
+)
 from vlm_demo.backends.streamer import EventStreamer
-from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Done, FinishReason, Status, Usage
 
 # `Sampler` does all the sampling, so a checkpoint's own choices (Qwen ships top_k 1) are cleared.
@@ -69,32 +74,6 @@ def generate(
         family.reset(model)
     usage = Usage(len(prompt.token_ids), len(streamer.token_ids))
     return Done(reason, usage, streamer.timings(started_at))
-
-
-def answer_room(family: Family, prompt: Prompt, request: Request) -> int:
-    """The most tokens that the answer can have."""
-    room = family.context_tokens - len(prompt.token_ids)
-    if room < 1:
-        raise InputError(
-            f"The prompt takes {len(prompt.token_ids):,} tokens and the model's context holds"
-            f" {family.context_tokens:,}; use fewer pages, less text or a lower detail."
-        )
-    return min(room, len(request.forced_tokens) or request.sampling.max_tokens)
-
-
-def stop_ids(model: Any, family: Family) -> list[int]:
-    """Some configs omit the template's end-of-turn token, and the model then talks on."""
-    own = model.generation_config.eos_token_id
-    if own is None:
-        own = family.processor.tokenizer.eos_token_id
-    ids = {*(own if isinstance(own, list | tuple) else [own]), family.end_of_turn}
-    return sorted(token_id for token_id in ids if token_id is not None)
-
-
-def checked_logprobs(logits: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    if not logits.isfinite().all():
-        raise ModelError(_explain_overflow(dtype))
-    return logits.log_softmax(-1).cpu()
 
 
 def _at_stop_string(streamer: EventStreamer) -> StoppingCriteriaList:
@@ -155,12 +134,3 @@ def _scoring(model: Any, streamer: EventStreamer, alternatives: int) -> Iterator
 
     with model.register_forward_hook(score):
         yield
-
-
-def _explain_overflow(dtype: torch.dtype) -> str:
-    advice = {
-        torch.float16: "use --dtype bfloat16 or --dtype float32",
-        torch.bfloat16: "use --dtype float32",
-    }.get(dtype, "no --dtype is more precise, so its weights may be damaged")
-    name = str(dtype).removeprefix("torch.")
-    return f"The model's output is not finite (NaN or infinity) in {name}; {advice}."

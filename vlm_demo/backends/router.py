@@ -1,22 +1,27 @@
-"""One pool for local models and those on servers. With only the latter, torch is never imported."""
+"""Finds where each model runs. With only servers' models, torch is never imported."""
 
-from vlm_demo.backends.contract import Backend, Stream
-from vlm_demo.backends.machine.hardware import Hardware
-from vlm_demo.backends.pool import ModelPool, ModelStatus
+from vlm_demo.backends.checkpoints import downloads
+from vlm_demo.backends.contract import Backend, Host, ModelStatus, Stream
+from vlm_demo.backends.load_planning import parameters_of
+from vlm_demo.backends.machine.hardware import GB, Hardware
+from vlm_demo.backends.machine.placement import Footprint, placements
+from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.remote.models import RemoteModels
-from vlm_demo.backends.sizes import ModelSizes
+from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
-from vlm_demo.core.settings import Settings
+from vlm_demo.core.settings import Settings, on_zero_gpu
 
 _LOCAL_OPTIONS = ("quantize", "dtype", "engine", "device", "trust_remote_code")
 _UNEXAMINED = Hardware("cpu", native_bfloat16=False)
 
 
-class ModelRouter(ModelPool):
+class ModelRouter:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        super().__init__(catalog, settings)
         self._catalog = catalog
+        self._settings = settings
+        self._local = ModelPool(catalog, settings)
+        self.zero_gpu = ZeroGpuPool(self._local, catalog, settings) if on_zero_gpu() else None
         self._remote = RemoteModels(catalog, settings.server, settings.limits)
         named = [*settings.model, *filter(None, [settings.summary_model])]
         self.all_remote = settings.server is not None or (
@@ -39,64 +44,63 @@ class ModelRouter(ModelPool):
 
     def resolve(self, name: str) -> ModelEntry:
         """The catalog's entry, where a server's model has the host as its `server`."""
-        return self._remote.entry(name) if self.is_remote(name) else super().resolve(name)
+        return self._remote.entry(name) if self.is_remote(name) else self._local.resolve(name)
 
     def base_name(self, name: str) -> str | None:
-        return None if self.is_remote(name) else super().base_name(name)
+        return None if self.is_remote(name) else self._local.base_name(name)
 
     def adapter_identity(self, name: str) -> str:
-        return "" if self.is_remote(name) else super().adapter_identity(name)
+        return "" if self.is_remote(name) else self._local.adapter_identity(name)
 
     @property
     def hardware(self) -> Hardware:
-        return _UNEXAMINED if self.all_remote else super().hardware
+        return _UNEXAMINED if self.all_remote else self._local.hardware
 
     def default_model(self) -> str:
         if self._settings.server is not None and not self._settings.model:
             return self.names()[0]
-        return super().default_model()
+        return self._local.default_model()
 
     def status(self, name: str) -> ModelStatus:
-        """A server's model counts as loaded once the server has been reached."""
-        if not self.is_remote(name):
-            return super().status(name)
-        entry, backend = self._remote.entry(name), self._remote.opened(name)
-        return ModelStatus(
-            entry=entry,
-            downloaded=False,
-            loaded=backend is not None,
-            fits=None,
-            memory_gb=None,
-            device=entry.server or "",
-            dtype="",
-            attention="",
-            notes=backend.notes if backend else (),
-            engine="server",
-        )
+        return self._host(name).status(name)
 
     def backend(self, name: str) -> Backend:
-        return self._remote.backend(name) if self.is_remote(name) else super().backend(name)
+        return self._host(name).backend(name)
 
     def load(self, name: str) -> Stream:
-        return self._remote.backend(name).load() if self.is_remote(name) else super().load(name)
+        return self._host(name).load(name)
+
+    def billion_parameters(self, name: str) -> float | None:
+        entry = self.resolve(name)
+        # A server's model is not whatever lies on disk under its name.
+        parameters = parameters_of(entry, None if entry.server else downloads.find_on_disk(entry))
+        return parameters and parameters / 1e9
+
+    def fit_together(self, first: str, second: str) -> bool:
+        """A model of unknown size counts as fitting: the pool still makes it wait for room."""
+        if self.is_remote(first) or self.is_remote(second):
+            return True
+        needs = {
+            (s.entry.source, s.entry.revision, s.entry.adapter, s.quantize): s.memory_gb or 0
+            for s in map(self.status, (first, second))
+        }
+        if len(needs) == 1:
+            return True
+        room = dict(self._local.capacity())
+        for need_gb in sorted(needs.values(), reverse=True):
+            options = placements(Footprint(int(need_gb * GB), 0), room)
+            if not options:
+                return False
+            for device, claim in options[0].claims.items():
+                room[device] -= claim
+        return True
 
     def close(self) -> None:
         self._remote.close()
-        super().close()
+        self._local.close()
 
-
-class RoutedSizes(ModelSizes):
-    """A server's model takes no memory here, whatever lies on disk under its name."""
-
-    pool: ModelRouter
-
-    def billion_parameters(self, name: str) -> float | None:
-        if self.pool.is_remote(name):
-            return self.pool.resolve(name).billion_parameters
-        return super().billion_parameters(name)
-
-    def fit_together(self, first: str, second: str) -> bool:
-        return any(map(self.pool.is_remote, (first, second))) or super().fit_together(first, second)
+    def _host(self, name: str) -> Host:
+        return self._remote if self.is_remote(name) else self.zero_gpu or self._local
 
 
 def _refuse_local_options(settings: Settings) -> None:

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from functools import partial
 
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.fairness import Turns, check_room, in_turn
-from vlm_demo.backends.jobs import Job, JobStream, Outcome, explain
+from vlm_demo.backends.fairness import Line
+from vlm_demo.backends.jobs import Job, Outcome, explain
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.backends.runners import Hosted
-from vlm_demo.core.errors import ModelError, VlmDemoError
-
-MAX_BACKGROUND = 8  # beyond this, the oldest is cancelled
+from vlm_demo.backends.stream import EventStream
+from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.core.limits import Limits
 
 _log = logging.getLogger(__name__)
 _running: set["Worker"] = set()
@@ -28,18 +28,15 @@ class Worker:
         self,
         load: Callable[["Worker", Progress], Hosted],
         release: Callable[["Worker"], None],
-        max_waiting: int,
+        limits: Limits,
     ) -> None:
         self._load = load
         self._release = release
-        self._max_waiting = max_waiting
         self._changed = threading.Condition()
-        self._jobs: list[Job] = []  # in order of arrival, started or not
-        self._turns = Turns()
+        self._line = Line[Job](limits)
         self._thread: threading.Thread | None = None
         self._load_status = ""
         self._vacate_at: float | None = None
-        self._closed = False
         self.loaded: Hosted | None = None
         self.load_failed = False  # at the latest try
         self.last_used = 0.0
@@ -47,22 +44,12 @@ class Worker:
     @property
     def idle(self) -> bool:
         """Background work does not count. Takes no lock, as other models' threads ask."""
-        return all(job.background for job in self._live_jobs())
+        return all(job.background for job in self._line.tickets)
 
-    def submit(self, job: Job, share: int) -> JobStream:
-        """`share` is the most places in the queue that one owner may hold."""
+    def submit(self, job: Job) -> EventStream:
+        job.ask_worker = self._describe_wait
         with self._changed:
-            if self._closed:
-                raise ModelError(f"{job.name} has been shut down.")
-            self._jobs = self._live_jobs()
-            if job.background:
-                earlier = [j for j in self._jobs if j.background and not j.cancelled.is_set()]
-                for old in earlier[: max(0, len(earlier) + 1 - MAX_BACKGROUND)]:
-                    old.cancelled.set()
-            else:
-                self._turns.place(job, self._jobs)
-                check_room(job, self._queue([*self._jobs, job]), self._max_waiting, share)
-            self._jobs.append(job)
+            self._line.join(job, job.name)
             if self._thread is None:
                 self._thread = threading.Thread(
                     target=self._serve, name=f"model {job.name}", daemon=True
@@ -70,7 +57,7 @@ class Worker:
                 _running.add(self)
                 self._thread.start()
             self._changed.notify()
-        return JobStream(job, self._describe_wait)
+        return EventStream(job)
 
     def load_here(self, progress: Progress) -> None:
         """On the caller's thread, before any request. Takes only memory that is free."""
@@ -83,9 +70,7 @@ class Worker:
 
     def stop(self) -> None:
         with self._changed:
-            self._closed = True
-            for job in self._jobs:
-                job.cancelled.set()
+            self._line.close()
             self._changed.notify()
 
     def join(self) -> None:
@@ -93,20 +78,10 @@ class Worker:
             self._thread.join()
         _running.discard(self)
 
-    def _live_jobs(self) -> list[Job]:
-        return [job for job in tuple(self._jobs) if job.started or not job.cancelled.is_set()]
-
-    def _queue(self, jobs: list[Job]) -> list[Job]:
-        """Those who wait for somebody else; the first in line never does."""
-        return [job for job in in_turn(jobs)[1:] if not job.started]
-
     def _describe_wait(self, job: Job) -> str:
-        queue = self._queue(self._live_jobs())
         if self.loaded is None:
             return self._load_status or f"Loading {job.name}"
-        if job in queue:
-            return f"Waiting: {ordinal(queue.index(job) + 1)} in the queue"
-        return "" if job.request else f"Loading {job.name}"
+        return self._line.describe_wait(job) or ("" if job.request else f"Loading {job.name}")
 
     def _serve(self) -> None:
         while step := self._next_step():
@@ -117,31 +92,30 @@ class Worker:
 
     def _next_step(self) -> Callable[[], None] | None:
         with self._changed:
-            while not self._closed or any(job.started for job in self._jobs):
-                self._jobs = self._live_jobs()
+            while not self._line.closed or self._line.tickets:
+                self._line.leave()
                 if step := self._real_step() or self._background_step():
                     return step
-                self._changed.wait(POLL_S if self._jobs else None)
+                self._changed.wait(POLL_S if self._line.tickets else None)
         return None
 
     def _real_step(self) -> Callable[[], None] | None:
         until = self._vacate_at or float("inf")
-        jobs = [job for job in in_turn(self._jobs) if job.started or job.arrived <= until]
+        jobs = [job for job in self._line.in_turn() if job.started or job.arrived <= until]
         if not jobs:
             return None if self._vacate_at is None else self._unload
         if self.loaded is None:
             return partial(self._bring_in, jobs[0].name)
         first = next((job for job in jobs if not job.started), None)
         if first and self.loaded.runner.has_room(first):
-            self._turns.start(first, jobs)
+            self._line.start(first)
             return partial(self._start, first)
         return self._advance
 
     def _background_step(self) -> Callable[[], None] | None:
         """Models share the processor, so this waits for every model's real requests."""
-        if not self._jobs:
+        if (job := next(iter(self._line.tickets), None)) is None:
             return None
-        job = self._jobs[0]
         others_busy = any(worker.loaded and not worker.idle for worker in tuple(_running))
         if others_busy and not job.cancelled.is_set():
             return None
@@ -163,7 +137,8 @@ class Worker:
         except BaseException as error:
             failure, self.load_failed = explain(name, error), True
             with self._changed:
-                failed, self._jobs = self._jobs, []
+                failed = self._line.tickets
+                self._line.leave(*failed)
             for job in failed:
                 job.streamer.send(_copy(failure))
         self._load_status = ""
@@ -172,7 +147,7 @@ class Worker:
             self._unload()
 
     def _load_is_wanted(self) -> bool:
-        return not self.idle or (bool(self._live_jobs()) and self._vacate_at is None)
+        return not self.idle or (bool(self._line.tickets) and self._vacate_at is None)
 
     def _set_load_status(self, text: str) -> None:
         self._load_status = text
@@ -180,14 +155,14 @@ class Worker:
     def _start(self, job: Job) -> None:
         assert self.loaded
         if job.request is None or (job.background and not self.loaded.reads_ahead):
-            self._end(job, job.done_without_tokens())
+            self._end(job, job.done_so_far())
         elif failure := _attempt(job.name, partial(self.loaded.runner.add, job)):
             self._end(job, failure)
 
     def _advance(self) -> None:
         assert self.loaded
         runner, ended = self.loaded.runner, []
-        started = [job for job in self._live_jobs() if job.started]
+        started = [job for job in self._line.tickets if job.started]
         if failure := _attempt(started[0].name, lambda: ended.extend(runner.step())):
             runner.close()
             ended = [(job, _copy(failure)) for job in started]
@@ -197,7 +172,7 @@ class Worker:
     def _end(self, job: Job, outcome: Outcome) -> None:
         self.last_used = time.monotonic()
         with self._changed:
-            self._jobs = [other for other in self._jobs if other is not job]
+            self._line.leave(job)
         job.streamer.send(outcome)
 
     def _unload(self) -> None:
@@ -205,8 +180,8 @@ class Worker:
         if self.loaded:
             self.loaded.runner.close()
         self.loaded = None
-        for job in [job for job in self._live_jobs() if job.background]:
-            self._end(job, job.done_without_tokens())
+        for job in [job for job in self._line.tickets if job.background]:
+            self._end(job, job.done_so_far())
         _release_memory()
         self._release(self)
 
@@ -228,11 +203,6 @@ def _release_memory() -> None:
         loading.release_memory()
     except Exception:  # a GPU in a failed state raises on every call
         _log.debug("Could not release memory", exc_info=True)
-
-
-def ordinal(number: int) -> str:
-    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
-    return f"{number}{'th' if 11 <= number % 100 <= 13 else suffix}"
 
 
 def _copy(error: VlmDemoError) -> VlmDemoError:

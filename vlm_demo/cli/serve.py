@@ -65,15 +65,17 @@ def serve(settings: Settings) -> None:
 
 def _run(settings: Settings, stop: StopSignals) -> None:
     from vlm_demo.api.routes import api_routes
-    from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
     from vlm_demo.runtime import Runtime
     from vlm_demo.ui.launch import close_page, launch_page
 
     with Runtime(settings, keep_copies=True) as runtime:
         for note in runtime.pool.hardware.notes:
             tell(note)
-        if isinstance(runtime.pool, ZeroGpuPool):
-            runtime.pool.load_all(runtime.offered_models, tell)
+        if zero_gpu := runtime.pool.zero_gpu:
+            for name in runtime.offered_models:
+                if not runtime.pool.is_remote(name):
+                    tell(f"Loading {name}")
+                    zero_gpu.load_here(name)
         elif settings.model:
             runtime.pool.backend(settings.model[0])  # a wrong name should stop the command
             # Each load and unload collects garbage, which holds up every stream while it goes

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from vlm_demo.backends.checkpoints.loading import release_memory
+from vlm_demo.backends.contract import ModelStatus
 from vlm_demo.backends.machine.hardware import FLASH, Hardware
 from vlm_demo.backends.machine.placement import size_text
-from vlm_demo.backends.pool import ModelPool, ModelStatus
+from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import VlmDemoError, first_line

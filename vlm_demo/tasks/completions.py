@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 
 from vlm_demo.backends.contract import Backend, Clip, Request, Spec, Stream
-from vlm_demo.backends.remote.stream import RemoteStream
 from vlm_demo.core.errors import InputError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done, Text, Token
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
@@ -134,9 +133,8 @@ def _nth(request: Request, index: int) -> Request:
 
 def _once_accepted(steps: Iterator[list[Step]], streams: Sequence[Stream]) -> Iterator[list[Step]]:
     """A server may yet refuse a request that was queued, and that should be raised here too."""
-    remote = [stream for stream in streams if isinstance(stream, RemoteStream)]
     deadline, early = time.monotonic() + _VERDICT_S, list[Step]()
-    while not early and time.monotonic() < deadline and any(s.awaits_verdict() for s in remote):
+    while not early and time.monotonic() < deadline and any(s.awaits_verdict() for s in streams):
         early = next(steps)
     return chain([early], steps)
 

@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vlm_demo.backends.contract import Backend, Request
-from vlm_demo.backends.pool import ModelPool, ModelStatus
+from vlm_demo.backends.contract import Backend, ModelStatus, Request
+from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.tolerances import default_tolerance
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Event, Status, Token

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vlm_demo.backends.contract import Backend, Request
-from vlm_demo.backends.pool import ModelPool
 from vlm_demo.backends.remote.models import RemoteModels
+from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.events import Status, Token
 from vlm_demo.tasks.parity import (
     LOOKED_UP,
@@ -74,7 +74,7 @@ class ServerParity:
 
 @dataclass(frozen=True)
 class ServerParityTask:
-    pool: ModelPool
+    pool: ModelRouter
     servers: RemoteModels
     cancellation: Cancellation
     report: Callable[[str], None]

@@ -5,11 +5,12 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from vlm_demo.backends.contract import Backend, Request, Stream
+from vlm_demo.backends.zerogpu.lease import Lease
 from vlm_demo.core.errors import VlmDemoError, first_line
 
 Key = TypeVar("Key")
@@ -24,8 +25,10 @@ _log = logging.getLogger(__name__)
 class Cancellation:
     """One action of one user, with its Stop button. `cancel` is thread-safe and never blocks."""
 
-    def __init__(self, owner: str = "") -> None:
+    def __init__(self, owner: str = "", lease: Lease | None = None) -> None:
+        """On ZeroGPU, all its requests share the `lease`."""
         self.owner = owner
+        self._lease = lease
         self._lock = threading.Lock()
         self._callbacks: list[Callable[[], None]] = []
         self.cancelled = False
@@ -46,17 +49,20 @@ class Cancellation:
 
     def expect(self, answers: int, tokens: int) -> None:
         """How much work is coming, for a GPU that is booked by the second; the largest counts."""
+        if self._lease:
+            self._lease.expected = max(self._lease.expected, (answers, tokens))
 
     def start(self, backend: Backend, request: Request) -> Stream:
         """Queue a request as part of this action: in its owner's turn, and ended by its Stop."""
-        stream = backend.stream(replace(request, owner=self.owner))
+        with self._lease.as_current() if self._lease else nullcontext():
+            stream = backend.stream(replace(request, owner=self.owner))
         self.on_cancel(stream.cancel)
         return stream
 
     @contextmanager
     def part(self) -> Iterator["Cancellation"]:
         """A piece of this action that can be stopped alone, and is forgotten once it ends."""
-        part = self._new_part()
+        part = Cancellation(self.owner, self._lease)
         self.on_cancel(part.cancel)
         try:
             yield part
@@ -64,9 +70,6 @@ class Cancellation:
             part.cancel()
             with self._lock, suppress(ValueError):
                 self._callbacks.remove(part.cancel)
-
-    def _new_part(self) -> "Cancellation":
-        return Cancellation(self.owner)
 
 
 def merge(

@@ -2,7 +2,7 @@
 
 import gradio as gr
 
-from vlm_demo.backends.pool import ModelStatus
+from vlm_demo.backends.contract import ModelStatus
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.answer_view import notes_html
 from vlm_demo.ui.controls import QUIETLY, html_area, phrases_html

@@ -14,7 +14,6 @@ from vlm_demo.backends.checkpoints import downloads
 from vlm_demo.backends.plain import PlainModel
 from vlm_demo.backends.progress import Progress
 from vlm_demo.backends.router import ModelRouter
-from vlm_demo.backends.sizes import ModelSizes
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.settings import Settings
@@ -68,8 +67,8 @@ def test_the_flag_applies_to_the_first_model_alone(make_pool, base, lora):
 def test_a_fine_tune_and_its_base_each_need_their_memory(make_pool, base, lora):
     settings = {"model": [base], "adapter": str(lora), "engine": "reference"}
     budget = 1.5 * make_pool(**settings).status(base).memory_gb
-    sizes = ModelSizes(make_pool(**settings), budget)
-    assert sizes.fit_together(base, base) and not sizes.fit_together(base, f"{base} (base)")
+    pool = ModelRouter(Catalog.load(), Settings(device="cpu", memory_gb=budget, **settings))
+    assert pool.fit_together(base, base) and not pool.fit_together(base, f"{base} (base)")
 
 
 @pytest.mark.slow

@@ -11,11 +11,11 @@ import torch
 from tests.support.generation import model_of, new_model
 from tests.support.hosting import Gate, answer, copy_of, edit_json, question, read_until, text_of
 from tests.support.miniatures import ARCHITECTURES, miniature
-from vlm_demo.backends import worker
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.checkpoints.quantize import quantize_arguments
 from vlm_demo.backends.engine import scheduler, support
 from vlm_demo.backends.engine.scheduler import Scheduler
+from vlm_demo.backends.fairness import MAX_BACKGROUND
 from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import Choice, Gpu, Hardware, choose_engine
 from vlm_demo.backends.machine.placement import Footprint
@@ -215,13 +215,13 @@ def test_without_caches_a_background_request_just_ends(make_pool, name, settings
 def test_background_requests_are_few_and_take_no_place_in_the_queue(make_pool, monkeypatch, name):
     monkeypatch.setattr(loading, "load_model", held := Gate(loading.load_model))
     backend = make_pool(limits=Limits(waiting_requests=1)).backend(name)
-    early = [backend.stream(ahead()) for _ in range(worker.MAX_BACKGROUND)]
+    early = [backend.stream(ahead()) for _ in range(MAX_BACKGROUND)]
     real = [backend.stream(question()) for _ in range(2)]
     early += [backend.stream(ahead()) for _ in range(2)]
     held.open()
     assert all(text_of(stream) for stream in real)
     reasons = [read_until(stream, Done).finish_reason for stream in early]
-    assert reasons == ["cancelled"] * 2 + ["stop"] * worker.MAX_BACKGROUND
+    assert reasons == ["cancelled"] * 2 + ["stop"] * MAX_BACKGROUND
 
 
 def test_a_background_request_evicts_no_model(room_for):

@@ -139,7 +139,7 @@ def test_a_full_queue_refuses_until_somebody_leaves(server, narrow):
     streams = [narrow.stream(question()) for _ in range(5)]
     with pytest.raises(BusyError, match="limit of 4"):
         narrow.stream(question())
-    assert next(streams[-1]) == Status("Waiting for its turn, behind 3")
+    assert next(streams[-1]) == Status("Waiting: 4th in the queue")
     streams[-1].cancel()
     late = narrow.stream(question())
     eventually(lambda: server.hanging)

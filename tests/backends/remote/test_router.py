@@ -19,7 +19,7 @@ def test_with_no_model_named_the_servers_list_is_offered(server):
         assert server.paths == []
         assert runtime.served_models == runtime.offered_models == ["big", "small"]
         assert runtime.default_pair() == ("big", "small")
-        assert runtime.sizes.fit_together("big", "small")
+        assert runtime.pool.fit_together("big", "small")
     assert server.paths == ["/v1/models"]
 
 

@@ -3,14 +3,13 @@
 import subprocess
 import sys
 import threading
-from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
 from tests.support.server import ROOT
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
-from vlm_demo.backends.zerogpu.lease import Lease, LeasedStream, duration
+from vlm_demo.backends.zerogpu.lease import Lease, duration
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Done, Text
 from vlm_demo.core.options import Sampling
@@ -72,7 +71,7 @@ def test_cancelling_one_answer_leaves_the_other(lease):
     endless, other = (lease.stream("model", asking(each), 7) for each in ("go on", "hello"))
     next(event for event in endless if isinstance(event, Text))
     endless.cancel()
-    [done] = endless
+    *_, done = endless
     assert (done.finish_reason, done.usage.prompt_tokens) == ("cancelled", 7)
     assert text_of(other) == "You said hello"
 
@@ -87,16 +86,6 @@ def test_a_lease_that_runs_out_keeps_the_text_and_says_so(gpu):
     with pytest.raises(ModelError, match="ran out"):
         lease.stream("model", asking("more"), 1)
     assert gpu.leases == [2]
-
-
-def test_a_stop_while_waiting_for_a_token_is_not_taken_for_the_lease_running_out():
-    def stopped_meanwhile(timeout):
-        stream.cancel()
-        return ModelError("The GPU time ran out.")
-
-    stream = LeasedStream(1, lambda: None)
-    stream.replies = SimpleNamespace(get=stopped_meanwhile)
-    assert [event.finish_reason for event in stream] == ["cancelled"]
 
 
 def test_an_action_that_was_stopped_books_no_gpu(gpu):

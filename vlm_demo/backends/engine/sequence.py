@@ -8,13 +8,18 @@ from typing import Any
 import torch
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from vlm_demo.backends import reference
 from vlm_demo.backends.engine.decoder import Chunk, Decoder
 from vlm_demo.backends.engine.keys import view_key
 from vlm_demo.backends.engine.keyvalues import KeyValues, Mark
 from vlm_demo.backends.families.base import Features, View
 from vlm_demo.backends.jobs import Job
-from vlm_demo.backends.sampler import choosers, repetition_penalty
+from vlm_demo.backends.sampler import (
+    answer_room,
+    checked_logprobs,
+    choosers,
+    repetition_penalty,
+    stop_ids,
+)
 from vlm_demo.core.events import Done, FinishReason, Status, Usage
 
 
@@ -38,8 +43,8 @@ class Sequence:
         family, prompt = job.family, job.prompt
         self._token_ids = list(prompt.token_ids)
         self._positions = family.positions(model, prompt)
-        self._stop_ids = reference.stop_ids(model, family)
-        self._max_tokens = reference.answer_room(family, prompt, request)
+        self._stop_ids = stop_ids(model, family)
+        self._max_tokens = answer_room(family, prompt, request)
         self._processors = choosers(request, len(prompt.token_ids), job.constraint, self._stop_ids)
         penalty = repetition_penalty(request.sampling, model.generation_config.repetition_penalty)
         if penalty != 1:
@@ -134,7 +139,7 @@ class Sequence:
         return additions
 
     def _write(self, logits: torch.Tensor) -> None:
-        logprobs = reference.checked_logprobs(logits, self._decoder.shape.dtype)
+        logprobs = checked_logprobs(logits, self._decoder.shape.dtype)
         scores = logits[None]
         if self._processors:
             token_ids = torch.tensor([self._token_ids])

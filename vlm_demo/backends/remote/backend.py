@@ -1,6 +1,7 @@
 """The backend for a model on a server."""
 
 import logging
+import queue
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -8,18 +9,17 @@ from functools import partial
 
 from PIL import Image
 
-from vlm_demo.backends.contract import Prepared, Request, Spec, Stream, Turn
+from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
 from vlm_demo.backends.families.table import frames_within, traits_named
 from vlm_demo.backends.remote.answer import Answer
 from vlm_demo.backends.remote.body import Body, body_for
 from vlm_demo.backends.remote.call import Call
 from vlm_demo.backends.remote.context import Context
-from vlm_demo.backends.remote.line import Place
 from vlm_demo.backends.remote.pictures import Pictures
 from vlm_demo.backends.remote.prompt import Prompt
 from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.remote.shapes import Shape
-from vlm_demo.backends.remote.stream import Arrivals, RemoteStream, discard
+from vlm_demo.backends.stream import EventStream, Ticket
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import CutPromptError, InputError, ModelError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done
@@ -35,6 +35,37 @@ _GIVE_REASONS = ("vllm", "sglang", "ollama", "vlm-demo")  # for the end of every
 _NO_LOGPROBS = "This server gives no log-probabilities, so there is no confidence to show."
 _NO_USAGE = "This server reports no usage, so token counts are estimates."
 _log = logging.getLogger(__name__)
+
+
+class _Exchange(Ticket):
+    def __init__(self, server: Server, context: Context, request: Request, tokens: int) -> None:
+        super().__init__(owner=request.owner, prompt_tokens=tokens)
+        self._line, self._context = server.line, context
+        self.answer = Answer(request.sampling, tokens, self.arrivals.put)
+        self.call = Call(server, self.answer, request.sampling.max_tokens)
+        self.judged = False
+
+    def describe_wait(self) -> str:
+        own = "Writing the answer" if self.answer.begun else self.call.status
+        return self._line.describe_wait(self) or own
+
+    def done_so_far(self) -> Done:
+        return self.answer.done("cancelled")
+
+    def awaits_verdict(self) -> bool:
+        return self.started and not self.call.accepted
+
+    def is_held(self) -> bool:
+        """Only the usage shows a cut, and that comes last."""
+        answer = self.answer
+        if self.judged or not self._context.is_untried(self.prompt_tokens, answer.fingerprint):
+            return False
+        return bool(answer.finish_reason) or answer.age_s < _HELD_S
+
+    def take_back(self) -> None:
+        with suppress(queue.Empty):
+            while True:
+                self.arrivals.get_nowait()
 
 
 class RemoteBackend:
@@ -91,56 +122,34 @@ class RemoteBackend:
 
     def stream(self, request: Request) -> Stream:
         tokens = self._check(request)
-        room = self._context.answer_room(tokens, request.sampling.max_tokens)
-        sampling = replace(request.sampling, max_tokens=room)
-        request = replace(request, sampling=sampling)
-        shape = Shape(request) if request.constrained else None
-        arrivals = Arrivals()
-        answer = Answer(sampling, tokens, arrivals.put)
-        call = Call(self._server, answer, sampling.max_tokens)
-        cancelled = threading.Event()  # `work` must not hold its place: a cycle keeps the pictures
-        judged = threading.Event()
-
-        def work() -> None:
-            try:
-                try:
-                    call.run(self._body(request), cancelled)
-                finally:
-                    answer.flush()
-                self._check_read_whole(request, tokens, answer, cancelled)
-                if not cancelled.is_set():
-                    arrivals.put(self._conclude(request, answer, shape))
-            except Exception as error:
-                if isinstance(error, CutPromptError):
-                    discard(arrivals)  # so that the question can be asked again with less
-                # A refusal may quote a schema, and that is a client's text.
-                elif isinstance(error, TooLongError) and not shape:
-                    self._context.note_refusal(str(error))
-                arrivals.put(self._explain(error))
-            finally:
-                judged.set()
-
-        def describe() -> str:
-            if (ahead := self._server.line.ahead_of(place)) is not None:
-                return f"Waiting for its turn{f', behind {ahead}' if ahead else ''}"
-            return "Writing the answer" if answer.begun else call.status
-
-        def awaits_verdict() -> bool:
-            return not call.accepted and self._server.line.ahead_of(place) is None
-
-        place = Place(request.owner, work, cancelled)
         if request.background:  # a server's caches are its own affair
-            arrivals.put(answer.done("stop"))
-            judged.set()
-        else:
-            self._server.line.join(place)
-        so_far = partial(answer.done, "cancelled")
-        is_held = partial(self._holds_back, answer, tokens, judged)
-        return RemoteStream(arrivals, place.cancelled, describe, so_far, awaits_verdict, is_held)
+            return EventStream.finished(tokens)
+        room = self._context.answer_room(tokens, request.sampling.max_tokens)
+        request = replace(request, sampling=replace(request.sampling, max_tokens=room))
+        shape = Shape(request) if request.constrained else None
+        exchange = _Exchange(self._server, self._context, request, tokens)
+        self._server.submit(exchange, partial(self._work, request, shape, exchange))
+        return EventStream(exchange)
 
-    def load(self) -> Stream:
-        """There is nothing to load."""
-        return self.stream(Request((Turn("user", ()),), "low", Sampling(1), background=True))
+    def _work(self, request: Request, shape: Shape | None, exchange: _Exchange) -> None:
+        answer, cancelled = exchange.answer, exchange.cancelled
+        try:
+            try:
+                exchange.call.run(self._body(request), cancelled)
+            finally:
+                answer.flush()
+            self._check_read_whole(request, exchange.prompt_tokens, answer, cancelled)
+            if not cancelled.is_set():
+                exchange.arrivals.put(self._conclude(request, answer, shape))
+        except Exception as error:
+            if isinstance(error, CutPromptError):
+                exchange.take_back()  # so that the question can be asked again with less
+            # A refusal may quote a schema, and that is a client's text.
+            elif isinstance(error, TooLongError) and not shape:
+                self._context.note_refusal(str(error))
+            exchange.arrivals.put(self._explain(error))
+        finally:
+            exchange.judged = True
 
     def _check(self, request: Request) -> int:
         """Returns the prompt's length."""
@@ -161,11 +170,6 @@ class RemoteBackend:
 
     def _body(self, request: Request) -> Body:
         return body_for(Prompt(request, self._pictures), self._model, self._server.top_k_refusal)
-
-    def _holds_back(self, answer: Answer, estimate: int, judged: threading.Event) -> bool:
-        """Only the usage shows a cut, and that comes last."""
-        in_doubt = not judged.is_set() and self._context.is_untried(estimate, answer.fingerprint)
-        return in_doubt and (bool(answer.finish_reason) or answer.age_s < _HELD_S)
 
     def _check_read_whole(
         self, request: Request, estimate: int, answer: Answer, cancelled: threading.Event

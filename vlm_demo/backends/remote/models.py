@@ -4,12 +4,14 @@ import os
 import re
 import threading
 
+from vlm_demo.backends.contract import ModelStatus, Stream
 from vlm_demo.backends.families.table import traits_named
 from vlm_demo.backends.remote import ollama
 from vlm_demo.backends.remote.address import Address
 from vlm_demo.backends.remote.backend import RemoteBackend
 from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.remote.settings import KEY_VARIABLE, load_server_settings
+from vlm_demo.backends.stream import EventStream
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.limits import Limits
@@ -44,8 +46,26 @@ class RemoteModels:
         changes = {"server": self._address(known).host, "source": source, "family": family}
         return known.model_copy(update={**changes, "download_gb": None})
 
-    def opened(self, name: str) -> RemoteBackend | None:
-        return self._backends.get(name)
+    def status(self, name: str) -> ModelStatus:
+        """A server's model counts as loaded once the server has been reached."""
+        entry, backend = self.entry(name), self._backends.get(name)
+        return ModelStatus(
+            entry=entry,
+            downloaded=False,
+            loaded=backend is not None,
+            fits=None,
+            memory_gb=None,
+            device=entry.server or "",
+            dtype="",
+            attention="",
+            notes=backend.notes if backend else (),
+            engine="server",
+        )
+
+    def load(self, name: str) -> Stream:
+        """There is nothing to do but reach the server."""
+        self.backend(name)
+        return EventStream.finished()
 
     def backend(self, name: str) -> RemoteBackend:
         if name not in self._backends:
@@ -74,7 +94,7 @@ class RemoteModels:
     def close(self) -> None:
         with self._lock:
             for server in self._servers.values():
-                server.line.close()
+                server.close()
 
     def _open(self, entry: ModelEntry, server: Server, model: Listed) -> RemoteBackend:
         return RemoteBackend(entry, server, ollama.examined(server, model), self._limits)

@@ -2,17 +2,20 @@
 
 import itertools
 import ssl
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import httpx2
 
+from vlm_demo.backends.fairness import Line
 from vlm_demo.backends.remote.address import Address
 from vlm_demo.backends.remote.failures import Failure, from_exception, from_response
-from vlm_demo.backends.remote.line import Line
 from vlm_demo.backends.remote.settings import ServerSettings
+from vlm_demo.backends.stream import Ticket
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.limits import Limits
 
@@ -37,9 +40,22 @@ class Server:
     def __init__(self, address: Address, settings: ServerSettings, limits: Limits) -> None:
         self.address = address
         self.settings = settings
-        self.line = Line(address.host, settings.concurrency, limits)
+        self.line = Line[Ticket](limits)
         self.top_k_refusal = ""  # its words, once it has refused the field
         self._models: dict[str, Listed] | None = None
+        self._lock = threading.Lock()  # guards the line and the work
+        self._work: dict[Ticket, Callable[[], None]] = {}  # of those that have not started
+
+    def submit(self, ticket: Ticket, work: Callable[[], None]) -> None:
+        """`work` gets a thread in its turn. It never raises, and returns soon after a cancel."""
+        with self._lock:
+            self.line.join(ticket, self.address.host)
+            self._work[ticket] = work
+            self._advance()
+
+    def close(self) -> None:
+        with self._lock:
+            self.line.close()
 
     def client_options(self) -> dict[str, Any]:
         return {
@@ -72,6 +88,24 @@ class Server:
     @property
     def promptly_s(self) -> float:
         return min(_PROMPTLY_S, self.settings.timeout_seconds)
+
+    def _advance(self) -> None:
+        for ticket in self.line.in_turn()[: self.settings.concurrency]:
+            if not ticket.started:
+                self.line.start(ticket)
+                job = ticket, self._work[ticket]
+                threading.Thread(
+                    target=self._run, args=job, name="vlm-demo-server", daemon=True
+                ).start()
+        self._work = {each: self._work[each] for each in self.line.tickets if not each.started}
+
+    def _run(self, ticket: Ticket, work: Callable[[], None]) -> None:
+        try:
+            work()
+        finally:
+            with self._lock:
+                self.line.leave(ticket)
+                self._advance()
 
     def _list_with_retries(self) -> list[Listed]:
         for tries in itertools.count(1):

@@ -13,8 +13,8 @@ from multiprocessing.connection import Client, Connection
 
 from vlm_demo.backends.contract import Backend, Request, Stream
 from vlm_demo.backends.progress import POLL_S
+from vlm_demo.backends.stream import Arrival
 from vlm_demo.core.errors import ModelError, VlmDemoError, first_line
-from vlm_demo.core.events import Event
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,6 @@ class Cancel:
 
 
 Command = Start | Cancel | None  # None ends the lease
-Reply = Event | VlmDemoError  # an error travels as a value, as ZeroGPU drops a raised one's message
 
 
 def serve(backend_for: Callable[[str], Backend], address: str, seconds: int) -> None:
@@ -95,7 +94,8 @@ class _Answers:
         finally:
             del self._streams[start.number]
 
-    def _send(self, number: int, reply: Reply) -> None:
+    def _send(self, number: int, reply: Arrival) -> None:
+        """An error travels as a value, as ZeroGPU drops a raised one's message."""
         with self._sending, suppress(OSError):
             if not self._closed:
                 self._connection.send((number, reply))

@@ -7,7 +7,6 @@ import re
 import socket
 import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -15,9 +14,10 @@ from pathlib import Path
 
 from vlm_demo.backends.contract import Clip, Picture, Request
 from vlm_demo.backends.progress import POLL_S
-from vlm_demo.backends.zerogpu.child import Cancel, Command, Reply, Start
+from vlm_demo.backends.stream import Arrival, EventStream, Ticket
+from vlm_demo.backends.zerogpu.child import Cancel, Command, Start
 from vlm_demo.core.errors import ModelError, first_line
-from vlm_demo.core.events import Done, Event, Status, Timings, Token, Usage
+from vlm_demo.core.events import Done, Timings, Token, Usage
 
 OnGpu = Callable[[str, int], None]  # runs `child.serve` with an address and seconds, on a GPU
 
@@ -25,7 +25,6 @@ OnGpu = Callable[[str, int], None]  # runs `child.serve` with an address and sec
 _START_S = 15  # moving the weights onto the GPU, and its first slow steps
 _PICTURE_S = 1
 _TOKENS_PER_S = 35  # a 7B model through model.generate
-_HEARTBEAT_S = 0.3
 _PATIENCE_S = 180  # beyond the lease itself; ZeroGPU's queue gives up after a minute
 
 _current: contextvars.ContextVar["Lease"] = contextvars.ContextVar("lease")
@@ -38,6 +37,13 @@ def duration(first: Request, answers: int, tokens: int, most: int) -> int:
     pictures += sum(len(part.frames) for part in parts if isinstance(part, Clip))
     each = pictures * _PICTURE_S + max(tokens, first.sampling.max_tokens) / _TOKENS_PER_S
     return min(most, round(_START_S + answers * each))
+
+
+class _Leased(Ticket):
+    tokens = 0
+
+    def done_so_far(self) -> Done:
+        return Done("cancelled", Usage(self.prompt_tokens, self.tokens), Timings())
 
 
 class Lease:
@@ -53,7 +59,7 @@ class Lease:
         self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
         self._ending = False
         self._lock = threading.Lock()  # guards what follows
-        self._replies: dict[int, queue.SimpleQueue[Reply]] = {}
+        self._tickets: dict[int, _Leased] = {}
         self._begun = False
         self._failure = ""
 
@@ -69,16 +75,17 @@ class Lease:
         finally:
             _current.reset(token)
 
-    def stream(self, model: str, request: Request, prompt_tokens: int) -> "LeasedStream":
+    def stream(self, model: str, request: Request, prompt_tokens: int) -> EventStream:
+        ticket = _Leased(prompt_tokens=prompt_tokens, status="Waiting for a GPU")
+        stream = EventStream(ticket)
         with self._lock:
             if self._failure:
                 raise ModelError(self._failure)
-            number = next(self._numbers)
-            stream = LeasedStream(prompt_tokens, lambda: self._commands.put(Cancel(number)))
             if self._ending:
                 stream.cancel()
                 return stream
-            self._replies[number] = stream.replies
+            number = next(self._numbers)
+            self._tickets[number] = ticket
             self._commands.put(Start(number, model, request))
             if not self._begun:
                 self._begun = True
@@ -120,9 +127,9 @@ class Lease:
     def _fail(self, failure: str) -> None:
         with self._lock:
             self._failure = failure
-            unanswered, self._replies = self._replies, {}
-        for replies in unanswered.values():
-            replies.put(ModelError(failure))
+            unanswered, self._tickets = self._tickets, {}
+        for ticket in unanswered.values():
+            ticket.arrivals.put(ModelError(failure))
 
     @contextmanager
     def _talking(self, listener: socket.socket) -> Iterator[None]:
@@ -142,6 +149,7 @@ class Lease:
             if self._ending:  # stopped while waiting for a GPU
                 connection.send(None)
             while True:
+                self._call_off_cancelled()
                 with suppress(queue.Empty, OSError):  # replies may still wait to be read
                     while True:
                         connection.send(self._commands.get_nowait())
@@ -150,51 +158,19 @@ class Lease:
                 elif over.is_set():
                     return
 
-    def _deliver(self, number: int, reply: Reply) -> None:
+    def _call_off_cancelled(self) -> None:
         with self._lock:
-            if number not in self._replies:  # given up on
-                return
-            self._replies[number].put(reply)
-            if isinstance(reply, Done | Exception):
-                del self._replies[number]
+            for number in [n for n, ticket in self._tickets.items() if ticket.cancelled.is_set()]:
+                del self._tickets[number]
+                self._commands.put(Cancel(number))
 
-
-class LeasedStream:
-    """The lease refers only to `replies`, so dropping the stream cancels its request."""
-
-    def __init__(self, prompt_tokens: int, call_off: Callable[[], None]) -> None:
-        self.replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
-        self._call_off = weakref.finalize(self, call_off)
-        self._prompt_tokens = prompt_tokens
-        self._tokens = 0
-        self._status = "Waiting for a GPU"
-        self._ended = False
-
-    def __iter__(self) -> "LeasedStream":
-        return self
-
-    def __next__(self) -> Event:
-        if self._ended:
-            raise StopIteration
-        reply = self._receive()
-        self._ended = isinstance(reply, Done | Exception)
-        if isinstance(reply, Exception):
-            raise reply
-        self._tokens += isinstance(reply, Token)
-        self._status = reply.text if isinstance(reply, Status) else "Writing the answer"
-        return reply
-
-    def cancel(self) -> None:
-        self._call_off()
-
-    def _receive(self) -> Reply:
-        reply: Reply = Status(self._status)
-        if self._call_off.alive:
-            with suppress(queue.Empty):
-                reply = self.replies.get(timeout=_HEARTBEAT_S)
-        if self._call_off.alive:  # asked again: Stop ends the lease, which is not its running out
-            return reply
-        return Done("cancelled", Usage(self._prompt_tokens, self._tokens), Timings())
+    def _deliver(self, number: int, reply: Arrival) -> None:
+        with self._lock:
+            if ticket := self._tickets.get(number):  # or it has been given up on
+                ticket.tokens += isinstance(reply, Token)
+                ticket.arrivals.put(reply)
+                if isinstance(reply, Done | Exception):
+                    del self._tickets[number]
 
 
 def _accept(listener: socket.socket, over: threading.Event) -> Connection | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vlm_demo.backends.contract import Backend, Request, Turn
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
@@ -71,7 +71,9 @@ class BatchOptions:
         return replace(self.chat, sampling=sampling, system=system or self.chat.system)
 
 
-def deciding_settings(options: BatchOptions, settings: Settings, pool: ModelPool) -> dict[str, Any]:
+def deciding_settings(
+    options: BatchOptions, settings: Settings, pool: ModelRouter
+) -> dict[str, Any]:
     """Whatever decides the answers, under the name that a user knows it by."""
     entries = [pool.resolve(name) for name in options.models]
     chat, usual = options.chat, vars(Sampling())

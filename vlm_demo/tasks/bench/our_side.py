@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from vlm_demo.backends.contract import Backend, Prepared, Request, Spec, Stream, Turn
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.events import Done, Token, Usage
 from vlm_demo.core.messages import Attachment, Message
@@ -35,7 +35,7 @@ class Services(Protocol):
     chat: ChatTask
 
     @property
-    def pool(self) -> ModelPool: ...
+    def pool(self) -> ModelRouter: ...
 
     def close(self) -> None: ...
 

@@ -100,7 +100,7 @@ class CompareTab(Tab[CompareSession]):
         pair = self._pair(values)
         for _, options in pair:
             self.runtime.chat.check(question, options)
-        in_turn = not self.runtime.sizes.fit_together(pair[0][0], pair[1][0])
+        in_turn = not self.runtime.pool.fit_together(pair[0][0], pair[1][0])
         return lambda cards: partial(
             self._advance, session, session.add(question, cards, pair, in_turn)
         )
