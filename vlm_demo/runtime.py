@@ -3,6 +3,7 @@
 from types import TracebackType
 from typing import Self
 
+from vlm_demo.backends.families.table import traits_named
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
@@ -69,8 +70,7 @@ class Runtime:
             return first, base  # even if the two must take turns
         others = [name for name in self.offered_models if name not in (first, base)]
         if not (self.settings.model or self.pool.all_remote):
-            # A LLaVA beside a Qwen; beside a small default, only something as quick.
-            rival = "SmolVLM" if self.pool.resolve(first).family == "SmolVLM" else "LLaVA"
+            rival = traits_named(self.pool.resolve(first).family).rival
             rivals = [n for n in others if self.catalog.resolve(n).family.startswith(rival)]
             others = [*filter(self.pool.is_remote, others), *rivals]  # a server's needs no download
         return first, next((name for name in others if self.pool.fit_together(first, name)), first)

@@ -13,6 +13,7 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
+from vlm_demo.backends.families.table import QWEN2_VL
 from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.load_planning import LoadPlanner, Setup, parameters_of
 from vlm_demo.backends.machine.hardware import GB, Hardware, fall_back
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from vlm_demo.backends.worker import Worker
 
 SMALL_DEFAULT = "smolvlm-500m"
-GPU_DEFAULT_FAMILY = "Qwen2-VL"
 
 # The checkpoint, its adapter, the adapter's identity, and their rounding.
 _Weights = tuple[Path, Path | None, str, QuantizeName]
@@ -62,7 +62,7 @@ class ModelPool:
         """Decided once, so that it does not change with other programs' use of the GPU."""
         if self._default is None:
             roomy = self._planner.fitting() if self.hardware.device == "cuda" else []
-            names = (entry.name for entry in roomy if entry.family == GPU_DEFAULT_FAMILY)
+            names = (entry.name for entry in roomy if entry.family == QWEN2_VL.title)
             self._default = next(names, SMALL_DEFAULT)
         return self._default
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.generation import family_of, new_family
 from tests.support.miniatures import ARCHITECTURES, CONTEXT_TOKENS, miniature
-from vlm_demo.backends.families import family_class
+from vlm_demo.backends.families import traits_of
 from vlm_demo.core.errors import UnusableModelError
 from vlm_demo.core.options import DETAILS
 
@@ -15,7 +15,8 @@ TITLES += ["SmolVLM", "SmolVLM2"]
 @pytest.mark.parametrize(("architecture", "title"), list(zip(ARCHITECTURES, TITLES, strict=True)))
 def test_the_family_comes_from_the_config_and_not_the_name(architecture, title):
     config = json.loads((miniature(architecture) / "config.json").read_text())
-    assert family_class(config, "my-llava-qwen2-vl-smolvlm").traits.title == title
+    assert family_of(architecture).title == title
+    assert traits_of(config, "my-llava-qwen2-vl-smolvlm").title == title
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_the_family_comes_from_the_config_and_not_the_name(architecture, title):
 )
 def test_an_unsupported_model_gets_a_reason_and_a_suggestion(config, reason, suggestion):
     with pytest.raises(UnusableModelError, match=f"^some/model .*{reason}.*{suggestion}"):
-        family_class(config, "some/model")
+        traits_of(config, "some/model")
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -11,7 +11,7 @@ from pathlib import Path
 from vlm_demo.backends.checkpoints import adapters, hub, layout, sources, transfer
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import find_processor
-from vlm_demo.backends.checkpoints.support import supported_type
+from vlm_demo.backends.families import traits_of
 from vlm_demo.backends.machine.hardware import GB
 from vlm_demo.backends.machine.placement import size_text
 from vlm_demo.backends.original_llava import tensor_names
@@ -195,7 +195,7 @@ def _check_config(name: str, adapter: Snapshot | None, folder: Path) -> None:
     if not (folder / layout.CONFIG).is_file():
         raise _no_config(name, folder)
     described_in = layout.config_folder(folder, adapter.folder if adapter else None)
-    supported_type(layout.read_json(described_in / layout.CONFIG), name)
+    traits_of(layout.read_json(described_in / layout.CONFIG), name)
 
 
 def _no_config(name: str, folder: Path) -> UnusableModelError:

@@ -5,10 +5,14 @@ from typing import Any
 from torch import nn
 
 from vlm_demo.backends.checkpoints.unmerged import base_of
+from vlm_demo.backends.families.table import FAMILIES
 
 _TEXT_MODELS = {
-    *("llama", "mistral", "qwen2", "qwen3"),
-    *("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text"),
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    *(f.text_type for f in FAMILIES if f.text_type),
 }
 # The others change with the prompt's length, so a cached prefix would not stay valid.
 _FIXED_ROTARY_TYPES = {"default", "linear", "llama3", "yarn"}

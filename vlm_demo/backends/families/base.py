@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from PIL import Image
@@ -63,13 +63,11 @@ class Features:
 class Family(ABC):
     """Holds no weights and changes nothing once made, so any thread may use it."""
 
-    traits: ClassVar[Traits]
-    _frame_limit: ClassVar[int] = 8
-
-    def __init__(self, processor: Any, config: Any, context_limit: int) -> None:
+    def __init__(self, traits: Traits, processor: Any, config: Any, context_limit: int) -> None:
+        self.traits = traits
         self.processor = processor
         self.config = config
-        self.title, self.single_picture = self.traits.title, self.traits.single_picture
+        self.title, self.single_picture = traits.title, traits.single_picture
         own_context = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.context_tokens: int = min(own_context or context_limit, context_limit)
         placeholders: dict[Kind, str] = {"image": processor.image_token}
@@ -90,7 +88,7 @@ class Family(ABC):
         frame = Clip((Image.new("1", (1920, 1080)),), (0.0,), 1.0)
         views = [p for p in self._pieces(frame, "high") if isinstance(p, View)]
         cost = len(self.vocabulary.encode(views[0].layout.tokens))
-        return frames_within(self.context_tokens, cost, self._frame_limit)
+        return frames_within(self.context_tokens, cost, self.traits.frame_limit)
 
     @cached_property
     def preprocessing(self) -> str:

@@ -9,24 +9,22 @@ from PIL import Image
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vlm_demo.backends.contract import Clip, Scaled, Size
-from vlm_demo.backends.families import table
 from vlm_demo.backends.families.base import Family, Features, Layout, View
 from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded
 from vlm_demo.backends.families.sizing import Square, Tiles
+from vlm_demo.backends.families.table import Traits
 from vlm_demo.core.options import Detail
 
 
 class Llava(Family):
-    traits = table.LLAVA
-
-    def __init__(self, processor: Any, config: Any, context_limit: int) -> None:
+    def __init__(self, traits: Traits, processor: Any, config: Any, context_limit: int) -> None:
         if getattr(processor, "patch_size", 0) is None:
             # Processors saved before 2025 lack what they now need to count a picture's tokens.
             has_class_token = config.vision_config.model_type == "clip_vision_model"
             processor.patch_size = config.vision_config.patch_size
             processor.vision_feature_select_strategy = config.vision_feature_select_strategy
             processor.num_additional_image_tokens = int(has_class_token)
-        super().__init__(processor, config, context_limit)
+        super().__init__(traits, processor, config, context_limit)
         side = config.vision_config.image_size
         self._tile: Size = (side, side)
 
@@ -47,8 +45,6 @@ class Llava(Family):
 
 
 class LlavaNext(Llava):
-    traits = table.LLAVA_NEXT
-
     @cached_property
     def _tiles(self) -> Tiles:
         grids = tuple((w, h) for h, w in self.processor.image_processor.image_grid_pinpoints)
@@ -69,9 +65,6 @@ class LlavaNext(Llava):
 
 
 class LlavaOnevision(LlavaNext):
-    traits = table.ONEVISION
-    _frame_limit = 32
-
     def _video_layout(self, clip: Clip, detail: Detail) -> Layout:
         given = padded(clip.frames[0].size, MAX_ASPECT)
         tokens = self.processor.replace_video_token({"pixel_values_videos": [clip.frames]}, 0)

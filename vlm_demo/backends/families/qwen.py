@@ -12,7 +12,6 @@ from transformers.models.qwen3_vl import video_processing_qwen3_vl
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
 from vlm_demo.backends.contract import Clip, Scaled, Size
-from vlm_demo.backends.families import table
 from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, View, video_metadata
 from vlm_demo.backends.families.shapes import resized
 from vlm_demo.backends.families.sizing import PICTURE_TOKENS, Patches
@@ -22,9 +21,6 @@ FRAME_TOKENS: dict[Detail, int] = {"low": 128, "medium": 256, "high": 512}  # fo
 
 
 class Qwen2Vl(Family):
-    traits = table.QWEN2_VL
-    _frame_limit = 32
-
     def model_inputs(
         self, prompt: Prompt, features: Sequence[Features], device: torch.device
     ) -> dict[str, Any]:
@@ -115,8 +111,6 @@ class Qwen2Vl(Family):
 
 
 class Qwen25Vl(Qwen2Vl):
-    traits = table.QWEN25_VL
-
     def model_inputs(
         self, prompt: Prompt, features: Sequence[Features], device: torch.device
     ) -> dict[str, Any]:
@@ -127,8 +121,6 @@ class Qwen25Vl(Qwen2Vl):
 
 
 class Qwen3Vl(Qwen2Vl):
-    traits = table.QWEN3_VL
-
     def _frame_size(self, size: Size, budget: int, frames: int) -> tuple[dict[str, int], Size]:
         videos = self.processor.video_processor
         limits = _limits(videos, budget * frames)  # these count all the frames together

@@ -8,15 +8,12 @@ from PIL import Image
 from transformers.models.idefics3.image_processing_idefics3 import get_resize_output_image_size
 
 from vlm_demo.backends.contract import Clip, Size
-from vlm_demo.backends.families import table
 from vlm_demo.backends.families.base import Family, Layout, View, video_metadata
 from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded
 from vlm_demo.core.options import Detail
 
 
 class SmolVlm(Family):
-    traits = table.SMOLVLM
-
     @property
     def _tile_side(self) -> int:
         return self.processor.image_processor.max_image_size["longest_edge"]
@@ -58,8 +55,3 @@ class SmolVlm(Family):
     def _split(self, inputs: Any) -> list[Any]:
         tiles = zip(*(values.split(1, dim=1) for values in inputs.values()), strict=True)
         return [dict(zip(inputs, tile, strict=True)) for tile in tiles]
-
-
-class SmolVlm2(SmolVlm):
-    traits = table.SMOLVLM2
-    _frame_limit = 16
