@@ -33,10 +33,18 @@ def _private_data_folder(tmp_path_factory):
     os.environ["VLM_DEMO_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("real") or item.get_closest_marker("browser"):
             item.add_marker(pytest.mark.slow)
+    yield  # -m and -k choose here
+    if on_gpu := [item for item in items if item.get_closest_marker("gpu")]:
+        import torch
+
+        if not torch.cuda.is_available():
+            config.hook.pytest_deselected(items=on_gpu)
+            items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
 @pytest.fixture(scope="session")

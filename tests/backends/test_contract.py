@@ -32,8 +32,6 @@ BACKENDS = [
 
 
 def _local(engine, device):
-    if device == "cuda" and not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("needs CUDA")
     settings = Settings(engine=engine, device=device, dtype="float32", limits=LIMITS)
     pool = ModelPool(Catalog.load(), settings)
     yield pool.backend(str(miniature("qwen2_vl")))

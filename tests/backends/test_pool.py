@@ -271,7 +271,6 @@ def test_many_users_switching_and_cancelling_never_overfill_memory(pool_for, loa
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_gpu_memory_does_not_grow_with_each_switch(pool_for):
     pool, used = pool_for(1, device="cuda:0"), []
     for name in "ababab":

@@ -28,9 +28,8 @@ from vlm_demo.core.settings import load_settings
 
 pytestmark = pytest.mark.slow
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 on_each_device = pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_cuda])]
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 WIDE, TALL = picture((301, 171), seed=1), picture((130, 210), seed=2)
 CONVERSATIONS = {

@@ -10,16 +10,7 @@ from vlm_demo.backends.engine.scheduler import Scheduler
 from vlm_demo.backends.jobs import Job
 from vlm_demo.core.events import Token
 
-DEVICES = [
-    "cpu",
-    pytest.param(
-        "cuda",
-        marks=[
-            pytest.mark.gpu,
-            pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
-        ],
-    ),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 class Engine:

@@ -8,7 +8,6 @@ import sys
 
 import openai
 import pytest
-import torch
 from playwright.sync_api import expect
 
 from tests.support import zerogpu
@@ -20,11 +19,7 @@ pytestmark = pytest.mark.slow
 MOST_SECONDS = 25
 HELLO = [{"role": "user", "content": "Hello"}]
 TOKEN = f"a.{base64.urlsafe_b64encode(json.dumps({}).encode()).decode()}.c"
-ON_A_GPU = pytest.param(
-    True,
-    id="gpu",
-    marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")],
-)
+ON_A_GPU = pytest.param(True, id="gpu", marks=pytest.mark.gpu)
 
 
 @pytest.fixture(scope="module", params=[pytest.param(False, id="imitated"), ON_A_GPU])

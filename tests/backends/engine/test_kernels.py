@@ -21,9 +21,7 @@ pytestmark = pytest.mark.slow
 ASKED = request(user(picture(), clip(2), "What is this?"), top_logprobs=2, max_tokens=4)
 ALL_FAST = Kernels(packed_text=True, packed_vision=True, blocked_vision_attention=True)
 
-needs_packing = pytest.mark.skipif(
-    not choose_kernels("cpu", torch.float32, False, False).packed_text, reason="needs oneDNN"
-)
+needs_packing = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
 
 def gap(answer, expected):
