@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT
 from vlm_demo.backends import jobs, reference
-from vlm_demo.backends.engine import caches, keys, scheduler, sequence, spans, support
+from vlm_demo.backends.engine import caches, decoder, scheduler, sequence, support
 from vlm_demo.backends.families.qwen import Qwen2Vl
 from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import Gpu
@@ -114,17 +114,17 @@ def positions_of_plain_text(patch):
 
 
 def pictures_known_by_size(patch):
-    patch(keys, "_digest", lambda image: repr(image.size).encode())
+    patch(caches, "_digest", lambda image: repr(image.size).encode())
 
 
 def answers_see_each_other(patch):
-    start = spans.SharedSpan.__init__
+    start = decoder.SharedSpan.__init__
 
     def unmasked(self, shared):
         start(self, shared)
         self._mask.zero_()
 
-    patch(spans.SharedSpan, "__init__", unmasked)
+    patch(decoder.SharedSpan, "__init__", unmasked)
 
 
 def nothing_cached(patch):
@@ -271,6 +271,5 @@ def test_bad_input_is_one_line_and_status_2(capfd, arguments):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_it_passes_at_full_size():
     assert main(["check"]) == 0

@@ -4,8 +4,8 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
+from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints.hub import Snapshot
-from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.machine.hardware import GB, Choice, Hardware, choose_dtype, choose_engine
 from vlm_demo.backends.machine.placement import (
     Bytes,

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints import adapters, downloads
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
 from vlm_demo.backends.families.table import QWEN2_VL
-from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.load_planning import LoadPlanner, Setup, parameters_of
 from vlm_demo.backends.machine.hardware import GB, Hardware, fall_back
-from vlm_demo.backends.machine.memory import MemoryLedger
-from vlm_demo.backends.machine.placement import Bytes, best_placements, placements
+from vlm_demo.backends.machine.placement import Bytes, MemoryLedger, best_placements, placements
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, ModelError

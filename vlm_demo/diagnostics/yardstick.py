@@ -16,16 +16,16 @@ from transformers import TextIteratorStreamer
 
 from vlm_demo.backends.contract import Clip, Request
 from vlm_demo.backends.families.base import Family, video_metadata
-from vlm_demo.backends.families.shapes import redraw
+from vlm_demo.backends.families.sizing import redraw
 from vlm_demo.backends.machine import cuda
 from vlm_demo.backends.machine.hardware import Hardware
 from vlm_demo.backends.plain import PlainModel
 from vlm_demo.backends.progress import Progress
-from vlm_demo.backends.tolerances import default_tolerance
 from vlm_demo.core.events import Token
 from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.results import Fault
 from vlm_demo.diagnostics.workload import ALTERNATIVES
+from vlm_demo.tasks.parity import default_tolerance
 
 # Engines add and round in another order, which gives noise of the same size but not the same noise.
 NOISE_FACTOR = 3

@@ -7,7 +7,6 @@ from typing import Any
 
 from vlm_demo.backends.contract import Backend, ModelStatus, Request
 from vlm_demo.backends.pool import ModelPool
-from vlm_demo.backends.tolerances import default_tolerance
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Event, Status, Token
 from vlm_demo.core.messages import Message
@@ -21,6 +20,10 @@ TOP = 5
 LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
 
 _LOOSE = "Rounding can hide a small fault; the strict check is --dtype float32 with no --quantize."
+# The largest gap allowed in a log-probability, in nats; the two kinds of noise add up.
+# docs/performance.md has the gaps seen on real weights. The figure for int4 is an estimate.
+_ROUNDING = {"float32": 0.001, "float16": 0.2, "bfloat16": 1.5}
+_QUANTISING = {"none": 0.0, "int8": 1.5, "int4": 4.0}
 
 
 @dataclass(frozen=True)
@@ -185,3 +188,7 @@ def as_json(parity: Parity) -> dict[str, Any]:
         "notes": list(parity.notes),
         "steps": steps,
     }
+
+
+def default_tolerance(dtype: str, quantize: str) -> float:
+    return _ROUNDING[dtype] + _QUANTISING[quantize]

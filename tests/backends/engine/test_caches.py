@@ -3,8 +3,7 @@ from PIL import Image
 
 from tests.support.generation import family_of, new_family, noise, request, user
 from vlm_demo.backends.contract import Picture
-from vlm_demo.backends.engine import keys
-from vlm_demo.backends.engine.caches import Caches
+from vlm_demo.backends.engine.caches import Caches, _digests, view_key
 from vlm_demo.backends.engine.keyvalues import CacheShape, KeyValues
 from vlm_demo.backends.families.base import Features
 
@@ -60,7 +59,7 @@ def test_features_count_towards_the_budget_and_outlast_prefixes():
 def key(image, family=None, detail="low", label="a"):
     family = family or family_of("idefics3")
     [view] = family.prompt(request(user(Picture(image, label)), detail=detail)).views
-    return keys.view_key(family, view, "")
+    return view_key(family, view, "")
 
 
 def test_a_picture_is_known_by_its_pixels_and_settings_and_not_by_its_name():
@@ -78,4 +77,4 @@ def test_a_picture_is_hashed_once_and_forgotten_with_its_object(monkeypatch):
     assert key(page) == key(page) and len(crops) == 1
     address = id(page)
     del page
-    assert address not in keys._digests
+    assert address not in _digests

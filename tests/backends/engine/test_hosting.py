@@ -12,7 +12,7 @@ from tests.support.generation import model_of, new_model
 from tests.support.hosting import Gate, answer, copy_of, edit_json, question, read_until, text_of
 from tests.support.miniatures import ARCHITECTURES, miniature
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.checkpoints.quantize import quantize_arguments
+from vlm_demo.backends.checkpoints.loading import quantize_arguments
 from vlm_demo.backends.engine import scheduler, support
 from vlm_demo.backends.engine.scheduler import Scheduler
 from vlm_demo.backends.fairness import MAX_BACKGROUND
@@ -98,7 +98,6 @@ def test_bitsandbytes_is_given_the_language_layers_only(architecture):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("quantize", ["int8", "int4"])
 def test_bitsandbytes_answers(make_pool, name, quantize):
     pytest.importorskip("bitsandbytes")

@@ -10,8 +10,8 @@ from tests.support.engine import Engine, assert_same
 from tests.support.generation import assistant, clip, drain, new_model, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.engine import scheduler
+from vlm_demo.backends.engine.decoder import SharedSpan
 from vlm_demo.backends.engine.keyvalues import KeyValues
-from vlm_demo.backends.engine.spans import SharedSpan
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.slow

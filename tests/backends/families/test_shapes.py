@@ -24,7 +24,7 @@ from tests.support.generation import (
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.contract import Clip, Picture
 from vlm_demo.backends.families import qwen
-from vlm_demo.backends.families.shapes import padded, redraw
+from vlm_demo.backends.families.sizing import padded, redraw
 from vlm_demo.core.options import DETAILS
 
 AWKWARD = [(1, 1), (31, 639), (690, 15420), (20000, 3)]

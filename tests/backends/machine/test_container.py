@@ -1,4 +1,4 @@
-from vlm_demo.backends.machine.container import cpu_quota, free_memory
+from vlm_demo.core.cgroups import cpu_quota, free_memory
 
 
 def machine(root, membership, files):

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from vlm_demo.backends.machine import container, probe
+from vlm_demo.backends.machine import probe
 from vlm_demo.backends.machine.hardware import FLASH, GB, SDPA, Choice, Gpu, Hardware
+from vlm_demo.core import cgroups
 
 AMPERE = Hardware("cuda", True, (Gpu(0, "NVIDIA A10G", 24 * GB, (8, 6)),))
 CPU = Hardware("cpu", False)
@@ -87,7 +88,7 @@ def test_an_absent_flash_attention_needs_no_note(monkeypatch):
 @pytest.mark.parametrize(("quota", "changes"), [(3, [3]), (64, []), (None, [])])
 def test_threads_stay_within_a_cpu_quota(monkeypatch, quota, changes):
     calls = []
-    monkeypatch.setattr(container, "cpu_quota", lambda: quota)
+    monkeypatch.setattr(cgroups, "cpu_quota", lambda: quota)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 48)
     monkeypatch.setattr(torch, "set_num_threads", calls.append)
     probe.detect_hardware("cpu")
@@ -96,7 +97,7 @@ def test_threads_stay_within_a_cpu_quota(monkeypatch, quota, changes):
 
 def test_capacity_is_the_containers_room_plus_what_models_hold(monkeypatch):
     monkeypatch.setattr(probe.psutil, "virtual_memory", lambda: SimpleNamespace(available=99 * GB))
-    monkeypatch.setattr(container, "free_memory", lambda: 2 * GB)
+    monkeypatch.setattr(cgroups, "free_memory", lambda: 2 * GB)
     monkeypatch.setattr(probe, "_private_bytes_at_start", lambda: 1 * GB)
     monkeypatch.setattr(probe, "_private_bytes", lambda: 4 * GB)
     assert probe.measure_capacity(CPU) == {"cpu": 5 * GB}

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import re
 import sys
 import threading
@@ -14,13 +15,17 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from transformers import AutoModelForImageTextToText, LlamaConfig, modeling_utils
+from transformers import (
+    AutoModelForImageTextToText,
+    BitsAndBytesConfig,
+    LlamaConfig,
+    modeling_utils,
+)
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
+from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints import layout, seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
-from vlm_demo.backends.checkpoints.quantize import quantize_arguments
-from vlm_demo.backends.imports import IMPORTING
 from vlm_demo.backends.machine import cuda
 from vlm_demo.backends.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.machine.placement import Placement
@@ -41,6 +46,8 @@ _OUT_OF_MEMORY = re.compile(
     r"|nvml_success == (r internal assert|.*cudacachingallocator)",
     re.IGNORECASE,
 )
+# Rounding a vision tower changes what the model reads, so only the language layers are rounded.
+_KEPT = ("visual", "vision_tower", "vision_model", "multi_modal_projector", "connector")
 
 
 @dataclass(frozen=True)
@@ -277,3 +284,19 @@ def _does_not_fit(name: str, plan: LoadPlan) -> ModelError:
         f"{name} ran out of memory while loading on {plan.placement.device}; close other"
         " programs or choose a smaller model."
     )
+
+
+def quantize_arguments(quantize: str, dtype: str) -> dict[str, Any]:
+    """For `from_pretrained` on CUDA, through bitsandbytes. On a CPU the engine does it itself."""
+    if quantize == "none":
+        return {}
+    # In bfloat16 it warns about a cast at every int8 product.
+    logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
+    config = BitsAndBytesConfig(
+        load_in_8bit=quantize == "int8",
+        load_in_4bit=quantize == "int4",
+        llm_int8_skip_modules=["lm_head", *(f"model.{name}" for name in _KEPT)],
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=getattr(torch, dtype),
+    )
+    return {"quantization_config": config}

@@ -7,8 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from vlm_demo.backends.constraints.errors import ConstraintError
-from vlm_demo.backends.constraints.grammar import cause, checked_grammar, subject
+from vlm_demo.backends.constraints.grammar import ConstraintError, cause, checked_grammar, subject
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family
 from vlm_demo.backends.families.vocabulary import Vocabulary

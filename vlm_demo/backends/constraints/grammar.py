@@ -7,12 +7,11 @@ import sys
 import threading
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from llguidance import regex_to_lark
 
-from vlm_demo.backends.constraints.errors import ConstraintError
-from vlm_demo.backends.constraints.schema import read_schema
-from vlm_demo.core.errors import BusyError, ModelError, first_line
+from vlm_demo.core.errors import BusyError, InputError, ModelError, first_line
 from vlm_demo.core.options import Sampling
 
 # Between two JSON tokens: room to indent, but none for a weak model to pad for ever.
@@ -28,6 +27,23 @@ _PLAIN_WORDS = {
     "lexer error: too many": _TOO_COMPLEX,
     "recursion limit": "it is nested too deeply",
     "Parser Error: token": "it needs a character that this model cannot write",
+}
+_HOLD_SCHEMAS = {
+    *("anyOf", "oneOf", "allOf"),
+    *("items", "prefixItems", "additionalItems", "additionalProperties"),
+}
+_HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
+_HOLD_VALUES = {
+    *("type", "const", "enum", "required", "$ref", "$id", "$anchor"),
+    *("minItems", "maxItems", "minProperties", "maxProperties"),
+    *("minLength", "maxLength", "pattern", "format"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
+# They rule no answer out. `$schema` goes too, or an old draft would turn newer keywords off.
+_ANNOTATIONS = {
+    *("$schema", "$comment", "title", "description", "default", "examples", "example"),
+    *("deprecated", "readOnly", "writeOnly", "contentMediaType", "contentEncoding"),
+    "discriminator",
 }
 
 
@@ -90,3 +106,44 @@ def _try(grammar: str, _owner: str) -> str:
         reason = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ModelError(f"The schema or regex was not checked: {reason[:300]}.")
     return _TOO_COMPLEX if trial.returncode else cause(trial.stdout.decode())
+
+
+class ConstraintError(InputError):
+    """The JSON schema or the regex cannot be enforced."""
+
+
+def read_schema(text: str) -> dict[str, Any]:
+    """Without its annotations. Refuses the keywords that llguidance would pass over in silence."""
+    try:
+        schema = _enforced(json.loads(text))
+    except ValueError as error:
+        raise ConstraintError(f"The JSON schema is not valid JSON: {first_line(error)}.") from None
+    except RecursionError:
+        raise ConstraintError("The JSON schema is nested too deeply; simplify it.") from None
+    if not isinstance(schema, dict):
+        raise ConstraintError('The JSON schema must be an object, such as {"type": "object"}.')
+    return schema
+
+
+def _enforced(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_enforced(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for keyword, value in schema.items():
+        if keyword in _HOLD_SCHEMAS:
+            kept[keyword] = _enforced(value)
+        elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            kept[keyword] = {name: _enforced(item) for name, item in value.items()}
+        elif keyword in _HOLD_VALUES | _HOLD_NAMED_SCHEMAS:
+            kept[keyword] = value
+        elif not _is_annotation(keyword):
+            raise ConstraintError(
+                f"The JSON schema's keyword {keyword[:60]!r} cannot be enforced; remove it."
+            )
+    return kept
+
+
+def _is_annotation(keyword: str) -> bool:
+    return keyword in _ANNOTATIONS or (keyword.startswith("x-") and keyword != "x-guidance")

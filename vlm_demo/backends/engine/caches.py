@@ -1,8 +1,11 @@
 """What a model remembers between requests, within one budget of bytes for all owners."""
 
+import hashlib
+import weakref
 from collections.abc import Iterable, Sequence
 
 from cachetools import LRUCache
+from PIL import Image
 
 from vlm_demo.backends.engine.keyvalues import (
     CacheShape,
@@ -11,11 +14,15 @@ from vlm_demo.backends.engine.keyvalues import (
     capacity_for,
     shared_length,
 )
-from vlm_demo.backends.families.base import Features
+from vlm_demo.backends.families.base import Family, Features, View
 
 # Features are far smaller than the keys and values made from them, and slower to make again.
 _FEATURES_SHARE = 1 / 4
 _MAX_PREFIXES = 64  # each request is compared with them all
+_STRIP_PIXELS = 1 << 18  # hashed at a time, as a copy of a whole picture can be hundreds of MB
+
+# A follow-up usually brings the very same image objects, which the contract says never change.
+_digests: dict[int, bytes] = {}
 
 
 class Caches:
@@ -87,3 +94,22 @@ class Caches:
         del self._prefixes[:-_MAX_PREFIXES]
         while self._prefixes and self.nbytes + self._lent > self.budget:
             del self._prefixes[0]
+
+
+def view_key(family: Family, view: View, owner: str) -> bytes:
+    """Names a view by its owner, its pixels and all that decides what the model makes of them."""
+    settings = repr((owner, family.preprocessing, view.kind, view.layout)).encode()
+    return hashlib.sha256(b"".join([settings, *map(_digest, view.images)])).digest()
+
+
+def _digest(image: Image.Image) -> bytes:
+    if id(image) not in _digests:
+        digest = hashlib.sha256(repr((image.mode, image.size, image.getpalette())).encode())
+        rows = max(1, _STRIP_PIXELS // image.width)
+        for top in range(0, image.height, rows):
+            digest.update(
+                image.crop((0, top, image.width, min(top + rows, image.height))).tobytes()
+            )
+        _digests[id(image)] = digest.digest()
+        weakref.finalize(image, _digests.pop, id(image), None)
+    return _digests[id(image)]

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from transformers import RepetitionPenaltyLogitsProcessor
 
+from vlm_demo.backends.engine.caches import view_key
 from vlm_demo.backends.engine.decoder import Chunk, Decoder
-from vlm_demo.backends.engine.keys import view_key
 from vlm_demo.backends.engine.keyvalues import KeyValues, Mark
 from vlm_demo.backends.families.base import Features, View
 from vlm_demo.backends.jobs import Job

@@ -13,8 +13,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 from transformers.video_utils import VideoMetadata
 
 from vlm_demo.backends.contract import Clip, Part, Picture, Prepared, Request, Scaled, Size
-from vlm_demo.backends.families.shapes import redraw
-from vlm_demo.backends.families.sizing import distinct_details
+from vlm_demo.backends.families.sizing import distinct_details, redraw
 from vlm_demo.backends.families.table import Traits, frames_within
 from vlm_demo.backends.families.template import Kind, Message, Slot, Template
 from vlm_demo.backends.families.vocabulary import Vocabulary

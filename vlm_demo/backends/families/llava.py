@@ -10,8 +10,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vlm_demo.backends.contract import Clip, Scaled, Size
 from vlm_demo.backends.families.base import Family, Features, Layout, View
-from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded
-from vlm_demo.backends.families.sizing import Square, Tiles
+from vlm_demo.backends.families.sizing import MAX_ASPECT, Square, Tiles, fitted, padded
 from vlm_demo.backends.families.table import Traits
 from vlm_demo.core.options import Detail
 

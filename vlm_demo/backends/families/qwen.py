@@ -13,8 +13,7 @@ from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDe
 
 from vlm_demo.backends.contract import Clip, Scaled, Size
 from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, View, video_metadata
-from vlm_demo.backends.families.shapes import resized
-from vlm_demo.backends.families.sizing import PICTURE_TOKENS, Patches
+from vlm_demo.backends.families.sizing import PICTURE_TOKENS, Patches, resized
 from vlm_demo.core.options import Detail
 
 FRAME_TOKENS: dict[Detail, int] = {"low": 128, "medium": 256, "high": 512}  # for each pair

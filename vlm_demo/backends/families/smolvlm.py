@@ -9,7 +9,7 @@ from transformers.models.idefics3.image_processing_idefics3 import get_resize_ou
 
 from vlm_demo.backends.contract import Clip, Size
 from vlm_demo.backends.families.base import Family, Layout, View, video_metadata
-from vlm_demo.backends.families.shapes import MAX_ASPECT, fitted, padded
+from vlm_demo.backends.families.sizing import MAX_ASPECT, fitted, padded
 from vlm_demo.core.options import Detail
 
 

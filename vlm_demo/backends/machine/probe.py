@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 import torch
 
-from vlm_demo.backends.machine import container
 from vlm_demo.backends.machine.hardware import (
     FLASH,
     SDPA,
@@ -23,11 +22,12 @@ from vlm_demo.backends.machine.hardware import (
     flash_attention_obstacle,
     sdpa_because,
 )
+from vlm_demo.core import cgroups
 from vlm_demo.core.errors import InputError, first_line
 
 
 def detect_hardware(device: str) -> Hardware:
-    quota = container.cpu_quota()
+    quota = cgroups.cpu_quota()
     if quota is not None and quota < torch.get_num_threads():
         # torch counts the host's cores, and threads beyond the quota stall one another.
         torch.set_num_threads(quota)
@@ -70,7 +70,7 @@ def measure_capacity(hardware: Hardware) -> dict[str, int]:
         # macOS compresses and swaps other programs to make way, so "available" is too modest.
         limit = torch.mps.recommended_max_memory()
         return {"mps": min(limit, max(shared_with_system, limit * 3 // 4))}
-    if (in_container := container.free_memory()) is not None:
+    if (in_container := cgroups.free_memory()) is not None:
         free = min(free, in_container)
     return {"cpu": free + max(0, _private_bytes() - _private_bytes_at_start())}
 

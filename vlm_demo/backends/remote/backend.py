@@ -12,11 +12,9 @@ from PIL import Image
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
 from vlm_demo.backends.families.table import frames_within, traits_named
 from vlm_demo.backends.remote.answer import Answer
-from vlm_demo.backends.remote.body import Body, body_for
-from vlm_demo.backends.remote.call import Call
+from vlm_demo.backends.remote.call import Body, Call, body_for
 from vlm_demo.backends.remote.context import Context
-from vlm_demo.backends.remote.pictures import Pictures
-from vlm_demo.backends.remote.prompt import Prompt
+from vlm_demo.backends.remote.prompt import Pictures, Prompt
 from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.remote.shapes import Shape
 from vlm_demo.backends.stream import EventStream, Ticket

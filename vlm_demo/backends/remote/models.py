@@ -9,8 +9,7 @@ from vlm_demo.backends.families.table import traits_named
 from vlm_demo.backends.remote import ollama
 from vlm_demo.backends.remote.address import Address
 from vlm_demo.backends.remote.backend import RemoteBackend
-from vlm_demo.backends.remote.server import Listed, Server
-from vlm_demo.backends.remote.settings import KEY_VARIABLE, load_server_settings
+from vlm_demo.backends.remote.server import KEY_VARIABLE, Listed, Server, load_server_settings
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError

@@ -1,4 +1,4 @@
-"""One server: its models, its line, and what it has turned out not to offer."""
+"""One server: how it is called, its models, its line, and what it has turned out not to offer."""
 
 import itertools
 import ssl
@@ -10,18 +10,45 @@ from functools import cached_property
 from typing import Any
 
 import httpx2
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from vlm_demo.backends.fairness import Line
 from vlm_demo.backends.remote.address import Address
 from vlm_demo.backends.remote.failures import Failure, from_exception, from_response
-from vlm_demo.backends.remote.settings import ServerSettings
 from vlm_demo.backends.stream import Ticket
-from vlm_demo.core.errors import ModelError
+from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.limits import Limits
 
+_PREFIX = "VLM_DEMO_SERVER_"
+KEY_VARIABLE = f"{_PREFIX}KEY"
 _PROMPTLY_S = 10  # to connect, or to list the models
 _CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 _MOST_NAMED = 8
+
+
+class ServerSettings(BaseSettings):
+    """Each field is also the environment variable `VLM_DEMO_SERVER_<NAME>`."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    timeout_seconds: PositiveFloat = 120  # for the first piece of an answer, and for each next one
+    retries: NonNegativeInt = 2
+    concurrency: PositiveInt = 8  # requests open at once, on each server
+    context_tokens: PositiveInt | None = None  # of a server that does not tell its own
+
+
+def load_server_settings() -> ServerSettings:
+    try:
+        return ServerSettings()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        variable = _PREFIX + str(problem["loc"][0]).upper()
+        raise InputError(
+            f"{problem['input']!r} is not a valid {variable}: {problem['msg'].lower()}."
+        ) from error
 
 
 @dataclass(frozen=True)

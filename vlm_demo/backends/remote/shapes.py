@@ -7,9 +7,7 @@ from functools import cache
 import jsonschema_rs
 from llguidance import LLMatcher, LLTokenizer
 
-from vlm_demo.backends.constraints.errors import ConstraintError
-from vlm_demo.backends.constraints.grammar import checked_grammar
-from vlm_demo.backends.constraints.schema import read_schema
+from vlm_demo.backends.constraints.grammar import ConstraintError, checked_grammar, read_schema
 from vlm_demo.backends.contract import Request
 
 # The older ones for a list of `items`, and for `exclusiveMinimum: true`.
