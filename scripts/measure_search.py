@@ -19,8 +19,8 @@ from pathlib import Path
 import psutil
 
 from vlm_demo.core.settings import load_settings
+from vlm_demo.prompt.page_search import Choice, PageSearch
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.page_search import Choice, PageSearch
 
 TOPS = (1, 3, 5)
 

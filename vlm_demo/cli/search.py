@@ -14,7 +14,7 @@ from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.page_search import Choice
+    from vlm_demo.prompt.page_search import Choice
 
 
 @with_settings({})
@@ -35,8 +35,8 @@ def search(
     Example:
       vlm-demo search report.pdf -q "What was the revenue in 2018?" --top 3
     """
+    from vlm_demo.prompt.page_search import PageSearch
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.page_search import PageSearch
 
     with Runtime(settings) as runtime:
         for question in questions:

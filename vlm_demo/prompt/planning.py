@@ -12,8 +12,8 @@ from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.prompt.files import Files, OpenFile
 from vlm_demo.prompt.fitting import Fitter, Pages, Round
+from vlm_demo.prompt.page_search import Choice, PageSearch
 from vlm_demo.prompt.sources import PageSource, Source, VideoSource, View
-from vlm_demo.tasks.page_search import Choice, PageSearch
 
 _ON_A_CPU = 4  # pages, where each takes seconds to read
 _MENTION_BELOW_SCALE = 0.75

@@ -15,7 +15,7 @@ from vlm_demo.media.file import Frame
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.media.strips import split_long_picture
 from vlm_demo.prompt.files import OpenFile
-from vlm_demo.tasks.page_search import Choice
+from vlm_demo.prompt.page_search import Choice
 
 # Above every family's own budget, so that only the model's preprocessing costs legibility.
 PHOTO_PIXELS = 16_000_000
