@@ -64,8 +64,10 @@ def _is_better(new: Reading, old: Reading) -> bool:
     if old.script:
         return new.confidence > old.confidence
     if old.is_sure:  # of letters that look Latin, and perhaps of only a part of the line
-        is_fuller = len(new.text) > len(old.text) and _foreign_letters(new) >= _FEWEST_LETTERS
-        return new.is_sure or is_fuller
+        had, has = (sum(map(str.isalpha, each.text)) for each in (old, new))
+        foreign = _foreign_letters(new)
+        # Tesseract may also put one such word into a line that is Latin throughout.
+        return (has > had and foreign >= _FEWEST_LETTERS) or (new.is_sure and foreign > has / 2)
     return new.confidence >= _CONVINCING or old.is_noise or old.is_partial
 
 
