@@ -1,8 +1,8 @@
 import pytest
 
-from vlm_demo.ui.advice import note_for_visitor, problem_for_visitor
+from vlm_demo.ui.advice import for_visitor
 
-ASK = " Ask whoever runs this server: its log has the details."
+WHERE = " Whoever runs this server will find what to do in its terminal or log."
 
 
 @pytest.mark.parametrize(
@@ -13,31 +13,36 @@ ASK = " Ask whoever runs this server: its log has the details."
             "a/b is gated.",
         ),
         ("a/b is not on the Hub (if it is private, set HF_TOKEN).", "a/b is not on the Hub."),
-        ("OCR cannot run (no libGL); run `pip install rapidocr`.", "OCR cannot run (no libGL)."),
+        ("OCR cannot run (no libGL); run `pip install ocr>=3.1`.", "OCR cannot run (no libGL)."),
+        ("It is unread; run `apt-get install tesseract-ocr`.", "It is unread."),
         ("It overflowed (in float16; use --dtype float32).", "It overflowed."),
         ("It was silent for 9 s; VLM_DEMO_SERVER_TIMEOUT allows longer.", "It was silent for 9 s."),
-        ("--quantize int4 needs a CUDA GPU; leave it out.", "That did not work."),
+        ("--quantize int4 needs a GPU; use --quantize int8.", "--quantize int4 needs a GPU."),
+        ("a (1) --old b.pdf is unread; set HF_HOME.", "a (1) --old b.pdf is unread."),
     ],
 )
 def test_the_operators_advice_goes_to_the_log_once(message, cause, caplog):
-    assert [problem_for_visitor(message) for _ in range(2)] == [cause + ASK] * 2
+    assert [for_visitor(message) for _ in range(2)] == [cause + WHERE] * 2
+    assert for_visitor(cause + WHERE) == cause + WHERE
     assert caplog.messages == [message]
 
 
 @pytest.mark.parametrize(
-    "message",
+    "name",
     [
-        "scan --final.png is damaged; add it again.",
-        "HF_REPORT.pdf has no page 9; it has 3.",
-        "models--a--b ran out of memory; pick fewer pages.",
+        "scan --final.png",
+        "scan (2) --final copy.png",
+        "HF_REPORT 2024.pdf",
+        "my `best` shot.png",
+        "how to `git pull`.pdf",
+        "models--a--b",
     ],
 )
-def test_advice_that_a_visitor_can_follow_stays(message, caplog):
-    assert problem_for_visitor(message) == note_for_visitor(message) == message
+def test_a_visitors_own_file_name_stays_whole(name, caplog):
+    for message in (f"{name} is damaged; add it again.", f"Row 2: {name} is missing."):
+        assert for_visitor(message) == message
     assert not caplog.messages
 
 
-def test_a_note_keeps_only_its_fact_and_no_backtick_is_shown():
-    assert note_for_visitor("It is rounded; --dtype float32 keeps it.") == "It is rounded."
-    assert note_for_visitor("It is left out unless named by --adapter.") == ""
-    assert problem_for_visitor("It failed (`size` is odd).") == "It failed (“size” is odd)."
+def test_a_librarys_backticks_are_not_shown():
+    assert for_visitor("It failed (`size` is odd).") == "It failed (“size” is odd)."

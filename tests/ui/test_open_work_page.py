@@ -108,6 +108,6 @@ def test_a_visitor_is_not_told_to_run_a_command(visit, url, model, caplog):
     model.script = lambda _: [ModelError(message)]
     user = visit(url)
     user.ask("Hello?")
-    expect(user.log.get_by_role("alert")).to_contain_text("big/model is gated. Ask whoever")
+    expect(user.log.get_by_role("alert")).to_contain_text("big/model is gated. Whoever runs")
     assert "auth login" not in user.download("Markdown") + user.log.inner_text()
     assert message in caplog.messages

@@ -1,4 +1,7 @@
-"""Messages as a visitor should read them, who can run no command and set no option."""
+"""Messages as a visitor should read them, who can run no command and set no option.
+
+That holds on loopback too, where a proxy or a tunnel may be bringing the visitors.
+"""
 
 import logging
 import re
@@ -7,54 +10,38 @@ from functools import lru_cache
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.tasks.reply import Reply
 
+_OUTSIDE_A_FILE_NAME = r"(?![^:;.]*\.\w)"  # no extension follows in this clause
 _OPERATORS_OWN = re.compile(
-    r"""`(?:hf|git|pip|vllm|vlm-demo)\s  # a command
-    | (?<!\S)(?:--[a-z-]++|(?:HF|VLM_DEMO)_[A-Z_]++)(?!\.?\w)  # an option or a variable, not a file
-    """,
-    re.VERBOSE,
+    r"(?<!\S)(?:`(?:apt-get|git|hf|pip|vllm|vlm-demo) [^`]+`|--[a-z]|(?:HF|VLM_DEMO)_[A-Z])"
+    + _OUTSIDE_A_FILE_NAME
 )
-_LAST_BREAK = re.compile(r"(.+)(?:[:;.] | \()", re.DOTALL)
-_QUOTED_CODE = re.compile(r"`+([^`]+)`+")
-_ASK = "Ask whoever runs this server: its log has the details."
+_QUOTED_CODE = re.compile(r"`++([^`]+)`++" + _OUTSIDE_A_FILE_NAME)
+_BREAK = re.compile(r"[:;.] | \(")
+_WHERE = "Whoever runs this server will find what to do in its terminal or log."
 _log = logging.getLogger(__name__)
 
 
-def problem_for_visitor(message: str) -> str:
-    cause = _cause_alone(message)
-    return _quoted(message) if cause is None else f"{cause or 'That did not work.'} {_ASK}"
+def for_visitor(message: str) -> str:
+    """From the first clause that is for the operator, it goes to the log alone.
 
-
-def note_for_visitor(note: str) -> str:
-    """Empty if the whole note is for the operator."""
-    cause = _cause_alone(note)
-    return _quoted(note) if cause is None else cause
+    The opening clause always stays, since it gives the cause.
+    """
+    breaks = [found.start() for found in _BREAK.finditer(message)]
+    if breaks and (advice := _OPERATORS_OWN.search(message, breaks[0])):
+        _tell_operator(message)
+        cause = message[: max(at for at in breaks if at < advice.start())]
+        if cause.rfind("(") > cause.rfind(")"):
+            cause = cause[: cause.rfind("(")].rstrip()
+        message = f"{cause}. {_WHERE}"
+    return _QUOTED_CODE.sub(r"“\1”", message)  # libraries write their errors in Markdown
 
 
 def reword(reply: Reply) -> None:
     """So that saved work and downloads say what the page does."""
-    reply.notes = list(filter(None, map(note_for_visitor, reply.notes)))
-    reply.error = reply.error and VlmDemoError(problem_for_visitor(str(reply.error)))
-
-
-def _cause_alone(message: str) -> str | None:
-    """The clauses before the first that is for the operator, or None if there is no such clause."""
-    if not (advice := _OPERATORS_OWN.search(message)):
-        return None
-    _tell_operator(message)
-    cause = _LAST_BREAK.match(message, endpos=advice.start())
-    if not cause:
-        return ""
-    text = cause[1]
-    if text.rfind("(") > text.rfind(")"):
-        text = text[: text.rfind("(")].rstrip()
-    return _quoted(f"{text}.")
+    reply.notes = list(map(for_visitor, reply.notes))
+    reply.error = reply.error and VlmDemoError(for_visitor(str(reply.error)))
 
 
 @lru_cache(maxsize=256)  # once, however often it is redrawn
 def _tell_operator(message: str) -> None:
     _log.warning("%s", message)
-
-
-def _quoted(message: str) -> str:
-    """Libraries write their errors in Markdown."""
-    return _QUOTED_CODE.sub(r"“\1”", message)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vlm_demo.core.messages import Message
 from vlm_demo.tasks.planning import Plan
 from vlm_demo.tasks.reply import Reply, summarise_run
-from vlm_demo.ui.advice import note_for_visitor
+from vlm_demo.ui.advice import for_visitor
 from vlm_demo.ui.controls import action_button, notice_html, phrases_html
 from vlm_demo.ui.evidence.seen import Seen, scaled_url
 from vlm_demo.ui.evidence.state import Evidence
@@ -70,7 +70,7 @@ def copy_button(text: str) -> list[str]:
 
 
 def notes_html(notes: Sequence[str]) -> str:
-    items = "".join(f"<li>{plain(note)}</li>" for note in map(note_for_visitor, notes) if note)
+    items = "".join(f"<li>{plain(for_visitor(note))}</li>" for note in notes)
     return f'<ul class="notes">{items}</ul>' if items else ""
 
 

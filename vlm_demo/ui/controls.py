@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import gradio as gr
 
-from vlm_demo.ui.advice import problem_for_visitor
+from vlm_demo.ui.advice import for_visitor
 from vlm_demo.ui.formulas import LATEX_DELIMITERS
 from vlm_demo.ui.markdown import plain
 
@@ -105,5 +105,5 @@ def remark_html(message: str) -> str:
 
 
 def notice_html(message: str) -> str:
-    text = plain(problem_for_visitor(message))
+    text = plain(for_visitor(message))
     return f'<p class="problem" role="alert">{text}</p>' if text else ""

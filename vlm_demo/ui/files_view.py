@@ -2,7 +2,7 @@
 
 from vlm_demo.core.messages import Attachment
 from vlm_demo.media.page_ranges import format_pages
-from vlm_demo.ui.advice import problem_for_visitor
+from vlm_demo.ui.advice import for_visitor
 from vlm_demo.ui.cards import WINDOW, FileCard
 from vlm_demo.ui.controls import action_button, action_form
 from vlm_demo.ui.indexing import indexing_html
@@ -46,7 +46,7 @@ def _card(tray: Tray, card: FileCard, sent: bool) -> str:
         else:
             picture = thumbnail_html(tray.thumbnail(attachment))
     remove = action_button("remove", card.id, "Remove", hint=f"Remove {card.name}") if sent else ""
-    problem = card.problem and f'<p class="problem">{plain(problem_for_visitor(card.problem))}</p>'
+    problem = card.problem and f'<p class="problem">{plain(for_visitor(card.problem))}</p>'
     return (
         f'<section class="file-card"><header>{picture}<div><strong>{plain(card.name)}</strong>'
         f'<span class="hint">{facts}</span></div>{remove}</header>{problem}{body}</section>'

@@ -95,7 +95,7 @@ def notes(name: str, model: Snapshot) -> tuple[str, ...]:
     """Another base of the same shape takes an adapter without any error."""
     if model.adapter is None:
         if any((model.folder / file).is_file() for file in layout.ADAPTER_WEIGHTS):
-            return (f"{name} also holds an adapter, which is left out unless named by --adapter.",)
+            return (f"{name} also holds an adapter, which is left out; --adapter applies it.",)
         return ()
     with suppress(ModelError):
         trained_on, _ = base_of(model.adapter)

@@ -188,7 +188,7 @@ class RemoteBackend:
             raise CutPromptError(
                 f"The server at {self._server.address.host} read only the last {counted:,} of the"
                 f" prompt's {estimate:,} or so tokens, so the answer is not to be trusted. Ask"
-                " again with less, or give its context in VLM_DEMO_SERVER_CONTEXT_TOKENS."
+                " again with less; or give its context in VLM_DEMO_SERVER_CONTEXT_TOKENS."
             )
 
     def _conclude(self, request: Request, answer: Answer, shape: Shape | None) -> Done:

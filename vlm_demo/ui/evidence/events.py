@@ -11,7 +11,7 @@ import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.tasks.files import pick_pages
-from vlm_demo.ui.advice import problem_for_visitor
+from vlm_demo.ui.advice import for_visitor
 from vlm_demo.ui.controls import (
     QUIETLY,
     Action,
@@ -79,7 +79,7 @@ def _highlighted(visitor: Visitor, shown: OpenPage) -> dict[str, str]:
     try:
         marks = visitor.evidence.task.highlights(answer, shown.document, shown.page)
     except VlmDemoError as error:
-        return shown.status(None, f"Nothing is highlighted. {problem_for_visitor(str(error))}")
+        return shown.status(None, f"Nothing is highlighted. {for_visitor(str(error))}")
     return shown.sheet(marks or ()) | shown.status(marks)
 
 
