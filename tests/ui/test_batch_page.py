@@ -159,10 +159,13 @@ def test_files_added_after_a_table_run_alone_and_its_results_stay(user, tmp_path
         write_pdf(tmp_path / name, [name])
     user.attach(tmp_path / "one.pdf", tmp_path / "two.pdf")
     expect(user.page.locator("#batch-files")).to_contain_text("two.pdf")
+    if not is_example:  # with nothing to ask of them yet, the table runs again
+        user.button("Run again").click()
+        expect(user.progress).to_contain_text("No row names one.pdf")
     user.page.locator("#batch-asking").get_by_label("Fields").fill("total")
     user.button("Run again").click()
     expect(user.rows.locator("th")).to_have_text(["one.pdf", "two.pdf"])
-    earlier = user.progress.locator(".progress-line", has_text="Earlier: quiz.csv")
+    earlier = user.progress.locator(".progress-line", has_text="Earlier: quiz.csv").last
     with user.page.expect_download() as started:
         earlier.get_by_role("link", name="Download CSV").click()
     assert ",label,score," in started.value.path().read_text()

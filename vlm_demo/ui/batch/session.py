@@ -32,7 +32,7 @@ class BatchSession(Job):
         self.latest: Run | None = None
         self.earlier: list[tuple[str, Links]] = []  # the runs that it replaced, newest first
         self.metric = DEFAULT_METRIC
-        self._with_table: set[str] = set()  # the ids of the cards with which a table last ran
+        self._with_table: set[str] = set()  # the ids of the cards with which a table first ran
         self._unlocked: dict[Path, str] = {}
 
     @property
@@ -121,7 +121,7 @@ class BatchSession(Job):
                 more = f" or {len(others) - 1:,} more" if len(others) > 1 else ""
                 notes.append(f"No row names {others[0]}{more}. Remove the table to ask about them.")
         total, found = survey(dataset, Selection())
-        if is_table(dataset.name):
+        if is_table(dataset.name) and cards[dataset.name].id not in self._with_table:
             self._with_table = {card.id for card in cards.values()}
         if self.latest and self.latest.results:
             title = f"{self.latest.dataset.name}, {self.latest.pace.count}"
