@@ -56,6 +56,7 @@ HIDDEN = {
     "nearly white": lambda p: write(p, color=(0.98, 0.98, 0.98)),
     "unpainted": lambda p: write(p, render_mode=3),
     "transparent": lambda p: write(p, fill_opacity=0),
+    "a speck": lambda p: write(p, fontsize=0.5),
     "black on black": lambda p: (p.draw_rect(OVER, fill=BLACK), write(p)),
     "white box": lambda p: (write(p), p.draw_rect(OVER, None, WHITE)),
     "black box": lambda p: (write(p), p.draw_rect(OVER, fill=BLACK)),
@@ -217,11 +218,46 @@ def test_a_printed_forms_tick_stays_with_its_choice(page, tick):
     assert text_of(page.parent[0]) == "[ ]  Summer berth\n[x]  Winter berth"
 
 
+@pytest.mark.parametrize("kind", ["box", "ring"])
+def test_a_browsers_printed_ticks_are_read(page, kind):
+    page.insert_text((120, 242), "Summer berth\nWinter berth", lineheight=20 / 11)
+    page.draw_rect((100, 232, 112, 244), radius=0.2 if kind == "box" else 0.5)
+    if kind == "box":
+        page.draw_rect((100, 252, 112, 264), None, (0, 0.4, 1), radius=0.2)
+        page.draw_polyline([(102, 258), (105, 261), (110, 254)], WHITE)
+    else:
+        page.draw_circle((106, 258), 6)
+        page.draw_circle((106, 258), 3.5, None, (0, 0.4, 1))
+    assert text_of(page) == "[ ]  Summer berth\n[x]  Winter berth"
+
+
+def test_a_round_icon_is_no_tick(page):
+    page.insert_text((120, 262), "Next")
+    page.draw_circle((106, 258), 6)
+    page.draw_polyline([(104, 254), (108, 258), (104, 262)])
+    assert text_of(page) == "Next"
+
+
+def test_a_shadow_leaves_no_narrow_letters_behind(page):
+    page.insert_text((101.3, 201), "Balance still due", color=0.6)
+    page.insert_text(AT, "Balance still due")
+    assert text_of(page) == "Balance still due"
+
+
+def test_a_figure_stays_apart_from_the_right_to_left_cell_beside_it(page):
+    writer = pymupdf.TextWriter(page.rect)
+    _, end = writer.append((50, 100), "2")
+    writer.append(end + pymupdf.Point(5, 0), "שולחן"[::-1])
+    writer.write_text(page)
+    assert text_of(page) == "שולחן 2"
+
+
 def test_comments_follow_the_text(page):
     page.insert_text(AT, "The crane comes in May")
     page.add_text_annot((50, 50), "Ask\rthe office").set_info(title="Ana")
     page.add_highlight_annot(page.search_for("in May")).set_info(content="Now June")
     page.add_text_annot((50, 90), "Withdrawn").set_flags(pymupdf.PDF_ANNOT_IS_HIDDEN)
+    page.add_text_annot((50, 130), "Draft").set_oc(page.parent.add_ocg("Review", on=False))
     page.add_freetext_annot((100, 300, 300, 320), "Typed on the page")
     page.add_file_annot((400, 50), b"1,2", "fees.csv")
     assert text_of(page).splitlines() == [

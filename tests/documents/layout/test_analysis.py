@@ -41,6 +41,14 @@ def test_an_invoice_keeps_its_number_and_account_but_not_its_page_number(count):
     assert besides_prose(transcript(document)) == "Invoice number 417 Account 7741-0"
 
 
+def test_invoices_that_are_numbered_in_turn_keep_their_numbers():
+    document = pages(2)
+    for n, page in enumerate(document):
+        page.insert_text((400, 40), f"Invoice no. {7 + n}", fontsize=8)
+        page.insert_text((400, 800), f"Harbour Office, page no. {1 + n}", fontsize=8)
+    assert besides_prose(transcript(document)) == "Invoice no. 7"
+
+
 @pytest.mark.parametrize("number", [0, 3])
 def test_a_header_goes_if_it_repeats_on_alternate_pages_with_a_page_number(number):
     document = pages(4)

@@ -13,6 +13,7 @@ from vlm_demo.media.pdf.lines import tidy, typed_line
     [
         ("Dvoˇr´ak, Mu˜noz, Mart´ın, Fran¸cois", "Dvořák, Muñoz, Martín, François"),
         ("Ana´s ﬁle `ls`", "Ana´s file `ls`"),
+        ("ar\xadrange\xad", "arrange\xad"),
     ],
 )
 def test_accents_join_their_letters(drawn, meant):
@@ -40,6 +41,15 @@ def test_wrapped_lines_join_and_short_ones_stay_apart():
 def test_a_hyphen_that_belongs_to_the_word_stays(end, start, elsewhere, meant):
     lines = [typed_line(end, (0, 0, 100, 9)), typed_line(start, (0, 10, 100, 19))]
     assert paragraph(lines, lambda: spellings_in(elsewhere)) == meant
+
+
+def test_a_broken_address_is_joined_in_widely_justified_text():
+    pieces = [
+        ("see", (0, 0, 15, 9)),
+        ("www.north-", (50, 0, 100, 9)),
+        ("quay.org", (0, 10, 40, 19)),
+    ]
+    assert paragraph([typed_line(*piece) for piece in pieces]) == "see www.north-quay.org"
 
 
 @pytest.mark.parametrize(

@@ -31,13 +31,11 @@ def paragraph(lines: Sequence[Line], spellings: Spellings = Counter) -> str:
     for above, row in itertools.pairwise(rows):
         start, _, end, _ = bounds([line.box for line in above])
         following = _text(row)
-        if _stands_alone(above) or _stands_alone(row):
-            text += "  \n"
-        elif text.endswith("\xad") or _is_broken(text, following, spellings):
+        if text.endswith("\xad") or _is_broken(text, following, spellings):
             text = text[:-1]
         elif re.search(r"\w-$", text):
             pass
-        elif end - start < _FULL_ROW * (right - left):
+        elif _stands_alone(above) or _stands_alone(row) or end - start < _FULL_ROW * (right - left):
             text += "  \n"
         elif not (re.search(r"\w–$", text) or _IDEOGRAPH.match(text[-1:])):
             text += " "

@@ -17,6 +17,7 @@ OUTER = 0.2  # of the page; further in, the layout model's header is more often 
 
 _FRONT_MATTER = 30  # pages by which the printed numbers may run ahead of the file's
 _TOKEN = re.compile(r"\d{1,9}|[^\W\d]+")
+_NUMBER_LABEL = r"(?i)(?<!page )(?:\bn[or°º]\.?|\bnumber|[#№])[ :]*"
 _PIXELS = 3_000_000
 
 
@@ -27,6 +28,8 @@ def is_repeat(text: str, other: str, step: int, page_count: int) -> bool:
     if len(changed) != 2 or ours.total() != theirs.total():
         return not changed and (bool(ours) or text == other)
     if not all(map(str.isdecimal, changed)) or changed[0] not in re.split("[ /|]", text):
+        return False
+    if re.search(rf"{_NUMBER_LABEL}{changed[0]}\b", text):  # invoices are numbered in turn too
         return False
     number, next_number = map(int, changed)
     comes_first = text.split()[0] == changed[0] or other.split()[0] == changed[1]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pymupdf
+from pymupdf import mupdf
 
 from vlm_demo.media.pdf.lines import Line, is_centred_in, tidy
 
@@ -33,7 +34,10 @@ def is_shown(page: pymupdf.Page, annotation: Any) -> bool:
     flags = page.parent.xref_get_key(annotation.xref, "F")[1]
     left, top, right, bottom = annotation.rect * page.rotation_matrix
     is_on_page = left < page.rect.x1 and top < page.rect.y1 and min(right, bottom) >= 0
-    return is_on_page and not (flags.isdecimal() and int(flags) & _UNSEEN)
+    pdf = mupdf.pdf_specifics(page.parent.this)
+    layer = mupdf.pdf_load_object(pdf, annotation.xref).pdf_dict_gets("OC")
+    is_off = mupdf.ll_pdf_is_ocg_hidden(pdf.m_internal, None, "View", layer.m_internal)
+    return is_on_page and not is_off and not (flags.isdecimal() and int(flags) & _UNSEEN)
 
 
 def _quote(corners: list[Any], lines: Sequence[Line], matrix: pymupdf.Matrix) -> str:

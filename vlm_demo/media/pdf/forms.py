@@ -11,7 +11,7 @@ import pymupdf
 
 from vlm_demo.media.pdf.annotations import is_shown
 from vlm_demo.media.pdf.lines import Box, Line, Word, is_centred_in, tidy, typed_line
-from vlm_demo.media.pdf.rows import TICKED, UNTICKED, share_a_row
+from vlm_demo.media.pdf.rows import TICKED, UNTICKED, gap, share_a_row
 
 _TICK_BOXES = (pymupdf.PDF_WIDGET_TYPE_CHECKBOX, pymupdf.PDF_WIDGET_TYPE_RADIOBUTTON)
 _TICK_SIGNS = frozenset("xX✓✔✕✖✗✘●■")
@@ -41,21 +41,38 @@ def with_fields(page: pymupdf.Page, lines: list[Line], matrix: pymupdf.Matrix) -
 def with_drawn_ticks(
     drawings: list[dict[str, Any]], lines: list[Line], matrix: pymupdf.Matrix
 ) -> list[Line]:
-    """A form that was printed to PDF has only small squares, with a stroke or a sign in some."""
+    """A form that was printed to PDF has only small boxes or rings, with a mark in some."""
     if len(drawings) > _MOST_DRAWINGS:
         return lines
     small = [d for d in drawings if _SQUARE_SIDE[0] / 2 < _sides(d)[1] < _SQUARE_SIDE[1]]
-    marks = [tuple(pymupdf.Rect(d["rect"]) * matrix) for d in small if _is_slanted(d)]
-    ticks, rest = [], lines
-    for rect in dict.fromkeys(tuple(d["rect"]) for d in small if _is_square(d)):
-        box = tuple(pymupdf.Rect(rect) * matrix)
+    shapes = [(tuple(pymupdf.Rect(d["rect"]) * matrix), d) for d in small]
+    boxes: list[tuple[Line, bool]] = []  # each with whether it is a plain square
+    rest = lines
+    for box, frame in sorted(shapes, key=lambda shape: -_sides(shape[1])[0]):
+        if not _is_frame(frame) or any(is_centred_in(box, tick.box) for tick, _ in boxes):
+            continue
+        held = [d for other, d in shapes if is_centred_in(other, box)]
         outside, inside = _parted(rest, box, only_signs=False)
-        if all(line.text in _TICK_SIGNS for line in inside):
-            is_ticked = inside or any(is_centred_in(mark, box) for mark in marks)
-            ticks.append(typed_line(TICKED if is_ticked else UNTICKED, box, is_field=True))
+        is_outlined = any("s" in d["type"] and _is_frame(d) for d in held)
+        has_dot = is_outlined and any(_is_dot(d, frame) for d in held)
+        is_ticked = has_dot or any(map(_is_slanted, held)) or (is_outlined and inside)
+        if (is_ticked or is_outlined) and all(line.text in _TICK_SIGNS for line in inside):
+            tick = typed_line(TICKED if is_ticked else UNTICKED, box, is_field=True)
+            boxes.append((tick, not has_dot and any(map(_is_plain_square, held))))
             rest = outside
-    ticks = [tick for tick in ticks if any(share_a_row(line, tick) for line in rest)]
+    # Any other shape may be an icon or a chart's point, unless it is one of several choices.
+    choices = [tick for tick, _ in boxes if any(_is_beside(tick, line) for line in rest)]
+    choices *= len({tick.text for tick in choices}) > 1
+    ticks = [
+        tick
+        for tick, is_plain in boxes
+        if tick in choices or (is_plain and any(share_a_row(line, tick) for line in rest))
+    ]
     return [*rest, *ticks] if any(tick.text == TICKED for tick in ticks) else lines
+
+
+def _is_beside(tick: Line, label: Line) -> bool:
+    return share_a_row(label, tick) and 0 < gap(tick, label) < label.size
 
 
 def _sides(drawing: dict[str, Any]) -> list[float]:
@@ -63,10 +80,20 @@ def _sides(drawing: dict[str, Any]) -> list[float]:
     return sorted((right - left, bottom - top))
 
 
-def _is_square(drawing: dict[str, Any]) -> bool:
+def _is_frame(drawing: dict[str, Any]) -> bool:
     short, long = _sides(drawing)
+    return short >= max(_SQUARE_SIDE[0], 0.85 * long) and not _is_slanted(drawing)
+
+
+def _is_plain_square(drawing: dict[str, Any]) -> bool:
     is_outline = "s" in drawing["type"] and [x[0] for x in drawing["items"]] in (["re"], ["qu"])
-    return is_outline and short >= max(_SQUARE_SIDE[0], 0.85 * long)
+    return is_outline and _is_frame(drawing)
+
+
+def _is_dot(drawing: dict[str, Any], frame: dict[str, Any]) -> bool:
+    short, long = _sides(drawing)
+    is_dark = min(drawing.get("fill") or [1]) < 0.5
+    return is_dark and 0.85 * long <= short < 0.8 * _sides(frame)[0]
 
 
 def _is_slanted(drawing: dict[str, Any]) -> bool:

@@ -24,7 +24,8 @@ _TRACE, _LEGIBLE, _INKED = 2, 12, 32
 _LETTER_CORE, _MARK_CORE, _STRIKE_BAND = (0.05, 0.6), (-0.25, 0.85), (0.14, 0.52)
 _COARSE, _FINE = (2, 3), (8, 24)  # points to sample along a glyph and up it
 _MOST_COATS = 4
-_TINY = 2  # points
+_TINY, _SPECK = 2, 1.01  # points; the second is unreadable in any picture of an A4 page
+_A4_HEIGHT = 842
 _SCAN_SHARE = 0.6  # of the page's area
 _ALIGNED_SHARE = 0.8  # of an OCR layer's words, which lie on the scan's ink
 _SAME_PLACE = 0.4, 0.15  # of a glyph's advance along the line, and of its size across it
@@ -147,6 +148,7 @@ def _painted(canvas: Canvas, table: _Table) -> np.ndarray:
             change[todo] = np.abs(with_text - without).max(axis=(1, 2))
             todo = todo[change[todo] < _LEGIBLE]
     shown = (change >= _TRACE) & (_most(change, table.span) >= _LEGIBLE)
+    shown &= table.size > _SPECK * min(1, max(canvas.rect) / _A4_HEIGHT)
     # Punctuation is looked for so high and low that other lines' ink can pass for it.
     has_letters, shows_letters = (_most(table.is_letter & x, table.word) for x in (True, shown))
     return shown & (shows_letters >= has_letters)
@@ -195,7 +197,7 @@ def _scan_layer(canvas: Canvas, table: _Table, shown: np.ndarray) -> np.ndarray:
 
 def _repeats(table: _Table, shown: np.ndarray) -> np.ndarray:
     """Further prints of a glyph in nearly the same place, which imitate bold or a shadow."""
-    repeats = np.zeros_like(shown)
+    repeats, originals = np.zeros_like(shown), np.zeros_like(shown)
     codes, place = table.array.view(np.int32), table.origin / table.along
     for shift in (0, 0.5):  # two glyphs that are nearly level share a row in one of the passes
         which = np.flatnonzero(shown & ~repeats & (table.advance > 0))
@@ -207,8 +209,12 @@ def _repeats(table: _Table, shown: np.ndarray) -> np.ndarray:
         is_new = np.diff(codes[which], prepend=-1) != 0
         is_new |= np.abs(step.real) > _SAME_PLACE[0] * table.advance[which]
         is_new |= np.abs(step.imag) > _SAME_PLACE[1] * table.size[which]
-        repeats[which] = which != -_most(-which, np.cumsum(is_new))
-    return repeats
+        first = -_most(-which, np.cumsum(is_new))
+        repeats[which] = which != first
+        originals[first[which != first]] = True
+    # A copy goes whole, though its narrowest letters stand clear of their originals.
+    copied, kept, total = (np.bincount(table.span, x) for x in (repeats, originals, shown))
+    return repeats | ((copied > total / 2) & (kept == 0))[table.span]
 
 
 def _strokes(drawings: list[dict[str, Any]], m: pymupdf.Matrix) -> Iterator[tuple[complex, ...]]:

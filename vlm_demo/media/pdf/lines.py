@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ _CEDILLA_AFTER = re.compile("([cCsStT])¸ ?")
 _SHAPED = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]")  # ligatures, and Arabic's joining forms
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u200b\u200e\u200f\u202a-\u202e\ufeff\ufffe\uffff]"
+    "|\xad(?=.)"  # a soft hyphen shows only at the end of a line
 )
 
 
@@ -74,7 +76,7 @@ class Line:
     bold: bool = False
     is_field: bool = False  # a form's value or tick
 
-    @property
+    @cached_property
     def text(self) -> str:
         parts = []
         for struck, words in groupby(self.words, lambda word: word.struck):
@@ -139,11 +141,19 @@ def _unbroken(run: Run, page_leans_right: bool) -> Iterator[Run]:
         return
     piece: list[Glyph] = []
     for glyph in sorted(_clusters(run.glyphs), key=lambda glyph: glyph.left + glyph.right):
-        if piece and glyph.left - piece[-1].right > _WIDEST_GAP * glyph.size:
+        if piece and _are_apart(piece[-1], glyph):
             yield run._replace(glyphs=piece)
             piece = []
         piece.append(glyph)
     yield run._replace(glyphs=piece)
+
+
+def _are_apart(left: Glyph, right: Glyph) -> bool:
+    """MuPDF sees no space where the direction changes, as between a name and the next cell."""
+    turns = bool(bidi.RIGHT_TO_LEFT.search(left.text)) != bool(
+        bidi.RIGHT_TO_LEFT.search(right.text)
+    )
+    return right.left - left.right > (_SPACE if turns else _WIDEST_GAP) * right.size
 
 
 def _clusters(glyphs: list[Glyph]) -> list[Glyph]:
