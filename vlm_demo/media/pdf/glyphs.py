@@ -148,7 +148,8 @@ def _painted(canvas: Canvas, table: _Table) -> np.ndarray:
             change[todo] = np.abs(with_text - without).max(axis=(1, 2))
             todo = todo[change[todo] < _LEGIBLE]
     shown = (change >= _TRACE) & (_most(change, table.span) >= _LEGIBLE)
-    shown &= table.size > _SPECK * min(1, max(canvas.rect) / _A4_HEIGHT)
+    extent = np.maximum(table.size, table.advance / 2)  # a bitmap font may understate its size
+    shown &= _most(extent, table.span) > _SPECK * min(1, max(canvas.rect) / _A4_HEIGHT)
     # Punctuation is looked for so high and low that other lines' ink can pass for it.
     has_letters, shows_letters = (_most(table.is_letter & x, table.word) for x in (True, shown))
     return shown & (shows_letters >= has_letters)
