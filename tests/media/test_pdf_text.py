@@ -170,6 +170,13 @@ def test_a_raised_mark_stays_apart_even_if_drawn_last(page, mark):
     assert text_of(page) == {"9": "250⁹\nNotes", "b": "250ᵇ\nNotes"}[mark]
 
 
+@pytest.mark.parametrize(("base", "text"), [("101", "101₂"), ("SOS", "SOS2")])
+def test_a_lowered_figure_stays_apart_from_a_number(page, base, text):
+    page.insert_text(AT, base)
+    page.insert_text((100 + pymupdf.get_text_length(base), 202.5), "2", fontsize=7)
+    assert text_of(page) == text
+
+
 def add_field(page, kind, box, value, **more):
     widget = pymupdf.Widget()
     widget.field_name, widget.rect, widget.field_value = f"f{box}", pymupdf.Rect(box), value

@@ -41,6 +41,15 @@ def test_an_invoice_keeps_its_number_and_account_but_not_its_page_number(count):
     assert besides_prose(transcript(document)) == "Invoice number 417 Account 7741-0"
 
 
+def test_an_account_that_heads_every_page_stays_on_the_first():
+    document = pages(3)
+    for page in document:
+        page.insert_text((400, 40), "Account 7741-0093", fontsize=8)
+        page.insert_text((72, 800), "Annual statement 2024", fontsize=8)
+    kept = [besides_prose(transcript(document, number)) for number in range(3)]
+    assert kept == ["Account 7741-0093", "", ""]
+
+
 def test_invoices_that_are_numbered_in_turn_keep_their_numbers():
     document = pages(2)
     for n, page in enumerate(document):

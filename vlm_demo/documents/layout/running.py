@@ -18,12 +18,15 @@ OUTER = 0.2  # of the page; further in, the layout model's header is more often 
 _FRONT_MATTER = 30  # pages by which the printed numbers may run ahead of the file's
 _TOKEN = re.compile(r"\d{1,9}|[^\W\d]+")
 _NUMBER_LABEL = r"(?i)(?<!page )(?:\bn[or°º]\.?|\bnumber|[#№])[ :]*"
+_REFERENCE = re.compile(r"(?!(?:19|20)\d\d$)\d{3,}")  # a number that is no year
 _PIXELS = 3_000_000
 
 
 def is_repeat(text: str, other: str, step: int, page_count: int) -> bool:
     """But for the page number, `step` pages on. Any other change, as to an invoice's, is news."""
     ours, theirs = Counter(_TOKEN.findall(text)), Counter(_TOKEN.findall(other))
+    if step > 0 and any(map(_REFERENCE.fullmatch, ours & theirs)):
+        return False  # or an account that heads every page would be on none
     changed = [*(ours - theirs).elements(), *(theirs - ours).elements()]
     if len(changed) != 2 or ours.total() != theirs.total():
         return not changed and (bool(ours) or text == other)

@@ -12,7 +12,7 @@ _TERM = re.compile(rf"([{_UNSPACED}]+)|(\d+|[^\W\d_{_UNSPACED}]+)")
 _BREAK_INSIDE_A_WORD = re.compile(
     rf"(?<=[a-z])[-\xad]\n(?=[a-z])|\xad|(?<=[{_UNSPACED}])\s+(?=[{_UNSPACED}])"
 )
-_RAISED_AFTER_A_DIGIT = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹])")
+_RAISED_AFTER_A_DIGIT = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹₀-₉])")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _PLAIN_LETTERS = str.maketrans(
     {"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "´": "", "¨": "", "˜": ""}

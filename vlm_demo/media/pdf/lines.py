@@ -17,6 +17,7 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 _WIDEST_GAP, _DEEPEST_OVERLAP, _SPACE = 0.6, 0.4, 0.15
 _RAISE = 0.2
 _RAISED = str.maketrans("0123456789+-−=()abcdefgh", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾ᵃᵇᶜᵈᵉᶠᵍʰ")
+_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _RAISABLE = re.compile(r"(?:[\W\d]*\d[\W\d]*|[+\-−=()]+)[a-h]?|[a-h]")
 # TeX draws an accent as a character of its own, before the letter.
 _ACCENTS = dict(
@@ -263,7 +264,10 @@ def _with_raised_figures(glyphs: list[Glyph]) -> list[Glyph]:
     for stretch in stretches:
         own, text = stretch[0], "".join(glyph.text for glyph in stretch).strip()
         is_higher = ground.baseline - own.baseline > _RAISE * ground.size
-        if not (is_higher and 0.4 < own.size / ground.size < 1.05):
+        is_lower = own.baseline > ground.baseline and own.size < 0.9 * ground.size
+        if is_lower and result and result[-1].text.isdecimal():  # 101₂; H2O is plain enough
+            stretch = [glyph._replace(text=glyph.text.translate(_LOWERED)) for glyph in stretch]
+        elif not (is_higher and 0.4 < own.size / ground.size < 1.05):
             ground = own
         elif _RAISABLE.fullmatch(text):
             stretch = [glyph._replace(text=glyph.text.translate(_RAISED)) for glyph in stretch]
