@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from scripts.write_option_tables import with_tables
 from tests.support.server import ROOT
+from vlm_demo.core.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,6 +31,13 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_option_tables_are_current_and_name_every_setting():
+    manual = [page.read_text("utf-8") for page in PAGES]
+    assert list(map(with_tables, manual)) == manual, "run scripts/write_option_tables.py"
+    for name in Settings.model_fields.keys() - {"limits"}:
+        assert re.search(rf"--{name.replace('_', '-')}`|{name.upper()}`", "".join(manual)), name
 
 
 def test_the_readme_lists_every_page():

@@ -44,7 +44,7 @@ MODEL: Flags = {
     ],
     "max_tokens": Annotated[int | None, Option(help="Longest answer. Default: 512.")],
     "temperature": Annotated[float | None, Option(help="0, the default, is greedy.")],
-    "top_p": Annotated[float | None, Option(help="Nucleus sampling, from 0 to 1.")],
+    "top_p": Annotated[float | None, Option(help="Nucleus sampling, from 0 to 1. Default: 1.")],
     "seed": Annotated[int | None, Option(help="Makes sampling repeatable.")],
     "system": Annotated[str | None, Option(help="System prompt.")],
     "pictures_only": Annotated[

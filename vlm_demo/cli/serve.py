@@ -19,7 +19,7 @@ from vlm_demo.core.settings import Settings
 if TYPE_CHECKING:
     from vlm_demo.runtime import Runtime
 
-_FLAGS = {
+FLAGS = {
     "host": Annotated[str | None, Option(help="Address to listen on. Default: 127.0.0.1.")],
     "port": Annotated[int | None, Option(help="Default: 7860.")],
     "root_path": Annotated[
@@ -44,7 +44,7 @@ _FLAGS = {
 }
 
 
-@with_settings(_FLAGS)
+@with_settings(FLAGS)
 def serve(settings: Settings) -> None:
     """Serve the page and the API. The model options become its defaults.
 

@@ -1,6 +1,6 @@
 """Every limit on input, in one place."""
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -11,23 +11,25 @@ class Limits(BaseSettings):
         env_prefix="VLM_DEMO_LIMIT_", env_ignore_empty=True, frozen=True
     )
 
-    file_mb: PositiveFloat = 200
-    files: PositiveInt = 32
-    megapixels: PositiveFloat = 210
-    pdf_pages: PositiveInt = 5_000
-    video_minutes: PositiveFloat = 30
-    message_chars: PositiveInt = 100_000
-    new_tokens: PositiveInt = 16_384
-    samples: PositiveInt = 8  # answers to one API request
-    waiting_requests: PositiveInt = 64
+    file_mb: PositiveFloat = Field(200, description="One file")
+    files: PositiveInt = Field(32, description="Files in a message")
+    megapixels: PositiveFloat = Field(210, description="One picture or frame")
+    pdf_pages: PositiveInt = Field(5_000, description="Pages in a PDF or TIFF")
+    video_minutes: PositiveFloat = Field(30, description="One video")
+    message_chars: PositiveInt = Field(
+        100_000, description="A question, system prompt, chain or prompt file"
+    )
+    new_tokens: PositiveInt = Field(16_384, description="One answer")
+    samples: PositiveInt = Field(8, description="Answers to one API request")
+    waiting_requests: PositiveInt = Field(64, description="One model's queue")
     # Some checkpoints allow 262,144 tokens, far more than their caches could hold in memory.
-    context_tokens: PositiveInt = 32_768
-    gpu_seconds: PositiveInt = 80  # of one ZeroGPU lease; it may count as 120 of quota
-    page_seconds: PositiveFloat = 30
-    disk_mb: PositiveFloat = 20_000  # a server's uploads, previews, file store and indexes
-    saved_conversations: PositiveInt = 1_000  # of one owner
-    saved_mb: PositiveFloat = 2_000  # of one owner
-    saved_total_mb: PositiveFloat = 20_000
+    context_tokens: PositiveInt = Field(32_768, description="The context, whatever a model allows")
+    gpu_seconds: PositiveInt = Field(80, description="One ZeroGPU lease")
+    page_seconds: PositiveFloat = Field(30, description="Work on one PDF page")
+    disk_mb: PositiveFloat = Field(20_000, description="A server's uploads, previews and indexes")
+    saved_conversations: PositiveInt = Field(1_000, description="One owner's saved entries")
+    saved_mb: PositiveFloat = Field(2_000, description="One owner's saved text and files")
+    saved_total_mb: PositiveFloat = Field(20_000, description="Everyone's saved work")
 
     @property
     def file_bytes(self) -> int:

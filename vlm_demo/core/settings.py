@@ -57,9 +57,11 @@ class Settings(BaseSettings):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: DtypeName = "auto"
     quantize: QuantizeName = "none"
-    cache_mb: NonNegativeFloat = 1024  # for each model on the fast engine
+    cache_mb: NonNegativeFloat = Field(1024, description="Each model's caches; 0 turns them off")
     trust_remote_code: bool = False
-    memory_gb: PositiveFloat | None = None  # for all loaded models together; None: what is free
+    memory_gb: PositiveFloat | None = Field(
+        None, description="For all loaded models together. Unset: what is free"
+    )
 
     detail: Detail | None = None
     max_tokens: int = Sampling.max_tokens
@@ -70,8 +72,12 @@ class Settings(BaseSettings):
     pictures_only: bool = False
     prompts: Path | None = None  # replaces the reasoner's and the summariser's prompts
     summary_model: str | None = None
-    auto_pages: PositiveInt = 8  # read when none are picked; unless it is set, fewer on a CPU
-    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a Hub id, a folder or "none"
+    auto_pages: PositiveInt = Field(
+        8, description="Pages read when none are picked. Unset: 4 on a CPU"
+    )
+    reranker: str = Field(
+        "cross-encoder/ms-marco-MiniLM-L6-v2", description="A BERT cross-encoder, or `none`"
+    )
 
     title: str = "vlm-demo"
     description: str = "Try a vision-language model on your own images, PDFs and videos."
@@ -86,10 +92,15 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("vlm-demo", appauthor=False))
     root_path: str = ""  # where a reverse proxy shows the page: "" or "/like/this"
     auth: Annotated[tuple[SecretStr, ...], NoDecode] = ()  # each USER:PASSWORD
-    api: bool = Field(default_factory=lambda: not on_space())
+    api: bool = Field(
+        default_factory=lambda: not on_space(), description="The API. Unset: on, except on a Space"
+    )
     api_key: SecretStr | None = None
-    web_urls: bool = False  # lets API requests name pictures and videos by a public web address
-    save: bool = Field(default_factory=lambda: not on_space())  # keeps conversations on disk
+    web_urls: bool = Field(False, description="Web addresses in API requests")
+    save: bool = Field(
+        default_factory=lambda: not on_space(),
+        description="Saved work. Unset: on, except on a Space",
+    )
 
     limits: Limits = Field(default_factory=Limits)
 
