@@ -47,7 +47,8 @@
     if (!held || held.element.isConnected || document.activeElement !== document.body) return;
     const { element, area } = held;
     const twin = [...area.querySelectorAll(`${element.tagName}:not(:disabled)`)].find((each) => identity(each) === identity(element));
-    const near = area.id.endsWith("-files") ? area.querySelector("nav button:enabled, .page, input") : null;
+    const stepper = element.dataset.action === "version" ? area.querySelector(`.versions [data-id="${element.dataset.id}"]:enabled`) : null;
+    const near = area.id.endsWith("-files") ? area.querySelector("nav button:enabled, .page, input") : stepper;
     const composer = area.closest("[role=tabpanel]")?.querySelector(".composer");
     (twin ?? near ?? composer?.querySelector("textarea") ?? composer?.querySelector("button"))?.focus({ preventScroll: !!twin });
   }

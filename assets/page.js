@@ -59,7 +59,7 @@
     const button = event.target.closest?.("button[data-action], button.example");
     if (!button) return;
     // A double click's second half would land on whatever has moved up under the pointer.
-    if (event.detail > 1 && !button.closest(".files-panel nav, .pages")) return;
+    if (event.detail > 1 && !button.closest(".files-panel nav, .pages, .versions")) return;
     // Set here, because Gradio strips data attributes from a chat log's placeholder.
     if (button.matches(".example")) {
       Object.assign(button.dataset, { action: "example", id: [...button.parentNode.children].indexOf(button) });
@@ -99,6 +99,10 @@
     },
     true,
   );
+  // Another version can have more turns, and the reader stays with the one that was stepped.
+  document.addEventListener("click", ({ target }) => {
+    if (target.matches?.(`${LOG} .versions button`)) [following, questions] = [false, Infinity];
+  });
   function follow() {
     const log = document.querySelector(LOG);
     const count = log?.querySelectorAll(".question").length ?? 0;

@@ -11,7 +11,8 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import DtypeName, load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.chat import Conversation, Exchange
+from vlm_demo.tasks.chat import pdf_passwords
+from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn, history
 from vlm_demo.tasks.reply import Answer, Reply
 
 FilePath = str | os.PathLike[str]
@@ -54,7 +55,7 @@ class Chat:
             pictures_only=pictures_only,
         )
         self._runtime = Runtime(settings)
-        self._conversation = Conversation()
+        self.clear()
 
     def ask(
         self,
@@ -67,7 +68,7 @@ class Chat:
         """Wait for the whole answer. `pages` is a range such as "1,3-5", or page numbers."""
         for _ in self.stream(question, files, pages=pages, password=password):
             pass
-        return self._conversation.exchanges[-1].reply.answer()
+        return self._conversation.turns[-1].replies[0].answer()
 
     def stream(
         self,
@@ -82,14 +83,13 @@ class Chat:
         options = runtime.settings.chat_options
         runtime.chat.check(question, options)
         attachments = runtime.files.attach_all(_paths(files), _page_range(pages), password)
-        message = Message("user", question, attachments)
-        conversation.remember_password(message.attachments, password)
-        reply = Reply(runtime.pool.default_model())
-        messages = [*conversation.messages(), message]
+        self._passwords |= pdf_passwords(attachments, password)
+        path, reply = conversation.path, Reply(runtime.pool.default_model())
+        earlier = path[-1].files if path else ()
+        sent = (*earlier, *(SentFile(file, len(path)) for file in attachments))
+        messages = [*history(path, sent), Message("user", question, attachments)]
         cancellation = runtime.begin("")
-        events = runtime.chat.answer(
-            reply.model, messages, options, conversation.passwords, cancellation
-        )
+        events = runtime.chat.answer(reply.model, messages, options, self._passwords, cancellation)
         try:
             for event in events:
                 shown = len(reply.text)
@@ -103,17 +103,18 @@ class Chat:
             cancellation.cancel()
             # A question that failed outright leaves no trace, so the caller can simply ask again.
             if reply.text or reply.done:
-                conversation.exchanges.append(Exchange(message, reply))
+                conversation.add(Turn(question, (Side(options, reply),), sent), conversation.leaf)
 
     @property
     def last_answer(self) -> Answer | None:
         """The newest answer, for the figures and notes of one that was streamed."""
-        exchanges = self._conversation.exchanges
-        return exchanges[-1].reply.answer() if exchanges else None
+        last = self._conversation.leaf
+        return last.replies[0].answer() if last else None
 
     def clear(self) -> None:
         """Forget the conversation and keep the model loaded."""
         self._conversation = Conversation()
+        self._passwords: dict[str, str] = {}
 
     def close(self) -> None:
         """Free the model."""

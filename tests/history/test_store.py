@@ -94,7 +94,7 @@ def test_deleted_and_replaced_text_does_not_linger(history, folder):
 def test_a_newer_file_is_refused_untouched(history, folder, files, journal):
     save(history, "one", files=files)
     with closing(sqlite3.connect(folder / "history.sqlite3")) as newer:
-        newer.executescript(f"PRAGMA journal_mode = {journal}; PRAGMA user_version = 2;")
+        newer.executescript(f"PRAGMA journal_mode = {journal}; PRAGMA user_version = 99;")
     before = contents(folder)
     with pytest.raises(HistoryError, match="newer version of vlm-demo"):
         History(folder)

@@ -1,12 +1,14 @@
 import os
 import shutil
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.browser import Visit
 from tests.support.files import text_picture
+from tests.support.scripted import ScriptedBackend
 from tests.support.server import free_port, serving
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
@@ -43,6 +45,28 @@ def visit(browser):
 def chart(tmp_path):
     text_picture("42").save(tmp_path / "chart.png")
     return tmp_path / "chart.png"
+
+
+@pytest.fixture
+def backends(monkeypatch):
+    backends = defaultdict(ScriptedBackend)
+    monkeypatch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, n: backends[n])
+    return backends
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts one tab with no browser. Every start uses the same data folder."""
+    from tests.support.tabs import Started
+    from vlm_demo.ui.chat.tab import ChatTab
+
+    with ExitStack() as stack:
+
+        def start(kind=ChatTab, model=("first", "second")):
+            runtime = Runtime(load_settings(data_dir=tmp_path, model=model), keep_copies=True)
+            return Started(stack.enter_context(runtime), kind)
+
+        yield start
 
 
 @pytest.fixture(scope="session")

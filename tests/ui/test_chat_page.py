@@ -103,7 +103,9 @@ def test_a_locked_pdf_asks_for_its_password_and_then_pages_are_picked(user, mode
     assert "Sheet 3" in last_prompt(model) and "Sheet 2" not in last_prompt(model)
 
 
-def test_a_follow_up_keeps_the_context_on_another_model_and_an_edit_rewinds(user, model, chart):
+def test_a_follow_up_keeps_the_context_on_another_model_and_an_edit_starts_from_there(
+    user, model, chart
+):
     user.ask("First?", chart)
     user.wait_for_answers(1)
     user.choose("chat-model", "second")

@@ -4,7 +4,7 @@ from tests.support.files import write_pdf
 from vlm_demo.core.settings import load_settings
 from vlm_demo.documents.shelf import Documents
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.reason.session import ReasonSession
+from vlm_demo.ui.saved.work import SavedWork
 
 
 class Unending:
@@ -19,7 +19,7 @@ def test_send_takes_up_the_indexing_that_emptying_the_box_cancelled(tmp_path, mo
     monkeypatch.setattr(Documents, "index", lambda *_: jobs.append(Unending()) or jobs[-1])
     paths = [str(write_pdf(tmp_path / f"{count}.pdf", ["Words"] * count)) for count in (2, 3)]
     with Runtime(load_settings(data_dir=tmp_path, auto_pages=2, reranker="none")) as runtime:
-        tray = ReasonSession(runtime).tray
+        tray = SavedWork(runtime, "reason").tray
         for in_box in (paths, []):
             tray.sync(in_box)
             tray.follow_indexes()

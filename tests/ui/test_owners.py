@@ -13,7 +13,7 @@ from vlm_demo.documents.contents import Contents
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.transcribing.result import TranscribeOptions
-from vlm_demo.ui.chat.session import ChatSession
+from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ def runtime(tmp_path):
 
 def upload(runtime, user, path):
     """In a new tab."""
-    sessions = Sessions(SimpleNamespace(unload=lambda _: None), lambda: ChatSession(runtime))
+    sessions = Sessions(SimpleNamespace(unload=lambda _: None), lambda: SavedWork(runtime, "chat"))
     session = sessions.get(SimpleNamespace(username=user, session_hash="tab", cookies={}))
     [card] = session.tray.take([str(path)])
     assert card.indexing is None or card.indexing.wait(60)

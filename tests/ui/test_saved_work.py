@@ -3,78 +3,25 @@
 import json
 import re
 import shutil
-from collections import defaultdict
-from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
-import gradio as gr
 import pytest
 
 from tests.support.files import text_picture
 from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.core.settings import load_settings
+from tests.support.tabs import ADA, run_until
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
-from vlm_demo.runtime import Runtime
 from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.reason.tab import ReasonTab
 from vlm_demo.ui.saved.deleting import delete_conversation
-from vlm_demo.ui.saved.export import export
-from vlm_demo.ui.saved.saving import Saving
 
 pytestmark = pytest.mark.slow
 # Written by the first release that saved anything. Never change or regenerate it.
 VERSION_1 = Path(__file__).parents[1] / "history" / "version-1"
-ADA = SimpleNamespace(username="ada", session_hash="page", cookies={})
-
-
-class Started:
-    """One tab of a freshly started server."""
-
-    def __init__(self, runtime, kind):
-        self.saving = Saving(runtime)
-        with gr.Blocks() as page:
-            self.tab = kind(page, runtime, self.saving)
-        self.values = defaultdict(str, {each: each.value for each in self.tab.everything})
-
-    @property
-    def session(self):
-        return self.tab.sessions.get(ADA)
-
-    def open(self):
-        entries = self.saving.keeper.history.entries("user:ada")
-        return self.tab.open(ADA, next(e.id for e in entries if e.kind == self.tab.name))
-
-    def ask(self, text, *files):
-        self.values[self.tab.composer.sent] = {"text": text, "files": list(map(str, files))}
-        return self.tab._send(self.values, ADA)
-
-    def click(self, action, target="0"):
-        return self.tab._click(self.values, ADA, SimpleNamespace(action=action, id=target))
-
-    def texts(self):
-        return [(reply.text, reply.done.finish_reason) for reply in self.session.replies()]
-
-
-@pytest.fixture
-def backends(monkeypatch):
-    backends = defaultdict(ScriptedBackend)
-    monkeypatch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, n: backends[n])
-    return backends
-
-
-@pytest.fixture
-def start(tmp_path):
-    with ExitStack() as stack:
-
-        def start(kind=ChatTab, model=("first", "second")):
-            runtime = Runtime(load_settings(data_dir=tmp_path, model=model), keep_copies=True)
-            return Started(stack.enter_context(runtime), kind)
-
-        yield start
+REVISED = VERSION_1.with_name("version-1-revised")  # by the same release, with its JSON downloads
 
 
 def holds(written, stored):
@@ -99,15 +46,29 @@ def test_the_version_1_history_opens_whole(start, backends, tmp_path, kind, file
     server = start(kind)
     shown = str(server.open()[server.tab.log])
     session = server.session
-    _, stored = server.saving.keeper.history.load("user:ada", session.entry.id)
-    assert holds(session.write(), stored)
     assert [(card.name, card.problem) for card in session.tray.sent] == [(f, "") for f in files]
-    _, page = export(session, "Title", "html")
+    page = server.download("html")
     assert page.count('<img src="data:image/jpeg') == len(files)
     assert all(word in shown and word in page for word in words)
-    assert json.loads(export(session, "Title", "json")[1])["kind"] == session.kind
+    assert json.loads(server.download("json"))["kind"] == session.kind
     list(server.ask("And now?"))
     assert "<picture>" in prompt_of(backends["first"].requests[-1])
+
+
+@pytest.mark.parametrize("kind", [ChatTab, ReasonTab, CompareTab])
+def test_revised_version_1_work_downloads_as_it_did(start, backends, tmp_path, kind):
+    shutil.copytree(REVISED, tmp_path / "history")
+    server = start(kind)
+    server.open()
+    then = json.loads((REVISED / "downloads.json").read_text())[kind.name]
+    del then["title"]
+    assert holds(json.loads(server.download("json")), then)
+    page = [1] if kind is ReasonTab else [3]
+    assert [(file["name"], file["pages"]) for file in server.stored()["files"]] == [
+        ("report.pdf", page)
+    ]
+    list(server.ask("And now?"))
+    assert [used.page for used in server.replies()[-1].pages] == page
 
 
 def test_a_withdrawn_model_is_named_and_never_run(start, backends, tmp_path):
@@ -115,7 +76,7 @@ def test_a_withdrawn_model_is_named_and_never_run(start, backends, tmp_path):
     server = start(model=("third",))
     assert "first is no longer offered" in server.open()[server.tab.composer.notice]
     list(server.ask("And now?"))
-    assert [reply.model for reply in server.session.replies()] == ["first", "first", "third"]
+    assert [reply.model for reply in server.replies()] == ["first", "first", "third"]
     assert list(backends) == ["third"]
 
 
@@ -126,8 +87,8 @@ def test_a_run_whose_model_is_withdrawn_is_continued_by_another(start, backends,
     list(server.click("continue", "0.0"))
     after = start(ReasonTab, model=("third",))
     after.open()
-    assert [reply.model for reply in after.session.replies()] == ["first", "third", "third"]
-    assert all(reply.answered for reply in after.session.replies())
+    assert [reply.model for reply in after.replies()] == ["first", "third", "third"]
+    assert all(reply.answered for reply in after.replies())
     assert list(backends) == ["third"]
 
 
@@ -150,10 +111,6 @@ def test_a_restored_answer_has_its_boxes_in_place(start, backends, tmp_path, fam
     assert Path(re.search(r'class="sheet".*?file=([^"]+)', shown)[1]).is_file()
 
 
-def run_until(steps, word):
-    return next(step for step in steps if word in str(list(step.values())))
-
-
 @pytest.mark.parametrize("shutdown", [False, True])
 @pytest.mark.parametrize("action", ["ask", "retry"])
 def test_a_server_that_ends_mid_answer_loses_no_finished_turn(start, backends, action, shutdown):
@@ -166,9 +123,12 @@ def test_a_server_that_ends_mid_answer_loses_no_finished_turn(start, backends, a
         steps.close()
     after = start()
     after.open()
-    first, *rest = after.texts()
-    assert first == ("An answer.", "stop")
-    assert [ending for _, ending in rest] == ["cancelled"] * (action == "ask")
+    first, *rest = (turn.replies[0] for turn in after.session.conversation.turns)
+    assert (first.text, first.answered) == ("An answer.", True)
+    assert [(reply.done.finish_reason, bool(reply.text)) for reply in rest] == [
+        ("cancelled", shutdown)
+    ]
+    assert (after.replies() == [first]) == (action == "retry" and not shutdown)
     steps.close()
 
 
@@ -226,7 +186,7 @@ def test_a_turn_that_found_no_room_is_saved_at_a_reload_or_when_its_tab_closes(
     if closes:
         server.tab.sessions._leave(ADA)
     else:
-        server.tab._resume(ADA, "", "")
+        server.tab.resume(ADA, "", "")
     after = start()
     after.open()
     assert after.texts() == [("An answer.", "stop")]
@@ -251,7 +211,7 @@ def test_a_real_models_answers_and_tokens_come_back(start, monkeypatch):
     after.open()
     assert after.texts() == server.texts()
     before, restored = (
-        [(at, t.data, len(t.alternatives)) for at, t in each.session.replies()[0].tokens]
+        [(at, t.data, len(t.alternatives)) for at, t in each.replies()[0].tokens]
         for each in (server, after)
     )
     assert before and before == restored

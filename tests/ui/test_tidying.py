@@ -8,7 +8,7 @@ from tests.support.files import text_picture
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.chat.session import ChatSession
+from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.tidying import Tidier
 from vlm_demo.ui.visitor import Sessions
 
@@ -51,7 +51,7 @@ def test_what_open_work_uses_outlasts_its_age_and_the_limit(tmp_path):
     with Runtime(settings, keep_copies=True) as runtime:
         request = SimpleNamespace(username="ada", session_hash="page", cookies={})
         with gr.Blocks() as page:
-            sessions = Sessions(page, lambda: ChatSession(runtime))
+            sessions = Sessions(page, lambda: SavedWork(runtime, "chat"))
         session, tidier = sessions.get(request), Tidier(runtime)
         session.tray.take([str(uploads[0])])
         session.tray.sync([str(uploads[1])])

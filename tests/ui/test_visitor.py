@@ -6,7 +6,7 @@ import pytest
 from tests.support.files import text_picture
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.chat.session import ChatSession
+from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
 SECRET = "s" * 32
@@ -19,7 +19,7 @@ def request(user, page_load):
 @pytest.fixture
 def sessions(tmp_path):
     with Runtime(load_settings(data_dir=tmp_path)) as runtime:
-        yield Sessions(SimpleNamespace(unload=lambda _: None), lambda: ChatSession(runtime))
+        yield Sessions(SimpleNamespace(unload=lambda _: None), lambda: SavedWork(runtime, "chat"))
 
 
 def test_a_reload_finds_its_session_but_another_owner_with_the_same_keys_does_not(sessions):

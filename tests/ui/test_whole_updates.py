@@ -6,7 +6,7 @@ import gradio as gr
 import httpx2
 
 from tests.support.server import free_port
-from vlm_demo.ui.whole_updates import WholeUpdates
+from vlm_demo.ui.gradio_internals import WholeUpdates
 
 
 def test_an_update_is_replaced_and_never_edited_while_text_still_grows():

@@ -36,20 +36,17 @@ def ask(
       vlm-demo ask report.pdf --pages 2 -q "What is the total?"
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.chat import Conversation
+    from vlm_demo.tasks.chat import pdf_passwords
     from vlm_demo.tasks.reply import Reply, as_json, summarise_run
 
     with Runtime(settings) as runtime:
         options = settings.chat_options
         runtime.chat.check(question, options)
         message = Message("user", question, runtime.files.attach_all(files or [], pages, password))
-        conversation = Conversation()
-        conversation.remember_password(message.attachments, password)
+        passwords = pdf_passwords(message.attachments, password)
         reply = Reply(runtime.pool.default_model())
         cancellation = runtime.begin("")
-        events = runtime.chat.answer(
-            reply.model, [message], options, conversation.passwords, cancellation
-        )
+        events = runtime.chat.answer(reply.model, [message], options, passwords, cancellation)
         try:
             _follow(events, reply, echo=not json)
         except VlmDemoError as error:

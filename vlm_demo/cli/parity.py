@@ -59,7 +59,7 @@ def parity(
     from vlm_demo.backends.pool import ModelPool
     from vlm_demo.backends.remote.models import RemoteModels
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.chat import Conversation
+    from vlm_demo.tasks.chat import pdf_passwords
     from vlm_demo.tasks.parity import ParityTask
     from vlm_demo.tasks.server_parity import ServerParityTask
     from vlm_demo.tasks.transcribing.result import TranscribeOptions
@@ -75,17 +75,16 @@ def parity(
         if question is not None:
             runtime.chat.check(question, settings.chat_options)
         message = Message("user", question or "", runtime.files.attach_all(files, pages, password))
-        conversation = Conversation()
-        conversation.remember_password(message.attachments, password)
+        passwords = pdf_passwords(message.attachments, password)
         task = ParityTask(partial(ModelPool, runtime.catalog), runtime.chat.planner, progress.show)
-        request_for: RequestFor = partial(task.plan, message, settings, conversation.passwords)
+        request_for: RequestFor = partial(task.plan, message, settings, passwords)
         if transcribe:
             options = TranscribeOptions("model", None, settings.chat_options, settings.max_tokens)
             request_for = partial(
                 runtime.transcriber.first_request,
                 message.attachments,
                 options,
-                conversation.passwords,
+                passwords,
             )
         if against_server is None:
             result = task.compare(settings, request_for, tolerance)

@@ -32,7 +32,7 @@ def reason(
       vlm-demo reason chart.png -q "How much higher is June than March?"
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.chat import Conversation
+    from vlm_demo.tasks.chat import pdf_passwords
     from vlm_demo.tasks.reasoning.chain_file import read_chain_file
     from vlm_demo.tasks.reasoning.report import reason_record
     from vlm_demo.tasks.reasoning.task import ReasonOptions, new_run
@@ -44,15 +44,14 @@ def reason(
         runtime.chat.check(question, settings.chat_options)
         given = read_chain_file(chain, str(chain), settings.limits.message_chars) if chain else None
         message = Message("user", question, runtime.files.attach_all(files, pages, password))
-        conversation = Conversation()
-        conversation.remember_password(message.attachments, password)
+        passwords = pdf_passwords(message.attachments, password)
         model = runtime.pool.default_model()
         options = ReasonOptions(
             model,
             settings.summary_model or model,
             settings.chat_options,
             runtime.prompts,
-            conversation.passwords,
+            passwords,
         )
         try:
             run = new_run(message, options, chains, given)

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.history.migrations import VERSION, migrate
 from vlm_demo.media.disk import cause_of
 
-VERSION = 1
 _APPLICATION = b"VLMD"
 _MAGIC = b"SQLite format 3\0"
 _SCHEMA = f"""
@@ -55,6 +55,7 @@ class Database:
         with self.transaction() as connection:
             if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise HistoryError(_DAMAGED)
+            migrate(connection)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from vlm_demo.backends.contract import Backend
 from vlm_demo.core.errors import InputError, TooLongError
@@ -11,36 +11,15 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Framing, Plan, Planner
-from vlm_demo.tasks.reply import ChatEvent, Reply
+from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Cancellation
 
 _REFIT_SHARE = 0.8  # of a refused prompt
 
 
-@dataclass
-class Exchange:
-    question: Message
-    reply: Reply
-
-
-@dataclass
-class Conversation:
-    exchanges: list[Exchange] = field(default_factory=list)
-    # By digest, and apart from the messages so that nothing which saves those can leak them.
-    passwords: dict[str, str] = field(default_factory=dict, repr=False)
-
-    def messages(self) -> list[Message]:
-        """A reply with no text is no turn, but the question's files stay for the next one."""
-        messages = []
-        for exchange in self.exchanges:
-            messages.append(exchange.question)
-            if exchange.reply.text:
-                messages.append(Message("assistant", exchange.reply.text))
-        return messages
-
-    def remember_password(self, attachments: Sequence[Attachment], password: str | None) -> None:
-        if password:
-            self.passwords.update({a.digest: password for a in attachments if a.kind == "pdf"})
+def pdf_passwords(attachments: Sequence[Attachment], password: str | None) -> dict[str, str]:
+    """By digest, and apart from the messages so that nothing which saves those can leak them."""
+    return {file.digest: password for file in attachments if password and file.kind == "pdf"}
 
 
 @dataclass(frozen=True)

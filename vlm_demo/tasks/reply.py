@@ -1,14 +1,16 @@
 """An answer as it builds up from a stream, and as it is finally reported."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from vlm_demo.backends.contract import Scaled
 from vlm_demo.backends.remote.prompt import guess_tokens
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
 from vlm_demo.core.messages import Message
-from vlm_demo.core.options import ChatOptions
+from vlm_demo.core.options import ChatOptions, Detail
 from vlm_demo.history.record import Section
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.prompt.planning import Plan
@@ -36,6 +38,42 @@ class Answer:
     model: str
 
 
+@dataclass(frozen=True)
+class SeenPicture:
+    digest: str
+    page: int
+    printed: str
+    caption: str
+    scaled: Scaled
+
+
+@dataclass(frozen=True)
+class SeenPrompt:
+    text: str
+    context_tokens: int
+    detail: Detail
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the model saw: a plan, without its decoded pictures."""
+
+    family: str
+    pictures: tuple[SeenPicture, ...]
+    higher_detail: Detail | None
+    prompt: SeenPrompt | None = None  # never saved, as it can hold the text of a locked PDF
+    id: str = field(default_factory=lambda: secrets.token_hex(6), compare=False)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        pictures = tuple(
+            SeenPicture(view.digest, view.page, view.printed, view.caption, scaled)
+            for view, scaled in zip(plan.views, plan.prepared.pictures, strict=False)
+        )
+        prompt = SeenPrompt(plan.prepared.prompt, plan.spec.context_tokens, plan.request.detail)
+        return cls(plan.spec.family, pictures, plan.higher_detail, prompt)
+
+
 @dataclass
 class Reply:
     model: str
@@ -47,6 +85,8 @@ class Reply:
     notes: list[str] = field(default_factory=list)
     done: Done | None = None
     error: VlmDemoError | None = None
+    seen: Seen | None = None
+    closed: bool = False  # its stream's thread may still have events on their way
 
     @property
     def text(self) -> str:
@@ -61,6 +101,8 @@ class Reply:
         return bool(self.text and self.done and self.done.finish_reason != "cancelled")
 
     def apply(self, event: ChatEvent | VlmDemoError) -> None:
+        if self.closed:
+            return
         match event:
             case Status():
                 self.status = event.text
@@ -69,6 +111,7 @@ class Reply:
                 self.pages = tuple(dict.fromkeys(used))
                 self.notes = list(event.notes)
                 self.prompt_tokens = event.prepared.prompt_tokens
+                self.seen = Seen.of(event)
             case Text():
                 self.streamed += event.text
             case Token():
@@ -80,8 +123,12 @@ class Reply:
             case VlmDemoError():
                 self.error = event
 
+    def start_over(self) -> None:
+        vars(self).update(vars(Reply(self.model)))
+
     def stop(self) -> None:
-        """Close a reply whose reader did not wait for the stream's last event."""
+        """Close it for good, even if its reader did not wait for the stream's last event."""
+        self.closed = True
         if not self.finished:
             self.done = self.as_stopped()
 

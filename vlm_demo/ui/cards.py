@@ -2,17 +2,17 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
 
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.search.indexing import Indexing
 from vlm_demo.media.refusals import check_file_size
 from vlm_demo.prompt.files import Files, pick_pages
+from vlm_demo.tasks.conversation import SentFile
 
 WINDOW = 12  # thumbnails shown at a time, so that a long PDF costs no more than a short one
 
@@ -30,6 +30,7 @@ class FileCard:
     upload: Path
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     attachment: Attachment | None = None
+    depth: int = 0  # of the turn that brought it
     example: bool = False  # it gives way to the visitor's own files
     locked: bool = False
     problem: str = ""
@@ -37,10 +38,6 @@ class FileCard:
     first_shown: int = 1
     indexing: Indexing | None = None
     index_cancelled: bool = False
-
-    @classmethod
-    def of(cls, saved: Attachment, example: bool) -> Self:
-        return cls(Path(saved.name), attachment=saved, example=example)
 
     @property
     def name(self) -> str:
@@ -100,18 +97,6 @@ class FileCard:
             self.first_shown = page - (page - 1) % WINDOW
 
 
-class _HasCards(Protocol):
-    cards: list[FileCard]
-
-
-Turn = TypeVar("Turn", bound=_HasCards)
-
-
-def without_example(turns: Sequence[Turn], coming: Sequence[FileCard]) -> list[Turn]:
-    """The turns that belong in a prompt. An example, and all that was said about it, is left
-    out once the visitor brings a file, in one of `turns` or with the question that is `coming`."""
-    added = [*(turn.cards for turn in turns), coming]
-    if not any(card.example for cards in added for card in cards):
-        return list(turns)
-    own = (index for index, cards in enumerate(added) if any(not card.example for card in cards))
-    return list(turns[next(own, 0) :])
+def sent_files(cards: Iterable[FileCard]) -> tuple[SentFile, ...]:
+    """The files as they are now, for a turn to keep."""
+    return tuple(SentFile(c.attachment, c.depth, c.example) for c in cards if c.attachment)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import gradio as gr
-from gradio.blocks import Block, BlockContext
+
+from vlm_demo.ui.gradio_internals import Block, BlockContext
 
 _KINDS: dict[type, str] = {
     gr.MultimodalTextbox: "message",

@@ -3,7 +3,8 @@
 import hashlib
 
 import gradio as gr
-from gradio.context import LocalContext
+
+from vlm_demo.ui.gradio_internals import current_request
 
 BROWSER_COOKIE = "vlm-demo-browser"
 UNLISTED = "unlisted"  # holds files for browsers that keep no cookies, under random names
@@ -27,7 +28,7 @@ def holder_of(user: str | None, browser_secret: str | None) -> str:
 
 def current_holder() -> str:
     """The holder whose event this thread is handling."""
-    request = LocalContext.request.get(None)
+    request = current_request()
     if request is None:
         return UNLISTED
     return holder_of(request.username, request.cookies.get(BROWSER_COOKIE))

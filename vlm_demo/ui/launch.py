@@ -11,8 +11,8 @@ from vlm_demo.core.settings import on_zero_gpu
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.access.guard import Guard, logged_in_user
 from vlm_demo.ui.assets import ASSETS, SCRIPTS, STYLES
+from vlm_demo.ui.gradio_internals import naming_the_caller
 from vlm_demo.ui.page import build_page
-from vlm_demo.ui.quota import naming_the_caller
 from vlm_demo.ui.tidying import Tidier
 
 # Each stream holds one of Gradio's threads; these are for everything else.

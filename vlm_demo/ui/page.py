@@ -10,6 +10,7 @@ from vlm_demo.ui.chat.tab import ChatTab
 from vlm_demo.ui.compare.tab import CompareTab
 from vlm_demo.ui.controls import html_area
 from vlm_demo.ui.draft import keep_controls, keep_selected
+from vlm_demo.ui.gradio_internals import WholeUpdates
 from vlm_demo.ui.job_tab import JobTab
 from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.reason.tab import ReasonTab
@@ -18,7 +19,6 @@ from vlm_demo.ui.saved.sidebar import Sidebar
 from vlm_demo.ui.saved.view import OPENER
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.transcribe.tab import TranscribeTab
-from vlm_demo.ui.whole_updates import WholeUpdates
 
 _CONVERSATIONS: dict[str, Callable[[gr.Blocks, Runtime, Saving], Tab]] = {
     "chat": ChatTab,

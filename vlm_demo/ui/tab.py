@@ -1,20 +1,24 @@
-"""What every tab does alike: take a question and its files, run, stop, save and clear."""
+"""What Chat, Reason and Compare do alike: ask, answer, stop, revise, save and clear."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.history.store import GoneError
+from vlm_demo.history.record import Record
+from vlm_demo.history.store import GoneError, title_from
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.conversation import Side, Turn, history
 from vlm_demo.tasks.read_ahead import Upcoming
+from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.ui.advice import reword
 from vlm_demo.ui.assets import load_examples
-from vlm_demo.ui.cards import FileCard
+from vlm_demo.ui.cards import FileCard, sent_files
 from vlm_demo.ui.composer import Composer, question_in, uploads
 from vlm_demo.ui.controls import (
     QUIETLY,
@@ -27,57 +31,96 @@ from vlm_demo.ui.controls import (
 from vlm_demo.ui.evidence.events import DocumentEvents
 from vlm_demo.ui.files_view import files_html
 from vlm_demo.ui.model_picker import ModelPicker
+from vlm_demo.ui.saved.export import export
 from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
 from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.visitor import Sessions
 
 Values = dict[Any, Any]  # by component
-Work = Callable[[Cancellation], Iterable[object]]  # yields whenever there may be news to draw
 Controls = tuple[ModelPicker, SettingsPanel]
-Session = TypeVar("Session", bound=SavedWork)
 _EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
 
 
-class Tab(ABC, Generic[Session]):
-    """A subclass lays out `log` and `composer`, then calls `listen`."""
+class Tab(ABC):
+    """A subclass lays out `log` and `composer`, then calls `listen`.
 
+    `send` and `click` are the two Gradio handlers. Each adds a turn and streams its answer.
+    """
+
+    name: str
     log: Any
     composer: Composer
 
-    def __init__(
-        self, page: gr.Blocks, runtime: Runtime, saving: Saving, session: type[Session]
-    ) -> None:
-        self.name = session.kind
+    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
         self.page = page
         self.runtime = runtime
         self.saving = saving
         self.examples = load_examples(self.name, runtime.settings.examples)
-        self.sessions = Sessions(page, lambda: session(runtime))
+        self.sessions = Sessions(page, lambda: SavedWork(runtime, self.name))
 
     @abstractmethod
-    def draw(self, session: Session) -> Any:
+    def draw(self, session: SavedWork) -> Any:
         """The value of `log`."""
 
     @abstractmethod
-    def prepare(
-        self, session: Session, values: Values, question: str
-    ) -> Callable[[list[FileCard]], Work]:
-        """Check a new question, changing nothing. The result records it, given its files."""
+    def record(self, session: SavedWork) -> Record:
+        """What `draw` shows, for a download."""
 
     @abstractmethod
-    def act(self, session: Session, values: Values, action: Action) -> Work | None:
-        """Apply a click in the log. No other run of this visitor's is under way."""
+    def answer(
+        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+    ) -> Iterator[list[Plan]]:
+        """Fill in the turn's replies, yielding a few times a second with any new plans."""
 
-    @abstractmethod
-    def upcoming(self, session: Session, values: Values) -> list[Upcoming]:
+    def sides(self, values: Values) -> tuple[Side, ...]:
+        """The models and settings now chosen, each with a reply still to be written."""
+        return tuple(
+            Side(panel.read(values), Reply(values[picker.dropdown]))
+            for picker, panel in self._controls
+        )
+
+    def new_turn(self, session: SavedWork, values: Values, text: str) -> Turn:
+        """Check a question. The conversation does not change until the turn is added."""
+        sides = self.sides(values)
+        for side in sides:
+            self.runtime.chat.check(text, side.options)
+        return Turn(text, sides)
+
+    def add(self, session: SavedWork, turn: Turn, cards: list[FileCard]) -> Turn:
+        return session.follow_up(turn, cards)
+
+    def revise(self, session: SavedWork, values: Values, action: Action) -> Turn | None:
+        """Add a version of a turn on view. The newest takes the files as the panel has them now,
+        and an earlier one those that it was asked with."""
+        if (old := action.among(session.conversation.path)) is None:
+            return None
+        text = action.value.strip() if action.name == "edit" else old.text
+        newest = old is session.conversation.leaf
+        files = sent_files(session.tray.sent) if newest else old.files
+        turn = replace(self.new_turn(session, values, text), files=files)
+        if action.name == "detail" and (seen := old.replies[0].seen) and seen.higher_detail:
+            sides = (Side(replace(o, detail=seen.higher_detail), reply) for o, reply in turn.sides)
+            turn = replace(turn, sides=tuple(sides))
+        return session.add(turn, old.parent)
+
+    def ask_again(self, session: SavedWork, values: Values, text: str) -> Turn | None:
+        """Now that other pages are picked. After its own answer, the model would repeat that."""
+        if (last := session.conversation.leaf) and last.text == text:
+            return self.revise(session, values, Action("retry", str(last.depth), ""))
+        return self.add(session, self.new_turn(session, values, text), [])
+
+    def upcoming(self, session: SavedWork, values: Values) -> list[Upcoming]:
         """Who would answer the next question, and after which messages."""
+        path = session.conversation.path
+        coming = [replace(card, depth=len(path)) for card in session.tray.waiting]
+        files = sent_files([*session.tray.sent, *coming])
+        return [
+            Upcoming(reply.model, options, history(path, files, index))
+            for index, (options, reply) in enumerate(self.sides(values))
+        ]
 
-    def ask_again(self, session: Session, values: Values, question: str) -> Work | None:
-        """Put an earlier question once more, now that other pages are picked."""
-        return self.prepare(session, values, question)([])
-
-    def own_controls(self, session: Session) -> dict:
+    def own_controls(self, session: SavedWork) -> dict:
         """Values for the tab's other inputs, as they were for this work."""
         return {}
 
@@ -99,13 +142,11 @@ class Tab(ABC, Generic[Session]):
         given = {self.bookmark, *inputs}
         remembered = [gr.Textbox(visible=False), gr.Textbox(visible=False)]
         recall = f"() => [vlmDemo.secret(), vlmDemo.bookmark('{self.name}')]"
-        self.opened = self.page.load(
-            self._resume, remembered, self.everything, js=recall, **QUIETLY
-        )
+        self.opened = self.page.load(self.resume, remembered, self.everything, js=recall, **QUIETLY)
         asking = [*outputs, *self.used_up()]
         events = [
-            composer.on_send(self._send, given, asking),
-            action_relay(f"{self.name}-log").click(self._click, given, asking, **_EVERY_TIME),
+            composer.on_send(self.send, given, asking),
+            action_relay(f"{self.name}-log").click(self.click, given, asking, **_EVERY_TIME),
             self.opened,
         ]
         for picker, _ in controls:
@@ -115,7 +156,7 @@ class Tab(ABC, Generic[Session]):
             event.then(self._read_ahead, inputs, **_EVERY_TIME)
         choices = [each.change for each in inputs if isinstance(each, gr.Dropdown | gr.Radio)]
         gr.on(choices, self._read_ahead, inputs, **_EVERY_TIME)  # another model, or detail
-        composer.box.stop(self._stop, queue=False, **_EVERY_TIME)
+        composer.box.stop(self.stop, queue=False, **_EVERY_TIME)
         self.changes = [
             *events,
             composer.picked.then(self._save_picks, None, composer.notice, **_EVERY_TIME),
@@ -123,7 +164,7 @@ class Tab(ABC, Generic[Session]):
         ]
         DocumentEvents(self.name, self.sessions.get, self.log, self.draw)
 
-    def _greet(self, request: gr.Request, bookmark: str | None = None) -> Session:
+    def _greet(self, request: gr.Request, bookmark: str | None = None) -> SavedWork:
         session = self.sessions.get(request)
         if not session.greeted:
             session.keeper, _ = self.saving.for_visitor(request)
@@ -136,11 +177,11 @@ class Tab(ABC, Generic[Session]):
             session.greeted = True
         return session
 
-    def _resume(self, request: gr.Request, secret: str, bookmark: str) -> dict:
+    def resume(self, request: gr.Request, secret: str, bookmark: str) -> dict:
         self.sessions.resume(request, secret or "").reloaded()
         session = self._greet(request, bookmark)
         session.catch_up()
-        if not session.questions():  # a question may have been sent while this was on its way
+        if not session.conversation.leaf:  # a question may have been sent while this was on its way
             return {self.log: self.draw(session), **self._files(session), **self._news(session)}
         updates = self._restored(session)
         del updates[self.composer.box]  # someone may be typing already
@@ -165,17 +206,29 @@ class Tab(ABC, Generic[Session]):
         session.clear()
         return self._redraw(session) | self._files(session)
 
-    def _restored(self, session: Session) -> dict:
+    def download(self, request: gr.Request, suffix: str) -> tuple[str, str]:
+        """The file's name and its text."""
+        session = self.sessions.get(request)
+        if not (path := session.conversation.path):
+            raise VlmDemoError(NOT_OPEN)
+        if session.busy:
+            raise InputError("Wait for the answer, or press Stop, and then download.")
+        title = title_from(path[0].text)
+        if session.keeper and session.entry:
+            with suppress(VlmDemoError):  # a download is the way out when the history fails
+                title = session.keeper.history.load(session.owner, session.entry.id)[0].title
+        return export(session, self.record(session), title, suffix)
+
+    def _restored(self, session: SavedWork) -> dict:
         """With the models and settings of the last answer, so that a follow-up is like it."""
         updates, withdrawn = self.own_controls(session), []
-        for (picker, panel), (model, options) in zip(
-            self._controls, session.last_used(), strict=False
-        ):
+        sides = session.conversation.path[-1].sides
+        for (picker, panel), (options, reply) in zip(self._controls, sides, strict=True):
             updates |= panel.showing(options)
-            if model in self.runtime.offered_models:
-                updates[picker.dropdown] = model
+            if reply.model in self.runtime.offered_models:
+                updates[picker.dropdown] = reply.model
             else:
-                withdrawn.append(model)
+                withdrawn.append(reply.model)
         for model in dict.fromkeys(withdrawn):
             session.remark += f" {model} is no longer offered: the model now chosen will go on."
         return updates | self._redraw(session) | self._files(session)
@@ -193,93 +246,108 @@ class Tab(ABC, Generic[Session]):
                     upcoming, attachments, session.passwords, cancellation
                 ).join()
 
-    def _send(self, values: Values, request: gr.Request) -> Iterator[dict]:
+    def send(self, values: Values, request: gr.Request) -> Iterator[dict]:
         box = values[self.composer.sent]
         yield self.composer.opening(box)
         if question_in(box):
             session = self._greet(request, values[self.bookmark])
             yield from self._ask(session, values, box, from_box=True)
 
-    def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
+    def click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
+        """On a button in the log."""
         session, action = self._greet(request, values[self.bookmark]), read_action(event)
         yield {self.composer.notice: ""}
         if action.name == "example" and (example := action.among(self.examples)):
             box = {"text": example.question, "files": [str(example.file)]}
             yield from self._ask(session, values, box, from_box=False)
-            return
-        try:
-            with session.run() as cancellation:
-                session.tray.check_unlocked()
-                if work := self._work_for(session, values, action):
-                    yield from self._follow(session, work, cancellation, {}, replaces=True)
-                else:
-                    session.save()
-        except InputError as error:
-            yield {self.composer.notice: notice_html(str(error)), **self._files(session)}
+        elif action.name == "version":
+            self._step(session, action)
+            yield self._redraw(session) | self._files(session)
         else:
-            yield self._redraw(session)
+            yield from self._revise(session, values, action)
 
-    def _work_for(self, session: Session, values: Values, action: Action) -> Work | None:
-        if action.name != "again":
-            return self.act(session, values, action)
-        evidence = session.evidence.get(action.id)
-        return self.ask_again(session, values, evidence.question) if evidence else None
+    def _step(self, session: SavedWork, action: Action) -> None:
+        conversation = session.conversation
+        if not session.busy and (turn := action.among(conversation.path)):
+            for number, version in enumerate(conversation.children(turn.parent), 1):
+                if str(number) == action.value:
+                    session.show(version)
+                    session.save()
 
-    def _ask(self, session: Session, values: Values, box: dict, from_box: bool) -> Iterator[dict]:
+    def _ask(self, session: SavedWork, values: Values, box: dict, from_box: bool) -> Iterator[dict]:
         try:
             with session.run() as cancellation:
-                session.tray.check_unlocked()
-                record = self.prepare(session, values, question_in(box))
+                session.make_ready()
+                turn = self.new_turn(session, values, question_in(box))
                 take = session.tray.take if from_box else session.tray.take_example
-                work = record(take(uploads(box)))
-                session.save()
+                turn = self.add(session, turn, take(uploads(box)))
                 asked = self.used_up() | (self.composer.taken() if from_box else {})
-                yield from self._follow(session, work, cancellation, asked, replaces=False)
+                yield from self._stream(session, turn, values, cancellation, asked)
         except InputError as error:
             yield self.composer.refused(session, box if from_box else None, error)
         else:
             yield self._redraw(session)
 
-    def _follow(
-        self, session: Session, work: Work, cancellation: Cancellation, first: dict, replaces: bool
-    ) -> Iterator[dict]:
-        """Each answer is saved before it is shown as finished. One that `replaces` another is
-        not saved if it is cut off, as by a shutdown, or that would lose the finished one."""
-        session.fetch_files()
-        steps, finished = work(cancellation), _finished(session)
+    def _revise(self, session: SavedWork, values: Values, action: Action) -> Iterator[dict]:
         try:
+            with session.run() as cancellation:
+                session.make_ready()
+                if action.name != "again":
+                    turn = self.revise(session, values, action)
+                else:
+                    evidence = session.evidence.get(action.id)
+                    turn = self.ask_again(session, values, evidence.question) if evidence else None
+                if turn:
+                    yield from self._stream(session, turn, values, cancellation, {})
+        except InputError as error:
+            yield {self.composer.notice: notice_html(str(error)), **self._files(session)}
+        else:
+            yield self._redraw(session) | self._files(session)
+
+    def _stream(
+        self,
+        session: SavedWork,
+        turn: Turn,
+        values: Values,
+        cancellation: Cancellation,
+        first: dict,
+    ) -> Iterator[dict]:
+        """The question is saved at once, and each answer before it is shown as finished."""
+        try:
+            session.save()
+            finished = _finished(turn)
             yield self._redraw(session) | first
-            for count, _ in enumerate(steps):
-                if finished != (finished := _finished(session)) and not cancellation.cancelled:
+            for count, plans in enumerate(self.answer(session, turn, values, cancellation)):
+                for plan in plans:
+                    session.previews.keep_scaled(plan)
+                if finished != (finished := _finished(turn)):
                     session.save()
                 yield {self.log: self.draw(session)}
                 if not count:  # thumbnails can be slow, so the model starts first
                     yield self._files(session)
         except GeneratorExit:  # a lost connection; the visitor may yet come back
             cancellation.cancel()
-            session.settle()
             raise
         finally:
-            for reply in session.replies():
-                reword(reply)
-            if not (replaces and cancellation.cancelled):
-                session.save()
+            session.settle(turn)
+            session.save()
 
-    def _redraw(self, session: Session) -> dict:
+    def _redraw(self, session: SavedWork) -> dict:
         buttons = self.composer.buttons(session.busy)
         return {self.log: self.draw(session), **self._news(session), **buttons}
 
-    def _news(self, session: Session) -> dict:
-        notice = notice_html(session.problem) + remark_html(session.remark.strip())
+    def _news(self, session: SavedWork) -> dict:
+        notice = notice_html(session.problem) + notice_html(session.failure)
+        notice += remark_html(session.remark.strip())
         if not session.busy:
-            session.remark = ""
+            session.remark = session.failure = ""
         bookmark = session.entry.id if session.entry else ""
         return {self.composer.notice: notice, self.bookmark: bookmark}
 
-    def _files(self, session: Session) -> dict:
+    def _files(self, session: SavedWork) -> dict:
         return {self.composer.files: files_html(session.tray)}
 
-    def _stop(self, request: gr.Request) -> None:
+    def stop(self, request: gr.Request) -> None:
         self.sessions.get(request).stop()
 
     def _save_picks(self, request: gr.Request) -> str | dict:
@@ -295,5 +363,5 @@ class Tab(ABC, Generic[Session]):
             return {self.composer.notice: notice_html(str(error))}
 
 
-def _finished(session: SavedWork) -> int:
-    return sum(reply.finished for reply in session.replies())
+def _finished(turn: Turn) -> int:
+    return sum(reply.finished for reply in turn.replies)

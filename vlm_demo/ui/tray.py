@@ -10,6 +10,7 @@ from PIL import Image
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.prompt.files import Files
+from vlm_demo.tasks.conversation import SentFile
 from vlm_demo.ui.cards import FileCard
 from vlm_demo.ui.controls import Action
 from vlm_demo.ui.indexing import Indexes
@@ -114,18 +115,19 @@ class Tray:
             self.sent += cards
             return cards
 
-    def check_sent(self) -> None:
-        """Saved files may be lost, and no password is saved with a locked one."""
-        for card in self.sent:
+    def restore(self, files: Sequence[SentFile]) -> None:
+        """Put a turn's files back in use. One may be lost, and no password is saved with them."""
+        cards = [
+            FileCard(Path(file.name), attachment=file, depth=depth, example=example)
+            for file, depth, example in files
+        ]
+        for card in cards:
             card.open(self._files, self._passwords)
+        self.sent = cards
 
     def check_unlocked(self) -> None:
         if locked := next((card for card in self.sent if card.locked), None):
             raise InputError(f"{locked.name} is locked: enter its password under Files.")
-
-    def attachments(self, cards: Sequence[FileCard]) -> tuple[Attachment, ...]:
-        """With the pages now picked, and without the files that have been removed."""
-        return tuple(card.attachment for card in cards if card.attachment and card in self.sent)
 
     def act(self, action: Action) -> None:
         """Apply a click or an entry from the files panel."""

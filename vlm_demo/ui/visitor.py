@@ -15,9 +15,7 @@ import gradio as gr
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.keyring import Keyring
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.ui.evidence.state import EvidenceBook
 from vlm_demo.ui.identity import owner_of
 from vlm_demo.ui.indexing import Indexes
 from vlm_demo.ui.previews import Previews, previews_root
@@ -43,8 +41,6 @@ class Visitor(ABC):
         self._run: Cancellation | None = None
         self._reading = Cancellation()
         self.tray.indexes = Indexes(runtime, self.passwords)
-        task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
-        self.evidence = EvidenceBook(task, self.tray)
 
     @property
     def owner(self) -> str:
@@ -98,7 +94,6 @@ class Visitor(ABC):
         """The tab has closed, so work in the background ends too."""
         self.stop()
         self.runtime.files.forget_pictures(self.digests())
-        self.evidence.pause()
         if self.tray.indexes:
             self.tray.indexes.follow([])
 
@@ -114,7 +109,6 @@ class Visitor(ABC):
         self.stop()
         self.runtime.files.forget_pictures(self.digests())
         self.tray.sent = []
-        self.evidence.clear()
 
     def close(self) -> None:
         self.leave()

@@ -14,8 +14,8 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.prompt.planning import Planner
-from vlm_demo.tasks.chat import ChatTask, Conversation, Exchange
-from vlm_demo.tasks.comparing.task import Comparison, Side
+from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.comparing.task import Comparison, Contestant
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
 
@@ -29,7 +29,7 @@ def compare(user_files):
             raise ModelError("It is gated.")
 
         question, options = Message("user", "?", attachments), ChatOptions(Sampling(50))
-        sides = [Side(Conversation([Exchange(question, Reply(name))]), options) for name in "ab"]
+        sides = [Contestant([question], options, Reply(name)) for name in "ab"]
         chat = ChatTask(backend_for, Planner(user_files, 8), Limits())
         steps = Comparison(chat, sides, {}, Cancellation()).advance(in_turn)
         run.overlapped = any([all(s.reply.text and not s.reply.done for s in sides) for _ in steps])  # noqa: C419

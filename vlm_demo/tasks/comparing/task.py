@@ -7,10 +7,11 @@ from functools import partial
 from vlm_demo.backends.contract import Spec
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Status
+from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.fitting import Pages
 from vlm_demo.prompt.planning import Framing, Plan
-from vlm_demo.tasks.chat import ChatTask, Conversation
+from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.streams import Cancellation, merge
 
@@ -19,17 +20,14 @@ IN_TURN = "These two models do not fit in memory together, so they answer in tur
 
 
 @dataclass
-class Side:
-    """Its conversation ends with the question to answer, and holds only this side's answers."""
+class Contestant:
+    """A side while it is being answered."""
 
-    conversation: Conversation
+    messages: Sequence[Message]  # with only this side's answers
     options: ChatOptions
+    reply: Reply
     spec: Spec | None = None
     plan: Plan | None = None
-
-    @property
-    def reply(self) -> Reply:
-        return self.conversation.exchanges[-1].reply
 
     def apply(self, event: ChatEvent | Spec | VlmDemoError) -> None:
         if isinstance(event, Spec):
@@ -44,12 +42,12 @@ class Comparison:
     """One question, answered by both sides. A side that fails drops out and the other goes on."""
 
     chat: ChatTask
-    sides: Sequence[Side]
+    sides: Sequence[Contestant]
     passwords: Mapping[str, str]
     cancellation: Cancellation
 
-    def advance(self, in_turn: bool) -> Iterator[None]:
-        """Fill in both replies, yielding a few times a second."""
+    def advance(self, in_turn: bool) -> Iterator[list[Plan]]:
+        """Fill in both replies, yielding a few times a second with any new plans."""
         sides = self.sides
         self.cancellation.expect(len(sides), max(s.options.sampling.max_tokens for s in sides))
         try:
@@ -59,13 +57,13 @@ class Comparison:
             # A server may have had room for fewer pages than were planned.
             while (ahead := self._ahead()) and not self.cancellation.cancelled:
                 for side in ahead:
-                    side.conversation.exchanges[-1].reply = Reply(side.reply.model)
+                    side.reply.start_over()
                 yield from self._answer(ahead, in_turn)
         finally:
             for side in sides:
                 side.reply.stop()
 
-    def _answer(self, sides: Sequence[Side], in_turn: bool) -> Iterator[None]:
+    def _answer(self, sides: Sequence[Contestant], in_turn: bool) -> Iterator[list[Plan]]:
         seen = [side.plan.pages for side in self.sides if side.plan]
         if len(set(seen)) > 1:
             yield from self._run(partial(self._plan, only=frozenset.intersection(*seen)), sides)
@@ -74,34 +72,38 @@ class Comparison:
         for group in [[side] for side in sides] if in_turn else [sides]:
             yield from self._run(self._generate, group)
 
-    def _ahead(self) -> list[Side]:
+    def _ahead(self) -> list[Contestant]:
         """The sides that answered from more pages than another."""
         seen = [(s, s.plan.pages) for s in self.sides if s.plan and s.reply.answered]
         return [side for side, pages in seen if any(pages > other for _, other in seen)]
 
     def _run(
-        self, stage: Callable[[Side], Iterable[ChatEvent | Spec]], sides: Sequence[Side]
-    ) -> Iterator[None]:
+        self, stage: Callable[[Contestant], Iterable[ChatEvent | Spec]], sides: Sequence[Contestant]
+    ) -> Iterator[list[Plan]]:
         going = [side for side in sides if not (side.reply.finished or self.cancellation.cancelled)]
         for arrivals in merge(dict(enumerate(map(stage, going))), self.cancellation):
             for index, event in arrivals:
                 going[index].apply(event)
-            yield
+            yield [event for _, event in arrivals if isinstance(event, Plan)]
 
-    def _open(self, side: Side) -> Iterator[Status | Spec]:
+    def _open(self, side: Contestant) -> Iterator[Status | Spec]:
         yield Status(f"Preparing {side.reply.model}")
         yield self.chat.backend_for(side.reply.model).spec
 
-    def _plan(self, side: Side, only: Pages | None = None) -> Iterator[ChatEvent]:
+    def _plan(self, side: Contestant, only: Pages | None = None) -> Iterator[ChatEvent]:
         peer = next((other.spec for other in self.sides if other is not side), None)
         framing = Framing(top_logprobs=ALTERNATIVES, peer=peer, only=only)
-        messages = side.conversation.messages()
         plan = yield from self.chat.plan(
-            side.reply.model, messages, side.options, self.passwords, self.cancellation, framing
+            side.reply.model,
+            side.messages,
+            side.options,
+            self.passwords,
+            self.cancellation,
+            framing,
         )
         if plan:
             yield plan
 
-    def _generate(self, side: Side) -> Iterator[ChatEvent]:
+    def _generate(self, side: Contestant) -> Iterator[ChatEvent]:
         if side.plan:
             yield from self.chat.generate(side.reply.model, side.plan, self.cancellation)

@@ -27,9 +27,11 @@ class Draft:
         return self.reply is not None and not self.reply.finished
 
     def apply(self, event: ChainEvent | VlmDemoError) -> None:
+        if self.reply is None or self.reply.closed:
+            return
         if isinstance(event, Chain):
             self.chain = event
-        elif self.reply:
+        else:
             self.reply.apply(event)
             if not self.opening and (tag := _OPENING_TAG.match(self.reply.streamed)):
                 self.opening = tag[1]

@@ -56,7 +56,7 @@ class ReasonTask:
 
     def advance(
         self, run: ReasonRun, options: ReasonOptions, cancellation: Cancellation
-    ) -> Iterator[list[tuple[Reply, Plan]]]:
+    ) -> Iterator[list[Plan]]:
         """Write what `run` lacks, in place. Yields a few times a second, with any new plans."""
 
         def speaker(model: str, chat: ChatOptions = options.chat) -> Speaker:
@@ -114,13 +114,8 @@ def _varied(options: ChatOptions, index: int) -> ChatOptions:
 
 def _follow(
     work: list[tuple[Reply | Draft, Iterable[ChainEvent]]], cancellation: Cancellation
-) -> Iterator[list[tuple[Reply, Plan]]]:
+) -> Iterator[list[Plan]]:
     for arrivals in merge({index: events for index, (_, events) in enumerate(work)}, cancellation):
-        plans = []
         for index, event in arrivals:
-            target = work[index][0]
-            target.apply(event)  # type: ignore[arg-type]  # only a Draft is ever sent a Chain
-            reply = target.reply if isinstance(target, Draft) else target
-            if reply and isinstance(event, Plan):
-                plans.append((reply, event))
-        yield plans
+            work[index][0].apply(event)  # type: ignore[arg-type]  # only a Draft is sent a Chain
+        yield [event for _, event in arrivals if isinstance(event, Plan)]

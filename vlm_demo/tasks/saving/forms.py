@@ -1,25 +1,64 @@
-"""The stored JSON of questions, answers and reasoning runs, as docs/saved.md describes it.
+"""The stored JSON of a conversation, as docs/saved.md describes it.
 
 Every later release must read this. Each field is spelt out, so that changing a class cannot
-change the format; a new field must be optional when it is read.
+change the format; a new field is optional when it is read, or comes with a migration.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from vlm_demo.backends.contract import Scaled
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Timings, Token, Usage
-from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions, Sampling
+from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn
 from vlm_demo.tasks.reasoning.chain import Chain, Step
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
-from vlm_demo.tasks.reply import PageUsed, Reply
+from vlm_demo.tasks.reply import PageUsed, Reply, Seen, SeenPicture, settings_json
 
 Json = dict[str, Any]
 _IMPOSSIBLE = -9999.0  # JSON has no minus infinity
 
 
-def write_files(files: Iterable[Attachment]) -> list[Json]:
+def write_conversation(conversation: Conversation, files: Iterable[SentFile]) -> Json:
+    """`files` are those in use for the next question."""
+    numbers: dict[Turn | None, int] = {turn: n for n, turn in enumerate(conversation.turns)}
+    turns = [{"parent": numbers.get(t.parent), **_write_turn(t)} for t in conversation.turns]
+    return {"turns": turns, "leaf": numbers[conversation.leaf], "files": _write_files(files)}
+
+
+def read_conversation(body: Json) -> tuple[Conversation, tuple[SentFile, ...]]:
+    conversation = Conversation()
+    for form in body["turns"]:
+        parent = None if form["parent"] is None else conversation.turns[form["parent"]]
+        conversation.add(_read_turn(form), parent)
+    conversation.leaf = conversation.turns[body["leaf"]]
+    return conversation, _read_files(body["files"])
+
+
+def _write_turn(turn: Turn) -> Json:
+    compared = len(turn.sides) > 1
+    return {
+        "question": turn.text,
+        "files": _write_files(turn.files),
+        "sides": [
+            {"settings": settings_json(options), "reply": _write_reply(reply, with_tokens=compared)}
+            for options, reply in turn.sides
+        ],
+        "in_turn": turn.in_turn,
+        **({"run": _write_run(turn.run)} if turn.run else {}),
+    }
+
+
+def _read_turn(form: Json) -> Turn:
+    sides = (Side(_read_settings(s["settings"]), _read_reply(s["reply"])) for s in form["sides"])
+    turn = Turn(form["question"], tuple(sides), _read_files(form["files"]), in_turn=form["in_turn"])
+    return replace(turn, run=_read_run(form["run"], turn)) if "run" in form else turn
+
+
+def _write_files(files: Iterable[SentFile]) -> list[Json]:
     return [
         {
             "sha256": file.digest,
@@ -27,33 +66,22 @@ def write_files(files: Iterable[Attachment]) -> list[Json]:
             "kind": file.kind,
             "page_count": file.page_count,
             "pages": list(file.pages) if file.pages else None,
+            "depth": depth,
+            "example": example,
         }
-        for file in files
+        for file, depth, example in files
     ]
 
 
-def read_files(forms: Iterable[Json]) -> tuple[Attachment, ...]:
-    return tuple(
-        Attachment(
-            digest=form["sha256"],
-            name=form["name"],
-            kind=form["kind"],
-            page_count=form["page_count"],
-            pages=tuple(form["pages"]) if form["pages"] else None,
-        )
-        for form in forms
-    )
+def _read_files(forms: Iterable[Json]) -> tuple[SentFile, ...]:
+    def attachment(form: Json) -> Attachment:
+        pages = tuple(form["pages"]) if form["pages"] else None
+        return Attachment(form["sha256"], form["name"], form["kind"], form["page_count"], pages)
+
+    return tuple(SentFile(attachment(form), form["depth"], form["example"]) for form in forms)
 
 
-def write_question(question: Message) -> Json:
-    return {"text": question.text, "files": write_files(question.attachments)}
-
-
-def read_question(form: Json) -> Message:
-    return Message("user", form["text"], read_files(form["files"]))
-
-
-def read_settings(form: Json) -> ChatOptions:
+def _read_settings(form: Json) -> ChatOptions:
     """The reverse of `settings_json`."""
     sampling = Sampling(
         max_tokens=form["max_tokens"],
@@ -66,9 +94,10 @@ def read_settings(form: Json) -> ChatOptions:
     )
 
 
-def write_reply(reply: Reply, with_tokens: bool = False) -> Json:
+def _write_reply(reply: Reply, with_tokens: bool = False) -> Json:
     """One that is still being written is stored as stopped, which it would be after a crash."""
-    done = reply.done or reply.as_stopped()
+    failed = Done("cancelled", Usage(reply.prompt_tokens, 0), Timings())
+    done = failed if reply.error else reply.done or reply.as_stopped()
     form: Json = {
         "model": reply.model,
         "text": reply.streamed,
@@ -80,6 +109,7 @@ def write_reply(reply: Reply, with_tokens: bool = False) -> Json:
         "tokens_per_s": done.timings.tokens_per_s,
         "pages": [{"file": p.file, "page": p.page, "time_s": p.time_s} for p in reply.pages],
         "notes": list(reply.notes),
+        "seen": reply.seen and _write_seen(reply.seen),
     }
     if with_tokens:
         form["tokens"] = [
@@ -89,7 +119,7 @@ def write_reply(reply: Reply, with_tokens: bool = False) -> Json:
     return form
 
 
-def read_reply(form: Json) -> Reply:
+def _read_reply(form: Json) -> Reply:
     reply = Reply(
         model=form["model"],
         streamed=form["text"],
@@ -97,6 +127,7 @@ def read_reply(form: Json) -> Reply:
         prompt_tokens=form["prompt_tokens"],
         pages=tuple(PageUsed(p["file"], p["page"], p["time_s"]) for p in form["pages"]),
         notes=list(form["notes"]),
+        seen=form["seen"] and _read_seen(form["seen"]),
     )
     if form["error"] is None:
         usage = Usage(form["prompt_tokens"], form["completion_tokens"])
@@ -105,6 +136,29 @@ def read_reply(form: Json) -> Reply:
     else:
         reply.error = VlmDemoError(form["error"])
     return reply
+
+
+def _write_seen(seen: Seen) -> Json:
+    pictures = [
+        {
+            "sha256": picture.digest,
+            "page": picture.page,
+            "printed": picture.printed,
+            "caption": picture.caption,
+            "size": list(picture.scaled.size),
+            "canvas": list(picture.scaled.canvas),
+        }
+        for picture in seen.pictures
+    ]
+    return {"family": seen.family, "pictures": pictures, "higher_detail": seen.higher_detail}
+
+
+def _read_seen(form: Json) -> Seen:
+    def picture(each: Json) -> SeenPicture:
+        scaled = Scaled(tuple(each["size"]), tuple(each["canvas"]))
+        return SeenPicture(each["sha256"], each["page"], each["printed"], each["caption"], scaled)
+
+    return Seen(form["family"], tuple(map(picture, form["pictures"])), form["higher_detail"])
 
 
 def _write_token(token: Token) -> list[Any]:
@@ -116,37 +170,30 @@ def _read_token(form: list[Any], *alternatives: list[Any]) -> Token:
     return Token(number, bytes.fromhex(data), logprob, tuple(map(_read_token, alternatives)))
 
 
-def write_run(run: ReasonRun) -> Json:
+def _write_run(run: ReasonRun) -> Json:
     return {
         "origin": run.origin,
-        "question": write_question(run.question),
-        "direct": write_reply(run.direct),
         "chains": [
             {
                 "steps": [{"title": s.title, "content": s.content} for s in draft.chain.steps],
                 "answer": draft.chain.answer,
                 "opening": draft.opening,
-                "reply": draft.reply and write_reply(draft.reply),
+                "reply": draft.reply and _write_reply(draft.reply),
             }
             for draft in run.drafts
         ],
-        "summary": run.summary and write_reply(run.summary),
+        "summary": run.summary and _write_reply(run.summary),
     }
 
 
-def read_run(form: Json) -> ReasonRun:
+def _read_run(form: Json, turn: Turn) -> ReasonRun:
     drafts = [
         Draft(
             chain=Chain(tuple(Step(s["title"], s["content"]) for s in c["steps"]), c["answer"]),
-            reply=c["reply"] and read_reply(c["reply"]),
+            reply=c["reply"] and _read_reply(c["reply"]),
             opening=c["opening"],
         )
         for c in form["chains"]
     ]
-    return ReasonRun(
-        question=read_question(form["question"]),
-        direct=read_reply(form["direct"]),
-        drafts=drafts,
-        summary=form["summary"] and read_reply(form["summary"]),
-        origin=form["origin"],
-    )
+    summary = form["summary"] and _read_reply(form["summary"])
+    return ReasonRun(turn.question, turn.sides[0].reply, drafts, summary, form["origin"])

@@ -10,7 +10,6 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from gradio.route_utils import GradioMultiPartParser
 from gradio_client.utils import strip_invalid_filename_characters  # type: ignore[import-untyped]
 from starlette.concurrency import run_in_threadpool
 from starlette.formparsers import MultiPartException
@@ -21,6 +20,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import cause_of
 from vlm_demo.ui.access.bodies import bounded_chunks, media_type
 from vlm_demo.ui.access.refusals import RefusedError
+from vlm_demo.ui.gradio_internals import GradioMultiPartParser
 from vlm_demo.ui.identity import UNLISTED
 from vlm_demo.ui.previews import HELD_FOLDERS, RECEIVED
 from vlm_demo.ui.tidying import Tidier

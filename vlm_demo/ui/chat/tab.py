@@ -1,30 +1,34 @@
 """The Chat tab: its layout, and what each action does."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 
 import gradio as gr
 
-from vlm_demo.core.options import ChatOptions
+from vlm_demo.history.record import Record
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.read_ahead import Upcoming
+from vlm_demo.tasks.conversation import Turn
+from vlm_demo.tasks.reports import chat_record
 from vlm_demo.tasks.streams import Cancellation, merge
-from vlm_demo.ui.cards import FileCard
-from vlm_demo.ui.chat.session import ChatSession
+from vlm_demo.ui.answer_view import answer_html, question_html
 from vlm_demo.ui.composer import Composer
-from vlm_demo.ui.controls import Action
+from vlm_demo.ui.controls import action_button
+from vlm_demo.ui.evidence.view import findings
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.formulas import LATEX_DELIMITERS
 from vlm_demo.ui.model_picker import ModelPicker
+from vlm_demo.ui.saved.export import export_buttons
 from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.settings_panel import SettingsPanel
-from vlm_demo.ui.tab import Tab, Values, Work
+from vlm_demo.ui.tab import Tab, Values
 
 
-class ChatTab(Tab[ChatSession]):
+class ChatTab(Tab):
+    name = "chat"
+
     def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
-        super().__init__(page, runtime, saving, ChatSession)
+        super().__init__(page, runtime, saving)
         with gr.Row(elem_classes="workspace"):
             with gr.Column(scale=5, min_width=320, elem_classes="conversation"):
                 self.log = self._chatbot()
@@ -61,56 +65,36 @@ class ChatTab(Tab[ChatSession]):
             ),
         )
 
-    def draw(self, session: ChatSession) -> list[dict[str, str]]:
-        return session.log()
-
-    def upcoming(self, session: ChatSession, values: Values) -> list[Upcoming]:
-        model, options = values[self._picker.dropdown], self._settings.read(values)
-        return [Upcoming(model, options, session.messages(session.tray.waiting))]
-
-    def prepare(
-        self, session: ChatSession, values: Values, question: str
-    ) -> Callable[[list[FileCard]], Work]:
-        options = self._settings.read(values)
-        self.runtime.chat.check(question, options)
-
-        def record(cards: list[FileCard]) -> Work:
-            session.add(question, cards, values[self._picker.dropdown], options)
-            return partial(self._answer, session, options)
-
-        return record
-
-    def act(self, session: ChatSession, values: Values, action: Action) -> Work | None:
-        exchange = action.among(session.exchanges)
-        if exchange is None:
-            return None
-        question = action.value.strip() if action.name == "edit" else exchange.question.text
-        options = self._settings.read(values)
-        if action.name == "detail":
-            options = replace(options, detail=exchange.higher_detail or options.detail)
-        self.runtime.chat.check(question, options)
-        session.rewind(int(action.id), question, values[self._picker.dropdown], options)
-        return partial(self._answer, session, options)
-
-    def ask_again(self, session: ChatSession, values: Values, question: str) -> Work | None:
-        """The newest answer is replaced, or the model would only repeat it."""
-        if session.exchanges and session.exchanges[-1].question.text == question:
-            return self.act(session, values, Action("retry", str(len(session.exchanges) - 1), ""))
-        return super().ask_again(session, values, question)
-
-    def _answer(
-        self, session: ChatSession, options: ChatOptions, cancellation: Cancellation
-    ) -> Iterator[None]:
-        exchange = session.exchanges[-1]
+    def answer(
+        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+    ) -> Iterator[list[Plan]]:
+        ((options, reply),) = turn.sides
         events = self.runtime.chat.answer(
-            exchange.reply.model, session.messages(), options, session.passwords, cancellation
+            reply.model, turn.messages(), options, session.passwords, cancellation
         )
+        for arrivals in merge({"answer": events}, cancellation):
+            for _, event in arrivals:
+                reply.apply(event)
+            yield [event for _, event in arrivals if isinstance(event, Plan)]
 
-        def follow() -> Iterator[None]:
-            for arrivals in merge({"answer": events}, cancellation):
-                for _, event in arrivals:
-                    exchange.apply(event, session.previews)
-                yield
-            exchange.reply.stop()
+    def draw(self, session: SavedWork) -> list[dict[str, str]]:
+        log, path = [], session.conversation.path
+        for turn in path:
+            actions = self._last_actions(turn) if turn is path[-1] else []
+            answer = answer_html(session, turn, turn.replies[0], actions)
+            log.append({"role": "user", "content": question_html(session, turn)})
+            log.append({"role": "assistant", "content": answer})
+        return log
 
-        return follow()
+    def _last_actions(self, turn: Turn) -> list[str]:
+        (reply,) = turn.replies
+        actions = [action_button("retry", turn.depth, "Retry", hint="With the current settings")]
+        if reply.seen and reply.seen.higher_detail and not reply.error:
+            label = f"Ask again in {reply.seen.higher_detail} detail"
+            actions.append(action_button("detail", turn.depth, label))
+        return actions + export_buttons(self.name)
+
+    def record(self, session: SavedWork) -> Record:
+        return chat_record(
+            session.conversation, lambda turn: [findings(session.evidence.of(turn, *turn.replies))]
+        )

@@ -1,34 +1,34 @@
 """The Compare tab: its layout, and what each action does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import gradio as gr
 
+from vlm_demo.history.record import Record
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.chat import Conversation
-from vlm_demo.tasks.comparing.report import SIDE_NAMES
-from vlm_demo.tasks.comparing.task import Comparison
-from vlm_demo.tasks.read_ahead import Upcoming
+from vlm_demo.tasks.comparing.task import Comparison, Contestant
+from vlm_demo.tasks.conversation import Side, Turn
+from vlm_demo.tasks.reports import SIDE_NAMES, compare_record
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.ui.answer_view import seen_html
-from vlm_demo.ui.cards import FileCard
-from vlm_demo.ui.compare.session import CompareSession, CompareTurn
-from vlm_demo.ui.compare.view import comparison_html
+from vlm_demo.ui.compare.view import annotations, comparison_html
 from vlm_demo.ui.composer import Composer
-from vlm_demo.ui.controls import QUIETLY, Action, board
+from vlm_demo.ui.controls import QUIETLY, board
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.work import Contestant
+from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.settings_panel import SettingsPanel
-from vlm_demo.ui.tab import Tab, Values, Work
+from vlm_demo.ui.tab import Tab, Values
 
 
-class CompareTab(Tab[CompareSession]):
+class CompareTab(Tab):
+    name = "compare"
+
     def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
-        super().__init__(page, runtime, saving, CompareSession)
+        super().__init__(page, runtime, saving)
         self._welcome = welcome_html(
             "Two models, one question",
             "Both get the same pages. Choose two models, or one model with two settings.",
@@ -74,60 +74,29 @@ class CompareTab(Tab[CompareSession]):
         session.mark_words, session.shade_tokens = words, tokens
         return self.draw(session)
 
-    def draw(self, session: CompareSession) -> str:
-        return (session.turns and comparison_html(session)) or self._welcome
+    def draw(self, session: SavedWork) -> str:
+        return comparison_html(session) or self._welcome
 
-    def own_controls(self, session: CompareSession) -> dict:
-        return {self._text_layer: any(not used.pictures_only for _, used in session.last_used())}
+    def record(self, session: SavedWork) -> Record:
+        return compare_record(session.conversation, partial(annotations, session))
 
-    def _pair(self, values: Values) -> list[Contestant]:
-        pictures_only = not values[self._text_layer]
-        return [
-            (values[picker.dropdown], replace(settings.read(values), pictures_only=pictures_only))
-            for picker, settings in zip(self._pickers, self._settings, strict=True)
-        ]
+    def own_controls(self, session: SavedWork) -> dict:
+        return {self._text_layer: not session.conversation.path[-1].sides[0].options.pictures_only}
 
-    def upcoming(self, session: CompareSession, values: Values) -> list[Upcoming]:
-        coming = session.tray.waiting
-        return [
-            Upcoming(model, options, Conversation(session.history(index, coming)).messages())
-            for index, (model, options) in enumerate(self._pair(values))
-        ]
-
-    def prepare(
-        self, session: CompareSession, values: Values, question: str
-    ) -> Callable[[list[FileCard]], Work]:
-        pair = self._pair(values)
-        for _, options in pair:
-            self.runtime.chat.check(question, options)
-        in_turn = not self.runtime.pool.fit_together(pair[0][0], pair[1][0])
-        return lambda cards: partial(
-            self._advance, session, session.add(question, cards, pair, in_turn)
+    def sides(self, values: Values) -> tuple[Side, ...]:
+        return tuple(
+            Side(replace(options, pictures_only=not values[self._text_layer]), reply)
+            for options, reply in super().sides(values)
         )
 
-    def act(self, session: CompareSession, values: Values, action: Action) -> Work | None:
-        if action.name != "retry" or not session.turns:
-            return None
-        record = self.prepare(session, values, session.turns[-1].question.text)
-        return record(session.turns.pop().cards)
+    def new_turn(self, session: SavedWork, values: Values, text: str) -> Turn:
+        turn = super().new_turn(session, values, text)
+        first, second = (reply.model for reply in turn.replies)
+        return replace(turn, in_turn=not self.runtime.pool.fit_together(first, second))
 
-    def ask_again(self, session: CompareSession, values: Values, question: str) -> Work | None:
-        if session.turns and session.turns[-1].question.text == question:
-            return self.act(session, values, Action("retry", "", ""))
-        return super().ask_again(session, values, question)
-
-    def _advance(
-        self, session: CompareSession, turn: CompareTurn, cancellation: Cancellation
-    ) -> Iterator[None]:
-        drawn: dict[int, object] = {}
-        comparison = Comparison(self.runtime.chat, turn.sides, session.passwords, cancellation)
-        for _ in comparison.advance(turn.in_turn):
-            for index, side in enumerate(turn.sides):
-                if side.plan and drawn.get(index) is not side.plan:
-                    drawn[index], turn.seen[index] = (
-                        side.plan,
-                        seen_html(side.plan, session.previews),
-                    )
-            yield
-        for side in turn.sides:
-            side.plan = None  # it holds the decoded pictures
+    def answer(
+        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+    ) -> Iterator[list[Plan]]:
+        pair = [Contestant(turn.messages(index), *side) for index, side in enumerate(turn.sides)]
+        comparison = Comparison(self.runtime.chat, pair, session.passwords, cancellation)
+        return comparison.advance(turn.in_turn)

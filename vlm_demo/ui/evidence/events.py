@@ -24,15 +24,18 @@ from vlm_demo.ui.controls import (
 )
 from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
 from vlm_demo.ui.indexing import indexing_html
-from vlm_demo.ui.saved.work import NOT_OPEN
-from vlm_demo.ui.visitor import Visitor
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
 
 _WAIT_S = 0.5  # long enough for a text layer, so that its check takes one round trip
 
 
 class DocumentEvents:
     def __init__(
-        self, tab: str, visitor: Callable[[gr.Request], Any], log: Any, draw: Callable[[Any], Any]
+        self,
+        tab: str,
+        visitor: Callable[[gr.Request], SavedWork],
+        log: Any,
+        draw: Callable[[SavedWork], Any],
     ) -> None:
         self._visitor = visitor
         self._draw = draw
@@ -42,7 +45,7 @@ class DocumentEvents:
         action_relay(f"{tab}-news").click(self._news, None, [_mailbox(tab, "news"), log], **options)
 
     def _news(self, request: gr.Request, event: gr.EventData) -> tuple[str, Any]:
-        visitor: Visitor = self._visitor(request)
+        visitor = self._visitor(request)
         ids = read_action(event).value.split()
         # The model has the processor while it answers.
         checked = not visitor.busy and visitor.evidence.check(ids, _WAIT_S)
@@ -64,7 +67,7 @@ class DocumentEvents:
             yield letter(about=about, parts=parts | _highlighted(visitor, shown))
 
 
-def _find(visitor: Visitor, action: Action) -> OpenPage | None:
+def _find(visitor: SavedWork, action: Action) -> OpenPage | None:
     seen_id, _, file = action.id.partition(".")
     evidence = visitor.evidence.get(seen_id)
     document = evidence and Action("", file, "").among(evidence.documents)
@@ -74,7 +77,7 @@ def _find(visitor: Visitor, action: Action) -> OpenPage | None:
     return OpenPage(evidence, int(file), min(max(page, 1), document.page_count), visitor.tray)
 
 
-def _highlighted(visitor: Visitor, shown: OpenPage) -> dict[str, str]:
+def _highlighted(visitor: SavedWork, shown: OpenPage) -> dict[str, str]:
     answer = shown.evidence.answer.prose
     try:
         marks = visitor.evidence.task.highlights(answer, shown.document, shown.page)

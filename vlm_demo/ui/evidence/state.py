@@ -2,24 +2,28 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Grounded, gives_boxes, read_shapes
 from vlm_demo.documents.evidence import claimed_numbers
+from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document
-from vlm_demo.tasks.reply import Reply
+from vlm_demo.tasks.reply import Reply, Seen, SeenPicture
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.ui.evidence.seen import Seen, SeenPicture
+from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.tray import Tray
 
 
 @dataclass
 class Evidence:
+    """Worked out from one reply that has ended, and so never out of date."""
+
     seen: Seen
     question: str
     answer: Grounded
     pages: list[Page]
+    urls: list[str | None]  # of each picture seen, if the answer has boxes to draw on it
     not_found: list[str] | None  # None until checked
     check: threading.Thread | None = field(default=None, repr=False)
 
@@ -38,9 +42,10 @@ class Evidence:
 
 
 class EvidenceBook:
-    def __init__(self, task: EvidenceTask, tray: Tray) -> None:
+    def __init__(self, task: EvidenceTask, tray: Tray, previews: Previews) -> None:
         self.task = task
         self._tray = tray
+        self._previews = previews
         self._by_id: dict[str, Evidence] = {}
         self._cancellation = Cancellation()
         self._one_at_a_time = threading.Lock()  # so that two answers never OCR the same page
@@ -48,35 +53,35 @@ class EvidenceBook:
     def get(self, seen_id: str) -> Evidence | None:
         return self._by_id.get(seen_id)
 
-    def of(self, reply: Reply, seen: str, question: str) -> Evidence | None:
+    def of(self, turn: Turn, reply: Reply) -> Evidence | None:
         """Cheap enough for every redraw: nothing is read until `check`."""
-        if not (isinstance(seen, Seen) and reply.finished and reply.text):
+        if not ((seen := reply.seen) and reply.finished and reply.text):
             return None
         if seen.id not in self._by_id:
-            self._by_id.setdefault(seen.id, self._gather(reply, seen, question))
+            self._by_id.setdefault(seen.id, self._gather(turn, reply, seen))
         return self._by_id[seen.id]
 
-    def _gather(self, reply: Reply, seen: Seen, question: str) -> Evidence:
+    def _gather(self, turn: Turn, reply: Reply, seen: Seen) -> Evidence:
         text = reply.text
         points = gives_boxes(seen.family) and seen.pictures
         answer = read_shapes(text) if points else Grounded(text, (), text)
-        files = {file.digest: file for file in self._tray.attachments(self._tray.sent)}
+        files = {file.attachment.digest: file.attachment for file in turn.files}
         used = dict.fromkeys((picture.digest, picture.page) for picture in seen.pictures)
         pages = [(files[digest], page) for digest, page in used if digest in files]
-        if answer.shapes:
-            seen.pictures = tuple(self._drawn(p, files.get(p.digest)) for p in seen.pictures)
-        evidence = Evidence(seen, question, answer, pages, [])
+        urls = [self._url(seen, p, files.get(p.digest)) for p in seen.pictures if answer.shapes]
+        evidence = Evidence(seen, turn.text, answer, pages, urls, [])
         whole = reply.answered and len(pages) == len(used)
         if whole and evidence.documents and claimed_numbers(answer.prose):
             evidence.not_found = None
         return evidence
 
-    def _drawn(self, picture: SeenPicture, file: Attachment | None) -> SeenPicture:
+    def _url(self, seen: Seen, picture: SeenPicture, file: Attachment | None) -> str | None:
         """A saved answer comes back without the pictures that its boxes lie on."""
-        if picture.url or file is None or file.kind == "video":
-            return picture
+        url = self._previews.scaled_url(seen, picture, padded=False)
+        if url or file is None or file.kind == "video":
+            return url
         page = self._tray.large_page(file, picture.page)
-        return replace(picture, url=page[0]) if page else picture
+        return page[0] if page else None
 
     def check(self, ids: Sequence[str], wait_s: float) -> bool:
         """Start checking these answers' numbers. Returns whether any has a result by now."""

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Shape, on_picture
 from vlm_demo.documents.evidence import claimed_numbers
 from vlm_demo.documents.words import Box
 from vlm_demo.tasks.evidence import picture_meant
-from vlm_demo.ui.evidence.seen import SeenPicture
+from vlm_demo.tasks.reply import Annotations, SeenPicture
 from vlm_demo.ui.evidence.state import Evidence
 from vlm_demo.ui.markdown import plain
 
@@ -19,6 +20,20 @@ _NOT_TEXT = re.compile(r'(<span class="formula">[^<]*|<[^>]*>|&#?\w+;)')
 
 def evidence_html(evidence: Evidence) -> str:
     return _boxes(evidence) + _verdict(evidence) + _pages(evidence)
+
+
+def findings(evidence: Evidence | None) -> Annotations:
+    """The same evidence, for a download."""
+    if evidence is None:
+        return Annotations()
+    remarks = []
+    for document in evidence.documents:
+        pages = [evidence.label(document, page) for page in evidence.pages_of(document)]
+        remarks.append(f"{_pages_heading(document, len(pages))}: {', '.join(pages)}")
+    if not (numbers := evidence.not_found):
+        return Annotations(tuple(remarks))
+    verdict = f"{', '.join(numbers)}: {NOT_FOUND} of the pages used."
+    return Annotations((verdict, *remarks), {"not_found": numbers})
 
 
 def mark_not_found(html: str, numbers: Sequence[str]) -> str:
@@ -64,9 +79,13 @@ def _pages(evidence: Evidence) -> str:
             )
             for page in pages
         )
-        heading = f"Page{'s' * (len(pages) > 1)} used from {plain(document.name)}"
+        heading = plain(_pages_heading(document, len(pages)))
         rows.append(f'<div class="pages-used"><span class="hint">{heading}</span>{buttons}</div>')
     return "".join(rows)
+
+
+def _pages_heading(document: Attachment, count: int) -> str:
+    return f"Page{'s' * (count > 1)} used from {document.name}"
 
 
 def _verdict(evidence: Evidence) -> str:
@@ -82,7 +101,7 @@ def _boxes(evidence: Evidence) -> str:
     if not evidence.answer.shapes:
         return ""
     if len(pictures) == 1:
-        return _figure(evidence, pictures[0]) or _coordinates(evidence)
+        return _figure(evidence, pictures[0], evidence.urls[0]) or _coordinates(evidence)
     names = {file.digest: file.name for file, _ in evidence.pages}
     meant = picture_meant(
         f"{evidence.question} {evidence.answer.prose}",
@@ -91,10 +110,10 @@ def _boxes(evidence: Evidence) -> str:
     choices = "".join(
         f'<label><input type="radio" name="picture-{evidence.seen.id}" value="{n}"'
         f"{' checked' * (n == meant)}>"
-        f'<img src="{picture.url}" alt="" loading="lazy">{plain(picture.caption)}</label>'
-        + _figure(evidence, picture)
-        for n, picture in enumerate(pictures)
-        if picture.url
+        f'<img src="{url}" alt="" loading="lazy">{plain(picture.caption)}</label>'
+        + _figure(evidence, picture, url)
+        for n, (picture, url) in enumerate(zip(pictures, evidence.urls, strict=True))
+        if url
     )
     ask = "The answer does not say which picture it means. Choose one to draw on."
     legend = f'<legend class="hint">{ask if meant is None else "Drawn on"}</legend>'
@@ -111,8 +130,8 @@ def _coordinates(evidence: Evidence) -> str:
     return f'<p class="hint coordinates">The model\'s coordinates: {places}</p>'
 
 
-def _figure(evidence: Evidence, picture: SeenPicture) -> str:
-    if picture.url is None:
+def _figure(evidence: Evidence, picture: SeenPicture, url: str | None) -> str:
+    if url is None:
         return ""
     scaled, shapes = picture.scaled, evidence.answer.shapes
     marks = [on_picture(s, evidence.seen.family, scaled.size, scaled.canvas) for s in shapes]
@@ -128,7 +147,7 @@ def _figure(evidence: Evidence, picture: SeenPicture) -> str:
     width, height = scaled.size
     return (
         f'<figure class="grounding"><div class="sheet" style="--shape:{width / height:.4f}">'
-        f'<img src="{picture.url}" alt="{plain(picture.caption)}">{drawn}</div>'
+        f'<img src="{url}" alt="{plain(picture.caption)}">{drawn}</div>'
         f'<figcaption class="hint">{plain(" · ".join(notes))}</figcaption></figure>'
     )
 

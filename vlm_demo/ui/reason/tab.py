@@ -1,41 +1,48 @@
 """The Reason tab: its layout, and what each action does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Message
+from vlm_demo.history.record import Record
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.conversation import Side, Turn
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reasoning import revisions
 from vlm_demo.tasks.reasoning.chain_file import check_chain_text, read_chain_file
 from vlm_demo.tasks.reasoning.prompts import read_prompts
+from vlm_demo.tasks.reasoning.report import reason_record
 from vlm_demo.tasks.reasoning.run import ReasonRun
 from vlm_demo.tasks.reasoning.task import MAX_CHAINS, ReasonOptions, new_run
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.ui.answer_view import seen_html
-from vlm_demo.ui.cards import FileCard
+from vlm_demo.ui.cards import FileCard, sent_files
 from vlm_demo.ui.composer import Composer
 from vlm_demo.ui.controls import QUIETLY, Action, board, notice_html
+from vlm_demo.ui.evidence.view import findings
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.model_picker import ModelPicker
-from vlm_demo.ui.reason.session import ReasonSession
-from vlm_demo.ui.reason.view import run_html
+from vlm_demo.ui.reason.view import earlier_runs, run_html
 from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
 from vlm_demo.ui.settings_panel import SettingsPanel
-from vlm_demo.ui.tab import Tab, Values, Work
+from vlm_demo.ui.tab import Tab, Values
 
 _SAME_MODEL = ("Same as the reasoner", "")
 
 
-class ReasonTab(Tab[ReasonSession]):
+class ReasonTab(Tab):
+    """Each question is a conversation of its own, whose turns are the versions of one run."""
+
+    name = "reason"
+
     def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
-        super().__init__(page, runtime, saving, ReasonSession)
+        super().__init__(page, runtime, saving)
         self._welcome = welcome_html(
             "See the reasoning, then test it",
             "One call answers directly, one reasons in steps, and a third weighs those steps."
@@ -96,13 +103,21 @@ class ReasonTab(Tab[ReasonSession]):
         except InputError as error:
             return gr.skip(), notice_html(str(error))
 
-    def draw(self, session: ReasonSession) -> str:
-        run = session.current
-        return run_html(session, run) if run else self._welcome
+    def draw(self, session: SavedWork) -> str:
+        turn = session.conversation.leaf
+        return run_html(session, turn, turn.run) if turn and turn.run else self._welcome
 
-    def own_controls(self, session: ReasonSession) -> dict:
-        if (run := session.current) is None:
-            return {}
+    def record(self, session: SavedWork) -> Record:
+        turn, run = _on_view(session)
+        shown = {
+            stage: findings(session.evidence.of(turn, reply))
+            for stage, reply in (("direct", run.direct), ("summary", run.summary))
+            if reply
+        }
+        return reason_record(run, earlier_runs(session.conversation, turn), shown)
+
+    def own_controls(self, session: SavedWork) -> dict:
+        _, run = _on_view(session)
         summariser = run.summary.model if run.summary else run.direct.model
         apart = summariser != run.direct.model and summariser in self.runtime.offered_models
         return {self._summariser: summariser if apart else "", self._count: len(run.drafts)}
@@ -110,46 +125,46 @@ class ReasonTab(Tab[ReasonSession]):
     def used_up(self) -> dict:
         return {self._given: ""}
 
-    def upcoming(self, session: ReasonSession, values: Values) -> list[Upcoming]:
+    def upcoming(self, session: SavedWork, values: Values) -> list[Upcoming]:
         return [Upcoming(values[self._picker.dropdown], self._settings.read(values))]
 
-    def prepare(
-        self, session: ReasonSession, values: Values, question: str
-    ) -> Callable[[list[FileCard]], Work]:
-        options = self._options(session, values, question)
+    def new_turn(self, session: SavedWork, values: Values, text: str) -> Turn:
+        options = self._options(session, values, text)
         given = (values[self._given] or "").strip() or None
         if given:
             given = check_chain_text(given, "The chain", self.runtime.settings.limits.message_chars)
-        run = new_run(Message("user", question), options, values[self._count], given)
+        run = new_run(Message("user", text), options, values[self._count], given)
         session.put_away()
+        return Turn(text, (Side(options.chat, run.direct),), run=run)
 
-        def record(cards: list[FileCard]) -> Work:
-            session.start(run, cards, options.chat)
-            return partial(self._advance, session, run, options)
+    def add(self, session: SavedWork, turn: Turn, cards: list[FileCard]) -> Turn:
+        """New files replace the last question's; with none, those are asked about again."""
+        session.begin_anew()
+        session.tray.sent = cards or session.tray.sent
+        turn = replace(turn, files=sent_files(session.tray.sent))
+        run = turn.run and replace(turn.run, question=turn.question)
+        return session.add(replace(turn, run=run), None)
 
-        return record
+    def ask_again(self, session: SavedWork, values: Values, text: str) -> Turn:
+        return self.add(session, self.new_turn(session, values, text), [])
 
-    def act(self, session: ReasonSession, values: Values, action: Action) -> Work | None:
-        run = session.current
-        if run is None:
-            return None
-        options = self._options(session, values, run.question.text)
-        question = session.question(run.question.text, [])
-        if question != run.question and action.name != "delete":  # other pages, or a file less
-            run = replace(run, question=question, direct=Reply(options.model))
+    def revise(self, session: SavedWork, values: Values, action: Action) -> Turn | None:
+        old, before = _on_view(session)
+        options = self._options(session, values, old.text)
+        turn, run = replace(old, files=sent_files(session.tray.sent)), before
+        if action.name == "delete":
+            turn = old
+        elif turn.question != run.question:  # other pages, or a file less
+            run = replace(run, question=turn.question, direct=Reply(options.model))
         if action.name == "summarise":
-            revised = revisions.summarised(replace(run, origin="Summarised again"), options)
+            run = revisions.summarised(replace(run, origin="Summarised again"), options)
         elif place := revisions.find_step(run, action.id):
-            revised = self._change_step(run, place, action, options)
+            run = self._change_step(run, place, action, options)
         else:
             return None
-        session.revise(revised, options.chat)
-        current = session.current
-        return (
-            partial(self._advance, session, current, options)
-            if current and current.summary
-            else None
-        )
+        if run.summary and not before.summary:
+            run = replace(run, origin=f"{before.origin}, then {run.origin.lower()}")
+        return session.add(replace(turn, sides=(Side(options.chat, run.direct),), run=run), None)
 
     def _change_step(
         self, run: ReasonRun, place: revisions.Place, action: Action, options: ReasonOptions
@@ -166,7 +181,7 @@ class ReasonTab(Tab[ReasonSession]):
             return revisions.continued(run, place, options)
         return revisions.summarised(run, options)
 
-    def _options(self, session: ReasonSession, values: Values, question: str) -> ReasonOptions:
+    def _options(self, session: SavedWork, values: Values, question: str) -> ReasonOptions:
         chat, prompts = self._settings.read(values), self.runtime.prompts
         self.runtime.chat.check(question, chat)
         if upload := values[self._prompts]:
@@ -177,21 +192,16 @@ class ReasonTab(Tab[ReasonSession]):
             model, values[self._summariser] or model, chat, prompts, session.passwords
         )
 
-    def _advance(
-        self,
-        session: ReasonSession,
-        run: ReasonRun,
-        options: ReasonOptions,
-        cancellation: Cancellation,
-    ) -> Iterator[None]:
-        for plans in self.runtime.reason.advance(run, options, cancellation):
-            for reply, plan in plans:
-                column = (
-                    "direct"
-                    if reply is run.direct
-                    else "summary"
-                    if reply is run.summary
-                    else "chain"
-                )
-                session.seen[column] = seen_html(plan, session.previews)
-            yield
+    def answer(
+        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+    ) -> Iterator[list[Plan]]:
+        if turn.run and turn.run.summary:
+            options = self._options(session, values, turn.text)
+            yield from self.runtime.reason.advance(turn.run, options, cancellation)
+
+
+def _on_view(session: SavedWork) -> tuple[Turn, ReasonRun]:
+    turn = session.conversation.leaf
+    if not (turn and turn.run):
+        raise InputError(NOT_OPEN)
+    return turn, turn.run

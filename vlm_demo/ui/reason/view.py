@@ -1,14 +1,14 @@
 """A reasoning run as HTML: three columns, and the earlier results below them."""
 
+from vlm_demo.tasks.conversation import Conversation, Turn
 from vlm_demo.tasks.reasoning.arithmetic import check_arithmetic
 from vlm_demo.tasks.reasoning.chain import Step
 from vlm_demo.tasks.reasoning.report import AGREEMENT, tally_lines
 from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
 from vlm_demo.tasks.reasoning.summariser import problems_in
-from vlm_demo.tasks.reply import Reply
 from vlm_demo.ui.answer_view import (
     actions_html,
-    copy_button,
+    answer_html,
     notes_html,
     question_html,
     reply_html,
@@ -16,22 +16,27 @@ from vlm_demo.ui.answer_view import (
 )
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.markdown import plain
-from vlm_demo.ui.reason.session import ReasonSession
+from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.saved.export import export_buttons
+from vlm_demo.ui.saved.work import SavedWork
 
 _EDITOR_BUTTONS = "edit=Save and summarise,edit-continue=Save and continue"
 
 
-def run_html(session: ReasonSession, run: ReasonRun) -> str:
+def earlier_runs(conversation: Conversation, turn: Turn) -> list[ReasonRun]:
+    """Those shown below a version. One with no summary was only a step on the way to the next."""
+    runs = [each.run for each in conversation.turns[: conversation.turns.index(turn)] if each.run]
+    return [run for run in runs if run is runs[0] or run.summary]
+
+
+def run_html(session: SavedWork, turn: Turn, run: ReasonRun) -> str:
     idle = not session.busy
     downloads = export_buttons(session.kind) if idle else []
-    direct = _answer(session, run, run.direct, "direct", [])
-    chains = "".join(
-        _draft(run, index, session.seen.get("chain", ""), idle) for index in range(len(run.drafts))
-    )
+    direct = answer_html(session, turn, run.direct, notes=())
+    chains = "".join(_draft(run, index, session.previews, idle) for index in range(len(run.drafts)))
     several = len(run.drafts) > 1
     blocks = [
-        f'<div class="asked">{question_html(run.question, session.tray)}</div>',
+        f'<div class="asked">{question_html(session, turn, editable=False)}</div>',
         f'<div class="outcome">{_mark(run)}{actions_html(downloads)}{notes_html(run.notes)}</div>',
         _column("direct", "Direct answer", direct),
         _column(
@@ -39,8 +44,8 @@ def run_html(session: ReasonSession, run: ReasonRun) -> str:
             f"{len(run.drafts)} reasoning chains" if several else "Reasoning chain",
             f'{_tally(run) if several else ""}<div class="drafts">{chains}</div>',
         ),
-        _column("summary", "Summary", _summary(session, run, idle)),
-        *(_earlier(old) for old in reversed(session.earlier)),
+        _column("summary", "Summary", _summary(session, turn, run, idle)),
+        *(_earlier(old) for old in reversed(earlier_runs(session.conversation, turn))),
     ]
     return "\n\n".join(blocks)
 
@@ -61,12 +66,12 @@ def _tally(run: ReasonRun) -> str:
     return f'<ul class="tally" aria-label="Answers of the chains">{votes}</ul>' if votes else ""
 
 
-def _draft(run: ReasonRun, index: int, seen: str, idle: bool) -> str:
+def _draft(run: ReasonRun, index: int, previews: Previews, idle: bool) -> str:
     draft = run.drafts[index]
     heading = f"<h4>Chain {index + 1}</h4>" if len(run.drafts) > 1 else ""
     body = _chain(draft, index if idle else None)
     if draft.reply:
-        body = reply_html(draft.reply, seen, body=body, notes=())
+        body = reply_html(draft.reply, body, previews, notes=())
     else:
         body += '<p class="facts">Supplied or edited by you</p>'
     return f'<div class="draft">{heading}{body}</div>'
@@ -103,19 +108,11 @@ def _step(step: Step, number: int, target: str | None) -> str:
     )
 
 
-def _summary(session: ReasonSession, run: ReasonRun, idle: bool) -> str:
+def _summary(session: SavedWork, turn: Turn, run: ReasonRun, idle: bool) -> str:
     again = [action_button("summarise", "", "Summarise again")] if idle else []
     if run.summary is None:
         return f'<p class="hint">The chain has changed.</p>{actions_html(again)}'
-    return _answer(session, run, run.summary, "summary", again)
-
-
-def _answer(
-    session: ReasonSession, run: ReasonRun, reply: Reply, column: str, actions: list[str]
-) -> str:
-    seen = session.seen.get(column, "")
-    evidence = session.evidence.of(reply, seen, run.question.text)
-    return reply_html(reply, seen, copy_button(reply.text) + actions, notes=(), evidence=evidence)
+    return answer_html(session, turn, run.summary, again, notes=())
 
 
 def _earlier(run: ReasonRun) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import date
 
 from vlm_demo.core.errors import InputError
+from vlm_demo.history.record import Record
 from vlm_demo.history.web_page import WebPage
 from vlm_demo.tasks.saving.figures import Figures
 from vlm_demo.ui.controls import action_button
@@ -29,13 +30,10 @@ def export_buttons(kind: str) -> list[str]:
     return [f'<div class="downloads"><span aria-hidden="true">Download</span>{buttons}</div>']
 
 
-def export(session: SavedWork, title: str, suffix: str) -> tuple[str, str]:
+def export(session: SavedWork, record: Record, title: str, suffix: str) -> tuple[str, str]:
     """The file's name and its text."""
-    if session.busy:
-        raise InputError("Wait for the answer, or press Stop, and then download.")
     if suffix not in _FORMATS:
         raise InputError("Choose HTML, Markdown or JSON.")
-    record = session.record()
     name = "-".join(re.findall(r"[^\W_]+", title.lower()))[:60] or session.kind
     if suffix == "md":
         text = record.as_markdown()
@@ -43,7 +41,8 @@ def export(session: SavedWork, title: str, suffix: str) -> tuple[str, str]:
         text = replace(record, data={"kind": session.kind, "title": title, **record.data}).as_json()
     else:
         session.fetch_files()
-        figures = Figures(session.runtime.files, session.passwords, session.replies())
+        replies = [reply for turn in session.conversation.path for reply in turn.replies]
+        figures = Figures(session.runtime.files, session.passwords, replies)
         page = WebPage(lambda text: render_markdown(text).translate(_DOLLARS), figures.of)
         text = page.of(record, title, f"{session.runtime.settings.title} · {date.today()}")
     return f"{name}.{suffix}", text

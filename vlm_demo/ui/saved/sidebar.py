@@ -1,13 +1,12 @@
 """What the sidebar's buttons and the Download buttons do."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import gradio as gr
 
 from vlm_demo.core.errors import VlmDemoError
-from vlm_demo.history.store import GoneError, title_from
+from vlm_demo.history.store import GoneError
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.controls import (
     QUIETLY,
@@ -21,10 +20,8 @@ from vlm_demo.ui.controls import (
 )
 from vlm_demo.ui.identity import owner_of
 from vlm_demo.ui.saved.deleting import delete_conversation
-from vlm_demo.ui.saved.export import export
 from vlm_demo.ui.saved.saving import Saving
 from vlm_demo.ui.saved.view import list_html, sidebar_html, status_html, unsaved_html
-from vlm_demo.ui.saved.work import NOT_OPEN
 from vlm_demo.ui.tab import Tab
 
 _EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
@@ -111,17 +108,7 @@ class Sidebar:
         if (tab := self._tabs.get(action.id)) is None:
             return {self._download: ""}
         try:
-            name, text = self._file(tab, request, action.value)
+            name, text = tab.download(request, action.value)
         except VlmDemoError as error:
             return {self._download: letter(), tab.composer.notice: notice_html(str(error))}
         return {self._download: letter(name=name, text=text)}
-
-    def _file(self, tab: Tab, request: gr.Request, suffix: str) -> tuple[str, str]:
-        session = tab.sessions.get(request)
-        if not session.questions():
-            raise VlmDemoError(NOT_OPEN)
-        title = title_from(session.questions()[0].text)
-        if session.keeper and session.entry:
-            with suppress(VlmDemoError):  # a download is the way out when the history fails
-                title = session.keeper.history.load(session.owner, session.entry.id)[0].title
-        return export(session, title, suffix)

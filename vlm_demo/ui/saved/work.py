@@ -1,24 +1,23 @@
-"""A visitor whose work is saved as it goes, and can be put back on the page."""
+"""A visitor's conversation on one tab: it is saved as it goes, and can be put back on the page."""
 
 import threading
-from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.core.messages import Attachment, Message
-from vlm_demo.core.options import ChatOptions
-from vlm_demo.history.record import Record
+from vlm_demo.core.messages import Attachment
 from vlm_demo.history.store import Entry, GoneError
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.reply import Annotations, Reply
-from vlm_demo.tasks.saving.forms import Json, read_files, write_files
+from vlm_demo.tasks.conversation import Conversation, Turn, path_to
+from vlm_demo.tasks.evidence import EvidenceTask
+from vlm_demo.tasks.reply import Reply
+from vlm_demo.tasks.saving.forms import Json, read_conversation, write_conversation
 from vlm_demo.tasks.saving.keeper import Keeper
-from vlm_demo.ui.cards import FileCard
-from vlm_demo.ui.evidence.view import NOT_FOUND
+from vlm_demo.ui.advice import reword
+from vlm_demo.ui.cards import FileCard, sent_files
+from vlm_demo.ui.evidence.state import EvidenceBook
 from vlm_demo.ui.visitor import Visitor
-
-Contestant = tuple[str, ChatOptions]  # a model and its settings
 
 # For a page that has outlived its session, as after a restart or a night's sleep.
 NOT_OPEN = "The server no longer has this work open: reload the page."
@@ -28,92 +27,123 @@ _COPIED = (
 )
 
 
-class SavedWork(Visitor):
-    kind: str
+@dataclass(frozen=True)
+class _Attempt:
+    """The turn that is being answered, and what was on view before it."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    turn: Turn
+    replies: list[Reply]  # those that it has to write
+    leaf: Turn | None
+    cards: list[FileCard] | None  # those in use, if the turn has put its own in their place
+
+    @property
+    def in_vain(self) -> bool:
+        """Whether it has taken the place of answers, with nothing to show for it so far."""
+        hidden = path_to(self.leaf)[self.turn.depth :]
+        unanswered = self.replies and not any(reply.text for reply in self.replies)
+        return bool(unanswered) and any(turn.has_text for turn in hidden)
+
+
+class SavedWork(Visitor):
+    def __init__(self, runtime: Runtime, kind: str) -> None:
         super().__init__(runtime)
+        self.kind = kind  # its tab
+        self.conversation = Conversation()
+        task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
+        self.evidence = EvidenceBook(task, self.tray, self.previews)
+        self.mark_words = self.shade_tokens = False  # Compare's switches
         self.keeper: Keeper | None = None  # None while nothing may be saved
         self.greeted = False  # whether it has been told what its page last showed
         self.entry: Entry | None = None
         self.problem = ""  # why the last save failed
-        self.remark = ""  # for the next redraw only
+        self.remark = self.failure = ""  # for the next redraw only
+        self._attempt: _Attempt | None = None
         self._saved: Json | None = None
         self._warned = False
         self._saving = threading.RLock()
 
-    @abstractmethod
-    def questions(self) -> list[Message]: ...
+    def make_ready(self) -> None:
+        """For another turn. One that was just stopped may not have been settled yet."""
+        self.settle()
+        self.fetch_files()
+        self.tray.check_unlocked()
 
-    @abstractmethod
-    def replies(self) -> list[Reply]: ...
+    def follow_up(self, turn: Turn, cards: Sequence[FileCard]) -> Turn:
+        """Add a question to those on view. `cards` are the files that came with it."""
+        conversation = self.conversation
+        for card in cards:
+            card.depth = len(conversation.path)
+        return self.add(replace(turn, files=sent_files(self.tray.sent)), conversation.leaf)
 
-    @abstractmethod
-    def last_used(self) -> Sequence[Contestant]:
-        """One for each model picker, or none before the first question."""
+    def add(self, turn: Turn, parent: Turn | None) -> Turn:
+        """Put a turn on view, to be answered and then settled."""
+        with self._saving:
+            leaf, cards = self.conversation.leaf, None
+            turn = self.conversation.add(turn, parent)
+            if leaf and turn.depth < leaf.depth:
+                cards = self.tray.sent
+                self.tray.restore(turn.files)
+            self._attempt = _Attempt(turn, [r for r in turn.replies if not r.finished], leaf, cards)
+            return turn
 
-    @abstractmethod
-    def write(self) -> Json:
-        """The stored form; see docs/saved.md."""
+    def settle(self, turn: Turn | None = None) -> None:
+        """End `turn`, or whichever is being answered. A version that came to nothing is kept,
+        but does not stay on view."""
+        with self._saving:
+            attempt = self._attempt
+            if attempt is None or turn not in (None, attempt.turn):
+                return
+            self._attempt = None
+            for reply in attempt.replies:
+                reply.stop()
+                reword(reply)
+            if attempt.in_vain:
+                self.conversation.leaf = attempt.leaf
+                self.tray.sent = self.tray.sent if attempt.cards is None else attempt.cards
+                number, _ = self.conversation.version(attempt.turn)
+                self.remark += f" Version {number} got no answer, so the earlier one stays on view."
+                self.failure = next((str(r.error) for r in attempt.replies if r.error), "")
 
-    @abstractmethod
-    def read(self, body: Json) -> None:
-        """Take up a stored form, while empty."""
-
-    @abstractmethod
-    def record(self) -> Record:
-        """For export, while no run is under way."""
-
-    def findings(self, reply: Reply, seen: str, question: Message) -> Annotations:
-        """The evidence that the page shows under an answer, for `record`."""
-        if (evidence := self.evidence.of(reply, seen, question.text)) is None:
-            return Annotations()
-        remarks = []
-        for document in evidence.documents:
-            pages = [evidence.label(document, page) for page in evidence.pages_of(document)]
-            heading = f"Page{'s' * (len(pages) > 1)} used from {document.name}"
-            remarks.append(f"{heading}: {', '.join(pages)}")
-        if not (numbers := evidence.not_found):
-            return Annotations(tuple(remarks))
-        verdict = f"{', '.join(numbers)}: {NOT_FOUND} of the pages used."
-        return Annotations((verdict, *remarks), {"not_found": numbers})
+    def show(self, turn: Turn) -> None:
+        """Step to another version. A pick that is not yet used stays, if the files are the same."""
+        with self._saving:
+            self.settle()
+            conversation = self.conversation
+            before = conversation.path[-1].files
+            conversation.show(turn)
+            if (files := conversation.path[-1].files) != before:
+                self.fetch_files()
+                self.tray.restore(files)
 
     def files(self) -> set[Attachment]:
-        asked = {file for question in self.questions() for file in question.attachments}
-        return asked.union(self.tray.attachments(self.tray.sent))
+        asked = [file for turn in self.conversation.turns for file in turn.files]
+        return {file.attachment for file in [*asked, *sent_files(self.tray.sent)]}
 
     def digests(self) -> set[str]:
         return super().digests() | {file.digest for file in self.files()}
 
-    def write_cards(self, cards: Sequence[FileCard]) -> list[Json]:
-        return [
-            form | ({"example": True} if card.example else {})
-            for card in cards
-            for form in write_files(self.tray.attachments([card]))
-        ]
-
-    def read_cards(self, forms: list[Json]) -> list[FileCard]:
-        cards = [
-            FileCard.of(attachment, form.get("example", False))
-            for attachment, form in zip(read_files(forms), forms, strict=True)
-        ]
-        self.tray.sent += cards
-        return cards
+    def _body(self) -> Json:
+        """As it would be if it were settled now, which is how it comes back after a crash."""
+        conversation, cards, attempt = self.conversation, self.tray.sent, self._attempt
+        if attempt and attempt.in_vain:
+            conversation = replace(conversation, leaf=attempt.leaf)
+            cards = cards if attempt.cards is None else attempt.cards
+        return write_conversation(conversation, sent_files(cards))
 
     def save(self) -> None:
         """Never raises: a failure is kept in `problem`, and the next call tries again."""
         with self._saving:
-            questions = self.questions()
-            if not (self.keeper and questions):
+            turns = self.conversation.turns
+            if not (self.keeper and turns):
                 return
-            body, over = self.write(), self.entry
+            body, over = self._body(), self.entry
             if body == self._saved:
                 self.problem = ""
                 return
             files = self.keeper.locate(self.files())
             try:
                 self.entry = self.keeper.history.save(
-                    self.owner, self.kind, questions[0].text, body, files, over
+                    self.owner, self.kind, turns[0].text, body, files, over
                 )
             except VlmDemoError as error:
                 self.problem = f"Not saved. {error} You can go on, and download your work."
@@ -135,50 +165,51 @@ class SavedWork(Visitor):
         entry, body = self.keeper.history.load(self.owner, entry_id)
         if entry.kind != self.kind:
             raise GoneError
+        try:
+            conversation, files = read_conversation(body)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"“{entry.title}” is damaged and cannot be opened.") from error
         with self._saving:
             self.clear()
-            try:
-                self.read(body)
-                self.entry, self._saved = entry, self.write()
-            except (LookupError, TypeError, ValueError) as error:
-                self.clear()
-                raise InputError(f"“{entry.title}” is damaged and cannot be opened.") from error
+            self.conversation, self.entry = conversation, entry
             self.fetch_files()
-            self.tray.check_sent()
+            self.tray.restore(files)
+            self._saved = self._body()
 
     def catch_up(self) -> None:
         """Take over what another tab has added, unless something here is still unsaved."""
-        self._try_again()
-        if self.keeper and self.entry and self.write() == self._saved:
+        if not self.busy:
+            self.save()
+        if self.keeper and self.entry and self._body() == self._saved:
             with suppress(VlmDemoError):
                 stored, _ = self.keeper.history.load(self.owner, self.entry.id)
                 if stored.revision != self.entry.revision:
                     self.open(stored.id)
-
-    def leave(self) -> None:
-        self._try_again()
-        super().leave()
-
-    def _try_again(self) -> None:
-        """The disk may have room by now, and no further change may ever come."""
-        if self.problem and not self.busy:
-            self.save()
 
     def fetch_files(self) -> None:
         """The working copies expire, even while a page stays open."""
         if self.keeper and self.entry:
             self.keeper.bring_back(self.owner, self.entry.id, self.files())
 
-    def forget_entry(self) -> None:
-        """Whatever is saved next is a conversation of its own."""
-        self.entry, self._saved, self.problem, self._warned = None, None, "", False
+    def reloaded(self) -> None:
+        super().reloaded()
+        self.mark_words = self.shade_tokens = False
 
-    @abstractmethod
-    def empty(self) -> None: ...
+    def leave(self) -> None:
+        super().leave()
+        self.evidence.pause()
+        self.settle()
+        self.save()
+
+    def begin_anew(self) -> None:
+        """Whatever is asked next is a conversation of its own. The files stay."""
+        with self._saving:
+            self.conversation, self._attempt = Conversation(), None
+            self.entry, self._saved, self.problem, self._warned = None, None, "", False
+            self.evidence.clear()
 
     def clear(self) -> None:
         with self._saving:
             super().clear()
-            self.empty()
-            self.forget_entry()
+            self.begin_anew()
             self.previews.clear()

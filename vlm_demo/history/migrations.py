@@ -1,0 +1,91 @@
+"""Brings the bodies of saved conversations up to date, as docs/saved.md describes them.
+
+A step reads and writes plain JSON, so that no later change to a class can alter it.
+"""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def _to_tree(kind: str, body: Json) -> Json:
+    """Version 1 kept a list of turns, or of Reason's runs."""
+    turns, files = _runs(body) if kind == "reason" else _exchanges(body)
+    return {"turns": turns, "leaf": len(turns) - 1, "files": files}
+
+
+def _exchanges(body: Json) -> tuple[list[Json], list[Json]]:
+    turns: list[Json] = []
+    asked: list[Json] = []
+    in_use: list[Json] = []
+    for depth, old in enumerate(body["turns"]):
+        asked = [*asked, *_sent(old["question"]["files"], old["files"], depth)]
+        in_use += _sent(old["files"], old["files"], depth)
+        sides = [
+            {
+                "settings": side["settings"],
+                "reply": _with_seen(side["reply"], side["seen"], side.get("higher_detail")),
+            }
+            for side in old.get("sides", [old])
+        ]
+        turn = {"parent": depth - 1 if depth else None, "question": old["question"]["text"]}
+        turns.append(turn | {"files": asked, "sides": sides, "in_turn": old.get("in_turn", False)})
+    return turns, in_use
+
+
+def _runs(body: Json) -> tuple[list[Json], list[Json]]:
+    """Only the newest settings were kept, and what each column saw last."""
+    turns, seen = [], dict(body["seen"])
+    for old in reversed(body["versions"]):
+        written = [chain for chain in old["chains"] if chain["reply"]]
+        chain_saw = seen.pop("chain", None) if written else None
+        for chain in written:
+            chain["reply"] = _with_seen(chain["reply"], chain_saw)
+        summary = old["summary"] and _with_seen(old["summary"], seen.pop("summary", None))
+        direct = _with_seen(old["direct"], seen.pop("direct", None))
+        turns.append(
+            {
+                "parent": None,
+                "question": old["question"]["text"],
+                "files": _sent(old["question"]["files"], body["files"], 0),
+                "sides": [{"settings": body["settings"], "reply": direct}],
+                "in_turn": False,
+                "run": {"origin": old["origin"], "chains": old["chains"], "summary": summary},
+            }
+        )
+    return turns[::-1], _sent(body["files"], body["files"], 0)
+
+
+def _sent(files: list[Json], in_use: list[Json], depth: int) -> list[Json]:
+    examples = {file["sha256"] for file in in_use if file.get("example")}
+    return [file | {"depth": depth, "example": file["sha256"] in examples} for file in files]
+
+
+def _with_seen(reply: Json, seen: Json | None, higher_detail: str | None = None) -> Json:
+    return reply | {"seen": seen and seen | {"higher_detail": higher_detail}}
+
+
+_STEPS: list[Callable[[str, Json], Json]] = [_to_tree]  # the first leads from version 1 to 2
+VERSION = len(_STEPS) + 1
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Call it inside a transaction, so that a crash or a full disk leaves the old version whole."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version >= VERSION:
+        return
+    for entry_id, kind in connection.execute("SELECT id, kind FROM conversations").fetchall():
+        row = connection.execute("SELECT body FROM conversations WHERE id = ?", (entry_id,))
+        # A damaged body stays as it is, and is reported to whoever opens it.
+        with suppress(LookupError, TypeError, ValueError):
+            body = json.loads(row.fetchone()[0])
+            for step in _STEPS[version - 1 :]:
+                body = step(kind, body)
+            text = json.dumps(body, separators=(",", ":"))
+            update = "UPDATE conversations SET body = ?, bytes = ? WHERE id = ?"
+            connection.execute(update, (text, len(text), entry_id))
+    connection.execute(f"PRAGMA user_version = {VERSION}")

@@ -1,0 +1,58 @@
+"""Everything that leans on Gradio's private parts. Check each when its version changes."""
+
+from typing import Any
+
+import gradio as gr
+from gradio.blocks import Block, BlockContext
+from gradio.context import LocalContext
+from gradio.route_utils import GradioMultiPartParser
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+__all__ = [
+    "Block",
+    "BlockContext",
+    "GradioMultiPartParser",
+    "WholeUpdates",
+    "current_request",
+    "naming_the_caller",
+]
+
+
+def current_request() -> gr.Request | None:
+    """That of the event which this thread is handling."""
+    return LocalContext.request.get(None)
+
+
+def naming_the_caller(app: ASGIApp) -> ASGIApp:
+    """Lets ZeroGPU charge an API request to its caller, as it does the page's own events:
+    `spaces` looks for the caller's quota token in this variable."""
+
+    async def named(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            LocalContext.request.set(gr.Request(Request(scope)))
+        await app(scope, receive, send)
+
+    return named
+
+
+class WholeUpdates(gr.Blocks):
+    """Gradio streams the edits from one update to the next, and the browser makes them in place,
+    even in an update that still waits to be drawn. On a busy machine, "leave the buttons alone"
+    would so wipe out the "show Stop" before it. A replaced update stays as it was."""
+
+    def handle_streaming_diffs(
+        self, block_fn: Any, data: list, *, final: bool, **others: Any
+    ) -> list:
+        updates = list(data)  # Gradio overwrites them with their edits
+        sent = super().handle_streaming_diffs(block_fn, data, final=final, **others)
+        if final:
+            return sent
+        return [
+            [["replace", [], update]] if _edits_an_object(update, edits) else edits
+            for update, edits in zip(updates, sent, strict=True)
+        ]
+
+
+def _edits_an_object(update: Any, edits: Any) -> bool:
+    return isinstance(update, dict) and isinstance(edits, list) and bool(edits)
