@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import gradio as gr
 
 from vlm_demo.ui.controls import Action
-from vlm_demo.ui.saved.saving import Saving
+from vlm_demo.ui.saved.work import Saving
 
 ADA = SimpleNamespace(username="ada", session_hash="page", cookies={})
 

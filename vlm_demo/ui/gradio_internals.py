@@ -15,6 +15,7 @@ __all__ = [
     "GradioMultiPartParser",
     "WholeUpdates",
     "current_request",
+    "hang_up",
     "naming_the_caller",
 ]
 
@@ -22,6 +23,18 @@ __all__ = [
 def current_request() -> gr.Request | None:
     """That of the event which this thread is handling."""
     return LocalContext.request.get(None)
+
+
+def hang_up(page: gr.Blocks) -> None:
+    """Stop listening, and drop every open connection."""
+    server = page.server
+
+    def abort() -> None:
+        server.servers[0].close()
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+
+    server.servers[0].get_loop().call_soon_threadsafe(abort)
 
 
 def naming_the_caller(app: ASGIApp) -> ASGIApp:

@@ -11,7 +11,7 @@ from vlm_demo.core.settings import on_zero_gpu
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.access.guard import Guard, logged_in_user
 from vlm_demo.ui.assets import ASSETS, SCRIPTS, STYLES
-from vlm_demo.ui.gradio_internals import naming_the_caller
+from vlm_demo.ui.gradio_internals import hang_up, naming_the_caller
 from vlm_demo.ui.page import build_page
 from vlm_demo.ui.tidying import Tidier
 
@@ -67,14 +67,7 @@ def launch_page(runtime: Runtime, routes: Sequence[BaseRoute] = ()) -> gr.Blocks
 
 def close_page(page: gr.Blocks) -> None:
     """Hang up on open streams, which cancels their work; the server would wait for their end."""
-    server = page.server
-
-    def hang_up() -> None:
-        server.servers[0].close()
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
-
-    server.servers[0].get_loop().call_soon_threadsafe(hang_up)
+    hang_up(page)
     page.close(verbose=False)
 
 

@@ -14,9 +14,8 @@ from vlm_demo.ui.gradio_internals import WholeUpdates
 from vlm_demo.ui.job_tab import JobTab
 from vlm_demo.ui.markdown import plain
 from vlm_demo.ui.reason.tab import ReasonTab
-from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.sidebar import Sidebar
-from vlm_demo.ui.saved.view import OPENER
+from vlm_demo.ui.saved.sidebar import OPENER, Sidebar
+from vlm_demo.ui.saved.work import Saving
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.transcribe.tab import TranscribeTab
 

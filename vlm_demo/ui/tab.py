@@ -32,8 +32,7 @@ from vlm_demo.ui.evidence.events import DocumentEvents
 from vlm_demo.ui.files_view import files_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.saved.export import export
-from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
 from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.visitor import Sessions
 

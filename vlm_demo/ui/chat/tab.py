@@ -18,8 +18,7 @@ from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.formulas import LATEX_DELIMITERS
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.saved.export import export_buttons
-from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.saved.work import SavedWork, Saving
 from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.tab import Tab, Values
 

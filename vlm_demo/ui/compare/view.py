@@ -1,11 +1,15 @@
 """A comparison as HTML, the newest question first so that it sits under the message box."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from vlm_demo.tasks.comparing.marks import Shade, Span, differing_words, shades
 from vlm_demo.tasks.comparing.task import IN_TURN
 from vlm_demo.tasks.conversation import Turn
-from vlm_demo.tasks.reply import Annotations
+from vlm_demo.tasks.reply import Annotations, Reply
 from vlm_demo.tasks.reports import SIDE_NAMES, describe_options
 from vlm_demo.ui.answer_view import actions_html, answer_html, notes_html, question_html
-from vlm_demo.ui.compare.marking import markings
 from vlm_demo.ui.controls import action_button
 from vlm_demo.ui.evidence.view import findings
 from vlm_demo.ui.markdown import plain
@@ -13,6 +17,63 @@ from vlm_demo.ui.saved.export import export_buttons
 from vlm_demo.ui.saved.work import SavedWork
 
 _LEGEND = "A deeper shade is a less likely token. Point at one or tap it for the top five."
+
+
+@dataclass(frozen=True)
+class Marking:
+    text: str
+    changed: Sequence[Span]
+    shaded: Sequence[Shade]
+
+    def html(self) -> str:
+        """The text as it was written, since marks and Markdown could not both hold."""
+        text = self.text
+        differs = {at for start, end in self.changed for at in range(start, end)}
+        first = len(text) - len(text.lstrip())
+
+        def piece(start: int, end: int) -> str:
+            html = ""
+            for marked, places in groupby(range(max(start, first), end), differs.__contains__):
+                run = plain("".join(text[at] for at in places))
+                html += f"<mark>{run}</mark>" if marked else run
+            return html
+
+        tokens = "".join(_token(shade, piece(*shade.span)) for shade in self.shaded)
+        return f'<div class="answer-text marked">{tokens or piece(0, len(text))}</div>'
+
+    def annotations(self) -> Annotations:
+        remarks: list[str] = []
+        data: dict[str, object] = {}
+        if words := [self.text[start:end] for start, end in self.changed]:
+            remarks.append(f"Words that differ: {' · '.join(words)}")
+            data["differing_words"] = words
+        if tokens := [(self.text[slice(*shade.span)], shade) for shade in self.shaded]:
+            chances = " · ".join(f"{text.strip()} {s.probability:.1%}" for text, s in tokens)
+            remarks.append(f"Token probabilities: {chances}")
+            data["tokens"] = [
+                {"text": text, "probability": s.probability, "alternatives": s.alternatives}
+                for text, s in tokens
+            ]
+        return Annotations(tuple(remarks), data, self.html())
+
+
+def markings(replies: Sequence[Reply], words: bool, tokens: bool) -> list[Marking | None]:
+    """One for each of a turn's two replies, or None where it is shown as usual."""
+    comparable = words and all(reply.finished and reply.text for reply in replies)
+    changed = differing_words(*(r.streamed for r in replies)) if comparable else ([], [])
+    return [
+        Marking(reply.streamed, spans, shades(reply) if tokens else [])
+        if reply.text and (words or tokens)
+        else None
+        for reply, spans in zip(replies, changed, strict=True)
+    ]
+
+
+def _token(shade: Shade, html: str) -> str:
+    lines = [f"{chance:6.1%}  {text!r}" for text, chance in shade.alternatives]
+    tip = plain("\n".join([f"Chosen at {shade.probability:.1%}", *lines]))
+    doubt = f"--doubt:{1 - shade.probability:.2f}"
+    return f'<span class="token-shade" tabindex="0" style="{doubt}" data-tip="{tip}">{html}</span>'
 
 
 def comparison_html(session: SavedWork) -> str:

@@ -28,8 +28,7 @@ from vlm_demo.ui.evidence.view import findings
 from vlm_demo.ui.examples_view import welcome_html
 from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.reason.view import earlier_runs, run_html
-from vlm_demo.ui.saved.saving import Saving
-from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
 from vlm_demo.ui.settings_panel import SettingsPanel
 from vlm_demo.ui.tab import Tab, Values
 

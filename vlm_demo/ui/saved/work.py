@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import gradio as gr
+
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.history.store import Entry, GoneError
@@ -13,18 +15,31 @@ from vlm_demo.tasks.conversation import Conversation, Turn, path_to
 from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.saving.forms import Json, read_conversation, write_conversation
-from vlm_demo.tasks.saving.keeper import Keeper
+from vlm_demo.tasks.saving.keeper import Keeper, open_keeper
 from vlm_demo.ui.advice import reword
 from vlm_demo.ui.cards import FileCard, sent_files
 from vlm_demo.ui.evidence.state import EvidenceBook
+from vlm_demo.ui.identity import BROWSER_COOKIE
 from vlm_demo.ui.visitor import Visitor
 
+_NO_COOKIE = "This browser refuses the cookie by which your work would be found again."
 # For a page that has outlived its session, as after a restart or a night's sleep.
 NOT_OPEN = "The server no longer has this work open: reload the page."
 _COPIED = (
     "This conversation has also changed in another tab, so it goes on here as a copy."
     " Both are under Saved work."
 )
+
+
+class Saving:
+    def __init__(self, runtime: Runtime) -> None:
+        self.keeper, self._reason = open_keeper(runtime.settings, runtime.files.store)
+
+    def for_visitor(self, request: gr.Request) -> tuple[Keeper | None, str]:
+        """The keeper, or else the reason why there is none."""
+        if self.keeper and not (request.username or request.cookies.get(BROWSER_COOKIE)):
+            return None, _NO_COOKIE
+        return self.keeper, self._reason
 
 
 @dataclass(frozen=True)
