@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from tests.support.files import write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.server import free_port
+from tests.tasks.reasoning.test_guided import SmallModel
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.browser
@@ -25,8 +26,6 @@ def url(page_server):
 @pytest.fixture(autouse=True)
 def model():
     def numbered(request):
-        if request.answer_prefix:
-            return " March: It is 120.\nFinal answer: 280"
         return CHAIN if "step by step" in prompt_of(request) else f"Answer {next(letters)}."
 
     letters = iter("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
@@ -142,16 +141,18 @@ def test_a_removed_file_stays_with_its_turn_after_a_restart(visit, page_server, 
         expect(user.page.get_by_role("dialog").get_by_alt_text("Page 1")).to_be_visible()
 
 
-def test_a_summary_that_needs_no_model_replaces_the_last_one_everywhere(
-    visit, url, model, chart, monkeypatch
-):
-    def small_model(request):
-        asked = prompt_of(request)
-        return "310" if "is June?" in asked else "120" if "is March?" in asked else "200"
+@pytest.fixture
+def small_url(page_server, monkeypatch):
+    """Its models are small enough to be guided, so the app does their sums."""
+    monkeypatch.setattr("vlm_demo.backends.sizes.ModelSizes.billion_parameters", lambda *_: 0.5)
+    with page_server(BACKENDS) as url:
+        yield url
 
-    model.script = small_model
-    monkeypatch.setattr("vlm_demo.tasks.reasoning.task.ReasonTask._is_guided", lambda *_: True)
-    user = visit(url, "reason")
+
+def test_a_summary_that_needs_no_model_replaces_the_last_one_everywhere(visit, small_url, chart):
+    BACKENDS["first"] = small = SmallModel(None, None)
+    small.says = {"value of June?": (" 310", 0.9), "value of March?": (" 120", 0.9)}
+    user = visit(small_url, "reason")
     summary = user.log.locator(".summary .answer-text p").first
     user.ask("How much higher is June than March?", chart)
     expect(summary).to_have_text("190")
