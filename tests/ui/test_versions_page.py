@@ -144,7 +144,7 @@ def test_a_removed_file_stays_with_its_turn_after_a_restart(visit, page_server, 
 @pytest.fixture
 def small_url(page_server, monkeypatch):
     """Its models are small enough to be guided, so the app does their sums."""
-    monkeypatch.setattr("vlm_demo.backends.sizes.ModelSizes.billion_parameters", lambda *_: 0.5)
+    monkeypatch.setattr("vlm_demo.backends.router.ModelRouter.billion_parameters", lambda *_: 0.5)
     with page_server(BACKENDS) as url:
         yield url
 
