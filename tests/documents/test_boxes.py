@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, ImageChops
 
 from vlm_demo.backends.contract import Picture
-from vlm_demo.documents.boxes import Shape, gives_boxes, on_picture, read_shapes
+from vlm_demo.backends.families.table import FAMILIES, traits_named
+from vlm_demo.documents.boxes import Shape, on_picture, read_shapes
 
 
 def ref(name):
@@ -83,7 +84,8 @@ def test_other_answers_are_left_as_written(answer):
 
 
 def test_only_qwen_models_are_taken_to_give_boxes():
-    assert gives_boxes("Qwen2.5-VL") and not gives_boxes("SmolVLM") and not gives_boxes("LLaVA")
+    titles = [each.title for each in FAMILIES if traits_named(each.title).gives_boxes]
+    assert titles == ["Qwen2-VL", "Qwen2.5-VL", "Qwen3-VL"]
 
 
 @pytest.mark.parametrize(
@@ -95,14 +97,16 @@ def test_only_qwen_models_are_taken_to_give_boxes():
     ],
 )
 def test_each_convention_is_undone_with_its_padding(family, corners):
-    placed = on_picture(Shape("a", *corners), family, (800, 200), (800, 400))
+    placed = on_picture(
+        Shape("a", *corners), traits_named(family).box_extent, (800, 200), (800, 400)
+    )
     assert placed == Shape("a", 0.25, 0, 0.5, 0.5)
 
 
 def test_a_shape_is_cut_to_the_picture_or_dropped():
     size = (100, 100)
-    assert on_picture(Shape("", 50, 50, 130, 130), "Qwen2.5-VL", size, size).right == 1
-    assert on_picture(Shape("", 110, 50, 130, 130), "Qwen2.5-VL", size, size) is None
+    assert on_picture(Shape("", 50, 50, 130, 130), None, size, size).right == 1
+    assert on_picture(Shape("", 110, 50, 130, 130), None, size, size) is None
 
 
 @pytest.mark.slow
@@ -123,5 +127,5 @@ def test_a_box_on_what_a_real_qwen_is_given_lands_on_the_same_spot(architecture,
     if architecture != "qwen2_5_vl":
         corners = [round(1000 * v / side) for v, side in zip(corners, given.size * 2, strict=True)]
     (shape,) = read_shapes(f'{{"bbox_2d": {list(corners)}}}').shapes
-    placed = on_picture(shape, family.title, scaled.size, scaled.canvas)
+    placed = on_picture(shape, family.traits.box_extent, scaled.size, scaled.canvas)
     assert astuple(placed)[1:] == pytest.approx((0.5, 0.25, 0.75, 0.75), abs=1 / min(scaled.size))

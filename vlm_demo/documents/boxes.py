@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 
 Size = tuple[int, int]
 
-# What the far edge of the model's canvas is called. Qwen2.5-VL counts that canvas's pixels.
-_EXTENT = {"Qwen2-VL": 1000, "Qwen2.5-VL": None, "Qwen3-VL": 1000}
 _MOST_SHAPES = 200
 
 _VALUE = r"-?\d{1,6}(?:\.\d{1,20})?"
@@ -67,10 +65,6 @@ class _Markup:
     others: tuple[str, ...] = ()  # entries of the list that give no place, as written
 
 
-def gives_boxes(family: str) -> bool:
-    return family in _EXTENT
-
-
 def read_shapes(answer: str) -> Grounded:
     text = prose = ""
     shapes: list[Shape] = []
@@ -89,14 +83,15 @@ def read_shapes(answer: str) -> Grounded:
     return Grounded(text, tuple(shapes), prose)
 
 
-def on_picture(shape: Shape, family: str, size: Size, canvas: Size) -> Shape | None:
+def on_picture(shape: Shape, extent: int | None, size: Size, canvas: Size) -> Shape | None:
     """As fractions of a picture of `size`, centred on the `canvas` that the model was given.
 
-    None if the shape lies wholly outside the picture.
+    `extent` is what the model calls the canvas's far edge, unless it counts pixels. Gives None if
+    the shape lies wholly outside the picture.
     """
 
     def fraction(value: float, axis: int) -> float:
-        pixels = value * canvas[axis] / (_EXTENT[family] or canvas[axis])
+        pixels = value * canvas[axis] / (extent or canvas[axis])
         return (pixels - (canvas[axis] - size[axis]) // 2) / size[axis]
 
     edges = [

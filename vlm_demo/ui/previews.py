@@ -12,8 +12,8 @@ from urllib.parse import quote
 from PIL import Image
 
 from vlm_demo.backends.contract import Scaled
+from vlm_demo.backends.families.table import traits_named
 from vlm_demo.core.errors import VlmDemoError
-from vlm_demo.documents.boxes import gives_boxes
 from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.reply import Seen, SeenPicture
 from vlm_demo.ui.identity import current_holder
@@ -50,7 +50,7 @@ class Previews:
         """Draw a plan's pictures as the model gets them, while they are still decoded."""
         seen = Seen.of(plan)
         for view, picture in zip(plan.views, seen.pictures, strict=True):
-            for padded in (True, False) if gives_boxes(seen.family) else (True,):
+            for padded in (True, False) if traits_named(seen.family).gives_boxes else (True,):
                 key, scaled = _scaled(seen, picture, padded)
                 self.url(key, partial(scaled.draw, view.image), exact=True)
 

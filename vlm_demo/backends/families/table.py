@@ -23,6 +23,8 @@ class Traits:
     single_picture: bool = False  # trained on one picture a conversation, so it blends several
     context_tokens: int | None = None  # where it is short
     frame_limit: int = 8  # of one video
+    gives_boxes: bool = False
+    box_extent: int | None = None  # what they call the canvas's far edge; None counts its pixels
     rival: str = "LLaVA"  # how the titles begin of those that Compare first offers beside it
     # Why `auto` does not trust it with a page. Said of the family: nobody has measured a fine-tune.
     weakness: str | None = "is not known to transcribe well"
@@ -50,6 +52,8 @@ FAMILIES = (
         model_type="qwen2_vl",
         implementation="qwen:Qwen2Vl",
         text_type="qwen2_vl_text",
+        gives_boxes=True,
+        box_extent=1000,
         frame_limit=32,
         weakness="is a Qwen2-VL, a family that scores under half of Qwen2.5-VL on olmOCR-bench",
     ),
@@ -60,6 +64,7 @@ FAMILIES = (
         model_type="qwen2_5_vl",
         implementation="qwen:Qwen25Vl",
         text_type="qwen2_5_vl_text",
+        gives_boxes=True,
         frame_limit=32,
         weakness=None,
     ),
@@ -70,6 +75,8 @@ FAMILIES = (
         model_type="qwen3_vl",
         implementation="qwen:Qwen3Vl",
         text_type="qwen3_vl_text",
+        gives_boxes=True,
+        box_extent=1000,
         frame_limit=32,
         weakness=None,
     ),

@@ -4,8 +4,9 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from vlm_demo.backends.families.table import traits_named
 from vlm_demo.core.messages import Attachment
-from vlm_demo.documents.boxes import Grounded, gives_boxes, read_shapes
+from vlm_demo.documents.boxes import Grounded, read_shapes
 from vlm_demo.documents.evidence import claimed_numbers
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document
@@ -63,7 +64,7 @@ class EvidenceBook:
 
     def _gather(self, turn: Turn, reply: Reply, seen: Seen) -> Evidence:
         text = reply.text
-        points = gives_boxes(seen.family) and seen.pictures
+        points = traits_named(seen.family).gives_boxes and seen.pictures
         answer = read_shapes(text) if points else Grounded(text, (), text)
         files = {file.attachment.digest: file.attachment for file in turn.files}
         used = dict.fromkeys((picture.digest, picture.page) for picture in seen.pictures)

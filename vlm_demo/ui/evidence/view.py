@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from vlm_demo.backends.families.table import traits_named
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Shape, on_picture
 from vlm_demo.documents.evidence import claimed_numbers
@@ -134,7 +135,8 @@ def _figure(evidence: Evidence, picture: SeenPicture, url: str | None) -> str:
     if url is None:
         return ""
     scaled, shapes = picture.scaled, evidence.answer.shapes
-    marks = [on_picture(s, evidence.seen.family, scaled.size, scaled.canvas) for s in shapes]
+    extent = traits_named(evidence.seen.family).box_extent
+    marks = [on_picture(s, extent, scaled.size, scaled.canvas) for s in shapes]
     colours = list(dict.fromkeys(shape.label for shape in shapes))
     drawn = "".join(
         _shape(mark, number, colours.index(mark.label) % _COLOURS)
