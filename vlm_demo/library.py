@@ -7,11 +7,9 @@ from typing import Self
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Text
-from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import DtypeName, load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.chat import pdf_passwords
 from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn, history
 from vlm_demo.tasks.reply import Answer, Reply
 
@@ -82,12 +80,14 @@ class Chat:
         runtime, conversation = self._runtime, self._conversation
         options = runtime.settings.chat_options
         runtime.chat.check(question, options)
-        attachments = runtime.files.attach_all(_paths(files), _page_range(pages), password)
-        self._passwords |= pdf_passwords(attachments, password)
+        message, passwords = runtime.files.question(
+            question, _paths(files), _page_range(pages), password
+        )
+        self._passwords |= passwords
         path, reply = conversation.path, Reply(runtime.pool.default_model())
         earlier = path[-1].files if path else ()
-        sent = (*earlier, *(SentFile(file, len(path)) for file in attachments))
-        messages = [*history(path, sent), Message("user", question, attachments)]
+        sent = (*earlier, *(SentFile(file, len(path)) for file in message.attachments))
+        messages = [*history(path, sent), message]
         cancellation = runtime.begin("")
         events = runtime.chat.answer(reply.model, messages, options, self._passwords, cancellation)
         try:

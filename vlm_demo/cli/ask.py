@@ -11,7 +11,6 @@ from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, print_json, printable, tell
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Status
-from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,14 +35,12 @@ def ask(
       vlm-demo ask report.pdf --pages 2 -q "What is the total?"
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.chat import pdf_passwords
     from vlm_demo.tasks.reply import Reply, as_json, summarise_run
 
     with Runtime(settings) as runtime:
         options = settings.chat_options
         runtime.chat.check(question, options)
-        message = Message("user", question, runtime.files.attach_all(files or [], pages, password))
-        passwords = pdf_passwords(message.attachments, password)
+        message, passwords = runtime.files.question(question, files or [], pages, password)
         reply = Reply(runtime.pool.default_model())
         cancellation = runtime.begin("")
         events = runtime.chat.answer(reply.model, [message], options, passwords, cancellation)

@@ -15,7 +15,6 @@ from vlm_demo.cli.output import Progress, print_json, printable, tell
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Token
-from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
@@ -59,7 +58,6 @@ def parity(
     from vlm_demo.backends.pool import ModelPool
     from vlm_demo.backends.remote.models import RemoteModels
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.chat import pdf_passwords
     from vlm_demo.tasks.parity import ParityTask
     from vlm_demo.tasks.server_parity import ServerParityTask
     from vlm_demo.tasks.transcribing.result import TranscribeOptions
@@ -74,8 +72,7 @@ def parity(
     with Runtime(settings) as runtime, Progress() as progress:
         if question is not None:
             runtime.chat.check(question, settings.chat_options)
-        message = Message("user", question or "", runtime.files.attach_all(files, pages, password))
-        passwords = pdf_passwords(message.attachments, password)
+        message, passwords = runtime.files.question(question or "", files, pages, password)
         task = ParityTask(partial(ModelPool, runtime.catalog), runtime.chat.planner, progress.show)
         request_for: RequestFor = partial(task.plan, message, settings, passwords)
         if transcribe:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, print_json, printable, tell
 from vlm_demo.core.errors import InputError, TooLongError
-from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import Settings
 
 
@@ -32,7 +31,6 @@ def reason(
       vlm-demo reason chart.png -q "How much higher is June than March?"
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.chat import pdf_passwords
     from vlm_demo.tasks.reasoning.chain_file import read_chain_file
     from vlm_demo.tasks.reasoning.report import reason_record
     from vlm_demo.tasks.reasoning.task import ReasonOptions, new_run
@@ -43,8 +41,7 @@ def reason(
     with Runtime(settings) as runtime, Progress() as progress:
         runtime.chat.check(question, settings.chat_options)
         given = read_chain_file(chain, str(chain), settings.limits.message_chars) if chain else None
-        message = Message("user", question, runtime.files.attach_all(files, pages, password))
-        passwords = pdf_passwords(message.attachments, password)
+        message, passwords = runtime.files.question(question, files, pages, password)
         model = runtime.pool.default_model()
         options = ReasonOptions(
             model,

@@ -11,7 +11,7 @@ from PIL import Image
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.keyring import cache_key
 from vlm_demo.core.limits import Limits
-from vlm_demo.core.messages import Attachment
+from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.media.file import Frame, MediaFile
 from vlm_demo.media.page_ranges import parse_pages
 from vlm_demo.media.reader import MediaReader
@@ -82,6 +82,14 @@ class Files:
         # With no document among the files, the range is checked against the pictures instead.
         paged = [a for a in attachments if a.kind == "pdf" or a.page_count > 1] or attachments
         return tuple(pick_pages(a, pages) if a in paged else a for a in attachments)
+
+    def question(
+        self, text: str, paths: Sequence[Path], pages: str | None, password: str | None
+    ) -> tuple[Message, dict[str, str]]:
+        """With the passwords by digest, apart so that nothing which saves a message leaks them."""
+        files = self.attach_all(paths, pages, password)
+        passwords = {file.digest: password for file in files if password and file.kind == "pdf"}
+        return Message("user", text, files), passwords
 
     def check_count(self, count: int) -> None:
         if count > self.limits.files:

@@ -16,7 +16,7 @@ from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.fields import LONGEST_VALUE, read_fields
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.rows import Media, Row, names_in
-from vlm_demo.tasks.reasoning.agreement import short_answer
+from vlm_demo.tasks.reasoning.answers import short_answer
 from vlm_demo.tasks.reasoning.chain import format_chain
 from vlm_demo.tasks.reasoning.run import ReasonRun
 from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Message
-from vlm_demo.tasks.reasoning.agreement import same_answer, short_answer, tally
+from vlm_demo.tasks.reasoning.agreement import same_answer, tally
+from vlm_demo.tasks.reasoning.answers import short_answer
 from vlm_demo.tasks.reasoning.chain import Chain
 from vlm_demo.tasks.reasoning.reasoner import ChainEvent
 from vlm_demo.tasks.reply import Reply
