@@ -8,18 +8,13 @@ from vlm_demo.backends.contract import Backend
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.events import Status, Text, Token
 from vlm_demo.core.limits import Limits
-from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Cancellation
 
 _REFIT_SHARE = 0.8  # of a refused prompt
-
-
-def pdf_passwords(attachments: Sequence[Attachment], password: str | None) -> dict[str, str]:
-    """By digest, and apart from the messages so that nothing which saves those can leak them."""
-    return {file.digest: password for file in attachments if password and file.kind == "pdf"}
 
 
 @dataclass(frozen=True)
