@@ -22,7 +22,7 @@ def transcribe(data: Path, wanted: list[tuple[str, int]], method: str, model: st
     from vlm_demo.core.settings import load_settings
     from vlm_demo.runtime import Runtime
     from vlm_demo.tasks.streams import Cancellation
-    from vlm_demo.tasks.transcribing.result import TranscribeOptions
+    from vlm_demo.tasks.transcribe.result import TranscribeOptions
 
     texts = {}
     with Runtime(load_settings()) as runtime:

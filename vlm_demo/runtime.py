@@ -7,18 +7,18 @@ from vlm_demo.backends.families.table import traits_named
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
+from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.search.cache import IndexCache
-from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.store import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.read_ahead import ReadAhead
-from vlm_demo.tasks.reasoning.prompts import Prompts, read_prompts
-from vlm_demo.tasks.reasoning.task import ReasonTask
+from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
+from vlm_demo.tasks.reason.task import ReasonTask
 from vlm_demo.tasks.reranker_files import make_reranker
 from vlm_demo.tasks.streams import Cancellation
-from vlm_demo.tasks.transcribing.task import Transcriber
+from vlm_demo.tasks.transcribe.task import Transcriber
 
 
 class Runtime:

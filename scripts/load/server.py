@@ -18,8 +18,8 @@ from scripts.load.orders import MODELS, TOKENS
 from tests.support.api import wait_until
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT, serving
-from vlm_demo.backends.machine.hardware import GB
-from vlm_demo.backends.machine.placement import Footprint
+from vlm_demo.backends.local.machine.hardware import GB
+from vlm_demo.backends.local.machine.placement import Footprint
 
 LAUNCHER = "scripts.load.watched"
 CACHE_MB = 8

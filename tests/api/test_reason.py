@@ -5,8 +5,8 @@ from tests.support.files import write_pdf
 from tests.support.scripted import prompt_of
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.messages import Message
-from vlm_demo.tasks.reasoning.report import reason_record
-from vlm_demo.tasks.reasoning.task import ReasonOptions, new_run
+from vlm_demo.tasks.reason.report import reason_record
+from vlm_demo.tasks.reason.task import ReasonOptions, new_run
 
 
 def reason(api, *parts, **options):

@@ -3,7 +3,7 @@ import gc
 import pytest
 
 from tests.support.hub import mock_hub
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
 

@@ -13,7 +13,7 @@ from tests.support.generation import family_of, run
 from tests.support.hosting import answer, question, read_until, text_of
 from tests.support.miniatures import miniature
 from vlm_demo.backends.contract import Clip, Picture, Request, Turn
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import BusyError, InputError
 from vlm_demo.core.events import Done, Status, Token

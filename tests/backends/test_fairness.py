@@ -5,14 +5,14 @@ import pytest
 from tests.support.engine import Engine
 from tests.support.hosting import Gate, question, read_until, text_of
 from tests.support.miniatures import miniature
-from vlm_demo.backends import reference
-from vlm_demo.backends.engine.scheduler import MAX_SEQUENCES, SPARE_SEQUENCES
 from vlm_demo.backends.fairness import Line, owners_share
+from vlm_demo.backends.local import reference
+from vlm_demo.backends.local.engine.scheduler import MAX_SEQUENCES, SPARE_SEQUENCES
 from vlm_demo.backends.stream import Ticket
 from vlm_demo.core.errors import BusyError
 from vlm_demo.core.events import Status, Token
 from vlm_demo.core.limits import Limits
-from vlm_demo.tasks.reasoning.task import MAX_CHAINS
+from vlm_demo.tasks.reason.task import MAX_CHAINS
 
 
 def of(owner, tokens=2):

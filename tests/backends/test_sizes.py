@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.miniatures import miniature
-from vlm_demo.backends.machine import probe
+from vlm_demo.backends.local.machine import probe
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
 

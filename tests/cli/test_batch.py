@@ -16,8 +16,8 @@ from filelock import FileLock
 from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.backends.machine.hardware import Hardware
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.machine.hardware import Hardware
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.errors import BusyError, InputError, ModelError
 from vlm_demo.runtime import Runtime
 
@@ -31,7 +31,7 @@ def number_in(request):
 @pytest.fixture
 def model(monkeypatch):
     backend = ScriptedBackend(number_in)
-    monkeypatch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda *_: backend)
+    monkeypatch.setattr("vlm_demo.backends.local.pool.ModelPool.backend", lambda *_: backend)
     return backend
 
 

@@ -10,8 +10,8 @@ from tests.support.generation import noise
 from tests.support.hosting import copy_of
 from tests.support.miniatures import ARCHITECTURES, miniature
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.engine import support
-from vlm_demo.backends.engine.decoder import Decoder
+from vlm_demo.backends.local.engine import support
+from vlm_demo.backends.local.engine.decoder import Decoder
 
 pytestmark = pytest.mark.slow
 

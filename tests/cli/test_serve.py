@@ -9,7 +9,7 @@ import pytest
 from tests.support.guarded import Caller
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT, fetch, free_port, serving
-from vlm_demo.cli.serving.claims import claim_data_folder
+from vlm_demo.server.startup_checks import claim_data_folder
 
 
 def components(url):
@@ -34,7 +34,7 @@ def test_a_data_folder_in_use_is_explained(command, tmp_path):
 @pytest.mark.slow
 def test_a_killed_server_leaves_its_data_folder_free(tmp_path):
     script = (
-        "import os, pathlib, sys; from vlm_demo.cli.serving.claims import claim_data_folder\n"
+        "import os, pathlib, sys; from vlm_demo.server.startup_checks import claim_data_folder\n"
         "with claim_data_folder(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -9

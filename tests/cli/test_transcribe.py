@@ -14,10 +14,10 @@ from tests.support.files import write_pdf
 from tests.support.pages import SCRIPTS, printed, reply, scan
 from tests.support.scans import without_tesseract
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.documents import ocr
 from vlm_demo.documents.ocr import OcrError
-from vlm_demo.tasks.transcribing import folder
+from vlm_demo.tasks.transcribe import folder
 
 pytestmark = pytest.mark.slow
 

@@ -9,11 +9,11 @@ from vlm_demo.backends.checkpoints import seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.families import family_class
 from vlm_demo.core.catalog import Catalog
-from vlm_demo.diagnostics.run import stand_ins
+from vlm_demo.diagnostics.check.run import stand_ins
+from vlm_demo.diagnostics.check.workload import Workload
+from vlm_demo.diagnostics.check.yardstick import plain_inputs
 from vlm_demo.diagnostics.stand_ins.blueprints import blueprint, write_stand_in
 from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES
-from vlm_demo.diagnostics.workload import Workload
-from vlm_demo.diagnostics.yardstick import plain_inputs
 
 pytestmark = pytest.mark.slow
 

@@ -10,9 +10,9 @@ from tests.support.files import text_picture, write_pdf
 from tests.support.scans import write_mixed_pdf
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents import ocr
+from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import Line, Scan, engine
 from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.shelf import Documents
 from vlm_demo.documents.text_quality import Survey, is_nonsense, needs_ocr, survey_page
 
 SENTENCE = "The quarterly revenue of the northern region rose to 4821 thousand"

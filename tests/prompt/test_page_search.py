@@ -10,12 +10,12 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
+from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, Scan
 from vlm_demo.documents.search.reranker import Reranker
-from vlm_demo.documents.shelf import Documents
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.reasoning.speaker import Speaker
+from vlm_demo.tasks.reason.model_calls import Speaker
 from vlm_demo.tasks.streams import Cancellation
 
 OPTIONS = ChatOptions(Sampling(max_tokens=50), detail="low")

@@ -23,9 +23,9 @@ def _leak():
 
 
 def _add_faults():
-    from vlm_demo.backends.local import LocalBackend
-    from vlm_demo.cli.serving import stopping
+    from vlm_demo.backends.local.backend import LocalBackend
     from vlm_demo.runtime import Runtime
+    from vlm_demo.server import stopping
 
     stream, begin, earlier = LocalBackend.stream, Runtime.begin, {}
 

@@ -128,7 +128,7 @@ def _alone(runtime):
 
 @contextmanager
 def _beside_the_page(runtime):
-    from vlm_demo.ui.launch import launch_page
+    from vlm_demo.server.launch import launch_page
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRADIO_TEMP_DIR", str(runtime.settings.data_dir / "uploads"))

@@ -5,9 +5,9 @@ import torch
 
 from tests.support.generation import drain, family_of, new_model
 from vlm_demo.backends.constraints.constraint import constraint_for
-from vlm_demo.backends.engine.kernels import choose_kernels
-from vlm_demo.backends.engine.scheduler import Scheduler
-from vlm_demo.backends.jobs import Job
+from vlm_demo.backends.local.engine.kernels import choose_kernels
+from vlm_demo.backends.local.engine.scheduler import Scheduler
+from vlm_demo.backends.local.jobs import Job
 from vlm_demo.core.events import Token
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

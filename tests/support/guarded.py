@@ -12,7 +12,7 @@ from tests.support.server import free_port
 from vlm_demo.api.routes import api_routes
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.launch import close_page, launch_page
+from vlm_demo.server.launch import close_page, launch_page
 
 PASSWORDS = {"ann": "open:sesame", "bo": "pässword"}
 AUTH = [f"{user}:{password}" for user, password in PASSWORDS.items()]
@@ -25,7 +25,7 @@ def guarded_server(folder, **settings):
     settings = load_settings(port=free_port(), data_dir=folder, model=("first",), **settings)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRADIO_TEMP_DIR", str(folder / "uploads"))
-        patch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, name: model)
+        patch.setattr("vlm_demo.backends.local.pool.ModelPool.backend", lambda _, name: model)
         with Runtime(settings, keep_copies=True) as runtime:
             page = launch_page(runtime, api_routes(runtime))
             try:

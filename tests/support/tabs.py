@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import gradio as gr
 
-from vlm_demo.ui.controls import Action
 from vlm_demo.ui.saved.work import Saving
+from vlm_demo.ui.widgets.controls import Action
 
 ADA = SimpleNamespace(username="ada", session_hash="page", cookies={})
 

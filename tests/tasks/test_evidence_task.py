@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.files import write_pdf, write_video
 from vlm_demo.documents import ocr
-from vlm_demo.documents.shelf import Documents
+from vlm_demo.documents.documents import Documents
 from vlm_demo.tasks.evidence import EvidenceTask, picture_meant
 from vlm_demo.tasks.streams import Cancellation
 

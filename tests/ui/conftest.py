@@ -50,7 +50,7 @@ def chart(tmp_path):
 @pytest.fixture
 def backends(monkeypatch):
     backends = defaultdict(ScriptedBackend)
-    monkeypatch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, n: backends[n])
+    monkeypatch.setattr("vlm_demo.backends.local.pool.ModelPool.backend", lambda _, n: backends[n])
     return backends
 
 
@@ -58,7 +58,7 @@ def backends(monkeypatch):
 def start(tmp_path):
     """Starts one tab with no browser. Every start uses the same data folder."""
     from tests.support.tabs import Started
-    from vlm_demo.ui.chat.tab import ChatTab
+    from vlm_demo.ui.tabs.chat.tab import ChatTab
 
     with ExitStack() as stack:
 
@@ -75,7 +75,7 @@ def page_server(tmp_path_factory):
 
     @contextmanager
     def serve(backends=None, **settings):
-        from vlm_demo.ui.launch import close_page, launch_page
+        from vlm_demo.server.launch import close_page, launch_page
 
         folder = settings.pop("data_dir", None) or tmp_path_factory.mktemp("data")
         port = settings.pop("port", None) or free_port()
@@ -83,7 +83,8 @@ def page_server(tmp_path_factory):
             patch.setenv("GRADIO_TEMP_DIR", str(folder / "uploads"))
             if backends:
                 settings["model"] = tuple(backends)
-                patch.setattr("vlm_demo.backends.pool.ModelPool.backend", lambda _, n: backends[n])
+                lookup = "vlm_demo.backends.local.pool.ModelPool.backend"
+                patch.setattr(lookup, lambda _, name: backends[name])
             settings = load_settings(port=port, data_dir=folder, **settings)
             with Runtime(settings, keep_copies=True) as runtime:
                 page = launch_page(runtime)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.documents.contents import Contents
-from vlm_demo.documents.shelf import Documents
+from vlm_demo.documents.documents import Documents
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"model": None}

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support.files import text_picture
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.errors import ModelError
-from vlm_demo.ui.tidying import Tidier
+from vlm_demo.server.cleanup import Tidier
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"first": None, "second": None}

@@ -12,7 +12,7 @@ from vlm_demo.core.settings import load_settings
 from vlm_demo.documents.contents import Contents
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import Upcoming
-from vlm_demo.tasks.transcribing.result import TranscribeOptions
+from vlm_demo.tasks.transcribe.result import TranscribeOptions
 from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
@@ -61,7 +61,7 @@ def test_a_picture_read_at_upload(runtime, tmp_path):
 
 def test_the_index_of_a_document(runtime, tmp_path):
     path, made = write_pdf(tmp_path / "a.pdf", ["One", "The fee is 250", "Three"]), []
-    with patch("vlm_demo.documents.shelf.Contents", wraps=Contents) as contents:
+    with patch("vlm_demo.documents.documents.Contents", wraps=Contents) as contents:
         for user in ("ada", "ada", "bob"):
             ask(*upload(runtime, user, path))
             made.append(contents.call_count)

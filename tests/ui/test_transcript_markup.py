@@ -1,8 +1,8 @@
 """A transcribed page's tables and formulas render, and nothing in it runs or is fetched."""
 
 from vlm_demo.ui.evidence.view import mark_not_found
-from vlm_demo.ui.markdown import render_markdown
-from vlm_demo.ui.transcribe.markup import transcript_html
+from vlm_demo.ui.tabs.transcribe.markup import transcript_html
+from vlm_demo.ui.widgets.markdown import render_markdown
 
 
 def test_an_html_table_keeps_its_spans_and_the_text_around_it():

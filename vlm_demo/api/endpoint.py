@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -49,15 +50,18 @@ class Endpoint:
     intake: Intake
     start: Start
 
+    def _begin(self, body: bytearray, cancellation: Cancellation) -> Whole | Streamed:
+        return self.start(self.runtime, parse_json(body), cancellation)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         cancellation: Cancellation | None = None
         watcher: asyncio.Task[None] | None = None
         try:
             async with self.intake.body_of(request) as body:
-                action = cancellation = self.runtime.begin(_owner_of(request))
-                watcher = asyncio.create_task(_cancel_on_disconnect(receive, action))
-                work = await _in_thread(lambda: self.start(self.runtime, parse_json(body), action))
+                cancellation = self.runtime.begin(_owner_of(request))
+                watcher = asyncio.create_task(_cancel_on_disconnect(receive, cancellation))
+                work = await _in_thread(partial(self._begin, body, cancellation))
             if isinstance(work, Streamed):
                 await _send_stream(work.chunks, send)
                 return

@@ -15,9 +15,9 @@ from vlm_demo.prompt.files import TRIAL_PIXELS
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.completions import highest_detail
-from vlm_demo.tasks.reasoning.report import reason_record
-from vlm_demo.tasks.reasoning.run import ReasonRun
-from vlm_demo.tasks.reasoning.task import ReasonOptions, new_run
+from vlm_demo.tasks.reason.report import reason_record
+from vlm_demo.tasks.reason.run import ReasonRun
+from vlm_demo.tasks.reason.task import ReasonOptions, new_run
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.tasks.workspace import Upload, Workspace, workspace
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
-from vlm_demo.tasks.reasoning.task import MAX_CHAINS
+from vlm_demo.tasks.reason.task import MAX_CHAINS
 
 Json = dict[str, Any]
 

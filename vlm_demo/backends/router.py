@@ -2,10 +2,10 @@
 
 from vlm_demo.backends.checkpoints import downloads
 from vlm_demo.backends.contract import Backend, Host, ModelStatus, Stream
-from vlm_demo.backends.load_planning import parameters_of
-from vlm_demo.backends.machine.hardware import GB, Hardware
-from vlm_demo.backends.machine.placement import Footprint, placements
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.load_planning import parameters_of
+from vlm_demo.backends.local.machine.hardware import GB, Hardware
+from vlm_demo.backends.local.machine.placement import Footprint, placements
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.backends.remote.models import RemoteModels
 from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
 from vlm_demo.core.catalog import Catalog, ModelEntry

@@ -12,7 +12,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import Settings
-from vlm_demo.tasks.bench import workload
+from vlm_demo.diagnostics.bench import workload
 
 _FLAGS: Flags = {
     "model": Annotated[
@@ -49,9 +49,9 @@ def bench(
     Example:
       vlm-demo bench --model smolvlm-256m --detail low --runs 1
     """
+    from vlm_demo.diagnostics.bench.results import summarise
+    from vlm_demo.diagnostics.bench.run import run_benchmark
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.bench.results import summarise
-    from vlm_demo.tasks.bench.run import run_benchmark
 
     catalog = Catalog.load(settings.catalog)
     if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
@@ -102,7 +102,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def _memory(memory: dict[str, Any]) -> str:
-    from vlm_demo.tasks.bench.results import MEMORY_FACTOR
+    from vlm_demo.diagnostics.bench.results import MEMORY_FACTOR
 
     int8 = f" ({_gb(memory['int8_bytes'])} with int8)" if memory["int8_bytes"] else ""
     return (

@@ -11,7 +11,7 @@ from vlm_demo.cli.output import Progress, markdown_table, print_json, printable,
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import EngineName, Settings
-from vlm_demo.diagnostics.results import Check, Results, Speed
+from vlm_demo.diagnostics.check.results import Check, Results, Speed
 
 _FLAGS: Flags = {
     "model": Annotated[
@@ -37,8 +37,8 @@ def check(settings: Settings, json: Json = False) -> None:
     catalog = Catalog.load(settings.catalog)
     if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
         raise InputError("check tries this machine, so it cannot use a model on a server.")
-    from vlm_demo.diagnostics.examination import Observer
-    from vlm_demo.diagnostics.run import run_checks
+    from vlm_demo.diagnostics.check.examination import Observer
+    from vlm_demo.diagnostics.check.run import run_checks
 
     with Progress() as progress:
 

@@ -18,8 +18,8 @@ from vlm_demo.core.events import Token
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.parity import Parity, RequestFor
-    from vlm_demo.tasks.server_parity import ServerParity
+    from vlm_demo.diagnostics.parity import Parity, RequestFor
+    from vlm_demo.diagnostics.server_parity import ServerParity
 
 # The reference's token, the other side's, their gap, and what the other side would rather write.
 _Row = tuple[Token, Token, float, Token | None]
@@ -55,12 +55,12 @@ def parity(
     Example:
       vlm-demo parity chart.png -q "What does this show?" --dtype float32
     """
-    from vlm_demo.backends.pool import ModelPool
+    from vlm_demo.backends.local.pool import ModelPool
     from vlm_demo.backends.remote.models import RemoteModels
+    from vlm_demo.diagnostics.parity import ParityTask
+    from vlm_demo.diagnostics.server_parity import ServerParityTask
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.parity import ParityTask
-    from vlm_demo.tasks.server_parity import ServerParityTask
-    from vlm_demo.tasks.transcribing.result import TranscribeOptions
+    from vlm_demo.tasks.transcribe.result import TranscribeOptions
 
     if transcribe == (question is not None):
         raise InputError("Give either --question or --transcribe.")
@@ -103,7 +103,7 @@ def _names_a_remote_model(settings: Settings) -> bool:
 
 
 def _show(result: "Parity | ServerParity", json: bool) -> None:
-    from vlm_demo.tasks import parity, server_parity
+    from vlm_demo.diagnostics import parity, server_parity
 
     for note in result.notes:
         tell(note)
@@ -129,7 +129,7 @@ def _show(result: "Parity | ServerParity", json: bool) -> None:
 
 
 def _table(other_side: str, tolerance: float, rows: list[_Row]) -> Table:
-    from vlm_demo.tasks.parity import text_of
+    from vlm_demo.diagnostics.parity import text_of
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in ("Step", "Token", "Reference", other_side, "Top-five gap", ""):

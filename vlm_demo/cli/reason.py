@@ -31,9 +31,9 @@ def reason(
       vlm-demo reason chart.png -q "How much higher is June than March?"
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.reasoning.chain_file import read_chain_file
-    from vlm_demo.tasks.reasoning.report import reason_record
-    from vlm_demo.tasks.reasoning.task import ReasonOptions, new_run
+    from vlm_demo.tasks.reason.chain_file import read_chain_file
+    from vlm_demo.tasks.reason.report import reason_record
+    from vlm_demo.tasks.reason.task import ReasonOptions, new_run
     from vlm_demo.tasks.streams import Cancellation
 
     if chain and chains > 1:

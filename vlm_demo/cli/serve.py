@@ -9,12 +9,12 @@ from typer import Option
 
 from vlm_demo.cli.options import MODEL, REASON, with_settings
 from vlm_demo.cli.output import complain, tell
-from vlm_demo.cli.serving.claims import check_address, claim_data_folder
-from vlm_demo.cli.serving.environment import prepare_environment
-from vlm_demo.cli.serving.logs import tracebacks_without_messages
-from vlm_demo.cli.serving.stopping import StopSignals
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.settings import Settings
+from vlm_demo.server.environment import prepare_environment
+from vlm_demo.server.logs import tracebacks_without_messages
+from vlm_demo.server.startup_checks import check_address, claim_data_folder
+from vlm_demo.server.stopping import StopSignals
 
 if TYPE_CHECKING:
     from vlm_demo.runtime import Runtime
@@ -66,7 +66,7 @@ def serve(settings: Settings) -> None:
 def _run(settings: Settings, stop: StopSignals) -> None:
     from vlm_demo.api.routes import api_routes
     from vlm_demo.runtime import Runtime
-    from vlm_demo.ui.launch import close_page, launch_page
+    from vlm_demo.server.launch import close_page, launch_page
 
     with Runtime(settings, keep_copies=True) as runtime:
         for note in runtime.pool.hardware.notes:
@@ -86,6 +86,7 @@ def _run(settings: Settings, stop: StopSignals) -> None:
         try:
             tell(f"vlm-demo is at {page.local_url} (Ctrl+C stops it)")
             stop.wait()
+            tell("Stopping")
         finally:
             close_page(page)
 

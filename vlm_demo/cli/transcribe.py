@@ -10,10 +10,10 @@ from vlm_demo.cli.options import MODEL, Pages, Password, with_settings
 from vlm_demo.cli.output import Progress, complain, printable, tell
 from vlm_demo.core.errors import InputError, ModelError, PasswordError
 from vlm_demo.core.settings import Settings
-from vlm_demo.tasks.transcribing.result import MethodChoice, PageResult, TranscribeOptions
+from vlm_demo.tasks.transcribe.result import MethodChoice, PageResult, TranscribeOptions
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.transcribing.folder import Output, Written
+    from vlm_demo.tasks.transcribe.folder import Output, Written
 
 _FLAGS = {
     **MODEL,
@@ -50,7 +50,7 @@ def transcribe(
     """
     from vlm_demo.prompt.files import pick_pages
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.transcribing.folder import OutputFolder
+    from vlm_demo.tasks.transcribe.folder import OutputFolder
 
     folder = OutputFolder(out, file_format, page_markers)
     length = settings.max_tokens if "max_tokens" in settings.model_fields_set else None

@@ -17,7 +17,7 @@ class Limits(BaseSettings):
     pdf_pages: PositiveInt = Field(default=5_000, description="Pages in a PDF or TIFF")
     video_minutes: PositiveFloat = Field(default=30, description="One video")
     message_chars: PositiveInt = Field(
-        100_000, description="A question, system prompt, chain or prompt file"
+        default=100_000, description="A question, system prompt, chain or prompt file"
     )
     new_tokens: PositiveInt = Field(default=16_384, description="One answer")
     samples: PositiveInt = Field(default=8, description="Answers to one API request")

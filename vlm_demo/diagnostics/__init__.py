@@ -1,1 +1,1 @@
-"""`vlm-demo check`: whether this machine gives right answers, and how fast."""
+"""Measuring the product beside its peers: bench, parity and check."""

@@ -18,7 +18,7 @@ from typing import Any
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.history.database import Database, HistoryError
-from vlm_demo.history.room import check_room
+from vlm_demo.history.quota import check_room
 
 TITLE_CHARS = 120
 _ENTRIES = "SELECT id, kind, title, updated, revision FROM conversations WHERE owner = ?"

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal
 
 from vlm_demo.core.events import Status
+from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import unread_note
 from vlm_demo.documents.search.questions import (
     may_follow_up,
@@ -15,7 +16,6 @@ from vlm_demo.documents.search.questions import (
     wants_summary,
 )
 from vlm_demo.documents.search.references import missing_pages, names_pages
-from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.prompt.files import OpenFile
 

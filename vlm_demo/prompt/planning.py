@@ -9,7 +9,7 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.keyring import owner_of
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
-from vlm_demo.documents.shelf import Documents
+from vlm_demo.documents.documents import Documents
 from vlm_demo.prompt.files import Files, OpenFile
 from vlm_demo.prompt.fitting import Fitter, Pages, Round
 from vlm_demo.prompt.page_search import Choice, PageSearch

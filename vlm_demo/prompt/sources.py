@@ -8,9 +8,9 @@ from PIL import Image
 
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.options import Detail
+from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, unread_note
 from vlm_demo.documents.search.numbering import declared_number
-from vlm_demo.documents.shelf import Documents
 from vlm_demo.media.file import Frame
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.media.strips import split_long_picture

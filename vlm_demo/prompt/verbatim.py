@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeVar
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions, Detail
-from vlm_demo.documents.shelf import Documents
+from vlm_demo.documents.documents import Documents
 from vlm_demo.prompt.files import OpenFile
 from vlm_demo.prompt.fitting import on_own_lines
 from vlm_demo.prompt.planning import Framing, Plan, Planner, blank_request

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
-from vlm_demo.tasks.reasoning.run import ReasonRun
+from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reply import Reply
 
 

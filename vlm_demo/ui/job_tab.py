@@ -10,9 +10,9 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.assets import load_examples
-from vlm_demo.ui.controls import QUIETLY, action_relay, html_area, notice_html
-from vlm_demo.ui.model_picker import ModelPicker
 from vlm_demo.ui.visitor import Sessions, Visitor
+from vlm_demo.ui.widgets.controls import QUIETLY, action_relay, html_area, notice_html
+from vlm_demo.ui.widgets.model_picker import ModelPicker
 
 EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
 Values = dict[Any, Any]  # by component

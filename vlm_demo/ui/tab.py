@@ -18,9 +18,13 @@ from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.assets import load_examples
-from vlm_demo.ui.cards import FileCard, sent_files
-from vlm_demo.ui.composer import Composer, question_in, uploads
-from vlm_demo.ui.controls import (
+from vlm_demo.ui.evidence.events import DocumentEvents
+from vlm_demo.ui.saved.export import export
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
+from vlm_demo.ui.visitor import Sessions
+from vlm_demo.ui.widgets.cards import FileCard, sent_files
+from vlm_demo.ui.widgets.composer import Composer, question_in, uploads
+from vlm_demo.ui.widgets.controls import (
     QUIETLY,
     Action,
     action_relay,
@@ -28,13 +32,9 @@ from vlm_demo.ui.controls import (
     read_action,
     remark_html,
 )
-from vlm_demo.ui.evidence.events import DocumentEvents
-from vlm_demo.ui.files_view import files_html
-from vlm_demo.ui.model_picker import ModelPicker
-from vlm_demo.ui.saved.export import export
-from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
-from vlm_demo.ui.settings_panel import SettingsPanel
-from vlm_demo.ui.visitor import Sessions
+from vlm_demo.ui.widgets.files_view import files_html
+from vlm_demo.ui.widgets.model_picker import ModelPicker
+from vlm_demo.ui.widgets.settings_panel import SettingsPanel
 
 Values = dict[Any, Any]  # by component
 Controls = tuple[ModelPicker, SettingsPanel]

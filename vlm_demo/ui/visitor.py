@@ -17,9 +17,9 @@ from vlm_demo.core.keyring import Keyring
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.identity import owner_of
-from vlm_demo.ui.indexing import Indexes
 from vlm_demo.ui.previews import Previews, previews_root
-from vlm_demo.ui.tray import Tray
+from vlm_demo.ui.widgets.indexing import Indexes
+from vlm_demo.ui.widgets.tray import Tray
 
 KEEP_FILES_S = 24 * 3600
 _RECONNECT_S = 3600  # a dropped connection looks like a closed tab, and may come back

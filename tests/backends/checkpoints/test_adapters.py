@@ -11,12 +11,12 @@ from tests.support.generation import Answer, picture, request, user
 from tests.support.hosting import edit_json
 from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints import downloads
-from vlm_demo.backends.plain import PlainModel
 from vlm_demo.backends.progress import Progress
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.settings import Settings
+from vlm_demo.diagnostics.plain import PlainModel
 
 CONFIG = "adapter_config.json"
 ASKED = request(user(picture(), "What?"))

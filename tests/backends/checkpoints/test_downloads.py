@@ -70,7 +70,7 @@ def test_pulling_a_built_in_model_imports_neither_torch_nor_transformers(hub):
     hub.add(Catalog.load().resolve("llava-1.5-7b").source, miniature("llava"))
     script = """
 import sys
-import vlm_demo.backends.pool
+import vlm_demo.backends.local.pool
 from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
 from vlm_demo.core.catalog import Catalog
 entry = Catalog.load().resolve("llava-1.5-7b")

@@ -16,9 +16,9 @@ from tests.support.hosting import copy_of, edit_json
 from tests.support.miniatures import ARCHITECTURES, miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.checkpoints.loading import LoadPlan, device_arguments, load_model
-from vlm_demo.backends.jobs import explain
-from vlm_demo.backends.machine.hardware import FLASH, GB, SDPA, Choice
-from vlm_demo.backends.machine.placement import Footprint, Placement, placements
+from vlm_demo.backends.local.jobs import explain
+from vlm_demo.backends.local.machine.hardware import FLASH, GB, SDPA, Choice
+from vlm_demo.backends.local.machine.placement import Footprint, Placement, placements
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError
 

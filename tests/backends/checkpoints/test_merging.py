@@ -22,10 +22,10 @@ from vlm_demo.backends.checkpoints.loading import LoadPlan, load_model
 from vlm_demo.backends.checkpoints.merging import apply_adapter
 from vlm_demo.backends.checkpoints.unmerged import Unmerged
 from vlm_demo.backends.contract import Picture
-from vlm_demo.backends.engine import kernels
-from vlm_demo.backends.engine.support import model_obstacle
-from vlm_demo.backends.machine.hardware import GB, SDPA, Choice
-from vlm_demo.backends.machine.placement import Placement
+from vlm_demo.backends.local.engine import kernels
+from vlm_demo.backends.local.engine.support import model_obstacle
+from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice
+from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Token

@@ -12,7 +12,7 @@ from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.constraints import constraint as constraints
 from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Picture
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Text

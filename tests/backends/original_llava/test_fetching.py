@@ -200,7 +200,7 @@ def test_an_unsupported_folder_is_refused_without_torch(tmp_path, change):
     edit_json(folder / "config.json", **change)
     script = f"""
 import sys
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import UnusableModelError
 from vlm_demo.core.settings import Settings

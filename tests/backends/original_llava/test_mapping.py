@@ -17,8 +17,8 @@ from tests.support.original_llava import (
 from vlm_demo.backends.checkpoints.loading import LoadPlan, load_model
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.families import family_class
-from vlm_demo.backends.machine.hardware import GB, SDPA, Choice
-from vlm_demo.backends.machine.placement import Placement
+from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice
+from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.original_llava.description import describe
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.events import Token

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.files import write_pdf
 from tests.support.scans import ScriptedOcr, write_mixed_pdf
+from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.search.cache import IndexCache
-from vlm_demo.documents.shelf import Documents
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from vlm_demo.backends.checkpoints import adapters, hub, layout, sources, transf
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.families import traits_of
-from vlm_demo.backends.machine.hardware import GB
-from vlm_demo.backends.machine.placement import size_text
+from vlm_demo.backends.local.machine.hardware import GB
+from vlm_demo.backends.local.machine.placement import size_text
 from vlm_demo.backends.original_llava import tensor_names
 from vlm_demo.backends.original_llava.recipe import Recipe, is_original, read_recipe
 from vlm_demo.backends.original_llava.tower import fetch_tower, find_tower

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 
 from vlm_demo.backends.contract import Backend, ModelStatus, Prepared, Request, Spec, Stream
-from vlm_demo.backends.pool import ModelPool
+from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.backends.progress import Abandoned
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.backends.zerogpu import child

@@ -16,10 +16,10 @@ from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.fields import LONGEST_VALUE, read_fields
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.rows import Media, Row, names_in
-from vlm_demo.tasks.reasoning.answers import short_answer
-from vlm_demo.tasks.reasoning.chain import format_chain
-from vlm_demo.tasks.reasoning.run import ReasonRun
-from vlm_demo.tasks.reasoning.task import ReasonOptions, ReasonTask, new_run
+from vlm_demo.tasks.reason.answers import short_answer
+from vlm_demo.tasks.reason.chain import format_chain
+from vlm_demo.tasks.reason.run import ReasonRun
+from vlm_demo.tasks.reason.task import ReasonOptions, ReasonTask, new_run
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.tasks.streams import Cancellation

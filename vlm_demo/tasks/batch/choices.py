@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vlm_demo.tasks.reasoning.agreement import same_answer
+from vlm_demo.tasks.reason.agreement import same_answer
 
 ASK_FOR_A_LETTER = "Answer with the letter of the right option."
 _LETTER = r"[(\[]?([A-Za-z])[)\]]?"

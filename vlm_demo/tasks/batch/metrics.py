@@ -10,8 +10,8 @@ from functools import partial
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from vlm_demo.core.numbers import Number, find_numbers, parse_number
-from vlm_demo.tasks.reasoning.agreement import same_answer
-from vlm_demo.tasks.reasoning.agreement_terms import gist, read_terms
+from vlm_demo.tasks.reason.agreement import same_answer
+from vlm_demo.tasks.reason.agreement_terms import gist, read_terms
 
 _TOLERANCE = 0.05
 _PERCENT_SCALES = {("%", ""): Decimal(100), ("", "%"): Decimal("0.01")}

@@ -13,7 +13,7 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.batch.fields import fields_request, fields_schema
 from vlm_demo.tasks.batch.rows import Row
-from vlm_demo.tasks.reasoning.prompts import Prompts
+from vlm_demo.tasks.reason.prompts import Prompts
 
 Mode = Literal["direct", "reason"]
 

@@ -20,7 +20,7 @@ from vlm_demo.tasks.batch.asking import Asking, Result
 from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.rows import Row
-from vlm_demo.tasks.reasoning.task import ReasonTask
+from vlm_demo.tasks.reason.task import ReasonTask
 from vlm_demo.tasks.streams import Cancellation
 
 _IN_FLIGHT = {"reference": 2, "fast": 4, "server": 8}

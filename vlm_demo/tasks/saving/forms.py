@@ -14,8 +14,8 @@ from vlm_demo.core.events import Done, Timings, Token, Usage
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn
-from vlm_demo.tasks.reasoning.chain import Chain, Step
-from vlm_demo.tasks.reasoning.run import Draft, ReasonRun
+from vlm_demo.tasks.reason.chain import Chain, Step
+from vlm_demo.tasks.reason.run import Draft, ReasonRun
 from vlm_demo.tasks.reply import PageUsed, Reply, Seen, SeenPicture, settings_json
 
 Json = dict[str, Any]

@@ -8,8 +8,8 @@ from vlm_demo.documents.evidence import Highlight
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.ui.evidence.state import Evidence
 from vlm_demo.ui.evidence.view import page_button, placed
-from vlm_demo.ui.markdown import plain
-from vlm_demo.ui.tray import Tray
+from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.tray import Tray
 
 READING = '<p class="working">Reading the text of this page</p>'
 

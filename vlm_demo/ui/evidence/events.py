@@ -12,7 +12,9 @@ import gradio as gr
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.ui.advice import for_visitor
-from vlm_demo.ui.controls import (
+from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
+from vlm_demo.ui.widgets.controls import (
     QUIETLY,
     Action,
     action_relay,
@@ -22,9 +24,7 @@ from vlm_demo.ui.controls import (
     notice_html,
     read_action,
 )
-from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
-from vlm_demo.ui.indexing import indexing_html
-from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
+from vlm_demo.ui.widgets.indexing import indexing_html
 
 _WAIT_S = 0.5  # long enough for a text layer, so that its check takes one round trip
 

@@ -13,7 +13,7 @@ from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document
 from vlm_demo.tasks.reply import Reply, Seen, SeenPicture
 from vlm_demo.tasks.streams import Cancellation
 from vlm_demo.ui.previews import Previews
-from vlm_demo.ui.tray import Tray
+from vlm_demo.ui.widgets.tray import Tray
 
 
 @dataclass

@@ -11,7 +11,7 @@ from vlm_demo.documents.words import Box
 from vlm_demo.tasks.evidence import picture_meant
 from vlm_demo.tasks.reply import Annotations, SeenPicture
 from vlm_demo.ui.evidence.state import Evidence
-from vlm_demo.ui.markdown import plain
+from vlm_demo.ui.widgets.markdown import plain
 
 NOT_FOUND = "not found in the text"
 

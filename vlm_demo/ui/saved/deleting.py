@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from vlm_demo.core.keyring import Keyring, cache_key
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.saving.keeper import Keeper, remove_copies
+from vlm_demo.tasks.saving.saved_files import Keeper, remove_copies
 from vlm_demo.ui.identity import current_holder
 from vlm_demo.ui.previews import RECEIVED, remove_previews, uploads_root
 from vlm_demo.ui.saved.work import SavedWork

@@ -8,10 +8,10 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.history.record import Record
 from vlm_demo.history.web_page import WebPage
 from vlm_demo.tasks.saving.figures import Figures
-from vlm_demo.ui.controls import action_button
-from vlm_demo.ui.formulas import LATEX_DELIMITERS
-from vlm_demo.ui.markdown import render_markdown
 from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.widgets.controls import action_button
+from vlm_demo.ui.widgets.formulas import LATEX_DELIMITERS
+from vlm_demo.ui.widgets.markdown import render_markdown
 
 _FORMATS = {"html": "HTML", "md": "Markdown", "json": "JSON"}
 # Typesetting needs a script, so a formula stays TeX between the usual dollar signs.

@@ -8,7 +8,11 @@ import gradio as gr
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.history.store import TITLE_CHARS, Entry, GoneError
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.controls import (
+from vlm_demo.ui.identity import owner_of
+from vlm_demo.ui.saved.deleting import delete_conversation
+from vlm_demo.ui.saved.work import Saving
+from vlm_demo.ui.tab import Tab
+from vlm_demo.ui.widgets.controls import (
     QUIETLY,
     Action,
     action_button,
@@ -19,11 +23,7 @@ from vlm_demo.ui.controls import (
     notice_html,
     read_action,
 )
-from vlm_demo.ui.identity import owner_of
-from vlm_demo.ui.markdown import plain
-from vlm_demo.ui.saved.deleting import delete_conversation
-from vlm_demo.ui.saved.work import Saving
-from vlm_demo.ui.tab import Tab
+from vlm_demo.ui.widgets.markdown import plain
 
 OPENER = (
     '<div id="saved-bar"><span id="saved-status" class="hint" role="status"></span>'

@@ -15,12 +15,12 @@ from vlm_demo.tasks.conversation import Conversation, Turn, path_to
 from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.saving.forms import Json, read_conversation, write_conversation
-from vlm_demo.tasks.saving.keeper import Keeper, open_keeper
+from vlm_demo.tasks.saving.saved_files import Keeper, open_keeper
 from vlm_demo.ui.advice import reword
-from vlm_demo.ui.cards import FileCard, sent_files
 from vlm_demo.ui.evidence.state import EvidenceBook
 from vlm_demo.ui.identity import BROWSER_COOKIE
 from vlm_demo.ui.visitor import Visitor
+from vlm_demo.ui.widgets.cards import FileCard, sent_files
 
 _NO_COOKIE = "This browser refuses the cookie by which your work would be found again."
 # For a page that has outlived its session, as after a restart or a night's sleep.

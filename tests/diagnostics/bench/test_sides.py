@@ -1,0 +1,79 @@
+import os
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from tests.support.miniatures import miniature
+from vlm_demo.core.errors import InputError, ModelError
+from vlm_demo.core.settings import Settings
+from vlm_demo.diagnostics.bench import our_side, plain_side
+from vlm_demo.diagnostics.bench.processes import in_own_process, peak_memory
+from vlm_demo.diagnostics.bench.workload import Workload, draw_page
+from vlm_demo.runtime import Runtime
+
+
+def quiet(text):
+    pass
+
+
+def test_pages_are_repeatable_and_share_no_tile():
+    first, second = draw_page("a"), draw_page("b")
+    assert first == draw_page("a")
+    for left, top in product(range(0, 1000, 250), range(0, 1500, 250)):
+        box = (left, top, left + 250, top + 250)
+        assert first.crop(box).tobytes() != second.crop(box).tobytes()
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    settings = Settings(device="cpu", dtype="float32")
+    folder = tmp_path_factory.mktemp("pages")
+    work = Workload(settings, str(miniature("qwen2_vl")), "low", 3, 1, folder)
+    return work, plain_side.measure(work, "float32", quiet).scripts[0]
+
+
+@pytest.mark.slow
+def test_unequal_prompts_stop_the_benchmark(measured):
+    work, script = measured
+    longer = replace(script, prompt_tokens=(script.prompt_tokens[0], 9999))
+    with pytest.raises(ModelError, match="plain transformers' has 9,999"):
+        our_side.measure(work, Runtime, [longer], False, quiet)
+
+
+@pytest.mark.slow
+def test_a_page_that_is_not_new_stops_the_benchmark(measured):
+    work, script = measured
+    with pytest.raises(ModelError, match="new page came from the cache"):
+        our_side.measure(work, Runtime, [script, script], False, quiet)
+
+
+def _report_and_measure(report):
+    report("working")
+    return os.getpid(), peak_memory()
+
+
+def _refuse(report):
+    raise InputError("No.")
+
+
+def _die(report):
+    os._exit(9)
+
+
+@pytest.mark.slow
+def test_a_side_has_a_process_and_a_peak_of_its_own():
+    ballast, reports = b"x" * 500_000_000, []
+    pid, peak = in_own_process("Side", _report_and_measure, reports.append)
+    assert pid != os.getpid()
+    assert 0 < peak < len(ballast) < peak_memory()
+    assert reports == ["Side: starting", "Side: working"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("work", "error", "message"), [(_refuse, InputError, "No"), (_die, ModelError, "ended early")]
+)
+def test_a_sides_failure_reaches_the_caller(work, error, message):
+    with pytest.raises(error, match=message):
+        in_own_process("Side", work, quiet)

@@ -1,0 +1,3 @@
+from tests.ui.conftest import browser
+
+__all__ = ["browser"]

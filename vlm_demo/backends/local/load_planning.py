@@ -1,0 +1,134 @@
+"""How a model would be loaded on this machine, and in how much memory."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+
+from vlm_demo.backends import IMPORTING
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.local.machine.hardware import (
+    GB,
+    Choice,
+    Hardware,
+    choose_dtype,
+    choose_engine,
+)
+from vlm_demo.backends.local.machine.placement import (
+    Bytes,
+    Footprint,
+    Placement,
+    best_placements,
+    placements,
+    size_text,
+    within_budget,
+)
+from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
+from vlm_demo.core.settings import QuantizeName, Settings
+
+
+@dataclass(frozen=True)
+class Setup:
+    hardware: Hardware
+    dtype: Choice
+    attention: Choice
+    engine: Choice
+    quantize: QuantizeName
+
+    @property
+    def quantize_at_load(self) -> QuantizeName:
+        """On a CPU the engine rounds the weights, once they are loaded in full."""
+        return self.quantize if self.hardware.is_gpu else "none"
+
+
+def parameters_of(entry: ModelEntry, snapshot: Snapshot | None) -> float | None:
+    """From its files if they are here, or else from the catalog."""
+    with suppress(ModelError):
+        if snapshot:
+            return snapshot.parameters()
+    return entry.billion_parameters and entry.billion_parameters * 1e9
+
+
+class LoadPlanner:
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._detecting = threading.Lock()
+        self._detected: Setup | None = None
+
+    @property
+    def usual(self) -> Setup:
+        """For a model with no quantisation of its own. The first use imports torch."""
+        with self._detecting:
+            if self._detected is None:
+                with IMPORTING:
+                    from vlm_demo.backends.local.machine import probe
+
+                hardware = probe.detect_hardware(self._settings.device)
+                dtype = choose_dtype(hardware, self._settings.dtype)
+                attention = probe.choose_attention(hardware, dtype.value)
+                self._detected = self._setup(hardware, dtype, attention, self._settings.quantize)
+            return self._detected
+
+    def setup_for(self, entry: ModelEntry) -> Setup:
+        usual = self.usual
+        # Asking for none overrules an entry, as `parity` and `bench` do for their yardsticks.
+        overruled = usual.quantize == "none" and "quantize" in self._settings.model_fields_set
+        if overruled or entry.quantize in (None, usual.quantize):
+            return usual
+        try:
+            return self._setup(usual.hardware, usual.dtype, usual.attention, entry.quantize)
+        except VlmDemoError as error:
+            raise InputError(
+                f'{entry.name} has quantize = "{entry.quantize}" in the catalog, but {error}'
+            ) from error
+
+    def capacity(self) -> Bytes:
+        hardware = self.usual.hardware  # first, as it imports torch under the lock
+        from vlm_demo.backends.local.machine import probe
+
+        return within_budget(probe.measure_capacity(hardware), self._settings.memory_gb)
+
+    def footprint(self, parameters: float, setup: Setup, capacity: Bytes) -> Footprint:
+        cache = int(self._settings.cache_mb * 1e6) if setup.engine.value == "fast" else 0
+        bare = Footprint.estimate(parameters, setup.dtype.value, setup.quantize_at_load)
+        return bare.with_cache(cache, capacity)
+
+    def fitting(self) -> list[ModelEntry]:
+        """The catalog's local models that fit, largest first."""
+        capacity, found = self.capacity(), []
+        for entry in sorted(self._catalog.entries, key=lambda e: -(e.billion_parameters or 0)):
+            if not entry.server and (parameters := parameters_of(entry, None)):
+                with suppress(InputError):  # a quantisation that this machine cannot give
+                    need = self.footprint(parameters, self.setup_for(entry), capacity)
+                    found += [entry] if placements(need, capacity) else []
+        return found
+
+    def options(
+        self, name: str, parameters: float, setup: Setup, capacity: Bytes
+    ) -> list[Placement]:
+        """Where the model can go. Refuses one that is too big."""
+        footprint = self.footprint(parameters, setup, capacity)
+        if options := best_placements(footprint, capacity):
+            return options
+        free = sum(capacity.values())
+        budget = self._settings.memory_gb
+        capped = budget is not None and free >= int(budget * GB)
+        where = "allowed by VLM_DEMO_MEMORY_GB" if capped else f"free on the {setup.hardware.title}"
+        smaller = next((entry.name for entry in self.fitting() if entry.name != name), None)
+        advice = f"try {smaller}" if smaller else "it needs more memory"
+        raise ModelError(
+            f"{name} is too big: it needs about {size_text(footprint.total)} of memory in"
+            f" {setup.dtype.value}, with {size_text(free)} {where}; {advice}."
+        )
+
+    def _setup(
+        self, hardware: Hardware, dtype: Choice, attention: Choice, quantize: QuantizeName
+    ) -> Setup:
+        from vlm_demo.backends.local.machine import probe
+
+        engine = choose_engine(hardware, self._settings.engine, quantize)
+        setup = Setup(hardware, dtype, attention, engine, quantize)
+        if setup.quantize_at_load != "none":
+            probe.require_bitsandbytes(quantize)
+        return setup

@@ -1,0 +1,139 @@
+"""Asks torch and the operating system for the facts that `hardware.py` decides on."""
+
+import importlib
+import importlib.util
+import os
+import shutil
+import warnings
+from functools import cache
+from pathlib import Path
+
+import psutil
+import torch
+
+from vlm_demo.backends.local.machine.hardware import (
+    FLASH,
+    SDPA,
+    Choice,
+    Gpu,
+    Hardware,
+    Machine,
+    choose_hardware,
+    flash_attention_obstacle,
+    sdpa_because,
+)
+from vlm_demo.core import cgroups
+from vlm_demo.core.errors import InputError, first_line
+
+
+def detect_hardware(device: str) -> Hardware:
+    quota = cgroups.cpu_quota()
+    if quota is not None and quota < torch.get_num_threads():
+        # torch counts the host's cores, and threads beyond the quota stall one another.
+        torch.set_num_threads(quota)
+    _private_bytes_at_start()
+    gpus, problem = ((), "") if device in ("cpu", "mps") else _find_gpus(device)
+    has_mps = torch.backends.mps.is_available()
+    mps_bfloat16 = has_mps and torch.backends.mps.is_macos_or_newer(14, 0)
+    return choose_hardware(Machine(gpus, problem, has_mps, mps_bfloat16, _cpu_bfloat16()), device)
+
+
+def choose_attention(hardware: Hardware, dtype: str) -> Choice:
+    if importlib.util.find_spec("flash_attn") is None:
+        return Choice(SDPA)
+    if obstacle := flash_attention_obstacle(hardware, dtype):
+        return sdpa_because(obstacle)
+    try:
+        importlib.import_module("flash_attn")
+    except Exception as error:  # a build for another torch or CUDA can raise anything
+        return sdpa_because(f"it cannot be imported ({first_line(error)})")
+    return Choice(FLASH)
+
+
+def require_bitsandbytes(quantize: str) -> None:
+    if importlib.util.find_spec("bitsandbytes") is None:
+        raise InputError(
+            f"--quantize {quantize} on CUDA needs bitsandbytes; install vlm-demo[bitsandbytes]."
+        )
+
+
+def measure_capacity(hardware: Hardware) -> dict[str, int]:
+    """For each device, the bytes that would be free if this process held no model."""
+    if hardware.device == "cuda":
+        return {
+            f"cuda:{i}": torch.cuda.mem_get_info(i)[0] + torch.cuda.memory_reserved(i)
+            for i in (gpu.index for gpu in hardware.gpus)
+        }
+    free = psutil.virtual_memory().available
+    if hardware.device == "mps":
+        shared_with_system = free + torch.mps.driver_allocated_memory()
+        # macOS compresses and swaps other programs to make way, so "available" is too modest.
+        limit = torch.mps.recommended_max_memory()
+        return {"mps": min(limit, max(shared_with_system, limit * 3 // 4))}
+    if (in_container := cgroups.free_memory()) is not None:
+        free = min(free, in_container)
+    return {"cpu": free + max(0, _private_bytes() - _private_bytes_at_start())}
+
+
+def _private_bytes() -> int:
+    """Leaves out mapped files, which the system already counts as available."""
+    memory = psutil.Process().memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
+
+
+@cache
+def _private_bytes_at_start() -> int:
+    return _private_bytes()
+
+
+def _cpu_bfloat16() -> bool:
+    features = torch.cpu.get_capabilities()
+    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return native and torch.backends.mkldnn.is_available()  # the fast kernels are oneDNN's
+
+
+def _find_gpus(device: str) -> tuple[tuple[Gpu, ...], str]:
+    # torch reports a failed start, such as an old driver's, only as a warning.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            if torch.cuda.is_available():
+                return _working_gpus(device)
+        except Exception as error:
+            return (), first_line(error)
+    complaints = [str(w.message) for w in caught if "cuda" in str(w.message).lower()]
+    if complaints:
+        return (), first_line(Warning(complaints[0].partition(" (Triggered internally")[0]))
+    return (), _why_cuda_is_off() if _has_nvidia_card() else ""
+
+
+def _working_gpus(device: str) -> tuple[tuple[Gpu, ...], str]:
+    count, wanted = torch.cuda.device_count(), device.partition(":")[2]
+    # Trying a GPU takes some of its memory, so leave alone those that were not asked for.
+    indexes = [int(wanted)] if wanted and int(wanted) < count else range(count)
+    gpus, problem = [], ""
+    for index in indexes:
+        try:
+            card = torch.cuda.get_device_properties(index)
+            torch.ones(1, device=f"cuda:{index}").item()  # fails if the build lacks its kernels
+        except Exception as error:
+            problem = f"cuda:{index} failed with {first_line(error)}"
+        else:
+            gpus.append(Gpu(index, card.name, card.total_memory, (card.major, card.minor)))
+    return tuple(gpus), problem
+
+
+def _has_nvidia_card() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*")) or shutil.which("nvidia-smi") is not None
+
+
+def _why_cuda_is_off() -> str:
+    if not torch.backends.cuda.is_built():
+        return "this build of torch is for CPUs only; install a CUDA build from pytorch.org"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides it"
+    try:
+        torch.cuda.init()
+    except Exception as error:
+        return first_line(error)
+    return "torch finds no device; check the driver with nvidia-smi"

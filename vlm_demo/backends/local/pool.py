@@ -1,0 +1,253 @@
+"""Loads, shares and frees models. Cheap to import: torch comes in with the first use."""
+
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from vlm_demo.backends import IMPORTING
+from vlm_demo.backends.checkpoints import adapters, downloads
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.checkpoints.lineup import Lineup
+from vlm_demo.backends.checkpoints.processor_files import find_processor
+from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
+from vlm_demo.backends.families.table import QWEN2_VL
+from vlm_demo.backends.local.load_planning import LoadPlanner, Setup, parameters_of
+from vlm_demo.backends.local.machine.hardware import GB, Hardware, fall_back
+from vlm_demo.backends.local.machine.placement import (
+    Bytes,
+    MemoryLedger,
+    best_placements,
+    placements,
+)
+from vlm_demo.backends.progress import Abandoned, Progress
+from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.errors import InputError, ModelError
+from vlm_demo.core.settings import QuantizeName, Settings
+
+if TYPE_CHECKING:
+    from vlm_demo.backends.families.base import Family
+    from vlm_demo.backends.local.backend import LocalBackend
+    from vlm_demo.backends.local.runners import Hosted
+    from vlm_demo.backends.local.worker import Worker
+
+SMALL_DEFAULT = "smolvlm-500m"
+
+# The checkpoint, its adapter, the adapter's identity, and their rounding.
+_Weights = tuple[Path, Path | None, str, QuantizeName]
+
+
+class ModelPool:
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        self._lineup = Lineup(catalog, settings)
+        self._settings = settings
+        self._planner = LoadPlanner(catalog, settings)
+        self._memory = MemoryLedger(self._planner.capacity)
+        self._default = self._lineup.first
+        self._lock = threading.Lock()  # guards what follows, and is never held for long
+        self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._backends: dict[str, LocalBackend] = {}
+        self._opened: dict[str, tuple[Snapshot, str]] = {}  # with its adapter's identity then
+        self._unopened: set[str] = set()  # the names whose latest opening failed
+        self._workers: dict[_Weights, Worker] = {}
+        self._closed = False
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._planner.usual.hardware
+
+    def capacity(self) -> Bytes:
+        return self._planner.capacity()
+
+    def default_model(self) -> str:
+        """Decided once, so that it does not change with other programs' use of the GPU."""
+        if self._default is None:
+            roomy = self._planner.fitting() if self.hardware.device == "cuda" else []
+            names = (entry.name for entry in roomy if entry.family == QWEN2_VL.title)
+            self._default = next(names, SMALL_DEFAULT)
+        return self._default
+
+    def resolve(self, name: str) -> ModelEntry:
+        """As the catalog's, but it knows `--adapter` and base names. Needs no torch or network."""
+        return self._lineup.resolve(name)
+
+    def base_name(self, name: str) -> str | None:
+        """The name under which a fine-tune runs without its adapter; None for any other model."""
+        return self._lineup.base_name(name)
+
+    def adapter_identity(self, name: str) -> str:
+        """For the keys of stored answers: it changes with the adapter's files; "" without one."""
+        return self._lineup.adapter_identity(name)
+
+    def status(self, name: str) -> ModelStatus:
+        entry, setup, capacity = self.resolve(name), self._planner.usual, self._planner.capacity()
+        refusal: tuple[str, ...] = ()
+        try:
+            setup = self._planner.setup_for(entry)
+        except InputError as error:
+            refusal = (str(error),)
+        snapshot = downloads.find_on_disk(entry)
+        parameters = parameters_of(entry, snapshot)
+        footprint = self._planner.footprint(parameters, setup, capacity) if parameters else None
+        options = best_placements(footprint, capacity) if footprint else []
+        planned = options[0].device if options else setup.hardware.device
+        worker = self._workers.get(_weights(snapshot, setup)) if snapshot and not refusal else None
+        loaded = worker.loaded if worker else None
+        attention = loaded.attention if loaded else setup.attention
+        backend = self._backends.get(name)
+        engine: EngineKind = "fast" if setup.engine.value == "fast" else "reference"
+        notes = (
+            *refusal,
+            *(backend.spec.notes if backend else setup.dtype.notes),
+            *attention.notes,
+            *(loaded.notes if loaded else ()),
+        )
+        return ModelStatus(
+            entry=entry,
+            downloaded=snapshot is not None and snapshot.is_complete(),
+            loaded=loaded is not None,
+            fits=bool(placements(footprint, capacity)) if footprint else None,
+            memory_gb=footprint.total / GB if footprint else None,
+            device=loaded.device if loaded else planned,
+            dtype=setup.dtype.value,
+            attention=attention.value,
+            notes=tuple(dict.fromkeys(notes)),
+            engine=loaded.engine if loaded else backend.spec.engine if backend else engine,
+            quantize=setup.quantize,
+            failed=name in self._unopened or bool(worker and worker.load_failed),
+        )
+
+    def backend(self, name: str) -> Backend:
+        """The first call for a name fetches its config and processor, but never its weights.
+
+        The backend keeps the adapter that is on disk now; a later call may give a newer one.
+        """
+        return self._local(name)
+
+    def load(self, name: str) -> Stream:
+        """Opens the model as `backend` does, then loads it for as long as the stream is kept."""
+        return self._local(name).load()
+
+    def load_here(self, name: str) -> None:
+        """On the caller's thread, into free memory. The model's own thread starts when asked."""
+        self.backend(name)
+        entry, snapshot = self._lineup.fetch(name)
+        worker = self._worker(name, snapshot, self._planner.setup_for(entry))
+        progress = Progress(name, lambda _: None)
+        downloads.fetch_weights(snapshot, progress)
+        worker.load_here(progress)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            workers = list(self._workers.values())
+        for worker in workers:
+            worker.stop()
+        for worker in workers:
+            worker.join()
+
+    def _local(self, name: str) -> "LocalBackend":
+        with self._lock:
+            opening = self._opening.setdefault(name, threading.Lock())
+        with opening:
+            if name not in self._backends or _is_retrained(*self._opened[name]):
+                try:
+                    self._backends[name] = self._open(name)
+                except Exception:
+                    self._unopened.add(name)
+                    raise
+                self._unopened.discard(name)
+            return self._backends[name]
+
+    def _open(self, name: str) -> "LocalBackend":
+        entry, snapshot = self._lineup.fetch(name)
+        files = find_processor(entry, snapshot)
+        # Only now, so that a bad name is refused without waiting for torch.
+        setup = self._planner.setup_for(entry)
+        with IMPORTING:
+            from vlm_demo.backends.checkpoints.checkpoint import open_checkpoint
+            from vlm_demo.backends.local.backend import LocalBackend
+
+            checkpoint = open_checkpoint(name, snapshot, files, self._settings)
+            setup = _suited_to(name, checkpoint.family, setup)
+        worker = self._worker(name, snapshot, setup)
+        self._opened[name] = snapshot, _adapter_identity(snapshot)
+        notes = (*setup.dtype.notes, *setup.attention.notes)
+        limits, caches = self._settings.limits, self._settings.cache_mb > 0
+        return LocalBackend(checkpoint, worker, setup.hardware, limits, setup.engine, caches, notes)
+
+    def _worker(self, name: str, snapshot: Snapshot, setup: Setup) -> "Worker":
+        """One for each set of weights, whatever names lead to it. Each has caches of its own."""
+        from vlm_demo.backends.local.worker import Worker
+
+        with self._lock:
+            if self._closed:
+                raise ModelError(f"{name} cannot start, as its pool has been shut down.")
+            if (weights := _weights(snapshot, setup)) not in self._workers:
+                self._workers[weights] = Worker(
+                    partial(self._bring_in, snapshot, weights[2], setup),
+                    self._memory.release,
+                    self._settings.limits,
+                )
+            return self._workers[weights]
+
+    def _bring_in(
+        self, snapshot: Snapshot, adapter: str, setup: Setup, worker: "Worker", progress: Progress
+    ) -> "Hosted":
+        """Runs on the worker's thread. An idle worker has only background requests."""
+        from vlm_demo.backends.checkpoints import loading
+        from vlm_demo.backends.local import runners
+
+        if worker.idle and not snapshot.is_complete():
+            raise Abandoned
+        if _is_retrained(snapshot, adapter):
+            raise ModelError(f"The adapter of {progress.name} has been saved anew; start again.")
+        settings = self._settings.model_copy(update={"quantize": setup.quantize})
+        options = partial(self._planner.options, progress.name, snapshot.parameters(), setup)
+        options(self._planner.capacity())  # refuses a model that is too big before it is downloaded
+        downloads.fetch_weights(snapshot, replace(progress, wanted=lambda: not worker.idle))
+        placement = self._memory.claim(worker, options, progress)
+        plan = loading.LoadPlan(
+            placement,
+            setup.dtype.value,
+            setup.attention,
+            settings.trust_remote_code,
+            setup.quantize_at_load,
+            snapshot.adapter,
+            merge=setup.quantize == setup.quantize_at_load,
+        )
+        loaded = loading.load_model(snapshot.folder, plan, progress)
+        return runners.host(
+            progress.name, loaded, setup.engine, placement, setup.hardware, settings
+        )
+
+
+def _weights(snapshot: Snapshot, setup: Setup) -> _Weights:
+    adapter = snapshot.adapter.folder if snapshot.adapter else None
+    return snapshot.folder, adapter, _adapter_identity(snapshot), setup.quantize
+
+
+def _adapter_identity(snapshot: Snapshot) -> str:
+    if snapshot.adapter:
+        with suppress(ModelError):  # loading will name the file that cannot be read
+            return adapters.identity(snapshot.adapter)
+    return ""
+
+
+def _is_retrained(snapshot: Snapshot, identity: str) -> bool:
+    """Not while its trainer is still writing it, nor once it has been deleted."""
+    adapter = snapshot.adapter
+    return bool(adapter and adapter.is_complete() and _adapter_identity(snapshot) != identity)
+
+
+def _suited_to(name: str, family: "Family", setup: Setup) -> Setup:
+    from vlm_demo.backends.local.engine.support import config_obstacle
+
+    if setup.engine.value == "fast" and (
+        why := config_obstacle(family.config, family.context_tokens)
+    ):
+        return replace(setup, engine=fall_back(name, why, setup.hardware, setup.quantize))
+    return setup

@@ -1,1 +1,0 @@
-"""What a long-running server process needs around it."""

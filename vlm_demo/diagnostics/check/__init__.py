@@ -1,0 +1,1 @@
+"""`vlm-demo check`: whether this machine gives right and fast answers."""

@@ -1,0 +1,1 @@
+"""What `serve` puts around the page and the API: launch, access and clean-up."""

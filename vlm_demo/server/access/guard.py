@@ -1,0 +1,180 @@
+"""The outermost layer of the server. What it does not name is refused."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from vlm_demo.core.settings import Settings
+from vlm_demo.server.access import origins
+from vlm_demo.server.access.bodies import media_type, replay
+from vlm_demo.server.access.credentials import Credentials
+from vlm_demo.server.access.events import checked_event, own_session
+from vlm_demo.server.access.files import VisitorFiles
+from vlm_demo.server.access.headers import browser_cookie, with_headers
+from vlm_demo.server.access.login import Login
+from vlm_demo.server.access.refusals import RefusedError
+from vlm_demo.server.cleanup import Tidier
+from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of
+from vlm_demo.ui.previews import uploads_root
+
+# Of Gradio's many routes, the ones that the page and gradio_client use.
+_STATIC = re.compile(
+    r"/(assets|static|svelte)/.+|/(theme\.css|favicon\.ico|robots\.txt|manifest\.json)"
+    r"|/gradio_api/(info|app_id|login_check|user)/?"
+)
+_EVENT = re.compile(r"/gradio_api/(queue/join|cancel|reset|(run|api)/[^/]+)/?")
+_FILE = "/gradio_api/file="
+_UPLOAD = "/gradio_api/upload"
+_HEARTBEAT = "/gradio_api/heartbeat/"
+_USER = "user"  # where Starlette's own authentication would put it
+
+
+@dataclass(frozen=True)
+class _Onward:
+    """A request that may go on to the app, perhaps changed."""
+
+    scope: Scope
+    receive: Receive
+    set_cookie: str | None = None
+
+
+def logged_in_user(request: Request) -> str | None:
+    """For Gradio, which hands it to event handlers as `request.username`."""
+    return request.scope.get(_USER)
+
+
+class Guard:
+    def __init__(self, settings: Settings, api_routes: Sequence[BaseRoute], tidier: Tidier) -> None:
+        self._settings = settings
+        self._api_routes = api_routes
+        self._credentials = Credentials(settings)
+        self._login = Login(settings, self._credentials) if settings.has_login else None
+        self._files = VisitorFiles(uploads_root(settings.data_dir), settings.limits, tidier)
+        self.starting = True  # Gradio starts its queue by calling its own server
+
+    def around(self, app: ASGIApp) -> ASGIApp:
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] == "http":
+                await self._answer(app, Request(scope, receive), send)
+            elif scope["type"] == "websocket":  # the page uses none
+                await send({"type": "websocket.close", "code": 1008})
+            else:
+                await app(scope, receive, send)
+
+        return guarded
+
+    async def _answer(self, app: ASGIApp, request: Request, send: Send) -> None:
+        path = _route_path(request.scope)
+        for_api = path.startswith("/v1/") or any(
+            route.matches(dict(request.scope))[0] != Match.NONE for route in self._api_routes
+        )
+        try:
+            verdict = await self._judge(request, path, for_api)
+        except RefusedError as refusal:
+            verdict = refusal.for_api() if for_api else refusal.for_page(path == _UPLOAD)
+        except ClientDisconnect:
+            verdict = Response(status_code=400)
+        if isinstance(verdict, Response):
+            await verdict(request.scope, request.receive, with_headers(send))
+            return
+        # With an Origin, Gradio would add headers that let that origin read the answer.
+        headers = [pair for pair in verdict.scope["headers"] if pair[0] != b"origin"]
+        scope = {**verdict.scope, "headers": headers}
+        await app(scope, verdict.receive, with_headers(send, verdict.set_cookie))
+
+    async def _judge(self, request: Request, path: str, for_api: bool) -> Response | _Onward:
+        if (path == "/health" and request.method in ("GET", "HEAD")) or (
+            path == "/gradio_api/startup-events" and self.starting
+        ):
+            return _Onward(request.scope, request.receive)
+        self._check_site(request, path)
+        if for_api:
+            return self._to_api(request)
+        if self._login is None:
+            return await self._to_page(request, path, None)
+        if path in ("/login", "/login/"):
+            return await self._login.log_in(request)
+        if path == "/logout":
+            return self._login.log_out(request)
+        if (user := self._login.user_of(request)) is not None:
+            return await self._to_page(request, path, user)
+        if path == "/" and request.method in ("GET", "HEAD"):
+            return self._login.page(request)
+        raise RefusedError(401, "You are not logged in: reload the page.")
+
+    def _check_site(self, request: Request, path: str) -> None:
+        is_link_to_us = path in ("/", "/login") and origins.is_navigation(request)
+        if origins.is_cross_site(request) and not is_link_to_us:
+            raise RefusedError(403, "Requests from other websites are refused.")
+        settings = self._settings
+        is_private = settings.is_loopback and not settings.has_login
+        if is_private and origins.is_rebound(request, settings.host, settings.port):
+            raise RefusedError(
+                403,
+                "This server has no login, so it answers only as localhost,"
+                " or through a proxy that sends X-Forwarded-For.",
+            )
+
+    def _to_api(self, request: Request) -> _Onward:
+        user = self._credentials.check_api(request) if self._settings.has_login else None
+        if not self._settings.api:
+            raise RefusedError(404, "The API is off here; VLM_DEMO_API=1 turns it on.", "api_off")
+        is_text = request.method == "POST" and media_type(request) == "text/plain"
+        if is_text and not self._settings.has_login:
+            # Any website's form can send that type, with JSON inside.
+            raise RefusedError(415, "Send `Content-Type: application/json`.")
+        return _Onward({**request.scope, _USER: user}, request.receive)
+
+    async def _to_page(self, request: Request, path: str, user: str | None) -> Response | _Onward:
+        holder = holder_of(user, request.cookies.get(BROWSER_COOKIE))
+        scope = {**request.scope, _USER: user}
+        if request.method in ("GET", "HEAD"):
+            return self._to_read(Request(scope, request.receive), path, holder)
+        if request.method == "POST":
+            if path == _UPLOAD:
+                return await self._files.receive(request, holder)
+            if path == "/login":  # a client may bring a password that is not needed
+                return JSONResponse({"success": True})
+            if _EVENT.fullmatch(path):
+                body = await checked_event(request, holder, self._files, self._settings.limits)
+                return _Onward(scope, replay(body, request.receive))
+        raise _not_found()
+
+    def _to_read(self, request: Request, path: str, holder: str) -> Response | _Onward:
+        scope = dict(request.scope)
+        if path in ("/", "/config", "/config/"):
+            scope["query_string"] = b""  # it could name a file for Gradio to build the page from
+            return _Onward(scope, request.receive, browser_cookie(request))
+        if path.startswith(_FILE):
+            return self._files.send(path.removeprefix(_FILE), holder)
+        if path == "/gradio_api/upload_progress":
+            return Response(status_code=204)  # tells the browser to stop asking
+        if path == "/login":
+            return RedirectResponse("./", 303)
+        if path == "/gradio_api/queue/data":
+            session = own_session(holder, request.query_params.get("session_hash"))
+            scope["query_string"] = urlencode({"session_hash": session}).encode()
+        elif path.startswith(_HEARTBEAT):
+            session = own_session(holder, path.removeprefix(_HEARTBEAT))
+            scope["path"] = scope["path"].removesuffix(path) + _HEARTBEAT + session
+        elif not _STATIC.fullmatch(path):
+            raise _not_found()
+        return _Onward(scope, request.receive)
+
+
+def _route_path(scope: Scope) -> str:
+    """The path as the router will see it: a proxy may or may not have taken its prefix off."""
+    path, root = scope["path"], scope.get("root_path", "")
+    if root and (path == root or path.startswith(f"{root}/")):
+        return path.removeprefix(root) or "/"
+    return path
+
+
+def _not_found() -> RefusedError:
+    return RefusedError(404, "There is nothing at this address.")

@@ -1,0 +1,85 @@
+"""The reasoner's and the summariser's prompts, ours or those of a file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.text import parse_toml
+from vlm_demo.tasks.reason.chain_file import read_text_file
+
+ASK_FOR_STEPS = (
+    "{question}\n\nReason step by step about what you see. Number the steps, and write each as"
+    ' "Title: content". End with a line that starts "Final answer:".'
+)
+# Added to the reasoner's prompt where the kept steps cannot be put in the model's mouth.
+ASK_TO_GO_ON = (
+    "\n\nThese steps are already written. Do not repeat them: write only what follows.\n\n{chain}"
+)
+ASK_FOR_SUMMARY = (
+    "Someone made these notes. They may hold mistakes.\n\n{chain}\n\nCheck the notes against what"
+    " you see. Use them if they are sound, and discard them if not. Give the final answer alone"
+    " on the first line, then your reasoning in a sentence or two.\n\nQuestion: {question}"
+)
+
+# A small model ignores requests for a format, so each part is started for it.
+GUIDED_QUESTION = (
+    "Describe the picture in detail, then explain your reasoning for this question: {question}"
+)
+LOOK, READ, CONCLUDE = "Look", "Read the values", "Conclude"
+GUIDED_STEPS = {  # each title, and the first words of its step
+    LOOK: "The picture shows",
+    READ: "According to the picture,",
+    CONCLUDE: "Therefore,",
+}
+GUIDED_CONCLUSION = "Therefore, the answer is {answer}."
+ASK_FOR_A_SENTENCE = "{question}\nAnswer in a full sentence."
+ASK_BRIEFLY = "{question}\nAnswer with a single word or number."
+# It passes over notes in the prompt, so the summariser gets them as its own words to go on from.
+GUIDED_VERDICT = "{notes}\nAnswer:"
+GUIDED_OPEN_VERDICT = "{notes}\nIn summary:"
+GUIDED_REASON = "According to the picture,"
+
+_PLACEHOLDER = re.compile(r"\{(question|chain)\}")
+_PICTURES = "{pictures}"
+_QUOTING = "Put a prompt between three single quotes to keep its backslashes."
+_ESCAPED_TEX = re.compile(r"[\b\f]|\t(?:imes|ext)|\right")  # what TOML makes of \boxed or \frac
+_NEEDS = {"reasoner": ("{question}",), "summariser": ("{question}", "{chain}")}
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """A prompt from a file is sent as it is, and no step is started for its model."""
+
+    reasoner: str | None = None
+    summariser: str | None = None
+
+
+def fill(template: str, question: str, chain: str = "") -> tuple[str, str]:
+    """The text before the pictures and the text after. Braces that a user typed stay as text."""
+    values = {"question": question, "chain": chain}
+    before, _, after = template.rpartition(_PICTURES)
+    return _PLACEHOLDER.sub(lambda m: values[m[1]], before), _PLACEHOLDER.sub(
+        lambda m: values[m[1]], after
+    )
+
+
+def read_prompts(path: Path, name: str, max_chars: int) -> Prompts:
+    text = read_text_file(path, name, max_chars)
+    try:
+        found = parse_toml(text, name)
+    except InputError as error:
+        raise InputError(f"{error} {_QUOTING}") from error
+    found = {key.lower().replace("summarizer", "summariser"): value for key, value in found.items()}
+    if not found or not found.keys() <= _NEEDS.keys():
+        raise InputError(f"{name} must set reasoner, summariser or both, and nothing else.")
+    for key, template in found.items():
+        if not isinstance(template, str):
+            raise InputError(f"{name}: {key} must be a text in quotes.")
+        if _ESCAPED_TEX.search(template):
+            raise InputError(f"{name}: a backslash in {key} was read as an escape. {_QUOTING}")
+        if missing := [need for need in _NEEDS[key] if need not in template]:
+            raise InputError(f"{name}: {key} needs the placeholder {missing[0]}.")
+        if "<image>" in template or template.count(_PICTURES) > 1:
+            raise InputError(f"{name}: in {key}, mark the pictures' place once, with {_PICTURES}.")
+    return Prompts(**found)

@@ -1,0 +1,180 @@
+"""One visitor's uploads on the Batch tab, and the runs made of them."""
+
+import filecmp
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.batch.datasets import Dataset, Selection, survey
+from vlm_demo.tasks.batch.on_disk import open_dataset
+from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.runner import Pace
+from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
+from vlm_demo.tasks.batch.uploaded import MOST_ROWS, is_table, unnamed, uploaded_dataset
+from vlm_demo.ui.job_tab import Job
+from vlm_demo.ui.tabs.batch.run import Run
+from vlm_demo.ui.widgets.cards import FileCard
+from vlm_demo.ui.widgets.controls import Action
+
+_EARLIER_RUNS = 5
+_STAND_IN = b"vlm-demo: not uploaded"
+Links = list[tuple[str, str, str]]  # each download's kind, name and address
+
+
+class BatchSession(Job):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self.tray.indexes = None
+        self.uploads: dict[str, FileCard] = {}  # by name; each is opened when a row needs it
+        self.latest: Run | None = None
+        self.earlier: list[tuple[str, Links]] = []  # the runs that it replaced, newest first
+        self.metric = DEFAULT_METRIC
+        self._with_table: set[str] = set()  # the ids of the cards with which a table first ran
+        self._unlocked: dict[Path, str] = {}
+
+    @property
+    def is_begun(self) -> bool:
+        return bool(self.latest and self.latest.results)
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self.latest and self.latest.rows_left)
+
+    @property
+    def resume_label(self) -> str:
+        is_through = self.latest and len(self.latest.results) == self.latest.pace.total
+        return "Retry failed rows" if is_through else super().resume_label
+
+    @property
+    def _cards(self) -> list[FileCard]:
+        return [*self.uploads.values(), *(self.latest.cards.values() if self.latest else ())]
+
+    def digests(self) -> set[str]:
+        results = self.latest.results[:] if self.latest else []
+        used = [file for result in results for file in result.attachments.values()]
+        opened = [card.attachment for card in self._cards if card.attachment]
+        return {file.digest for file in used + opened}
+
+    def uploads_in_use(self) -> set[Path]:
+        return {card.upload for card in self._cards if card.attachment is None}
+
+    def add(self, uploads: Sequence[str], example: bool = False) -> None:
+        self.uploads = {name: card for name, card in self.uploads.items() if not card.example}
+        cards = (FileCard(Path(upload), example=example) for upload in uploads)
+        if problems := list(dict.fromkeys(filter(None, map(self._keep, cards)))):
+            raise InputError(" ".join(problems[:5]))
+
+    def _keep(self, card: FileCard) -> str:
+        """Or else says why not. A table, or a file that could not be read, may be replaced."""
+        held = self.uploads.get(card.name)
+        with card.upload.open("rb") as file:
+            is_too_large = file.read(len(_STAND_IN)) == _STAND_IN
+        if is_too_large:
+            card.open(self.runtime.files, self.passwords)
+            return card.problem
+        if held and not (is_table(card.name) or held.problem):
+            is_other = held.upload.exists() and not filecmp.cmp(held.upload, card.upload, False)
+            if is_other:
+                return f"Another {card.name} is already here; remove or rename one."
+        if not held and len(self.uploads) >= MOST_ROWS:
+            return f"The page takes at most {MOST_ROWS:,} files."
+        if card.name.lower().endswith(".pdf"):  # now, in case it needs a password
+            card.open(self.runtime.files, self.passwords)
+        self.uploads[card.name] = card
+        return ""
+
+    def add_example(self, file: Path) -> None:
+        """An example's table brings along the files that it names."""
+        paths = [file]
+        if is_table(file.name):
+            dataset = open_dataset(str(file), None, "")
+            paths += [dataset.locate(name) for row in dataset.rows() for name in row.files]
+        self.add([str(path) for path in paths if path.is_file()], example=True)
+
+    def act(self, action: Action) -> None:
+        """In the list of files. A password is tried on every locked one."""
+        cards = list(self.uploads.values())
+        if action.name == "remove":
+            self.uploads = {card.name: card for card in cards if card.id != action.id}
+        elif action.name == "unlock":
+            for card in (card for card in cards if card.locked):
+                problem = card.problem
+                card.open(self.runtime.files, self.passwords, action.value)
+                if card.locked and card.id != action.id:
+                    card.problem = problem
+
+    def start(self, question: str, options: BatchOptions) -> None:
+        """An earlier run stays until the new one is known to be possible."""
+        self.runtime.chat.check(question + options.addition or "-", options.chat)
+        cards, asked = dict(self.uploads), question or ("" if options.fields else None)
+        dataset, notes = self._dataset(cards, asked), []
+        if is_table(dataset.name):
+            others = unnamed(dataset, (name for name in cards if not is_table(name)))
+            later = {name: cards[name] for name in others if cards[name].id not in self._with_table}
+            if later and asked is not None and cards[dataset.name].id in self._with_table:
+                notes.append(f"Only the files added after {dataset.name} was run are read.")
+                cards, dataset = later, self._dataset(later, asked)
+            elif others:
+                more = f" or {len(others) - 1:,} more" if len(others) > 1 else ""
+                notes.append(f"No row names {others[0]}{more}. Remove the table to ask about them.")
+        total, found = survey(dataset, Selection())
+        if is_table(dataset.name) and cards[dataset.name].id not in self._with_table:
+            self._with_table = {card.id for card in cards.values()}
+        if self.latest and self.latest.results:
+            title = f"{self.latest.dataset.name}, {self.latest.pace.count}"
+            self.earlier = [(title, self.links(self.latest)), *self.earlier][:_EARLIER_RUNS]
+        options = replace(options, passwords=self._unlocked)
+        self.latest = Run(dataset, cards, options, Pace(total), notes + found)
+
+    def take_up(self) -> None:
+        """Rows that failed may have their files by now."""
+        if run := self.latest:
+            supplied = {
+                name: card
+                for name, card in self.uploads.items()
+                if not is_table(name) and (run.has_table or name in run.cards)
+            }
+            run.cards = run.cards | supplied
+            run.dataset = self._dataset(run.cards, run.dataset.question)
+
+    def links(self, run: Run) -> Links:
+        links = []
+        for kind in ("JSONL", "CSV") if run.results else ():
+            name, text = run.download(kind.lower(), self.metric)
+            if url := self.previews.download_url(name, text):
+                links.append((kind, name, url))
+        return links
+
+    def _dataset(self, cards: Mapping[str, FileCard], question: str | None) -> Dataset:
+        return uploaded_dataset(
+            {name: card.upload for name, card in cards.items() if is_table(name)},
+            {name: partial(self._path, card) for name, card in cards.items() if not is_table(name)},
+            question,
+        )
+
+    def _path(self, card: FileCard) -> Path:
+        if card.attachment is None:
+            opened = FileCard(card.upload)  # two rows may want the file at once
+            opened.open(self.runtime.files, self.passwords)
+            card.locked, card.problem = opened.locked, opened.problem
+            if opened.attachment is None:
+                raise InputError(opened.problem + " Enter it under Files." * opened.locked)
+            card.attachment = opened.attachment
+        path = self.runtime.files.store.path(card.attachment.digest, card.name)
+        if password := self.passwords.get(card.attachment.digest):
+            self._unlocked[path] = password
+        return path
+
+    def settle(self) -> None:
+        if self.latest:
+            self.latest.status = ""
+
+    def reloaded(self) -> None:
+        self.metric = DEFAULT_METRIC
+
+    def clear(self) -> None:
+        super().clear()
+        self.uploads, self.latest, self.earlier = {}, None, []

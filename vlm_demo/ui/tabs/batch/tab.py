@@ -1,0 +1,159 @@
+"""The Batch tab: its layout, and what each action does."""
+
+from collections.abc import Iterator
+
+import gradio as gr
+
+from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.batch.fields import parse_fields
+from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.runner import Runner
+from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
+from vlm_demo.tasks.batch.uploaded import is_table
+from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
+from vlm_demo.ui.tabs.batch.scores_view import scores_html
+from vlm_demo.ui.tabs.batch.session import BatchSession
+from vlm_demo.ui.tabs.batch.view import progress_html, table_html, uploads_html
+from vlm_demo.ui.widgets.controls import html_area, read_action
+from vlm_demo.ui.widgets.examples_view import welcome_html
+from vlm_demo.ui.widgets.model_picker import ModelPicker
+from vlm_demo.ui.widgets.settings_panel import SettingsPanel
+
+_ROWS_AT_ONCE = 4  # other visitors share the model
+
+
+class BatchTab(JobTab[BatchSession]):
+    name = "batch"
+    upload_label = "Choose or drop a table, pictures and PDFs"
+    start_labels = ("Run", "Run again")
+
+    def __init__(self, page: gr.Blocks, runtime: Runtime) -> None:
+        super().__init__(page, runtime, lambda: BatchSession(runtime))
+        self._metric.change(self._mark_by, self._metric, self._everything, **EVERY_TIME)
+
+    def _main_column(self) -> list:
+        self._welcome = welcome_html(
+            "Ask many questions at once",
+            "Add a table of questions with its pictures, and get scores. Reason mode shows whether"
+            " reasoning improves them. Or add files alone, with one question or some fields.",
+            self.examples,
+        )
+        with gr.Row(elem_id="batch-asking"):
+            self._mode = gr.Radio(
+                ["direct", "reason"],
+                value="direct",
+                label="Mode",
+                min_width=230,
+                elem_id="batch-mode",
+            )
+            self._question = _line("Question", "For files without a table")
+            self._fields = _line("Fields", "Such as vendor, total")
+            self._instruction = _line("Instruction", "Follows each question")
+        self._progress = html_area(elem_id="batch-progress")
+        self._scores = html_area(elem_id="batch-scores")
+        self._log = html_area(self._welcome, elem_id="batch-log")
+        return [self._log, self._scores, self._progress]
+
+    def _side_column(self) -> set:
+        with gr.Column(elem_classes="panel-card"):
+            self._metric = gr.Dropdown(
+                [(title, name) for name, title in TITLES.items()],
+                value=DEFAULT_METRIC,
+                label="Score by",
+                filterable=False,
+                elem_id="batch-metric",
+            )
+        with gr.Column(elem_classes="panel-card"):
+            self._picker = ModelPicker(self.runtime, "batch-model")
+        self._files = html_area(uploads_html([]), elem_id="batch-files", elem_classes="files-panel")
+        with gr.Accordion("Settings", open=False):
+            self._settings = SettingsPanel(self.runtime)
+        texts = [self._question, self._fields, self._instruction]
+        return {*texts, self._mode, self._picker.dropdown, *self._settings.components}
+
+    def _options(self, values: Values) -> BatchOptions:
+        fields = (values[self._fields] or "").strip()
+        return BatchOptions(
+            values[self._picker.dropdown],
+            self._settings.read(values),
+            values[self._mode],
+            (values[self._instruction] or "").strip(),
+            parse_fields(fields) if fields else (),
+            self.runtime.settings.summary_model,
+            self.runtime.prompts,
+        )
+
+    def _draw(self, session: BatchSession) -> dict:
+        run, metric = session.latest, session.metric
+        welcome = "" if session.uploads else self._welcome
+        return {
+            self._log: table_html(session, run) if run else welcome,
+            self._scores: scores_html(run.report(metric)) if run else "",
+            self._progress: progress_html(session),
+        }
+
+    def _files_html(self, session: BatchSession) -> str:
+        return uploads_html(list(session.uploads.values()))
+
+    def _reload(self, request: gr.Request, secret: str) -> dict:
+        self.sessions.resume(request, secret or "").reloaded()
+        return self._redraw(self.sessions.get(request))
+
+    def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
+        session = self.sessions.get(request)
+        session.act(read_action(event))
+        return self._redraw(session)
+
+    def _mark_by(self, request: gr.Request, metric: str) -> dict:
+        session = self.sessions.get(request)
+        session.metric = metric
+        return self._draw(session)
+
+    def _begin(self, values: Values, request: gr.Request) -> Iterator[dict]:
+        session, question = self.sessions.get(request), (values[self._question] or "").strip()
+        yield from self._run(
+            session, values, lambda: session.start(question, self._options(values))
+        )
+
+    def _continue(self, values: Values, request: gr.Request) -> Iterator[dict]:
+        session = self.sessions.get(request)
+        yield from self._run(session, values, session.take_up)
+
+    def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
+        session, action = self.sessions.get(request), read_action(event)
+        if action.name == "example" and (example := action.among(self.examples)):
+
+            def ready() -> None:
+                session.add_example(example.file)
+                question = "" if is_table(example.file.name) else example.question
+                session.start(question, self._options(values))
+
+            yield from self._run(session, values, ready)
+        elif run := session.latest:
+            run.act(action)
+            yield {self._log: table_html(session, run)}
+
+    def _work(
+        self, session: BatchSession, values: Values, cancellation: Cancellation
+    ) -> Iterator[dict]:
+        if (run := session.latest) is None:
+            return
+        run.take_up()
+        answers = run.rows_left * run.options.answers_per_row
+        cancellation.expect(answers, run.options.chat.sampling.max_tokens)
+        yield self._redraw(session)
+        runner = Runner(self.runtime.reason, run.options, run.dataset.locate, cancellation)
+        remaining = run.remaining(self.runtime.chat)
+        for arrivals in merge({0: runner.results(remaining, _ROWS_AT_ONCE)}, cancellation):
+            if cancellation.cancelled:
+                return  # Continue may already be counting from the rows that were done
+            done = run.pace.done
+            for _, event in arrivals:
+                run.apply(event)
+            is_new = run.pace.done > done
+            yield self._draw(session) if is_new else {self._progress: progress_html(session)}
+
+
+def _line(label: str, placeholder: str) -> gr.Textbox:
+    return gr.Textbox(label=label, placeholder=placeholder, max_lines=4, min_width=200)

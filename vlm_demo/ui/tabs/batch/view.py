@@ -1,0 +1,167 @@
+"""A batch run as HTML: its progress, its files, and a table whose rows open."""
+
+from collections.abc import Sequence
+
+from vlm_demo.tasks.batch.asking import Result
+from vlm_demo.tasks.batch.scores import is_reasoned, row_scores
+from vlm_demo.tasks.batch.uploaded import is_table
+from vlm_demo.tasks.resumable import Record
+from vlm_demo.ui.tabs.batch.run import WINDOW, Run
+from vlm_demo.ui.tabs.batch.session import BatchSession, Links
+from vlm_demo.ui.widgets.answer_view import actions_html, notes_html
+from vlm_demo.ui.widgets.cards import FileCard
+from vlm_demo.ui.widgets.controls import action_button, action_form, notice_html
+from vlm_demo.ui.widgets.markdown import plain
+
+_FILES_LISTED = 12
+_PICTURES_SHOWN = 4
+_CELL_CHARS = 140
+
+
+def uploads_html(uploads: Sequence[FileCard]) -> str:
+    cards = sorted(uploads, key=lambda card: (not is_table(card.name), not card.problem, card.name))
+    if not cards:
+        return (
+            '<h2>Files</h2><p class="hint">A table is CSV, JSONL or JSON, with the columns image,'
+            " question and, to get scores, answer.</p>"
+        )
+    items = "".join(map(_upload, cards[:_FILES_LISTED]))
+    more = len(cards) - _FILES_LISTED
+    rest = f'<p class="hint">and {more:,} more</p>' if more > 0 else ""
+    return f'<h2>Files</h2><ul class="uploads">{items}</ul>{rest}'
+
+
+def _upload(card: FileCard) -> str:
+    remove = action_button("remove", card.id, "Remove", hint=f"Remove {card.name}")
+    problem = f'<p class="problem">{plain(card.problem)}</p>' if card.problem else ""
+    unlock = action_form("unlock", card.id, "Password", "Unlock", kind="password") * card.locked
+    return f"<li><span>{plain(card.name)}</span>{remove}{problem}{unlock}</li>"
+
+
+def progress_html(session: BatchSession) -> str:
+    run = session.latest
+    if run is None:
+        tables = [name for name in session.uploads if is_table(name)]
+        count = len(session.uploads) - len(tables)
+        held = " and ".join([*tables, f"{count:,} file{'s' * (count != 1)}"])
+        return f'<p class="hint">Ready to run: {plain(held)}</p>' if session.uploads else ""
+    pace = run.pace
+    if session.busy:
+        doing = " · ".join(filter(None, [pace.time_left, run.status or "Starting"]))
+        after = f'<p class="working">{plain(doing)}</p>'
+    else:
+        after = actions_html(_downloads(session.links(run)))
+    earlier = "".join(
+        f'<div class="progress-line"><p class="hint">Earlier: {plain(title)}</p>'
+        f"{actions_html(_downloads(links))}</div>"
+        for title, links in session.earlier
+    )
+    return (
+        f'<div class="progress-line"><p role="status"><b>{pace.count} done</b>'
+        f' <span class="hint">{plain(run.options.model)} · {run.options.mode}</span></p>{after}'
+        f'<progress max="{pace.total}" value="{pace.done}" aria-label="Rows done"></progress>'
+        f"</div>{notice_html(run.problem)}{notes_html(run.notes)}{earlier}"
+    )
+
+
+def _downloads(links: Links) -> list[str]:
+    return [
+        f'<a class="action" href="{url}" download="{plain(name)}">Download {kind}</a>'
+        for kind, name, url in links
+    ]
+
+
+def table_html(session: BatchSession, run: Run) -> str:
+    shown = list(enumerate(run.results))[run.first_shown : run.first_shown + WINDOW]
+    if not shown:
+        return ""
+    columns = _columns(run)
+    head = "".join(f'<th scope="col">{plain(title)}</th>' for _, title in columns)
+    body = []
+    for number, result in shown:
+        row, is_open = result.row, number == run.opened
+        cells = "".join(
+            f'<td data-title="{plain(title)}">{_brief(row.get(key))}</td>' for key, title in columns
+        )
+        body.append(
+            f'<tr class="result"><th scope="row"><button type="button" data-action="open"'
+            f' data-id="row-{number}" data-value="{number}" aria-expanded="{str(is_open).lower()}">'
+            f"{_brief(row['id'])}</button></th>{cells}<td>{_outcome(row, session.metric)}</td></tr>"
+        )
+        if is_open:
+            detail = _detail(session, result)
+            body.append(f'<tr class="opened"><td colspan="{len(columns) + 2}">{detail}</td></tr>')
+    return (
+        '<section class="pane results"><h3>Rows · choose one to open it</h3><div class="scroller">'
+        f'<table><thead><tr><th scope="col">Row</th>{head}<th scope="col">Result</th></tr></thead>'
+        f"<tbody>{''.join(body)}</tbody></table></div>{_pager(run)}</section>"
+    )
+
+
+def _columns(run: Run) -> list[tuple[str, str]]:
+    if run.options.fields:
+        return [(name, name) for name in run.options.fields]
+    columns = [("question", "Question")] if run.has_table else []
+    if run.options.mode == "reason":
+        columns += [("direct_answer", "Direct"), ("predict", "Summary")]
+    else:
+        columns.append(("predict", "Answer"))
+    has_labels = any(result.row["label"] for result in run.results)
+    return columns + [("label", "Expected")] * has_labels
+
+
+def _brief(value: object) -> str:
+    text = "" if value is None else " ".join(str(value).split())
+    return plain(text if len(text) <= _CELL_CHARS else f"{text[:_CELL_CHARS]}…")
+
+
+def _outcome(row: Record, metric: str) -> str:
+    scores = row_scores(row, metric)
+    if row.get("error"):
+        text, kind = "Failed", "bad"
+    elif scores is None and is_reasoned(row):
+        text, kind = ("Agree", "") if row["agree"] else ("Differ", "caution")
+    elif scores is None:
+        text, kind = "Done", ""
+    elif scores[1] is not None and scores[0] != scores[1]:
+        text, kind = ("Fixed", "good") if scores[0] > scores[1] else ("Broken", "bad")
+    elif metric in ("match", "exact", "relaxed"):
+        text, kind = ("Right", "good") if scores[0] else ("Wrong", "caution")
+    else:
+        text, kind = f"{100 * scores[0]:.0f}", ""
+    return f'<span class="badge {kind}">{text}</span>'
+
+
+def _detail(session: BatchSession, result: Result) -> str:
+    row, pictures = result.row, []
+    for name, file in list(result.attachments.items())[:_PICTURES_SHOWN]:
+        if large := session.tray.large_page(file, result.pages.get(file.name, 1)):
+            pictures.append(
+                f'<a href="{large[0]}" target="_blank" class="original"><img src="{large[0]}"'
+                f' alt="{plain(name)}" style="aspect-ratio:{large[1]:.4f}"></a>'
+            )
+    texts = {"Question": row["question"]}
+    if is_reasoned(row):
+        texts |= {"Direct answer": row["direct"], "Chain": row["chain"], "Summary": row["summary"]}
+    else:
+        texts["Answer"] = row["predict"]
+    texts["Expected"] = "\n".join(row.get("labels") or [row["label"]])
+    sections = "".join(
+        f'<h4>{title}</h4><p class="as-written">{plain(text)}</p>'
+        for title, text in texts.items()
+        if text
+    )
+    about = notice_html(row.get("error", "")) + sections + notes_html(row.get("notes", []))
+    shown = f"<div>{''.join(pictures)}</div>" if pictures else ""
+    return f'<div class="row-detail">{shown}<div>{about}</div></div>'
+
+
+def _pager(run: Run) -> str:
+    first, count = run.first_shown, len(run.results)
+    if count <= WINDOW:
+        return ""
+    end = min(first + WINDOW, count)
+    back = action_button("show", "earlier", "‹ Earlier", first - 1, enabled=first > 0)
+    on = action_button("show", "later", "Later ›", end, enabled=end < count)
+    shown = f'<span class="hint">{first + 1:,}–{end:,}</span>'
+    return f'<nav class="pager" aria-label="Rows">{back}{shown}{on}</nav>'

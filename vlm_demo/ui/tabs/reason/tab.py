@@ -1,0 +1,206 @@
+"""The Reason tab: its layout, and what each action does."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import gradio as gr
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.messages import Message
+from vlm_demo.history.record import Record
+from vlm_demo.prompt.planning import Plan
+from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.conversation import Side, Turn
+from vlm_demo.tasks.read_ahead import Upcoming
+from vlm_demo.tasks.reason import revisions
+from vlm_demo.tasks.reason.chain_file import check_chain_text, read_chain_file
+from vlm_demo.tasks.reason.prompts import read_prompts
+from vlm_demo.tasks.reason.report import reason_record
+from vlm_demo.tasks.reason.run import ReasonRun
+from vlm_demo.tasks.reason.task import MAX_CHAINS, ReasonOptions, new_run
+from vlm_demo.tasks.reply import Reply
+from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.ui.evidence.view import findings
+from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
+from vlm_demo.ui.tab import Tab, Values
+from vlm_demo.ui.tabs.reason.view import earlier_runs, run_html
+from vlm_demo.ui.widgets.cards import FileCard, sent_files
+from vlm_demo.ui.widgets.composer import Composer
+from vlm_demo.ui.widgets.controls import QUIETLY, Action, board, notice_html
+from vlm_demo.ui.widgets.examples_view import welcome_html
+from vlm_demo.ui.widgets.model_picker import ModelPicker
+from vlm_demo.ui.widgets.settings_panel import SettingsPanel
+
+_SAME_MODEL = ("Same as the reasoner", "")
+
+
+class ReasonTab(Tab):
+    """Each question is a conversation of its own, whose turns are the versions of one run."""
+
+    name = "reason"
+
+    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
+        super().__init__(page, runtime, saving)
+        self._welcome = welcome_html(
+            "See the reasoning, then test it",
+            "One call answers directly, one reasons in steps, and a third weighs those steps."
+            " Change a step to see whether the answer follows.",
+            self.examples,
+        )
+        with gr.Row(elem_classes="workspace"):
+            with gr.Column(scale=7, min_width=320, elem_classes="conversation"):
+                self.composer = Composer("reason", self.sessions.get)
+                self.log = board(self._welcome, "reason-log")
+                clear = self.clear_button("question")
+            with gr.Column(scale=2, min_width=300, elem_classes="side"):
+                self._side_column()
+        inputs = {self._summariser, self._count, self._given, self._prompts}
+        self.listen(inputs, [(self._picker, self._settings)], clear)
+        self._chain_file.upload(
+            self._load_chain, self._chain_file, [self._given, self.composer.notice], **QUIETLY
+        )
+
+    def _side_column(self) -> None:
+        runtime = self.runtime
+        with gr.Column(elem_classes="panel-card"):
+            self._picker = ModelPicker(self.runtime, "reason-model", "Reasoner")
+            self._summariser = gr.Dropdown(
+                [_SAME_MODEL, *self._picker.choices()],
+                value=runtime.settings.summary_model or "",
+                label="Summariser",
+                filterable=False,
+                elem_id="reason-summariser",
+            )
+            self._count = gr.Radio(
+                list(range(1, MAX_CHAINS + 1)), value=1, label="Chains", elem_id="reason-chains"
+            )
+        with gr.Accordion(
+            "Bring your own chain",
+            open=False,
+            elem_id="reason-own-chain",
+            elem_classes="takes-drops",
+        ):
+            self._given = gr.Textbox(
+                label="Chain",
+                info="Your next question is answered from this, with no new chain.",
+                lines=4,
+                max_lines=12,
+            )
+            self._chain_file = gr.UploadButton("Load from a file", size="sm")
+        with gr.Accordion("Settings", open=False, elem_id="reason-settings"):
+            self._settings = SettingsPanel(runtime)
+            self._prompts = gr.File(
+                label="Replace the prompts (TOML)", height=130, elem_classes="takes-drops"
+            )
+        self.composer.add_files_panel()
+
+    def _load_chain(self, upload: str) -> tuple[str | dict, str]:
+        limit = self.runtime.settings.limits.message_chars
+        try:
+            return read_chain_file(Path(upload), Path(upload).name, limit), ""
+        except InputError as error:
+            return gr.skip(), notice_html(str(error))
+
+    def draw(self, session: SavedWork) -> str:
+        turn = session.conversation.leaf
+        return run_html(session, turn, turn.run) if turn and turn.run else self._welcome
+
+    def record(self, session: SavedWork) -> Record:
+        turn, run = _on_view(session)
+        shown = {
+            stage: findings(session.evidence.of(turn, reply))
+            for stage, reply in (("direct", run.direct), ("summary", run.summary))
+            if reply
+        }
+        return reason_record(run, earlier_runs(session.conversation, turn), shown)
+
+    def own_controls(self, session: SavedWork) -> dict:
+        _, run = _on_view(session)
+        summariser = run.summary.model if run.summary else run.direct.model
+        apart = summariser != run.direct.model and summariser in self.runtime.offered_models
+        return {self._summariser: summariser if apart else "", self._count: len(run.drafts)}
+
+    def used_up(self) -> dict:
+        return {self._given: ""}
+
+    def upcoming(self, session: SavedWork, values: Values) -> list[Upcoming]:
+        return [Upcoming(values[self._picker.dropdown], self._settings.read(values))]
+
+    def new_turn(self, session: SavedWork, values: Values, text: str) -> Turn:
+        options = self._options(session, values, text)
+        given = (values[self._given] or "").strip() or None
+        if given:
+            given = check_chain_text(given, "The chain", self.runtime.settings.limits.message_chars)
+        run = new_run(Message("user", text), options, values[self._count], given)
+        session.put_away()
+        return Turn(text, (Side(options.chat, run.direct),), run=run)
+
+    def add(self, session: SavedWork, turn: Turn, cards: list[FileCard]) -> Turn:
+        """New files replace the last question's; with none, those are asked about again."""
+        session.begin_anew()
+        session.tray.sent = cards or session.tray.sent
+        turn = replace(turn, files=sent_files(session.tray.sent))
+        run = turn.run and replace(turn.run, question=turn.question)
+        return session.add(replace(turn, run=run), None)
+
+    def ask_again(self, session: SavedWork, values: Values, text: str) -> Turn:
+        return self.add(session, self.new_turn(session, values, text), [])
+
+    def revise(self, session: SavedWork, values: Values, action: Action) -> Turn | None:
+        old, before = _on_view(session)
+        options = self._options(session, values, old.text)
+        turn, run = replace(old, files=sent_files(session.tray.sent)), before
+        if action.name == "delete":
+            turn = old
+        elif turn.question != run.question:  # other pages, or a file less
+            run = replace(run, question=turn.question, direct=Reply(options.model))
+        if action.name == "summarise":
+            run = revisions.summarised(replace(run, origin="Summarised again"), options)
+        elif place := revisions.find_step(run, action.id):
+            run = self._change_step(run, place, action, options)
+        else:
+            return None
+        if run.summary and not before.summary:
+            run = replace(run, origin=f"{before.origin}, then {run.origin.lower()}")
+        return session.add(replace(turn, sides=(Side(options.chat, run.direct),), run=run), None)
+
+    def _change_step(
+        self, run: ReasonRun, place: revisions.Place, action: Action, options: ReasonOptions
+    ) -> ReasonRun:
+        if action.name == "delete":
+            return revisions.deleted(run, place)
+        if action.name == "continue":
+            return revisions.continued(
+                replace(run, origin=f"Continued from {place}"), place, options
+            )
+        limit = self.runtime.settings.limits.message_chars
+        run = revisions.edited(run, place, check_chain_text(action.value, "The step", limit))
+        if action.name == "edit-continue":
+            return revisions.continued(run, place, options)
+        return revisions.summarised(run, options)
+
+    def _options(self, session: SavedWork, values: Values, question: str) -> ReasonOptions:
+        chat, prompts = self._settings.read(values), self.runtime.prompts
+        self.runtime.chat.check(question, chat)
+        if upload := values[self._prompts]:
+            limit = self.runtime.settings.limits.message_chars
+            prompts = read_prompts(Path(upload), Path(upload).name, limit)
+        model = values[self._picker.dropdown]
+        return ReasonOptions(
+            model, values[self._summariser] or model, chat, prompts, session.passwords
+        )
+
+    def answer(
+        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+    ) -> Iterator[list[Plan]]:
+        if turn.run and turn.run.summary:
+            options = self._options(session, values, turn.text)
+            yield from self.runtime.reason.advance(turn.run, options, cancellation)
+
+
+def _on_view(session: SavedWork) -> tuple[Turn, ReasonRun]:
+    turn = session.conversation.leaf
+    if not (turn and turn.run):
+        raise InputError(NOT_OPEN)
+    return turn, turn.run

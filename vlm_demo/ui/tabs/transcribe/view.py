@@ -1,0 +1,137 @@
+"""Transcribed pages as HTML: the progress, the downloads, and a few pages beside their text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from pathlib import PurePath
+
+from vlm_demo.core.messages import Attachment
+from vlm_demo.tasks.transcribe.export import as_dolma, as_markdown
+from vlm_demo.tasks.transcribe.result import PageResult
+from vlm_demo.ui.previews import Previews
+from vlm_demo.ui.tabs.transcribe.markup import transcript_html
+from vlm_demo.ui.tabs.transcribe.session import WINDOW, TranscribeSession, Transcript
+from vlm_demo.ui.widgets.answer_view import actions_html, copy_button, notes_html
+from vlm_demo.ui.widgets.controls import action_button, action_form, notice_html
+from vlm_demo.ui.widgets.files_view import describe_file
+from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.tray import Tray
+
+
+def progress_html(session: TranscribeSession) -> str:
+    transcripts = session.transcripts()
+    problems = "".join(map(notice_html, session.problems))
+    problems += notes_html([note for each in transcripts for note in each.notes])
+    if not (session.busy or any(each.pages for each in transcripts)):
+        return _waiting(session) + problems
+    left = sum(len(each.remaining.pages or ()) for each in transcripts if each.remaining)
+    total = max(1, sum(len(each.wanted) for each in transcripts))
+    done = f"{total - left:,} of {total:,} page{'s' * (total > 1)} done"
+    if session.busy:
+        after = f'<p class="working">{plain(session.status or "Starting")}</p>'
+    else:
+        after = actions_html(_downloads(transcripts, session.previews, session.page_markers))
+    return (
+        f'<div class="progress-line"><p role="status"><b>{done}</b></p>{after}'
+        f'<progress max="{total}" value="{total - left}" aria-label="Pages done"></progress>'
+        f"</div>{problems}"
+    )
+
+
+def _waiting(session: TranscribeSession) -> str:
+    """On a phone the Files panel is out of sight."""
+    files = ", ".join(
+        f"{card.name} ({describe_file(card.attachment) if card.attachment else 'locked'})"
+        for card in session.tray.sent
+    )
+    return files and f'<p class="hint">To transcribe: {plain(files)}</p>'
+
+
+def _downloads(
+    transcripts: Sequence[Transcript], previews: Previews, page_markers: bool
+) -> list[str]:
+    done = [each for each in transcripts if each.pages]
+    stems = _distinct_stems([each.file.name for each in done])
+    forms = []
+    for stem, each in zip(stems, done, strict=True):
+        label = f"{stem}.md" if len(done) > 1 else "Markdown"
+        forms.append((label, f"{stem}.md", as_markdown(each.pages, page_markers)))
+    dolma = "".join(as_dolma(each.file.name, each.pages) for each in done)
+    forms.append(("Dolma JSONL", f"{stems[0] if len(done) == 1 else 'transcripts'}.jsonl", dolma))
+    return [
+        f'<a class="action" href="{url}" download="{plain(name)}">Download {plain(label)}</a>'
+        for label, name, text in forms
+        if (url := previews.download_url(name, text))
+    ]
+
+
+def _distinct_stems(names: Sequence[str]) -> list[str]:
+    """Files that share a stem keep their endings, and those that share a name get numbers."""
+    sharing = Counter(PurePath(name).stem.casefold() for name in names)
+    stems: dict[str, str] = {}  # without case, as some file systems have none
+    for path in map(PurePath, names):
+        own = path.stem if sharing[path.stem.casefold()] == 1 else path.name
+        choices = (own if number == 1 else f"{own}-{number}" for number in count(1))
+        stem = next(each for each in choices if each.casefold() not in stems)
+        stems[stem.casefold()] = stem
+    return list(stems.values())
+
+
+def pages_html(session: TranscribeSession) -> str:
+    rows = session.rows()
+    if session.first_shown >= len(rows):
+        session.show_row(len(rows) - 1)
+    first = session.first_shown
+    blocks = [_page(session.tray, *row) for row in rows[first : first + WINDOW]]
+    if len(rows) > WINDOW:
+        jump = action_form("jump", "", "Page number", "Go")
+        pager = _pager(first, len(rows))
+        blocks = [pager, f'<div class="jump">{jump}</div>', *blocks, pager]
+    return "\n\n".join(blocks)
+
+
+def _pager(first: int, total: int) -> str:
+    """It names no total, so that pages finishing out of view redraw nothing under the reader."""
+    end = min(first + WINDOW, total)
+    back = action_button("show", "", "‹ Earlier", first - 1, enabled=first > 0)
+    on = action_button("show", "", "Later ›", end, enabled=end < total)
+    last = action_button("last", "", "Last »", enabled=end < total)
+    shown = f'<span class="hint">{first + 1:,}–{end:,}</span>'
+    return f'<nav class="pager" aria-label="Transcribed pages">{back}{shown}{on}{last}</nav>'
+
+
+def _page(tray: Tray, file: Attachment, result: PageResult) -> str:
+    title = plain(f"{file.name}, page {result.page}" if file.page_count > 1 else file.name)
+    picture = '<span class="no-preview">No preview</span>'
+    if large := tray.large_page(file, result.page, result.rotation):
+        url, shape = large
+        picture = (
+            f'<a href="{url}" target="_blank" class="original"><img src="{url}" alt="{title}"'
+            f' loading="lazy" style="aspect-ratio:{shape:.4f}"></a>'
+        )
+    text = notice_html(result.error or "") + notes_html(result.notes)
+    if result.markdown:
+        text += (
+            f'<div class="answer-text">{transcript_html(result.markdown)}</div>'
+            '<details class="seen"><summary>Markdown source</summary>'
+            f"<pre>{plain(result.markdown)}</pre></details>"
+        )
+    return (
+        f'<section class="pane transcript"><header><h3>{title}</h3>{_marks(result)}'
+        f"{actions_html(copy_button(result.markdown))}</header>"
+        f"{picture}<div>{text}</div></section>"
+    )
+
+
+def _marks(result: PageResult) -> str:
+    marks = {
+        f"Made by {result.method}": ("", not (result.error or result.blank or result.no_text)),
+        "Blank page": ("", result.blank),
+        "No text found": (" caution", result.no_text),
+        f"Turned {result.rotation}°": ("", bool(result.rotation)),
+        "Fallback: the model failed": (" caution", result.fallback),
+        "Cut short": (" caution", result.cut_short),
+    }
+    return "".join(
+        f'<span class="badge{kind}">{text}</span>' for text, (kind, holds) in marks.items() if holds
+    )

@@ -1,0 +1,109 @@
+"""Buttons and fields inside HTML that we render, and the way their clicks reach Python."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import gradio as gr
+
+from vlm_demo.ui.advice import for_visitor
+from vlm_demo.ui.widgets.formulas import LATEX_DELIMITERS
+from vlm_demo.ui.widgets.markdown import plain
+
+Item = TypeVar("Item")
+
+# For every listener: we draw our own progress, and the page's events are not an API.
+QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+
+
+def action_button(
+    action: str,
+    target: object,
+    label: str,
+    value: object = "",
+    hint: str = "",
+    enabled: bool = True,
+    spoken: str = "",
+) -> str:
+    """`spoken` is the button's name where `label` leans on what is around it."""
+    extra = (f' title="{plain(hint)}"' if hint else "") + ("" if enabled else " disabled")
+    extra += f' aria-label="{plain(spoken)}"' if spoken else ""
+    return (
+        f'<button type="button" class="action" data-action="{action}" data-id="{target}"'
+        f' data-value="{plain(str(value))}"{extra}>{plain(label)}</button>'
+    )
+
+
+def phrases_html(line: str) -> str:
+    """A line of facts that wraps only at the dots between them."""
+    parts = line.replace(" · ", " ·\n").split("\n")
+    return " ".join(f'<span class="phrase">{plain(part)}</span>' for part in parts)
+
+
+def action_form(
+    action: str, target: str, label: str, button: str, value: str = "", kind: str = "text"
+) -> str:
+    return (
+        f'<form class="action-form" data-action="{action}" data-id="{target}">'
+        f'<input type="{kind}" value="{plain(value)}" placeholder="{label}" aria-label="{label}"'
+        f' autocomplete="off"><button type="submit" class="action">{button}</button></form>'
+    )
+
+
+def html_area(value: str = "", **options: Any) -> gr.HTML:
+    """For HTML that assets/style.css styles alone."""
+    return gr.HTML(value, apply_default_css=False, js_on_load=None, **options)
+
+
+def board(value: str, elem_id: str) -> gr.Markdown:
+    """For our own escaped HTML with formulas in it. Gradio redraws only the blocks that change,
+    and takes a blank line as the end of one."""
+    return gr.Markdown(
+        value,
+        elem_id=elem_id,
+        elem_classes="board",
+        sanitize_html=False,  # it would strip the buttons' data attributes
+        latex_delimiters=LATEX_DELIMITERS,
+    )
+
+
+def action_relay(area_id: str) -> gr.HTML:
+    """An unseen component whose `click` event carries each action taken inside `#area_id`."""
+    return gr.HTML(js_on_load=f"vlmDemo.relay('{area_id}', trigger)", elem_classes="unseen")
+
+
+def mailbox(script: str) -> gr.Textbox:
+    """An unseen output. The browser runs `script` with each `letter` that is put in it."""
+    box = gr.Textbox(visible="hidden")
+    box.change(None, box, None, js=f"letter => {{ {script} }}")
+    return box
+
+
+def letter(**content: Any) -> str:
+    return json.dumps({**content, "stamp": secrets.token_hex(4)})  # so that each is a change
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    id: str
+    value: str
+
+    def among(self, items: Sequence[Item]) -> Item | None:
+        """The item that `id` is the index of; the page may be out of date."""
+        return next((item for index, item in enumerate(items) if str(index) == self.id), None)
+
+
+def read_action(event: gr.EventData) -> Action:
+    return Action(*(str(getattr(event, name, "")) for name in ("action", "id", "value")))
+
+
+def remark_html(message: str) -> str:
+    return f'<p class="remark" role="status">{plain(message)}</p>' if message else ""
+
+
+def notice_html(message: str) -> str:
+    text = plain(for_visitor(message))
+    return f'<p class="problem" role="alert">{text}</p>' if text else ""
