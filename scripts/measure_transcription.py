@@ -21,7 +21,7 @@ from pathlib import Path
 def transcribe(data: Path, wanted: list[tuple[str, int]], method: str, model: str | None) -> dict:
     from vlm_demo.core.settings import load_settings
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.streams import Cancellation
+    from vlm_demo.tasks.streams import Action
     from vlm_demo.tasks.transcribe.result import TranscribeOptions
 
     texts = {}
@@ -30,7 +30,7 @@ def transcribe(data: Path, wanted: list[tuple[str, int]], method: str, model: st
             began = time.perf_counter()
             attachment = replace(runtime.files.attach(data / "pdfs" / name, name), pages=(page,))
             options = TranscribeOptions(method, model)
-            *_, result = runtime.transcriber.pages(attachment, options, {}, Cancellation())
+            *_, result = runtime.transcriber.pages(attachment, options, {}, Action())
             texts[name, page] = result.markdown
             took = time.perf_counter() - began
             print(f"{took:5.1f} s  {result.method}  {name}, page {page}", file=sys.stderr)

@@ -88,8 +88,8 @@ class Chat:
         earlier = path[-1].files if path else ()
         sent = (*earlier, *(SentFile(file, len(path)) for file in message.attachments))
         messages = [*history(path, sent), message]
-        cancellation = runtime.begin("")
-        events = runtime.chat.answer(reply.model, messages, options, self._passwords, cancellation)
+        action = runtime.begin("")
+        events = runtime.chat.answer(reply.model, messages, options, self._passwords, action)
         try:
             for event in events:
                 shown = len(reply.text)
@@ -100,7 +100,7 @@ class Chat:
             reply.notes.append(str(error))  # for `last_answer`, if some text came first
             raise
         finally:
-            cancellation.cancel()
+            action.cancel()
             # A question that failed outright leaves no trace, so the caller can simply ask again.
             if reply.text or reply.done:
                 conversation.add(Turn(question, (Side(options, reply),), sent), conversation.leaf)

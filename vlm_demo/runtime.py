@@ -17,7 +17,7 @@ from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reason.task import ReasonTask
 from vlm_demo.tasks.reranker_files import make_reranker
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.task import Transcriber
 
 
@@ -75,12 +75,12 @@ class Runtime:
             others = [*filter(self.pool.is_remote, others), *rivals]  # a server's needs no download
         return first, next((name for name in others if self.pool.fit_together(first, name)), first)
 
-    def begin(self, owner: str) -> Cancellation:
+    def begin(self, owner: str) -> Action:
         """A visitor's or a client's action. Whoever begins one cancels it when it is over."""
         if self.pool.zero_gpu is None:
-            return Cancellation(owner)
+            return Action(owner)
         lease = self.pool.zero_gpu.lease()
-        action = Cancellation(owner, lease)
+        action = Action(owner, lease)
         action.on_cancel(lease.end)  # the whole action ends it; its parts do not
         return action
 

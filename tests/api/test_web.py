@@ -18,7 +18,7 @@ from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.api import web
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 PUBLIC, PUBLIC_V6 = "100.1.2.3", "2a00::1"
 NOT_PUBLIC = [
@@ -87,8 +87,8 @@ def net(monkeypatch):
         yield net
 
 
-def fetch(url, cancellation=None):
-    fetcher = web.WebFetcher(Limits(file_mb=0.1), cancellation or Cancellation())
+def fetch(url, action=None):
+    fetcher = web.WebFetcher(Limits(file_mb=0.1), action or Action())
     return b"".join(fetcher.read("Picture 1", url))
 
 
@@ -176,10 +176,10 @@ def test_a_hanging_look_up_ends_at_the_time_limit(monkeypatch):
 
 
 def test_a_client_that_leaves_ends_the_download():
-    cancellation = Cancellation()
-    chunks = web.WebFetcher(Limits(), cancellation).read("A", "http://public.test/slow-body")
+    action = Action()
+    chunks = web.WebFetcher(Limits(), action).read("A", "http://public.test/slow-body")
     next(chunks)
-    cancellation.cancel()
+    action.cancel()
     with pytest.raises(InputError, match="before the end"):
         list(chunks)
 

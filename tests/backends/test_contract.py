@@ -12,7 +12,7 @@ from PIL import Image
 from tests.support.generation import family_of, run
 from tests.support.hosting import answer, question, read_until, text_of
 from tests.support.miniatures import miniature
-from vlm_demo.backends.contract import Clip, Picture, Request, Turn
+from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import BusyError, InputError
@@ -75,7 +75,7 @@ def test_spec_is_consistent(backend):
 def test_prepare_gives_a_shape_for_each_picture_and_frame(backend):
     wide, tall = Image.new("RGB", (200, 100)), Image.new("RGB", (100, 200))
     parts = (Picture(wide), Clip((tall, tall), (0.0, 1.0), 2.0), "Which is wider?")
-    request = Request((Turn("user", parts),), "low")
+    request = Request((PromptTurn("user", parts),), "low")
     prepared = backend.prepare(request)
     assert [shape.size[0] > shape.size[1] for shape in prepared.pictures] == [True, False, False]
     assert "Which is wider?" in prepared.prompt

@@ -15,8 +15,8 @@ from vlm_demo.documents.ocr import OcrError, Scan
 from vlm_demo.documents.search.reranker import Reranker
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.reason.model_calls import Speaker
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.reason.model_calls import ModelCalls
+from vlm_demo.tasks.streams import Action
 
 OPTIONS = ChatOptions(Sampling(max_tokens=50), detail="low")
 FACTS = {
@@ -50,7 +50,7 @@ def plan(chat, files, *questions, options=OPTIONS, framing=Framing(), passwords=
     messages = [Message("user", questions[0], tuple(files))]
     for question in questions[1:]:
         messages += [Message("assistant", "So it is."), Message("user", question)]
-    events = chat.answer("m", messages, options, passwords or {}, Cancellation(), framing)
+    events = chat.answer("m", messages, options, passwords or {}, Action(), framing)
     return next(event for event in events if isinstance(event, Plan))
 
 
@@ -118,7 +118,7 @@ def test_pages_picked_later_replace_the_search(chat, document):
     file = document()
     picked = Message("user", "Revenue?", (replace(file, pages=(2,)),))
     messages = [Message("user", "Revenue?", (file,)), Message("assistant", "40"), picked]
-    events = chat().answer("m", messages, OPTIONS, {}, Cancellation())
+    events = chat().answer("m", messages, OPTIONS, {}, Action())
     assert pages(next(event for event in events if isinstance(event, Plan))) == [2]
 
 
@@ -135,8 +135,8 @@ def test_both_page_numbers_are_shown_where_they_differ(chat, document):
 
 def test_a_reasoning_stage_uses_the_pages_of_the_users_own_question(chat, document):
     task, question = chat(), Message("user", "Revenue?", (document(),))
-    speaker = Speaker(task, "m", question, OPTIONS, {}, Cancellation())
-    list(speaker.reply("Describe each step of reasoning. {question}"))
+    calls = ModelCalls(task, "m", question, OPTIONS, {}, Action())
+    list(calls.reply("Describe each step of reasoning. {question}"))
     prompt = prompt_of(task.backend_for("m").requests[0])
     assert "page 14" in prompt
     assert "page 9" not in prompt
@@ -185,7 +185,7 @@ def test_nonsense_stays_out_of_the_prompt(chat, document, monkeypatch):
 
 
 def test_waiting_for_the_index_shows_progress_and_obeys_stop(chat, document, monkeypatch):
-    ocr, documents, stop = ScriptedOcr(monkeypatch), Documents(), Cancellation()
+    ocr, documents, stop = ScriptedOcr(monkeypatch), Documents(), Action()
     ocr.may_read.clear()
     message = Message("user", "Total?", (document({1: None, 2: None}, 4),))
     for event in chat(documents).answer("m", [message], OPTIONS, {}, stop):

@@ -8,7 +8,7 @@ from tests.support.files import text_picture
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.server.cleanup import Tidier
+from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.ui.saved.work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
@@ -19,7 +19,7 @@ def left_after_tidying(folder, hours_by_name, **limits):
         (folder / name).write_bytes(bytes(100_000))
         os.utime(folder / name, (time.time() - hours * 3600,) * 2)
     with Runtime(load_settings(data_dir=folder, limits=Limits(**limits)), keep_copies=True) as run:
-        Tidier(run).tidy()
+        Cleanup(run).tidy()
     return [name for name in hours_by_name if (folder / name).exists()]
 
 
@@ -52,15 +52,15 @@ def test_what_open_work_uses_outlasts_its_age_and_the_limit(tmp_path):
         request = SimpleNamespace(username="ada", session_hash="page", cookies={})
         with gr.Blocks() as page:
             sessions = Sessions(page, lambda: SavedWork(runtime, "chat"))
-        session, tidier = sessions.get(request), Tidier(runtime)
+        session, cleanup = sessions.get(request), Cleanup(runtime)
         session.tray.take([str(uploads[0])])
         session.tray.sync([str(uploads[1])])
         files = [*uploads, *runtime.files.store.copies()]
         for path in files:
             os.utime(path, (0, 0))
-        tidier.tidy()
+        cleanup.tidy()
         assert [path.exists() for path in files] == [False, True, False, True, True]
-        assert not tidier.has_room_for(1)
+        assert not cleanup.has_room_for(1)
         session.expires = 0
-        tidier.tidy()
-        assert not any(path.exists() for path in files) and tidier.has_room_for(1)
+        cleanup.tidy()
+        assert not any(path.exists() for path in files) and cleanup.has_room_for(1)

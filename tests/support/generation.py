@@ -14,7 +14,7 @@ from transformers.video_utils import VideoMetadata
 
 from tests.support.miniatures import miniature
 from vlm_demo.backends.constraints.constraint import constraint_for
-from vlm_demo.backends.contract import Clip, Picture, Request, Turn
+from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.local import reference
 from vlm_demo.backends.local.streamer import EventStreamer
@@ -40,15 +40,15 @@ def clip(count=4, size=(160, 120), gap_s=1.5, seed=10):
 
 
 def user(*parts):
-    return Turn("user", parts)
+    return PromptTurn("user", parts)
 
 
 def assistant(*parts):
-    return Turn("assistant", parts)
+    return PromptTurn("assistant", parts)
 
 
 def system(*parts):
-    return Turn("system", parts)
+    return PromptTurn("system", parts)
 
 
 def request(*turns, detail="low", top_logprobs=0, max_tokens=6, **sampling):

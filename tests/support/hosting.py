@@ -8,7 +8,7 @@ import time
 from PIL import Image
 
 from tests.support.miniatures import miniature
-from vlm_demo.backends.contract import Picture, Request, Turn
+from vlm_demo.backends.contract import Picture, PromptTurn, Request
 from vlm_demo.core.events import Status, Text
 from vlm_demo.core.options import Sampling
 
@@ -17,7 +17,7 @@ PATIENCE_S = 60  # only ever reached by a test that is about to fail
 
 def question(text="Hello?", *, tokens=4, colour=None, **sampling):
     pictures = (Picture(Image.new("RGB", (64, 48), colour)),) if colour else ()
-    return Request((Turn("user", (*pictures, text)),), "low", Sampling(tokens, **sampling))
+    return Request((PromptTurn("user", (*pictures, text)),), "low", Sampling(tokens, **sampling))
 
 
 def text_of(events):

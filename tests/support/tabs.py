@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import gradio as gr
 
 from vlm_demo.ui.saved.work import Saving
-from vlm_demo.ui.widgets.controls import Action
+from vlm_demo.ui.widgets.controls import Click
 
 ADA = SimpleNamespace(username="ada", session_hash="page", cookies={})
 
@@ -25,14 +25,14 @@ class Started:
         return self.tab.sessions.get(ADA)
 
     def entries(self):
-        entries = self.saving.keeper.history.entries("user:ada")
+        entries = self.saving.saved_files.history.entries("user:ada")
         return [entry.id for entry in entries if entry.kind == self.tab.name]
 
     def open(self):
         return self.tab.open(ADA, self.entries()[0])
 
     def stored(self):
-        return self.saving.keeper.history.load("user:ada", self.session.entry.id)[1]
+        return self.saving.saved_files.history.load("user:ada", self.session.entry.id)[1]
 
     def ask(self, text, *files):
         self.values[self.tab.composer.sent] = {"text": text, "files": list(map(str, files))}
@@ -43,7 +43,7 @@ class Started:
         return self.tab.click(self.values, ADA, event)
 
     def on_file(self, action, card, value=""):
-        self.session.tray.act(Action(action, card.id, value))
+        self.session.tray.act(Click(action, card.id, value))
         self.session.save()
 
     def download(self, suffix):

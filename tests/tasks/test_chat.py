@@ -6,7 +6,7 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Plan, Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 
 @pytest.fixture
@@ -15,18 +15,18 @@ def chat(scripted, user_files):
 
 
 def test_cancelling_while_pages_are_opened_never_reaches_the_model(chat, scripted, pdf):
-    cancellation, question = Cancellation(), Message("user", "?", (pdf(["a", "b", "c"]),))
+    action, question = Action(), Message("user", "?", (pdf(["a", "b", "c"]),))
     statuses = []
-    for event in chat.answer("m", [question], ChatOptions(), {}, cancellation):
+    for event in chat.answer("m", [question], ChatOptions(), {}, action):
         statuses.append(event.text)
         if "page 1" in event.text:
-            cancellation.cancel()
+            action.cancel()
     assert statuses[-1] == "Opening page 1 of report.pdf"
     assert scripted.requests == []
 
 
 def test_a_reader_who_leaves_cancels_the_model(chat, scripted):
-    events = chat.answer("m", [Message("user", "?")], ChatOptions(), {}, Cancellation())
+    events = chat.answer("m", [Message("user", "?")], ChatOptions(), {}, Action())
     next(event for event in events if isinstance(event, Plan))
     events.close()
     assert scripted.streams[0].cancelled.is_set()

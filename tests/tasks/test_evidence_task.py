@@ -7,7 +7,7 @@ from tests.support.files import write_pdf, write_video
 from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents
 from vlm_demo.tasks.evidence import EvidenceTask, picture_meant
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 TEXT = "The harvest of the northern orchards came to 1.234,56 tonnes in all."
 
@@ -24,15 +24,15 @@ def attach(task, path):
 def test_only_the_pages_used_count(task, tmp_path):
     file = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT, f"{TEXT} And 77 more."]))
     answer = "1,234.56 and 77"
-    assert task.not_found(answer, [(file, 1)], Cancellation()) == ["77"]
-    assert task.not_found(answer, [(file, 1), (file, 2)], Cancellation()) == []
+    assert task.not_found(answer, [(file, 1)], Action()) == ["77"]
+    assert task.not_found(answer, [(file, 1), (file, 2)], Action()) == []
 
 
 def test_a_cancelled_check_has_no_result(task, tmp_path):
-    cancellation = Cancellation()
-    cancellation.cancel()
+    action = Action()
+    action.cancel()
     file = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT]))
-    assert task.not_found("77", [(file, 1)], cancellation) is None
+    assert task.not_found("77", [(file, 1)], action) is None
 
 
 def test_nothing_is_said_if_a_number_may_be_where_no_text_can_be_had(task, tmp_path, monkeypatch):
@@ -44,7 +44,7 @@ def test_nothing_is_said_if_a_number_may_be_where_no_text_can_be_had(task, tmp_p
     scan = attach(task, write_pdf(tmp_path / "b.pdf", ["77"], as_pictures=True))
     video = attach(task, write_video(tmp_path / "c.mp4", ["77"]))
     for other in (scan, video):
-        assert task.not_found("77", [(text, 1), (other, 1)], Cancellation()) == []
+        assert task.not_found("77", [(text, 1), (other, 1)], Action()) == []
 
 
 @pytest.mark.parametrize("scanned", [False, pytest.param(True, marks=pytest.mark.slow)])

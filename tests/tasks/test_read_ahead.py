@@ -6,7 +6,7 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import ReadAhead, Upcoming
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 pytestmark = pytest.mark.slow
 
@@ -20,9 +20,9 @@ def test_the_real_question_finds_its_picture_already_read(architecture, tmp_path
             runtime.files.attach_all([tmp_path / "a.png"]),
             runtime.settings.chat_options,
         )
-        runtime.read_ahead.start([Upcoming(model, options)], files, {}, Cancellation()).join()
+        runtime.read_ahead.start([Upcoming(model, options)], files, {}, Action()).join()
         message = Message("user", question, files)
-        *_, done = runtime.chat.answer(model, [message], options, {}, Cancellation())
+        *_, done = runtime.chat.answer(model, [message], options, {}, Action())
     assert done.usage.prompt_tokens - done.usage.cached_tokens < len(question) + 16
     assert done.usage.cached_tokens > 0
 
@@ -32,6 +32,6 @@ def test_a_model_that_is_not_on_disk_is_left_alone():
         asked = []
         ahead = ReadAhead(runtime.chat, lambda name: asked.append(name))
         upcoming = Upcoming("qwen2-vl-7b", runtime.settings.chat_options)
-        ahead.start([upcoming], (), {}, Cancellation()).join()
+        ahead.start([upcoming], (), {}, Action()).join()
         assert asked == ["qwen2-vl-7b"]
         assert not runtime.pool._local._backends

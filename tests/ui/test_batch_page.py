@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"clerk": None}
@@ -91,7 +91,7 @@ def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, visi
 
 def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path, monkeypatch):
     go_on, booked = threading.Event(), []
-    monkeypatch.setattr(Cancellation, "expect", lambda _, *work: booked.append(work))
+    monkeypatch.setattr(Action, "expect", lambda _, *work: booked.append(work))
 
     def script(request):
         if "Q2" in prompt_of(request):

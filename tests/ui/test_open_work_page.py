@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support.files import text_picture
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.errors import ModelError
-from vlm_demo.server.cleanup import Tidier
+from vlm_demo.server.cleanup import Cleanup
 
 pytestmark = pytest.mark.browser
 BACKENDS = {"first": None, "second": None}
@@ -17,9 +17,9 @@ BACKENDS = {"first": None, "second": None}
 
 @pytest.fixture(scope="module")
 def tidiers():
-    made, create = [], Tidier.__init__
+    made, create = [], Cleanup.__init__
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tidier, "__init__", lambda *args: made.append(args[0]) or create(*args))
+        patch.setattr(Cleanup, "__init__", lambda *args: made.append(args[0]) or create(*args))
         yield made
 
 

@@ -146,7 +146,10 @@ def test_each_question_on_the_reason_tab_is_kept(start, backends):
     server = start(ReasonTab)
     list(server.ask("One"))
     list(server.ask("Two"))
-    assert [e.title for e in server.saving.keeper.history.entries("user:ada")] == ["Two", "One"]
+    assert [e.title for e in server.saving.saved_files.history.entries("user:ada")] == [
+        "Two",
+        "One",
+    ]
 
 
 def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
@@ -156,7 +159,7 @@ def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
         return {path for path in tmp_path.glob("*/**/*") if path.is_file()}
 
     server, pictures = start(ReasonTab), tmp_path_factory.mktemp("pictures")
-    keeper, stages = server.saving.keeper, [stored()]
+    saved_files, stages = server.saving.saved_files, [stored()]
     for word in ("One", "Two"):
         text_picture(word).save(pictures / f"{word}.png")
         list(server.ask(word, pictures / f"{word}.png"))
@@ -165,10 +168,10 @@ def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
     assert len(of_first) > 2  # the two copies, and previews
     delete = History.delete  # on a full disk, a row can change only once the files have gone
     monkeypatch.setattr(History, "delete", lambda *a: full() if of_first & stored() else delete(*a))
-    first = keeper.history.entries("user:ada")[-1]
-    delete_conversation(server.tab.runtime, keeper, "user:ada", first.id)
+    first = saved_files.history.entries("user:ada")[-1]
+    delete_conversation(server.tab.runtime, saved_files, "user:ada", first.id)
     assert stored() == stages[2] - of_first
-    assert [entry.title for entry in keeper.history.entries("user:ada")] == ["Two"]
+    assert [entry.title for entry in saved_files.history.entries("user:ada")] == ["Two"]
 
 
 def full(*_):

@@ -5,11 +5,11 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from tests.tasks.reasoning.test_guided import SmallModel
 
 from tests.support.files import write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.server import free_port
+from tests.tasks.reason.test_guided import SmallModel
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.browser

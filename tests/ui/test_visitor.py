@@ -24,11 +24,11 @@ def sessions(tmp_path):
 
 def test_a_reload_finds_its_session_but_another_owner_with_the_same_keys_does_not(sessions):
     mine = sessions.resume(request("ada", "first"), SECRET)
-    with mine.run() as cancellation:
-        assert cancellation.owner == "user:ada"
+    with mine.run() as action:
+        assert action.owner == "user:ada"
         assert sessions.get(request("bob", "first")) is not mine
         assert sessions.resume(request("bob", "second"), SECRET) is not mine
-        assert not cancellation.cancelled
+        assert not action.cancelled
     assert sessions.resume(request("ada", "third"), SECRET) is mine
 
 

@@ -17,13 +17,13 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.completions import Completion, Order, Step, start_completion
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload
 
 _LEAST_LOGPROB = -9999.0
 
 
-def start_chat(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whole | Streamed:
+def start_chat(runtime: Runtime, data: Json, action: Action) -> Whole | Streamed:
     body = validate(ChatRequest, data)
     settings, model = runtime.settings, served(runtime, body.model)
     schema = _schema_of(body.response_format)
@@ -31,13 +31,13 @@ def start_chat(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whol
     options = sampled_options(
         settings, body, stop=stop_strings(body.stop), json_schema=schema, regex=body.guided_regex
     )
-    uploads = Uploads(settings, cancellation)
+    uploads = Uploads(settings, action)
     messages, prefix = _split_prefix(uploads.messages(body.messages), body)
     # A remote server is only asked for log-probabilities if it is asked for an alternative.
     alternatives = max(1, body.top_logprobs) if body.logprobs else 0
     order = Order(model, messages, options, tuple(uploads.details), body.n, alternatives, prefix)
     try:
-        completion = start_completion(runtime.chat, settings.data_dir, order, cancellation)
+        completion = start_completion(runtime.chat, settings.data_dir, order, action)
     except ConstraintError as error:
         raise ApiError(str(error), "response_format" if schema else "guided_regex") from None
     replies = _Replies(completion, model, body.n, body.top_logprobs if body.logprobs else None)

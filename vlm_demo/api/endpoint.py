@@ -18,7 +18,7 @@ from vlm_demo.api.bodies import Intake, parse_json
 from vlm_demo.api.errors import ApiError, as_api_error
 from vlm_demo.api.shapes import Json
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 _JSON = "application/json"
 _KEEP_ALIVE_S = 10  # proxies close a stream that is silent while it waits in the queue
@@ -41,7 +41,7 @@ class Streamed:
 
 
 # Checks a body and starts its work. Whatever it raises still gets its own status.
-Start = Callable[[Runtime, Json, Cancellation], Whole | Streamed]
+Start = Callable[[Runtime, Json, Action], Whole | Streamed]
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,18 @@ class Endpoint:
     intake: Intake
     start: Start
 
-    def _begin(self, body: bytearray, cancellation: Cancellation) -> Whole | Streamed:
-        return self.start(self.runtime, parse_json(body), cancellation)
+    def _begin(self, body: bytearray, action: Action) -> Whole | Streamed:
+        return self.start(self.runtime, parse_json(body), action)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        cancellation: Cancellation | None = None
+        action: Action | None = None
         watcher: asyncio.Task[None] | None = None
         try:
             async with self.intake.body_of(request) as body:
-                cancellation = self.runtime.begin(_owner_of(request))
-                watcher = asyncio.create_task(_cancel_on_disconnect(receive, cancellation))
-                work = await _in_thread(partial(self._begin, body, cancellation))
+                action = self.runtime.begin(_owner_of(request))
+                watcher = asyncio.create_task(_cancel_on_disconnect(receive, action))
+                work = await _in_thread(partial(self._begin, body, action))
             if isinstance(work, Streamed):
                 await _send_stream(work.chunks, send)
                 return
@@ -73,8 +73,8 @@ class Endpoint:
         finally:
             if watcher:
                 watcher.cancel()
-            if cancellation:
-                cancellation.cancel()
+            if action:
+                action.cancel()
         with suppress(OSError):
             await response(scope, receive, send)
 
@@ -86,10 +86,10 @@ def _owner_of(request: Request) -> str:
     return f"api:{request.client.host if request.client else 'local'}"
 
 
-async def _cancel_on_disconnect(receive: Receive, cancellation: Cancellation) -> None:
+async def _cancel_on_disconnect(receive: Receive, action: Action) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-    cancellation.cancel()
+    action.cancel()
 
 
 async def _in_thread(work: Callable[[], Any]) -> Any:

@@ -18,17 +18,17 @@ from vlm_demo.tasks.completions import highest_detail
 from vlm_demo.tasks.reason.report import reason_record
 from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import ReasonOptions, new_run
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload, Workspace, workspace
 
 
-def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whole:
+def start_reason(runtime: Runtime, data: Json, action: Action) -> Whole:
     body, settings = validate(ReasonRequest, data), runtime.settings
     model = runtime.pool.default_model() if body.model is None else served(runtime, body.model)
     summary_model = settings.summary_model or model
     if body.summary_model not in (None, summary_model):
         summary_model = served(runtime, body.summary_model or "", "summary_model")
-    uploads = Uploads(settings, cancellation)
+    uploads = Uploads(settings, action)
     *system, question = uploads.messages(body.messages)
     if question.role != "user" or [(m.role, m.files) for m in system] not in (
         [],
@@ -43,7 +43,7 @@ def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
         default = chat.detail or runtime.pool.backend(model).spec.default_detail
         chat = replace(chat, detail=highest_detail(uploads.details, default))
     with ExitStack() as stack:
-        space = stack.enter_context(workspace(runtime.chat, settings.data_dir, cancellation))
+        space = stack.enter_context(workspace(runtime.chat, settings.data_dir, action))
         options = ReasonOptions(model, summary_model, chat, runtime.prompts, space.passwords)
         run = _new_reasoning(space, question, options, body.chains, body.chain)
         files = stack.pop_all()  # every stage reads them
@@ -51,7 +51,7 @@ def start_reason(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
     def finish() -> Json:
         """Raises the first failure of any stage, since a program has no use for the rest."""
         with files:
-            for _ in replace(runtime.reason, chat=space.chat).advance(run, options, cancellation):
+            for _ in replace(runtime.reason, chat=space.chat).advance(run, options, action):
                 if failure := next((reply.error for reply in run.replies if reply.error), None):
                     raise failure
             space.check_wanted()

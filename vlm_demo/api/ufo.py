@@ -15,7 +15,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.prompt.verbatim import Role, Said
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.completions import Order, start_completion
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload
 
 _GREEDY_UP_TO = 0.001
@@ -37,9 +37,9 @@ _VICUNA = re.compile(
 )
 
 
-def start_either(runtime: Runtime, data: Json, cancellation: Cancellation) -> Whole | Streamed:
+def start_either(runtime: Runtime, data: Json, action: Action) -> Whole | Streamed:
     if "messages" in data or not data.keys() & {"prompt", "image"}:
-        return start_chat(runtime, data, cancellation)
+        return start_chat(runtime, data, action)
     body, settings = validate(UfoRequest, data), runtime.settings
     model = _model_for(runtime, body.model)
     if len(body.prompt) > (most := settings.limits.message_chars):
@@ -54,9 +54,9 @@ def start_either(runtime: Runtime, data: Json, cancellation: Cancellation) -> Wh
         top_p=body.top_p,
         stop=stop_strings(body.stop),
     )
-    picture = Uploads(settings, cancellation).encoded("The image", body.image, "image")
+    picture = Uploads(settings, action).encoded("The image", body.image, "image")
     order = Order(model, _read_llava_prompt(body.prompt, picture), options)
-    steps = start_completion(runtime.chat, settings.data_dir, order, cancellation).steps
+    steps = start_completion(runtime.chat, settings.data_dir, order, action).steps
     return Whole(lambda: {"text": "".join(s.text for batch in steps for s in batch).strip()})
 
 

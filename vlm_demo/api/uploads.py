@@ -14,7 +14,7 @@ from vlm_demo.core.options import DETAILS, Detail
 from vlm_demo.core.settings import Settings
 from vlm_demo.media.refusals import check_file_size
 from vlm_demo.prompt.verbatim import Said
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload
 
 _DATA_URL = re.compile(r"data:[^,]{0,500};base64,", re.IGNORECASE)
@@ -24,9 +24,9 @@ _SPACE = b" \t\r\n"
 
 
 class Uploads:
-    def __init__(self, settings: Settings, cancellation: Cancellation) -> None:
+    def __init__(self, settings: Settings, action: Action) -> None:
         self._settings = settings
-        self._web = WebFetcher(settings.limits, cancellation)
+        self._web = WebFetcher(settings.limits, action)
         self._counts: Counter[str] = Counter()
         self.details: list[Detail | None] = []  # one for each file
 

@@ -16,7 +16,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import cause_of
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 TOTAL_S = 30.0  # for all the URLs of one request
 _CONNECT_S = 5.0  # for each address, so that a dead one leaves time for the next
@@ -61,9 +61,9 @@ class _Target:
 class WebFetcher:
     """For one request. Its clock starts with the first URL."""
 
-    def __init__(self, limits: Limits, cancellation: Cancellation) -> None:
+    def __init__(self, limits: Limits, action: Action) -> None:
         self._limits = limits
-        self._cancellation = cancellation
+        self._action = action
         self._deadline: float | None = None
 
     def read(self, name: str, url: str) -> Iterator[bytes]:
@@ -97,7 +97,7 @@ class WebFetcher:
             chunk = response.read1(_CHUNK_BYTES)
             if not chunk:
                 # A connection that was cut from our side looks like the body's end.
-                if response.length or self._left_s() <= 0 or self._cancellation.cancelled:
+                if response.length or self._left_s() <= 0 or self._action.cancelled:
                     raise _Refused("it stopped before the end")
                 return
             size += len(chunk)
@@ -128,7 +128,7 @@ class WebFetcher:
             raise _Refused("its host is unknown or has an address that is not public")
         failure: OSError = TimeoutError()
         for address in addresses:
-            if self._left_s() > 0 and not self._cancellation.cancelled:
+            if self._left_s() > 0 and not self._action.cancelled:
                 try:
                     return connect(address, target.port, min(_CONNECT_S, self._left_s()))
                 except OSError as error:
@@ -153,7 +153,7 @@ class WebFetcher:
     @contextmanager
     def _cut_when_due(self, connected: socket.socket) -> Iterator[None]:
         """A socket's own timeout is for each read, which a server can dodge a byte at a time."""
-        with connected.dup() as twin, self._cancellation.part() as part:
+        with connected.dup() as twin, self._action.part() as part:
             cut = _shutter(twin)
             part.on_cancel(cut)
             timer = threading.Timer(max(0, self._left_s()), cut)

@@ -35,7 +35,7 @@ Part = str | Picture | Clip
 
 
 @dataclass(frozen=True)
-class Turn:
+class PromptTurn:
     """Text parts are plain text, joined with nothing between; the backend disarms its tokens."""
 
     role: Literal["system", "user", "assistant"]
@@ -44,7 +44,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Request:
-    turns: tuple[Turn, ...]
+    turns: tuple[PromptTurn, ...]
     detail: Detail
     sampling: Sampling = Sampling()
     top_logprobs: int = 0  # alternatives reported with each token

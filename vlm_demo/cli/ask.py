@@ -42,8 +42,8 @@ def ask(
         runtime.chat.check(question, options)
         message, passwords = runtime.files.question(question, files or [], pages, password)
         reply = Reply(runtime.pool.default_model())
-        cancellation = runtime.begin("")
-        events = runtime.chat.answer(reply.model, [message], options, passwords, cancellation)
+        action = runtime.begin("")
+        events = runtime.chat.answer(reply.model, [message], options, passwords, action)
         try:
             _follow(events, reply, echo=not json)
         except VlmDemoError as error:
@@ -53,7 +53,7 @@ def ask(
                 print_json(as_json(reply.answer()) | {"finish_reason": "error"})
             raise
         finally:
-            cancellation.cancel()
+            action.cancel()
         reply.notes += runtime.pool.status(reply.model).notes
         reply.notes = list(dict.fromkeys([*reply.notes, *runtime.pool.hardware.notes]))
     for note in reply.notes:

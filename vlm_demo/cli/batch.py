@@ -175,13 +175,13 @@ def batch(
             for note in notes:
                 tell(note)
             if output.kept < total:
-                cancellation = runtime.begin("")
-                runner = Runner(runtime.reason, options, rows.locate, cancellation)
+                action = runtime.begin("")
+                runner = Runner(runtime.reason, options, rows.locate, action)
                 try:
                     events = runner.results(output.remaining(), concurrency)
                     status = _follow(events, output, out, total)
                 finally:
-                    cancellation.cancel()
+                    action.cancel()
             output.finish()
             for row in output.rows():
                 scores.add(row)

@@ -87,12 +87,12 @@ def parity(
             result = task.compare(settings, request_for, tolerance)
         else:
             servers = RemoteModels(runtime.catalog, against_server, settings.limits)
-            cancellation = runtime.begin("")
+            action = runtime.begin("")
             try:
-                checker = ServerParityTask(runtime.pool, servers, cancellation, progress.show)
+                checker = ServerParityTask(runtime.pool, servers, action, progress.show)
                 result = checker.compare(request_for, tolerance)
             finally:
-                cancellation.cancel()
+                action.cancel()
     _show(result, json)
     if not result.match:
         raise Exit(1)

@@ -34,7 +34,7 @@ def reason(
     from vlm_demo.tasks.reason.chain_file import read_chain_file
     from vlm_demo.tasks.reason.report import reason_record
     from vlm_demo.tasks.reason.task import ReasonOptions, new_run
-    from vlm_demo.tasks.streams import Cancellation
+    from vlm_demo.tasks.streams import Action
 
     if chain and chains > 1:
         raise InputError("--chain supplies the one chain, so it cannot go with --chains.")
@@ -55,7 +55,7 @@ def reason(
         except InputError as error:
             raise InputError(f"{chain}: {error}") from error
         runtime.pool.backend(options.summary_model)  # a wrong name should not wait for the chain
-        for _ in runtime.reason.advance(run, options, Cancellation()):
+        for _ in runtime.reason.advance(run, options, Action()):
             if going := next((reply for reply in run.replies if not reply.finished), None):
                 progress.show(going.status)
     failure = next((reply.error for reply in run.replies if reply.error), None)

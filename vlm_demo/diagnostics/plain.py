@@ -14,7 +14,7 @@ from vlm_demo.backends.checkpoints import downloads, loading
 from vlm_demo.backends.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
-from vlm_demo.backends.contract import Picture, Request, Scaled, Turn
+from vlm_demo.backends.contract import Picture, PromptTurn, Request, Scaled
 from vlm_demo.backends.local.machine import probe
 from vlm_demo.backends.local.machine.hardware import SDPA, Choice
 from vlm_demo.backends.local.machine.placement import Placement
@@ -48,7 +48,7 @@ class PlainModel:
 
     def preprocessing(self, image: Image.Image, detail: Detail) -> tuple[Scaled, dict[str, Any]]:
         """The padding and the processor's arguments that amount to this detail."""
-        request = Request((Turn("user", (Picture(image),)),), detail)
+        request = Request((PromptTurn("user", (Picture(image),)),), detail)
         [view] = self._thread.submit(self.family.prompt, request).result().views
         options = view.layout.options
         return view.layout.given, {"size": options["size"]} if "size" in options else {}

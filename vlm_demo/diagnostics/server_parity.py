@@ -18,7 +18,7 @@ from vlm_demo.diagnostics.parity import (
     text_of,
 )
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 _NO_SCORES = "The server gives no log-probabilities, so only the texts were compared."
 _ROUNDING = (
@@ -76,7 +76,7 @@ class ServerParity:
 class ServerParityTask:
     pool: ModelRouter
     servers: RemoteModels
-    cancellation: Cancellation
+    action: Action
     report: Callable[[str], None]
 
     def compare(
@@ -109,7 +109,7 @@ class ServerParityTask:
 
     def _ask(self, side: str, backend: Backend, request: Request) -> Reply:
         reply = Reply(backend.spec.name)
-        for event in self.cancellation.start(backend, request):
+        for event in self.action.start(backend, request):
             reply.apply(event)
             if isinstance(event, Status):
                 self.report(f"{side}: {event.text}")

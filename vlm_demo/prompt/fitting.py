@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
+from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn, Request
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.events import Status
 from vlm_demo.prompt.sources import Source
@@ -79,9 +79,9 @@ class Fitter:
                 parts[0] = f"Here is a new, different image, {parts[0]}"
                 question = f"Look at the new image. {question}"
             lead = (round_.lead,) if round_.lead else ()
-            turns.append(Turn("user", (*lead, *_with_question(parts, question))))
+            turns.append(PromptTurn("user", (*lead, *_with_question(parts, question))))
             if round_.answer is not None:
-                turns.append(Turn("assistant", (round_.answer,)))
+                turns.append(PromptTurn("assistant", (round_.answer,)))
             first_file = first_file and not waiting
             waiting = []
         return replace(self._blank, turns=tuple(turns))

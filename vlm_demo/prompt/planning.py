@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from vlm_demo.backends.contract import Backend, Prepared, Request, Scaled, Spec, Turn
+from vlm_demo.backends.contract import Backend, Prepared, PromptTurn, Request, Scaled, Spec
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Status
 from vlm_demo.core.keyring import owner_of
@@ -187,7 +187,7 @@ def blank_request(
 ) -> Request:
     """With the options and any system prompt, and no message yet."""
     return Request(
-        (Turn("system", (options.system,)),) if options.system.strip() else (),
+        (PromptTurn("system", (options.system,)),) if options.system.strip() else (),
         options.detail or spec.default_detail,
         options.sampling,
         top_logprobs=framing.top_logprobs,

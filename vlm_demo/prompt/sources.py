@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from PIL import Image
 
-from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
+from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn, Request
 from vlm_demo.core.options import Detail
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, unread_note
@@ -151,7 +151,7 @@ class PageSource(Source):
         splits.pop(1, None)
         if not splits:
             return []
-        alone = Request((Turn("user", (Picture(image),)),), self._detail)
+        alone = Request((PromptTurn("user", (Picture(image),)),), self._detail)
         scaled = self._backend.prepare(alone).pictures[0]
         shrinks = max(scaled.size) < _SPLIT_BELOW_SCALE * max(image.size)
         return list(splits.values()) if shrinks else []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
 
-from vlm_demo.backends.contract import Backend, Clip, Part, Picture, Request, Turn
+from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn, Request
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions, Detail
 from vlm_demo.documents.documents import Documents
@@ -86,7 +86,7 @@ def plan_verbatim(
 
 
 def _with_turn(request: Request, role: Role, parts: Sequence[Part]) -> Request:
-    return replace(request, turns=(*request.turns, Turn(role, tuple(parts))))
+    return replace(request, turns=(*request.turns, PromptTurn(role, tuple(parts))))
 
 
 def _read(

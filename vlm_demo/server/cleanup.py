@@ -21,7 +21,7 @@ _KEEP_EMPTY_S = 600  # a new folder is about to be written to
 _IN_UPLOADS = (*HELD_FOLDERS, "[0-9a-f]" * 64, "tmp" + "?" * 8)
 
 
-class Tidier:
+class Cleanup:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._uploads = uploads_root(runtime.settings.data_dir)
@@ -39,7 +39,7 @@ class Tidier:
                 self.tidy()
                 ended.wait(_EVERY_S)
 
-        threading.Thread(target=repeat, name="tidier", daemon=True).start()
+        threading.Thread(target=repeat, name="cleanup", daemon=True).start()
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute
 from vlm_demo.core.settings import on_zero_gpu
 from vlm_demo.runtime import Runtime
 from vlm_demo.server.access.guard import Guard, logged_in_user
-from vlm_demo.server.cleanup import Tidier
+from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.ui.assets import ASSETS, SCRIPTS, STYLES
 from vlm_demo.ui.gradio_internals import hang_up, naming_the_caller
 from vlm_demo.ui.page import build_page
@@ -24,8 +24,8 @@ def launch_page(runtime: Runtime, routes: Sequence[BaseRoute] = ()) -> gr.Blocks
     settings = runtime.settings
     page = build_page(runtime)
     page.space_id = None  # or Gradio's script asks other hosts for a Space's header and its fonts
-    tidier = Tidier(runtime)
-    guard = Guard(settings, routes, tidier)
+    cleanup = Cleanup(runtime)
+    guard = Guard(settings, routes, cleanup)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -34,7 +34,7 @@ def launch_page(runtime: Runtime, routes: Sequence[BaseRoute] = ()) -> gr.Blocks
         app.middleware_stack = guard.around(app.middleware_stack)
         if on_zero_gpu():
             app.middleware_stack = naming_the_caller(app.middleware_stack)
-        with tidier.regularly():
+        with cleanup.regularly():
             yield
 
     scripts = (*SCRIPTS, "login.js") if settings.has_login else SCRIPTS

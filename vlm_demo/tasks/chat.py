@@ -12,7 +12,7 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reply import ChatEvent
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 _REFIT_SHARE = 0.8  # of a refused prompt
 
@@ -43,13 +43,13 @@ class ChatTask:
         messages: Sequence[Message],
         options: ChatOptions,
         passwords: Mapping[str, str],
-        cancellation: Cancellation,
+        action: Action,
         framing: Framing = Framing(),
     ) -> Generator[ChatEvent, None, None]:
         """Statuses, the plan, then the model's events. Ends early if cancelled while planning."""
-        plan = yield from self.plan(model, messages, options, passwords, cancellation, framing)
+        plan = yield from self.plan(model, messages, options, passwords, action, framing)
         if plan is not None:
-            yield from self.generate(model, plan, cancellation)
+            yield from self.generate(model, plan, action)
 
     def plan(
         self,
@@ -57,18 +57,18 @@ class ChatTask:
         messages: Sequence[Message],
         options: ChatOptions,
         passwords: Mapping[str, str],
-        cancellation: Cancellation,
+        action: Action,
         framing: Framing = Framing(),
     ) -> Generator[Status, None, Plan | None]:
         yield Status(f"Preparing {model}")
         planning = self.planner.plan(self.backend_for(model), messages, options, passwords, framing)
-        return (yield from _until_cancelled(planning, cancellation))
+        return (yield from _until_cancelled(planning, action))
 
-    def generate(self, model: str, plan: Plan, cancellation: Cancellation) -> Iterator[ChatEvent]:
+    def generate(self, model: str, plan: Plan, action: Action) -> Iterator[ChatEvent]:
         """If a server finds the plan too long before it writes, a smaller plan follows."""
         begun = False
         try:
-            with closing(self._attempt(model, plan, cancellation)) as events:
+            with closing(self._attempt(model, plan, action)) as events:
                 for event in events:
                     begun |= isinstance(event, Text | Token)
                     yield event
@@ -77,16 +77,14 @@ class ChatTask:
                 raise
             planning = plan.within(int(plan.prepared.prompt_tokens * _REFIT_SHARE))
             try:
-                smaller = yield from _until_cancelled(planning, cancellation)
+                smaller = yield from _until_cancelled(planning, action)
             except TooLongError:
                 raise refusal from None  # there is nothing more to leave out
             if smaller is not None:
-                yield from self.generate(model, smaller, cancellation)
+                yield from self.generate(model, smaller, action)
 
-    def _attempt(
-        self, model: str, plan: Plan, cancellation: Cancellation
-    ) -> Generator[ChatEvent, None, None]:
-        stream = cancellation.start(self.backend_for(model), plan.request)
+    def _attempt(self, model: str, plan: Plan, action: Action) -> Generator[ChatEvent, None, None]:
+        stream = action.start(self.backend_for(model), plan.request)
         try:
             yield plan
             yield from stream
@@ -95,11 +93,11 @@ class ChatTask:
 
 
 def _until_cancelled(
-    planning: Generator[Status, None, Plan], cancellation: Cancellation
+    planning: Generator[Status, None, Plan], action: Action
 ) -> Generator[Status, None, Plan | None]:
-    while not cancellation.cancelled:
+    while not action.cancelled:
         try:
             yield next(planning)
         except StopIteration as finished:
-            return None if cancellation.cancelled else finished.value
+            return None if action.cancelled else finished.value
     return None

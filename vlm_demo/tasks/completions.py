@@ -16,7 +16,7 @@ from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.prompt.sources import PHOTO_PIXELS
 from vlm_demo.prompt.verbatim import Said, plan_verbatim
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.tasks.workspace import Cancelled, Upload, Workspace, workspace
 
 _MOST_CHARS_A_TOKEN = 64  # text beyond this is refused without the wait for its tokens
@@ -51,13 +51,11 @@ class Completion:
     steps: Iterator[list[Step]]
 
 
-def start_completion(
-    chat: ChatTask, data_dir: Path, order: Order, cancellation: Cancellation
-) -> Completion:
+def start_completion(chat: ChatTask, data_dir: Path, order: Order, action: Action) -> Completion:
     """Returns once every answer is queued, so a refusal comes before any of them."""
     options, messages = order.options, order.messages
     options.sampling.check(chat.limits)
-    with workspace(chat, data_dir, cancellation) as space:
+    with workspace(chat, data_dir, action) as space:
         prefix = [Said[Upload]("assistant", (order.answer_prefix,))] if order.answer_prefix else []
         space.check([*messages, *prefix])
         backend = chat.backend_for(order.model)
@@ -66,9 +64,9 @@ def start_completion(
         detail = highest_detail(order.details, options.detail or backend.spec.default_detail)
         plan = _plan(space, backend, replace(order, options=replace(options, detail=detail)))
         space.check_wanted()
-    cancellation.expect(order.samples, options.sampling.max_tokens)
-    streams = [cancellation.start(backend, _nth(plan.request, n)) for n in range(order.samples)]
-    steps = _once_accepted(_follow(order, streams, cancellation), streams)
+    action.expect(order.samples, options.sampling.max_tokens)
+    streams = [action.start(backend, _nth(plan.request, n)) for n in range(order.samples)]
+    steps = _once_accepted(_follow(order, streams, action), streams)
     return Completion(plan.notes, steps)
 
 
@@ -139,12 +137,10 @@ def _once_accepted(steps: Iterator[list[Step]], streams: Sequence[Stream]) -> It
     return chain([early], steps)
 
 
-def _follow(
-    order: Order, streams: Sequence[Stream], cancellation: Cancellation
-) -> Iterator[list[Step]]:
+def _follow(order: Order, streams: Sequence[Stream], action: Action) -> Iterator[list[Step]]:
     unspoken: list[list[Token]] = [[] for _ in streams]
     unfinished, lacks_scores = len(streams), order.top_logprobs > 0
-    for arrivals in merge(dict(enumerate(streams)), cancellation):
+    for arrivals in merge(dict(enumerate(streams)), action):
         steps: list[Step] = []
         for index, event in arrivals:
             tokens = unspoken[index]

@@ -10,7 +10,7 @@ from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.evidence import Highlight, claimed_numbers, highlights, numbers_not_found
 from vlm_demo.documents.words import Word
 from vlm_demo.prompt.files import Files
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 Page = tuple[Attachment, int]
 
@@ -59,15 +59,13 @@ class EvidenceTask:
     documents: Documents
     passwords: Mapping[str, str]
 
-    def not_found(
-        self, answer: str, pages: Sequence[Page], cancellation: Cancellation
-    ) -> list[str] | None:
+    def not_found(self, answer: str, pages: Sequence[Page], action: Action) -> list[str] | None:
         """The answer's numbers that no page holds, or None if cancelled first."""
         if not claimed_numbers(answer) or any(file.kind == "video" for file, _ in pages):
             return []
         read: list[list[Word]] = []
         for page in pages:
-            if cancellation.cancelled:
+            if action.cancelled:
                 return None
             try:
                 read.append(self._words(*page))

@@ -10,7 +10,7 @@ from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Framing
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 _ANY_QUESTION = "?"  # pictures come first in a prompt, so all before this is shared
 
@@ -32,7 +32,7 @@ class ReadAhead:
         upcoming: Sequence[Upcoming],
         attachments: tuple[Attachment, ...],
         passwords: Mapping[str, str],
-        cancellation: Cancellation,
+        action: Action,
     ) -> threading.Thread:
         """Returns at once. Nothing is downloaded, and any real request goes first."""
         question = Message("user", _ANY_QUESTION, attachments)
@@ -40,7 +40,7 @@ class ReadAhead:
         def read_all() -> None:
             for each in upcoming:
                 with suppress(VlmDemoError):  # the real question will meet it again, and say so
-                    self._read(each, question, passwords, cancellation)
+                    self._read(each, question, passwords, action)
 
         thread = threading.Thread(target=read_all, name="vlm-demo-read-ahead", daemon=True)
         thread.start()
@@ -51,12 +51,12 @@ class ReadAhead:
         upcoming: Upcoming,
         question: Message,
         passwords: Mapping[str, str],
-        cancellation: Cancellation,
+        action: Action,
     ) -> None:
         model = upcoming.model
         if self.is_downloaded(model) and self.chat.backend_for(model).spec.engine == "fast":
             messages, framing = [*upcoming.earlier, question], Framing(background=True)
             for _ in self.chat.answer(
-                model, messages, upcoming.options, passwords, cancellation, framing
+                model, messages, upcoming.options, passwords, action, framing
             ):
                 pass

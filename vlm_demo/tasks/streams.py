@@ -22,7 +22,7 @@ _END = object()
 _log = logging.getLogger(__name__)
 
 
-class Cancellation:
+class Action:
     """One action of one user, with its Stop button. `cancel` is thread-safe and never blocks."""
 
     def __init__(self, owner: str = "", lease: Lease | None = None) -> None:
@@ -60,9 +60,9 @@ class Cancellation:
         return stream
 
     @contextmanager
-    def part(self) -> Iterator["Cancellation"]:
+    def part(self) -> Iterator["Action"]:
         """A piece of this action that can be stopped alone, and is forgotten once it ends."""
-        part = Cancellation(self.owner, self._lease)
+        part = Action(self.owner, self._lease)
         self.on_cancel(part.cancel)
         try:
             yield part
@@ -73,7 +73,7 @@ class Cancellation:
 
 
 def merge(
-    streams: Mapping[Key, Iterable[Item]], cancellation: Cancellation
+    streams: Mapping[Key, Iterable[Item]], action: Action
 ) -> Iterator[list[tuple[Key, Item | VlmDemoError]]]:
     """Read streams on threads of their own, and yield whatever has arrived several times a second.
 
@@ -87,13 +87,13 @@ def merge(
         ).start()
     running = len(streams)
     try:
-        while running and not cancellation.cancelled:
+        while running and not action.cancelled:
             batch = _gather(arrivals)
             running -= sum(item is _END for _, item in batch)
             yield [(key, item) for key, item in batch if item is not _END]
     finally:
         if running:
-            cancellation.cancel()
+            action.cancel()
 
 
 def _pump(key: object, stream: Iterable[object], arrivals: queue.SimpleQueue) -> None:

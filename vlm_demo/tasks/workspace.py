@@ -15,7 +15,7 @@ from vlm_demo.media.disk import cause_of
 from vlm_demo.prompt.files import OpenFile, pick_pages
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 _FOLDER = "requests"  # in the data folder
 
@@ -36,14 +36,14 @@ class Upload:
 class Workspace:
     """`chat` is the shared task, but finds only this workspace's files."""
 
-    def __init__(self, shared: ChatTask, folder: Path, cancellation: Cancellation) -> None:
+    def __init__(self, shared: ChatTask, folder: Path, action: Action) -> None:
         self.files = shared.planner.files.apart()
         self.documents = Documents(None, shared.planner.documents.reranker)
         planner = replace(shared.planner, files=self.files, documents=self.documents)
         self.chat = replace(shared, planner=planner)
-        self.passwords = Keyring(cancellation.owner)
+        self.passwords = Keyring(action.owner)
         self._folder = folder
-        self._cancellation = cancellation
+        self._action = action
         self._count = 0
         self._bytes = 0
 
@@ -81,7 +81,7 @@ class Workspace:
         return self.files.open(attachment, self.passwords)
 
     def check_wanted(self) -> None:
-        if self._cancellation.cancelled:
+        if self._action.cancelled:
             raise Cancelled
 
     def close(self) -> None:
@@ -101,8 +101,8 @@ class Workspace:
 
 
 @contextmanager
-def workspace(shared: ChatTask, data_dir: Path, cancellation: Cancellation) -> Iterator[Workspace]:
-    space = Workspace(shared, data_dir / _FOLDER / uuid.uuid4().hex, cancellation)
+def workspace(shared: ChatTask, data_dir: Path, action: Action) -> Iterator[Workspace]:
+    space = Workspace(shared, data_dir / _FOLDER / uuid.uuid4().hex, action)
     try:
         yield space
     finally:

@@ -8,7 +8,7 @@ import gradio as gr
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import load_examples
 from vlm_demo.ui.visitor import Sessions, Visitor
 from vlm_demo.ui.widgets.controls import QUIETLY, action_relay, html_area, notice_html
@@ -91,7 +91,7 @@ class JobTab(ABC, Generic[Session]):
     def _click_file(self, request: gr.Request, event: gr.EventData) -> dict: ...
 
     @abstractmethod
-    def _work(self, session: Session, values: Values, cancellation: Cancellation) -> Iterator[dict]:
+    def _work(self, session: Session, values: Values, action: Action) -> Iterator[dict]:
         """Do what remains, and yield what there is to draw."""
 
     def _buttons(self) -> None:
@@ -163,9 +163,9 @@ class JobTab(ABC, Generic[Session]):
         """`ready` prepares the session, or says why it cannot run."""
         yield {self._notice: ""}
         try:
-            with session.run() as cancellation:
+            with session.run() as action:
                 ready()
-                yield from self._work(session, values, cancellation)
+                yield from self._work(session, values, action)
         except InputError as error:
             yield self._redraw(session, error)
         else:

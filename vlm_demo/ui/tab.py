@@ -16,7 +16,7 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Side, Turn, history
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import load_examples
 from vlm_demo.ui.evidence.events import DocumentEvents
 from vlm_demo.ui.saved.export import export
@@ -26,10 +26,10 @@ from vlm_demo.ui.widgets.cards import FileCard, sent_files
 from vlm_demo.ui.widgets.composer import Composer, question_in, uploads
 from vlm_demo.ui.widgets.controls import (
     QUIETLY,
-    Action,
+    Click,
     action_relay,
     notice_html,
-    read_action,
+    read_click,
     remark_html,
 )
 from vlm_demo.ui.widgets.files_view import files_html
@@ -68,7 +68,7 @@ class Tab(ABC):
 
     @abstractmethod
     def answer(
-        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+        self, session: SavedWork, turn: Turn, values: Values, action: Action
     ) -> Iterator[list[Plan]]:
         """Fill in the turn's replies, yielding a few times a second with any new plans."""
 
@@ -89,16 +89,16 @@ class Tab(ABC):
     def add(self, session: SavedWork, turn: Turn, cards: list[FileCard]) -> Turn:
         return session.follow_up(turn, cards)
 
-    def revise(self, session: SavedWork, values: Values, action: Action) -> Turn | None:
+    def revise(self, session: SavedWork, values: Values, click: Click) -> Turn | None:
         """Add a version of a turn on view. The newest takes the files as the panel has them now,
         and an earlier one those that it was asked with."""
-        if (old := action.among(session.conversation.path)) is None:
+        if (old := click.among(session.conversation.path)) is None:
             return None
-        text = action.value.strip() if action.name == "edit" else old.text
+        text = click.value.strip() if click.name == "edit" else old.text
         newest = old is session.conversation.leaf
         files = sent_files(session.tray.sent) if newest else old.files
         turn = replace(self.new_turn(session, values, text), files=files)
-        if action.name == "detail" and (seen := old.replies[0].seen) and seen.higher_detail:
+        if click.name == "detail" and (seen := old.replies[0].seen) and seen.higher_detail:
             sides = (Side(replace(o, detail=seen.higher_detail), reply) for o, reply in turn.sides)
             turn = replace(turn, sides=tuple(sides))
         return session.add(turn, old.parent)
@@ -106,7 +106,7 @@ class Tab(ABC):
     def ask_again(self, session: SavedWork, values: Values, text: str) -> Turn | None:
         """Now that other pages are picked. After its own answer, the model would repeat that."""
         if (last := session.conversation.leaf) and last.text == text:
-            return self.revise(session, values, Action("retry", str(last.depth), ""))
+            return self.revise(session, values, Click("retry", str(last.depth), ""))
         return self.add(session, self.new_turn(session, values, text), [])
 
     def upcoming(self, session: SavedWork, values: Values) -> list[Upcoming]:
@@ -128,7 +128,7 @@ class Tab(ABC):
         return {}
 
     def clear_button(self, noun: str) -> gr.Button:
-        verb = "New" if self.saving.keeper else "Clear"
+        verb = "New" if self.saving.saved_files else "Clear"
         return gr.Button(f"{verb} {noun}", size="sm", elem_classes="quiet")
 
     def listen(self, own_inputs: set, controls: Sequence[Controls], clear: gr.Button) -> None:
@@ -166,7 +166,7 @@ class Tab(ABC):
     def _greet(self, request: gr.Request, bookmark: str | None = None) -> SavedWork:
         session = self.sessions.get(request)
         if not session.greeted:
-            session.keeper, _ = self.saving.for_visitor(request)
+            session.saved_files, _ = self.saving.for_visitor(request)
             try:
                 with suppress(GoneError):
                     if bookmark:
@@ -213,9 +213,9 @@ class Tab(ABC):
         if session.busy:
             raise InputError("Wait for the answer, or press Stop, and then download.")
         title = title_from(path[0].text)
-        if session.keeper and session.entry:
+        if session.saved_files and session.entry:
             with suppress(VlmDemoError):  # a download is the way out when the history fails
-                title = session.keeper.history.load(session.owner, session.entry.id)[0].title
+                title = session.saved_files.history.load(session.owner, session.entry.id)[0].title
         return export(session, self.record(session), title, suffix)
 
     def _restored(self, session: SavedWork) -> dict:
@@ -239,10 +239,10 @@ class Tab(ABC):
         session.stop_reading()
         if attachments:
             # Send will report a bad setting.
-            with suppress(InputError), session.reading() as cancellation:
+            with suppress(InputError), session.reading() as action:
                 upcoming = self.upcoming(session, values)
                 self.runtime.read_ahead.start(
-                    upcoming, attachments, session.passwords, cancellation
+                    upcoming, attachments, session.passwords, action
                 ).join()
 
     def send(self, values: Values, request: gr.Request) -> Iterator[dict]:
@@ -254,50 +254,50 @@ class Tab(ABC):
 
     def click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
         """On a button in the log."""
-        session, action = self._greet(request, values[self.bookmark]), read_action(event)
+        session, click = self._greet(request, values[self.bookmark]), read_click(event)
         yield {self.composer.notice: ""}
-        if action.name == "example" and (example := action.among(self.examples)):
+        if click.name == "example" and (example := click.among(self.examples)):
             box = {"text": example.question, "files": [str(example.file)]}
             yield from self._ask(session, values, box, from_box=False)
-        elif action.name == "version":
-            self._step(session, action)
+        elif click.name == "version":
+            self._step(session, click)
             yield self._redraw(session) | self._files(session)
         else:
-            yield from self._revise(session, values, action)
+            yield from self._revise(session, values, click)
 
-    def _step(self, session: SavedWork, action: Action) -> None:
+    def _step(self, session: SavedWork, click: Click) -> None:
         conversation = session.conversation
-        if not session.busy and (turn := action.among(conversation.path)):
+        if not session.busy and (turn := click.among(conversation.path)):
             for number, version in enumerate(conversation.children(turn.parent), 1):
-                if str(number) == action.value:
+                if str(number) == click.value:
                     session.show(version)
                     session.save()
 
     def _ask(self, session: SavedWork, values: Values, box: dict, from_box: bool) -> Iterator[dict]:
         try:
-            with session.run() as cancellation:
+            with session.run() as action:
                 session.make_ready()
                 turn = self.new_turn(session, values, question_in(box))
                 take = session.tray.take if from_box else session.tray.take_example
                 turn = self.add(session, turn, take(uploads(box)))
                 asked = self.used_up() | (self.composer.taken() if from_box else {})
-                yield from self._stream(session, turn, values, cancellation, asked)
+                yield from self._stream(session, turn, values, action, asked)
         except InputError as error:
             yield self.composer.refused(session, box if from_box else None, error)
         else:
             yield self._redraw(session)
 
-    def _revise(self, session: SavedWork, values: Values, action: Action) -> Iterator[dict]:
+    def _revise(self, session: SavedWork, values: Values, click: Click) -> Iterator[dict]:
         try:
-            with session.run() as cancellation:
+            with session.run() as action:
                 session.make_ready()
-                if action.name != "again":
-                    turn = self.revise(session, values, action)
+                if click.name != "again":
+                    turn = self.revise(session, values, click)
                 else:
-                    evidence = session.evidence.get(action.id)
+                    evidence = session.evidence.get(click.id)
                     turn = self.ask_again(session, values, evidence.question) if evidence else None
                 if turn:
-                    yield from self._stream(session, turn, values, cancellation, {})
+                    yield from self._stream(session, turn, values, action, {})
         except InputError as error:
             yield {self.composer.notice: notice_html(str(error)), **self._files(session)}
         else:
@@ -308,7 +308,7 @@ class Tab(ABC):
         session: SavedWork,
         turn: Turn,
         values: Values,
-        cancellation: Cancellation,
+        action: Action,
         first: dict,
     ) -> Iterator[dict]:
         """The question is saved at once, and each answer before it is shown as finished."""
@@ -316,7 +316,7 @@ class Tab(ABC):
             session.save()
             finished = _finished(turn)
             yield self._redraw(session) | first
-            for count, plans in enumerate(self.answer(session, turn, values, cancellation)):
+            for count, plans in enumerate(self.answer(session, turn, values, action)):
                 for plan in plans:
                     session.previews.keep_scaled(plan)
                 if finished != (finished := _finished(turn)):
@@ -325,7 +325,7 @@ class Tab(ABC):
                 if not count:  # thumbnails can be slow, so the model starts first
                     yield self._files(session)
         except GeneratorExit:  # a lost connection; the visitor may yet come back
-            cancellation.cancel()
+            action.cancel()
             raise
         finally:
             session.settle(turn)

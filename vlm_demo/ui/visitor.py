@@ -15,7 +15,7 @@ import gradio as gr
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.keyring import Keyring
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.identity import owner_of
 from vlm_demo.ui.previews import Previews, previews_root
 from vlm_demo.ui.widgets.indexing import Indexes
@@ -38,8 +38,8 @@ class Visitor(ABC):
         self.previews = Previews(previews_root(runtime.settings.data_dir))
         self.tray = Tray(runtime.files, self.previews, self.passwords)
         self._lock = threading.Lock()
-        self._run: Cancellation | None = None
-        self._reading = Cancellation()
+        self._run: Action | None = None
+        self._reading = Action()
         self.tray.indexes = Indexes(runtime, self.passwords)
 
     @property
@@ -60,27 +60,27 @@ class Visitor(ABC):
         return self._run is not None and not self._run.cancelled
 
     @contextmanager
-    def run(self) -> Iterator[Cancellation]:
+    def run(self) -> Iterator[Action]:
         """Leaving the block, as a closed tab makes Gradio do, cancels whatever is left."""
         with self._lock:
             if self.busy:
                 raise InputError("The model is still answering: wait for it, or press Stop.")
-            self._run = cancellation = self.runtime.begin(self.owner)
+            self._run = action = self.runtime.begin(self.owner)
         try:
-            yield cancellation
+            yield action
         finally:
-            cancellation.cancel()
+            action.cancel()
 
     @contextmanager
-    def reading(self) -> Iterator[Cancellation]:
+    def reading(self) -> Iterator[Action]:
         """Reading ahead is for the files now in the box, so any earlier reading ends."""
         with self._lock:
             self.stop_reading()
-            self._reading = cancellation = self.runtime.begin(self.owner)
+            self._reading = action = self.runtime.begin(self.owner)
         try:
-            yield cancellation
+            yield action
         finally:
-            cancellation.cancel()
+            action.cancel()
 
     def stop_reading(self) -> None:
         self._reading.cancel()

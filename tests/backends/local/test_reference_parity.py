@@ -21,7 +21,7 @@ from tests.support.generation import (
     user,
 )
 from tests.support.miniatures import ARCHITECTURES, miniature
-from vlm_demo.backends.contract import Clip, Picture, Turn
+from vlm_demo.backends.contract import Clip, Picture, PromptTurn
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import load_settings
@@ -104,7 +104,9 @@ def squared(turn):
         square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
         return Picture(square)
 
-    return Turn(turn.role, tuple(p if isinstance(p, str) else pad(p.image) for p in turn.parts))
+    return PromptTurn(
+        turn.role, tuple(p if isinstance(p, str) else pad(p.image) for p in turn.parts)
+    )
 
 
 @on_each_device

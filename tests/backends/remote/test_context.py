@@ -11,13 +11,15 @@ from tests.support.fake_server import Whole, delta
 from tests.support.files import write_pdf
 from tests.support.hosting import answer, question
 from tests.support.served_models import as_ollama, as_vllm
-from vlm_demo.backends.contract import Picture, Request, Turn
+from vlm_demo.backends.contract import Picture, PromptTurn, Request
 from vlm_demo.backends.remote.context import Context
 from vlm_demo.cli.main import main
 from vlm_demo.core.errors import CutPromptError, TooLongError
 from vlm_demo.tasks.reply import Reply
 
-PAGES = Request((Turn("user", (*[Picture(Image.new("RGB", (900, 1160)))] * 7, "?")),), "medium")
+PAGES = Request(
+    (PromptTurn("user", (*[Picture(Image.new("RGB", (900, 1160)))] * 7, "?")),), "medium"
+)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from PIL import Image
 from tests.support.fake_server import Whole, pictures_in
 from tests.support.hosting import answer
 from tests.support.served_models import as_ollama, qwen_on_ollama
-from vlm_demo.backends.contract import Picture, Request, Turn
+from vlm_demo.backends.contract import Picture, PromptTurn, Request
 from vlm_demo.backends.families.table import traits_named
 
 PAGE = Image.new("RGB", (1275, 1650), "white")
@@ -15,7 +15,7 @@ PAGE.paste("blue", (0, 1590, 1275, 1650))
 
 
 def showing(*images, detail="medium"):
-    return Request((Turn("user", (*map(Picture, images), "What?")),), detail)
+    return Request((PromptTurn("user", (*map(Picture, images), "What?")),), detail)
 
 
 @pytest.fixture

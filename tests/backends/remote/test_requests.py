@@ -8,13 +8,13 @@ from PIL import Image
 
 from tests.support.fake_server import Whole, pictures_in, says
 from tests.support.hosting import answer, question
-from vlm_demo.backends.contract import Clip, Picture, Request, Turn
+from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.limits import Limits
 
 
 def showing(*parts, detail="medium"):
-    return Request((Turn("user", parts),), detail)
+    return Request((PromptTurn("user", parts),), detail)
 
 
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])

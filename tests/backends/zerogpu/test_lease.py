@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.support.server import ROOT
-from vlm_demo.backends.contract import Clip, Picture, Request, Turn
+from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
 from vlm_demo.backends.zerogpu.lease import Lease, duration
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Done, Text
@@ -43,7 +43,7 @@ def lease(gpu):
 
 
 def asking(*parts, max_tokens=5000):
-    return Request((Turn("user", parts),), "low", Sampling(max_tokens))
+    return Request((PromptTurn("user", parts),), "low", Sampling(max_tokens))
 
 
 def text_of(events):

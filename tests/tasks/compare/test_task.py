@@ -17,7 +17,7 @@ from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.compare.task import Comparison, Contestant
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def compare(user_files):
         question, options = Message("user", "?", attachments), ChatOptions(Sampling(50))
         sides = [Contestant([question], options, Reply(name)) for name in "ab"]
         chat = ChatTask(backend_for, Planner(user_files, 8), Limits())
-        steps = Comparison(chat, sides, {}, Cancellation()).advance(in_turn)
+        steps = Comparison(chat, sides, {}, Action()).advance(in_turn)
         run.overlapped = any([all(s.reply.text and not s.reply.done for s in sides) for _ in steps])  # noqa: C419
         return [side.reply for side in sides]
 

@@ -15,7 +15,7 @@ from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reason import revisions
 from vlm_demo.tasks.reason.prompts import GUIDED_STEPS, Prompts
 from vlm_demo.tasks.reason.task import ReasonOptions, ReasonTask, new_run
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 OPTIONS = ReasonOptions("small", "small", ChatOptions(), Prompts(), {})
 SUM = "What is the sum of May and June?"
@@ -50,7 +50,7 @@ class SmallModel(ScriptedBackend):
         return self.finish(new_run(Message("user", question, (self.picture,)), OPTIONS, **new))
 
     def finish(self, run):
-        list(self.task.advance(run, OPTIONS, Cancellation()))
+        list(self.task.advance(run, OPTIONS, Action()))
         assert not any(reply.error for reply in run.replies)
         return run
 

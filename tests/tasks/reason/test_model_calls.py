@@ -3,8 +3,8 @@ import pytest
 from vlm_demo.core.events import Done, Text, Timings, Usage
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
-from vlm_demo.tasks.reason.model_calls import Speaker
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.reason.model_calls import ModelCalls
+from vlm_demo.tasks.streams import Action
 
 
 class ChunkedChat:
@@ -38,6 +38,6 @@ class ChunkedChat:
 )
 def test_a_passage_is_one_whole_sentence_however_it_streams(sentence, rest, size):
     chat = ChunkedChat(f" {sentence}{rest}", size)
-    speaker = Speaker(chat, "model", Message("user", "?"), ChatOptions(), {}, Cancellation())
-    shown = "".join(event.text for event in speaker.passage("{question}", "", 99, 1))
+    calls = ModelCalls(chat, "model", Message("user", "?"), ChatOptions(), {}, Action())
+    shown = "".join(event.text for event in calls.passage("{question}", "", 99, 1))
     assert shown == f" {sentence}"

@@ -14,7 +14,7 @@ from vlm_demo.tasks.reason.chain import Step
 from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reason.report import run_json
 from vlm_demo.tasks.reason.task import ReasonOptions, ReasonTask, new_run
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 OPTIONS = ReasonOptions("reasoner", "summariser", ChatOptions(), Prompts(), {})
 CHAIN = "1. Read: 12 and 30.\n2. Add: 12 + 30 = 52\nFinal answer: 52"
@@ -22,7 +22,7 @@ CHAIN = "1. Read: 12 and 30.\n2. Add: 12 + 30 = 52\nFinal answer: 52"
 
 class Pair:
     def __init__(self, files, question):
-        self.question, self.billions, self.cancellation = question, 7.0, Cancellation()
+        self.question, self.billions, self.action = question, 7.0, Action()
         self.reasoner = ScriptedBackend(lambda r: CHAIN if "step" in prompt_of(r) else "It is 42.")
         self.summariser = ScriptedBackend(lambda _: "42\nThe sum in the notes was wrong.")
         chat = ChatTask(lambda name: getattr(self, name), Planner(files, 8), Limits())
@@ -30,7 +30,7 @@ class Pair:
 
     def finish(self, run=None, options=OPTIONS, **new):
         run = run or new_run(self.question, options, **new)
-        list(self.task.advance(run, options, self.cancellation))
+        list(self.task.advance(run, options, self.action))
         return run
 
     @property
@@ -194,9 +194,9 @@ def test_stop_ends_every_column(pair, billions):
     pair.billions, pair.reasoner.delay_s = billions, 0.02
     pair.reasoner.script = lambda _: "word " * 400
     run = new_run(pair.question, OPTIONS, chains=2)
-    for _ in pair.task.advance(run, OPTIONS, pair.cancellation):
+    for _ in pair.task.advance(run, OPTIONS, pair.action):
         if len(run.chains) == 2 and run.direct.text:
-            pair.cancellation.cancel()
+            pair.action.cancel()
     assert [reply.done.finish_reason for reply in run.replies] == ["cancelled"] * 4
     assert all(stream.cancelled.is_set() for stream in pair.reasoner.streams)
     assert pair.summariser.requests == []

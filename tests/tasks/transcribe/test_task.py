@@ -12,7 +12,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.documents.layout.reader import LayoutReader
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.export import as_dolma, as_markdown
 from vlm_demo.tasks.transcribe.result import PageResult, TranscribeOptions
 from vlm_demo.tasks.transcribe.task import Transcriber
@@ -42,9 +42,9 @@ def model(user_files):
         )
         transcriber = Transcriber(user_files, Catalog.load(), lambda _: backend, lambda: name)
 
-        def run(attachment, cancellation=None, **options):
+        def run(attachment, action=None, **options):
             options = TranscribeOptions("model", name, **options)
-            events = transcriber.pages(attachment, options, {}, cancellation or Cancellation())
+            events = transcriber.pages(attachment, options, {}, action or Action())
             return [event for event in events if isinstance(event, PageResult)]
 
         backend.run = run
@@ -184,9 +184,9 @@ def test_a_bad_page_is_reported_and_the_next_is_read(model, pdf, monkeypatch):
 
 
 def test_stop_ends_the_page_without_a_fallback(model, pdf):
-    backend, cancellation = model(), Cancellation()
-    backend.script = lambda _: cancellation.cancel() or reply(TEXT)
-    assert backend.run(pdf([TEXT, "Two"]), cancellation) == []
+    backend, action = model(), Action()
+    backend.script = lambda _: action.cancel() or reply(TEXT)
+    assert backend.run(pdf([TEXT, "Two"]), action) == []
     assert len(backend.requests) == 1
 
 

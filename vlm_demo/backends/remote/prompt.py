@@ -11,7 +11,16 @@ from typing import Any
 
 from PIL import Image
 
-from vlm_demo.backends.contract import Clip, Part, Picture, Prepared, Request, Scaled, Size, Turn
+from vlm_demo.backends.contract import (
+    Clip,
+    Part,
+    Picture,
+    Prepared,
+    PromptTurn,
+    Request,
+    Scaled,
+    Size,
+)
 from vlm_demo.backends.families.sizing import Patches, Sizing, Square, distinct_details
 from vlm_demo.backends.families.table import ONEVISION, ONEVISION_TILES, UNKNOWN, Traits
 from vlm_demo.backends.remote import ollama
@@ -132,7 +141,7 @@ class Prompt:
     def as_sent(self) -> Request:
         """The very text and pixels that a server gets, so that a local model can be given them."""
         turns = (
-            Turn(role, tuple(p if isinstance(p, str) else Picture(p) for p in _drawn(pieces)))
+            PromptTurn(role, tuple(p if isinstance(p, str) else Picture(p) for p in _drawn(pieces)))
             for role, pieces in self._turns
         )
         return replace(self.request, turns=tuple(turns))
@@ -154,7 +163,7 @@ class Prompt:
     def _shown(self) -> list[Shown]:
         return [piece for _, pieces in self._turns for piece in pieces if isinstance(piece, Shown)]
 
-    def _pieces(self, turn: Turn) -> list[str | Shown]:
+    def _pieces(self, turn: PromptTurn) -> list[str | Shown]:
         """Neighbouring texts are joined, since some servers put a line break between parts."""
         pieces: list[str | Shown] = []
         for piece in (piece for part in turn.parts for piece in self._unfold(part)):

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from vlm_demo.backends.contract import Backend, Prepared, Request, Spec, Stream, Turn
+from vlm_demo.backends.contract import Backend, Prepared, PromptTurn, Request, Spec, Stream
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.events import Done, Token, Usage
@@ -27,7 +27,7 @@ from vlm_demo.diagnostics.bench.workload import (
 from vlm_demo.diagnostics.parity import require_fast_engine
 from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 
 class Services(Protocol):
@@ -153,7 +153,7 @@ class _Session:
         options = ChatOptions(Sampling(self.max_tokens), self.detail)
         token_times, usage = [], Usage(0, 0)
         asked_at = time.perf_counter()
-        for event in amended.answer(self.model, messages, options, {}, Cancellation()):
+        for event in amended.answer(self.model, messages, options, {}, Action()):
             if isinstance(event, Token):
                 token_times.append(time.perf_counter())
             elif isinstance(event, Done):
@@ -171,7 +171,7 @@ class _Session:
         ]
         for asked, expected in zip(answers, script.prompt_tokens, strict=False):
             _check_prompt(asked, expected)
-        without_page = Request((Turn("user", QUESTIONS[:1]),), self.detail)
+        without_page = Request((PromptTurn("user", QUESTIONS[:1]),), self.detail)
         text_tokens = self.services.pool.backend(self.model).prepare(without_page).prompt_tokens
         if answers[0].usage.cached_tokens > text_tokens:
             raise _unfair("part of a new page came from the cache")

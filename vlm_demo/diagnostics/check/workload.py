@@ -7,7 +7,7 @@ from itertools import cycle, islice
 
 from PIL import Image, ImageChops
 
-from vlm_demo.backends.contract import Clip, Part, Picture, Request, Size, Turn
+from vlm_demo.backends.contract import Clip, Part, Picture, PromptTurn, Request, Size
 from vlm_demo.core.options import Detail
 from vlm_demo.diagnostics.bench.workload import BATCH_QUESTIONS, QUESTIONS, draw_page
 
@@ -30,7 +30,7 @@ class Workload:
         self._scale = 1 if on_gpu else 0.35
         page, photo = self._picture("page", _PAGE), self._picture("photo", _PHOTO)
         self.picture = self._request(page, QUESTIONS[0])
-        turns = Turn("assistant", (_ANSWER,)), Turn("user", (QUESTIONS[1],))
+        turns = PromptTurn("assistant", (_ANSWER,)), PromptTurn("user", (QUESTIONS[1],))
         self.follow_up = replace(self.picture, turns=self.picture.turns + turns)
         sizes = [(700, 900), (900, 700), (500, 750)]
         pages = [(f"Page {n}:", self._picture(f"page {n}", s)) for n, s in enumerate(sizes, 1)]
@@ -61,7 +61,7 @@ class Workload:
 
     def _request(self, *parts: Part, start: int = 0) -> Request:
         tokens = self._dictated(COMPARED_TOKENS, start)
-        turns = (Turn("user", parts),)
+        turns = (PromptTurn("user", parts),)
         return Request(turns, self._detail, top_logprobs=ALTERNATIVES, forced_tokens=tokens)
 
     def _dictated(self, tokens: int, start: int = 0) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import cause_of
 from vlm_demo.server.access.bodies import bounded_chunks, media_type
 from vlm_demo.server.access.refusals import RefusedError
-from vlm_demo.server.cleanup import Tidier
+from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.ui.gradio_internals import GradioMultiPartParser
 from vlm_demo.ui.identity import UNLISTED
 from vlm_demo.ui.previews import HELD_FOLDERS, RECEIVED
@@ -35,10 +35,10 @@ _INERT = {
 
 
 class VisitorFiles:
-    def __init__(self, root: Path, limits: Limits, tidier: Tidier) -> None:
+    def __init__(self, root: Path, limits: Limits, cleanup: Cleanup) -> None:
         self._root = root
         self._limits = limits
-        self._tidier = tidier
+        self._cleanup = cleanup
 
     def check(self, name: str, holder: str) -> Path:
         """The file that `name` means, if `holder` may have it. It need not exist."""
@@ -114,9 +114,9 @@ class VisitorFiles:
         received = 0
         async for chunk in bounded_chunks(request, most, advice):
             received += len(chunk)
-            if self._tidier.is_full_after(2 * len(chunk)):
-                await run_in_threadpool(self._tidier.tidy)
-                if not self._tidier.has_room_for(received):  # files in use are never removed
+            if self._cleanup.is_full_after(2 * len(chunk)):
+                await run_in_threadpool(self._cleanup.tidy)
+                if not self._cleanup.has_room_for(received):  # files in use are never removed
                     raise RefusedError(507, "The server has no room for more files; try later.")
             yield chunk
 

@@ -19,7 +19,7 @@ from vlm_demo.server.access.files import VisitorFiles
 from vlm_demo.server.access.headers import browser_cookie, with_headers
 from vlm_demo.server.access.login import Login
 from vlm_demo.server.access.refusals import RefusedError
-from vlm_demo.server.cleanup import Tidier
+from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of
 from vlm_demo.ui.previews import uploads_root
 
@@ -50,12 +50,14 @@ def logged_in_user(request: Request) -> str | None:
 
 
 class Guard:
-    def __init__(self, settings: Settings, api_routes: Sequence[BaseRoute], tidier: Tidier) -> None:
+    def __init__(
+        self, settings: Settings, api_routes: Sequence[BaseRoute], cleanup: Cleanup
+    ) -> None:
         self._settings = settings
         self._api_routes = api_routes
         self._credentials = Credentials(settings)
         self._login = Login(settings, self._credentials) if settings.has_login else None
-        self._files = VisitorFiles(uploads_root(settings.data_dir), settings.limits, tidier)
+        self._files = VisitorFiles(uploads_root(settings.data_dir), settings.limits, cleanup)
         self.starting = True  # Gradio starts its queue by calling its own server
 
     def around(self, app: ASGIApp) -> ASGIApp:

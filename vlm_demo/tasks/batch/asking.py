@@ -22,7 +22,7 @@ from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import ReasonOptions, ReasonTask, new_run
 from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.resumable import Record
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Asking:
     row: Row
     locate: Locate
     options: BatchOptions
-    cancellation: Cancellation
+    action: Action
     report: Callable[[str], None]
     is_with_model: bool = False  # a failure now may be the model's fault and not the row's
 
@@ -54,7 +54,7 @@ class Asking:
         self._chat = replace(shared, planner=replace(shared.planner, files=self._files))
         self.task = replace(self.task, chat=self._chat)
         self._chat_options = self.options.chat_for(row.system)
-        self._passwords = Keyring(self.cancellation.owner)
+        self._passwords = Keyring(self.action.owner)
         self.result = Result(
             row,
             {
@@ -77,7 +77,7 @@ class Asking:
             self._chat.check(text, self._chat_options)
         self._attach()
         direct, seconds = self._follow(self._direct(asked))
-        if self.cancellation.cancelled:
+        if self.action.cancelled:
             return
         answer, line = direct.answer(), self.result.row
         line["finish_reason"] = answer.finish_reason
@@ -132,14 +132,14 @@ class Asking:
             # Pages are searched for the question, not for the instruction after it.
             framing = Framing(asked=self.row.question or " ".join(self.options.fields))
             planned = yield from self._chat.plan(
-                model, messages, self._chat_options, self._passwords, self.cancellation, framing
+                model, messages, self._chat_options, self._passwords, self.action, framing
             )
             if planned is None:
                 return
             plan = planned
         self.result.row["prompt"] = plan.prepared.prompt
         self.is_with_model = True
-        yield from self._chat.generate(model, plan, self.cancellation)
+        yield from self._chat.generate(model, plan, self.action)
 
     def _shown(self, media: Media) -> Shown:
         files = tuple(self.result.attachments[name] for name in media.names)
@@ -158,11 +158,7 @@ class Asking:
                 first_text_at = first_text_at or time.monotonic()
                 seconds = time.monotonic() - first_text_at
                 self.report("Answering")
-        if (
-            reply.done
-            and reply.done.finish_reason == "cancelled"
-            and not self.cancellation.cancelled
-        ):
+        if reply.done and reply.done.finish_reason == "cancelled" and not self.action.cancelled:
             raise ModelError(f"{reply.model} stopped before it had answered.")
         return reply, seconds + (reply.done.timings.first_token_s if reply.done else 0)
 
@@ -201,7 +197,7 @@ class Asking:
         return run.notes + ["The model wrote no chain, so there is no summary."] * (not run.chains)
 
     def _advance(self, run: ReasonRun, options: ReasonOptions, status: str) -> None:
-        for _ in self.task.advance(run, options, self.cancellation):
+        for _ in self.task.advance(run, options, self.action):
             self.report(status)
         if failure := next((reply.error for reply in run.replies if reply.error), None):
             raise failure

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from vlm_demo.backends.contract import Backend, Request, Turn
+from vlm_demo.backends.contract import Backend, PromptTurn, Request
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
@@ -124,6 +124,6 @@ def with_system(rows: Iterable[Row], system: str) -> Iterator[Row]:
 
 def system_for_model(backend: Backend) -> str:
     """What LlamaFactory would add and the checkpoint's own template does not."""
-    prompt = backend.prepare(Request((Turn("user", ("Hello",)),), "low")).prompt
+    prompt = backend.prepare(Request((PromptTurn("user", ("Hello",)),), "low")).prompt
     is_vicuna = backend.spec.family == "LLaVA-1.5" and backend.spec.engine == "server"
     return _VICUNA if is_vicuna or prompt.rstrip().endswith("ASSISTANT:") else ""

@@ -13,7 +13,7 @@ from functools import cache
 
 from PIL import Image
 
-from vlm_demo.backends.contract import Part, Picture, Request, Turn
+from vlm_demo.backends.contract import Part, Picture, PromptTurn, Request
 from vlm_demo.core.errors import BusyError, InputError, ModelError, VlmDemoError, first_line
 from vlm_demo.core.events import Status, Text
 from vlm_demo.tasks.batch.asking import Asking, Result
@@ -21,7 +21,7 @@ from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.reason.task import ReasonTask
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 _IN_FLIGHT = {"reference": 2, "fast": 4, "server": 8}
 _HEARTBEAT_S = 0.25
@@ -35,12 +35,12 @@ class Runner:
     """One run. A bad row becomes a result with an `error`; a bad model or server raises."""
 
     def __init__(
-        self, task: ReasonTask, options: BatchOptions, locate: Locate, cancellation: Cancellation
+        self, task: ReasonTask, options: BatchOptions, locate: Locate, action: Action
     ) -> None:
         # Held for the run, so that an adapter saved again meanwhile changes none of its answers.
         chat = replace(task.chat, backend_for=cache(task.chat.backend_for))
         self._task, self._options, self._locate = replace(task, chat=chat), options, locate
-        self._cancellation = cancellation
+        self._action = action
         self._status = "Starting"
 
     def results(self, rows: Iterable[Row], at_once: int | None = None) -> Iterator[Status | Result]:
@@ -51,7 +51,7 @@ class Runner:
         specs = [chat.backend_for(model).spec for model in options.models]
         at_once = at_once or _IN_FLIGHT[specs[0].engine]
         jobs: queue.SimpleQueue[tuple[Row, Future[Result]] | None] = queue.SimpleQueue()
-        with self._cancellation.part() as run:
+        with self._action.part() as run:
             for _ in range(at_once):
                 threading.Thread(
                     target=self._work, args=(jobs, run), name="vlm-demo-batch", daemon=True
@@ -64,7 +64,7 @@ class Runner:
                     jobs.put(None)
 
     def _in_order(
-        self, rows: Iterator[Row], jobs: queue.SimpleQueue, window: int, run: Cancellation
+        self, rows: Iterator[Row], jobs: queue.SimpleQueue, window: int, run: Action
     ) -> Iterator[Status | Result]:
         pending: deque[Future[Result]] = deque()
         failures = 0
@@ -88,7 +88,7 @@ class Runner:
             if failures == _MOST_FAILURES_IN_A_ROW:
                 raise ModelError(f"{failures} rows failed one after another. {result.error}")
 
-    def _work(self, jobs: queue.SimpleQueue, run: Cancellation) -> None:
+    def _work(self, jobs: queue.SimpleQueue, run: Action) -> None:
         while (job := jobs.get()) and not run.cancelled:
             row, future = job
             try:
@@ -96,7 +96,7 @@ class Runner:
             except Exception as error:
                 future.set_exception(error)
 
-    def _settle(self, row: Row, run: Cancellation) -> Result:
+    def _settle(self, row: Row, run: Action) -> Result:
         """A row is blamed only if the model answers something else, and fails on it twice."""
         tries_left, give_up_at = 2, time.monotonic() + _LONGEST_BUSY_S
         while True:
@@ -116,7 +116,7 @@ class Runner:
             if is_input or not tries_left:
                 return asking.failed(error)
 
-    def _attempt(self, row: Row, run: Cancellation) -> tuple[Asking, VlmDemoError | None]:
+    def _attempt(self, row: Row, run: Action) -> tuple[Asking, VlmDemoError | None]:
         with run.part() as part:
             asking = Asking(self._task, row, self._locate, self._options, part, self._report)
             try:
@@ -128,10 +128,10 @@ class Runner:
                 return asking, VlmDemoError(f"Something went wrong: {first_line(error)}.")
         return asking, None
 
-    def _try_model(self, run: Cancellation, with_picture: bool) -> None:
+    def _try_model(self, run: Action, with_picture: bool) -> None:
         """Raises unless each model starts to answer a trivial question with the run's options."""
         picture: list[Part] = [Picture(Image.new("RGB", (64, 64), "white"))] * with_picture
-        turns = (Turn("user", (*picture, "What colour is snow?")),)
+        turns = (PromptTurn("user", (*picture, "What colour is snow?")),)
         for model in self._options.models:
             backend = self._task.chat.backend_for(model)
             request = Request(turns, "low", self._options.chat_for("").sampling)

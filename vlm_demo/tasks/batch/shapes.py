@@ -157,15 +157,15 @@ class Shape:
 
     def _turn(self, message: Record) -> tuple[str, str]:
         tags = self.tags
-        speaker = message.get(tags.get("role_tag", "from"), message.get("role"))
+        calls = message.get(tags.get("role_tag", "from"), message.get("role"))
         content = message.get(tags.get("content_tag", "value"), message.get("content"))
         for role, usual in _ROLES.items():
             own = tags.get(f"{role}_tag")
-            if (speaker == own) if own else (column_key(str(speaker)) in usual):
+            if (calls == own) if own else (column_key(str(calls)) in usual):
                 if content is None:
                     raise InputError(f"A turn of the {role} has no text; check the content_tag.")
                 return role, _text(content, "text of a turn")
-        raise InputError(f"A turn is by {speaker!r:.40}, not the user, assistant or system.")
+        raise InputError(f"A turn is by {calls!r:.40}, not the user, assistant or system.")
 
 
 def _alpaca(parts: Record) -> tuple[_Turns, tuple[str, ...]]:

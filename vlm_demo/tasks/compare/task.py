@@ -13,7 +13,7 @@ from vlm_demo.prompt.fitting import Pages
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reply import ChatEvent, Reply
-from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.streams import Action, merge
 
 ALTERNATIVES = 5
 IN_TURN = "These two models do not fit in memory together, so they answer in turn."
@@ -44,18 +44,18 @@ class Comparison:
     chat: ChatTask
     sides: Sequence[Contestant]
     passwords: Mapping[str, str]
-    cancellation: Cancellation
+    action: Action
 
     def advance(self, in_turn: bool) -> Iterator[list[Plan]]:
         """Fill in both replies, yielding a few times a second with any new plans."""
         sides = self.sides
-        self.cancellation.expect(len(sides), max(s.options.sampling.max_tokens for s in sides))
+        self.action.expect(len(sides), max(s.options.sampling.max_tokens for s in sides))
         try:
             yield from self._run(self._open, sides)
             yield from self._run(self._plan, sides)
             yield from self._answer(sides, in_turn)
             # A server may have had room for fewer pages than were planned.
-            while (ahead := self._ahead()) and not self.cancellation.cancelled:
+            while (ahead := self._ahead()) and not self.action.cancelled:
                 for side in ahead:
                     side.reply.start_over()
                 yield from self._answer(ahead, in_turn)
@@ -80,8 +80,8 @@ class Comparison:
     def _run(
         self, stage: Callable[[Contestant], Iterable[ChatEvent | Spec]], sides: Sequence[Contestant]
     ) -> Iterator[list[Plan]]:
-        going = [side for side in sides if not (side.reply.finished or self.cancellation.cancelled)]
-        for arrivals in merge(dict(enumerate(map(stage, going))), self.cancellation):
+        going = [side for side in sides if not (side.reply.finished or self.action.cancelled)]
+        for arrivals in merge(dict(enumerate(map(stage, going))), self.action):
             for index, event in arrivals:
                 going[index].apply(event)
             yield [event for _, event in arrivals if isinstance(event, Plan)]
@@ -98,7 +98,7 @@ class Comparison:
             side.messages,
             side.options,
             self.passwords,
-            self.cancellation,
+            self.action,
             framing,
         )
         if plan:
@@ -106,4 +106,4 @@ class Comparison:
 
     def _generate(self, side: Contestant) -> Iterator[ChatEvent]:
         if side.plan:
-            yield from self.chat.generate(side.reply.model, side.plan, self.cancellation)
+            yield from self.chat.generate(side.reply.model, side.plan, self.action)

@@ -17,7 +17,7 @@ from vlm_demo.tasks.reason.chain_sentences import sentence_ends, settled
 from vlm_demo.tasks.reason.prompts import ASK_BRIEFLY, fill
 from vlm_demo.tasks.reason.question import without_format_request
 from vlm_demo.tasks.reply import ChatEvent
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 
 # A line break ends a passage unless a list goes on; undecided until the next line shows.
 _PASSAGE_END = re.compile(r"(?<=[^\s:])[ \t]*\n\s*(?=[^\s\-*•\d])")
@@ -36,13 +36,13 @@ class Brief:
 
 
 @dataclass
-class Speaker:
+class ModelCalls:
     chat: ChatTask
     model: str
     question: Message
     options: ChatOptions
     passwords: Mapping[str, str]
-    cancellation: Cancellation
+    action: Action
     _started_at: float = field(default_factory=time.perf_counter)
     _token_times: list[float] = field(default_factory=list)
     _prompt_tokens: int = 0
@@ -70,7 +70,7 @@ class Speaker:
         message = replace(self.question, text=text)
         framing = Framing(lead, start, asked=self.question.text)
         return self.chat.answer(
-            self.model, [message], options, self.passwords, self.cancellation, framing
+            self.model, [message], options, self.passwords, self.action, framing
         )
 
     def passage(
@@ -121,7 +121,7 @@ class Speaker:
             (len(times) - 1) / writing_s if writing_s else 0,
         )
         usage = Usage(self._prompt_tokens, len(times))
-        if self.cancellation.cancelled:
+        if self.action.cancelled:
             return Done("cancelled", usage, timings)
         return Done("length" if self._cut_short else "stop", usage, timings)
 

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from vlm_demo.core.events import Done, Text
 from vlm_demo.tasks.reason.calculation import Calculation, number_in, reading_step
 from vlm_demo.tasks.reason.chain import Chain, Step, format_chain, parse_chain
-from vlm_demo.tasks.reason.model_calls import Brief, Speaker
+from vlm_demo.tasks.reason.model_calls import Brief, ModelCalls
 from vlm_demo.tasks.reason.prompts import (
     ASK_FOR_A_SENTENCE,
     ASK_FOR_STEPS,
@@ -30,33 +30,33 @@ _LEGIBLE = 0.5
 _PARSE_EVERY_S = 0.1  # parsing starts from the top each time
 
 
-def guided_chain(speaker: Speaker, kept: Sequence[Step] = ()) -> Iterator[ChainEvent]:
-    calculation = calculation_in(speaker.question.text)
-    chain = (yield from _calculated(speaker, calculation, kept)) if calculation else None
+def guided_chain(calls: ModelCalls, kept: Sequence[Step] = ()) -> Iterator[ChainEvent]:
+    calculation = calculation_in(calls.question.text)
+    chain = (yield from _calculated(calls, calculation, kept)) if calculation else None
     if chain:
         yield chain
     else:
         yield Chain(tuple(kept), "")  # takes back any readings that came to nothing
-        yield from _in_prose(speaker, kept)
-    yield speaker.done()
+        yield from _in_prose(calls, kept)
+    yield calls.done()
 
 
 def _calculated(
-    speaker: Speaker, calculation: Calculation, kept: Sequence[Step]
+    calls: ModelCalls, calculation: Calculation, kept: Sequence[Step]
 ) -> Generator[ChainEvent, None, Chain | None]:
     """A small model reads one value well and cannot do sums, so it reads and we calculate."""
     if any(step.title not in calculation.readings for step in kept):
         return calculation.finish(kept) if calculation.result_of(Chain(tuple(kept), "")) else None
     if not (kept or calculation.compares):
         # "The difference" may want words, and "the total of oil and gas" may be printed as it is.
-        glance = yield from speaker.brief()
+        glance = yield from calls.brief()
         if number_in(glance.text) is None or glance.is_likelier_than(_PRINTED):
             return None
     steps, values = list(kept), []
     for title, name in calculation.readings.items():
         if any(step.title == title for step in kept):
             continue
-        value = yield from speaker.brief(f"What is {name}?")
+        value = yield from calls.brief(f"What is {name}?")
         if number_in(value.text) is None:
             return None
         values.append(value)
@@ -74,9 +74,9 @@ def _were_read(values: Sequence[Brief], calculation: Calculation) -> bool:
     return is_legible or not calculation.compares
 
 
-def _in_prose(speaker: Speaker, kept: Sequence[Step]) -> Iterator[ChainEvent]:
+def _in_prose(calls: ModelCalls, kept: Sequence[Step]) -> Iterator[ChainEvent]:
     steps, titles = list(kept), _titles_after(kept)
-    wants_prose = is_open(speaker.question.text)
+    wants_prose = is_open(calls.question.text)
     for title in titles:
         if title == CONCLUDE and not wants_prose:
             break  # left to go on from "Therefore,", it invents a further fact
@@ -85,7 +85,7 @@ def _in_prose(speaker: Speaker, kept: Sequence[Step]) -> Iterator[ChainEvent]:
         if title == READ and not wants_prose:
             # With its own description before it, it goes on describing and forgets the question.
             prompt, start = ASK_FOR_A_SENTENCE, start if kept else content
-        for event in speaker.passage(prompt, start, _STEP_TOKENS, 2 if wants_prose else 1):
+        for event in calls.passage(prompt, start, _STEP_TOKENS, 2 if wants_prose else 1):
             yield event
             if isinstance(event, Text):
                 content += event.text
@@ -93,7 +93,7 @@ def _in_prose(speaker: Speaker, kept: Sequence[Step]) -> Iterator[ChainEvent]:
         if content != GUIDED_STEPS[title]:
             steps.append(Step(title, content.strip()))
     if not wants_prose:
-        answer = yield from speaker.brief(start=GUIDED_VERDICT.format(notes=as_own_words(steps)))
+        answer = yield from calls.brief(start=GUIDED_VERDICT.format(notes=as_own_words(steps)))
         if answer.text and CONCLUDE in titles:
             steps.append(Step(CONCLUDE, GUIDED_CONCLUSION.format(answer=answer.text)))
         yield Chain(tuple(steps), answer.text)
@@ -119,7 +119,7 @@ def _lines(steps: Sequence[Step]) -> str:
 
 
 def free_chain(
-    speaker: Speaker, template: str | None, kept: Sequence[Step] = (), opening: str = ""
+    calls: ModelCalls, template: str | None, kept: Sequence[Step] = (), opening: str = ""
 ) -> Generator[ChainEvent, None, None]:
     """`opening` is the tag, such as <thoughts>, with which the model began the kept steps."""
     numbered = template is None
@@ -127,13 +127,13 @@ def free_chain(
     earlier = "".join(f"{line}\n" for line in lines) if numbered else _lines(kept)
     prompt, written = template or ASK_FOR_STEPS, ""
     if not kept:
-        events = speaker.reply(prompt)
-    elif speaker.continues:
+        events = calls.reply(prompt)
+    elif calls.continues:
         cue = f"{len(kept) + 1}." if numbered else ""
         written = opening + cue
-        events = speaker.reply(prompt, start=f"{opening}{earlier}{cue}")
+        events = calls.reply(prompt, start=f"{opening}{earlier}{cue}")
     else:
-        events = speaker.reply(prompt + ASK_TO_GO_ON, earlier)
+        events = calls.reply(prompt + ASK_TO_GO_ON, earlier)
 
     def so_far() -> Chain:
         new = parse_chain(written)

@@ -11,7 +11,7 @@ from vlm_demo.tasks.reason.answers import stated_answer
 from vlm_demo.tasks.reason.arithmetic import Slip, check_arithmetic, find_slips
 from vlm_demo.tasks.reason.calculation import number_in
 from vlm_demo.tasks.reason.chain import Chain, Step, format_chain
-from vlm_demo.tasks.reason.model_calls import Brief, Speaker
+from vlm_demo.tasks.reason.model_calls import Brief, ModelCalls
 from vlm_demo.tasks.reason.prompts import (
     ASK_BRIEFLY,
     ASK_FOR_SUMMARY,
@@ -35,30 +35,30 @@ _REASON_TOKENS = 64
 
 
 def summarise(
-    speaker: Speaker, chains: Sequence[Chain], template: str | None, guided: bool, by_hand: bool
+    calls: ModelCalls, chains: Sequence[Chain], template: str | None, guided: bool, by_hand: bool
 ) -> Iterator[ChatEvent]:
     """`by_hand` says that a person supplied or changed a chain."""
-    notes = _write_notes(chains, speaker.question.text)
+    notes = _write_notes(chains, calls.question.text)
     try:
         if guided and template is None:
-            yield from _guided(speaker, chains, notes, by_hand)
-            yield speaker.done()
+            yield from _guided(calls, chains, notes, by_hand)
+            yield calls.done()
         else:
-            yield from speaker.reply(template or ASK_FOR_SUMMARY, notes)
+            yield from calls.reply(template or ASK_FOR_SUMMARY, notes)
     except TooLongError as error:
         what = "The chain" if len(chains) == 1 else f"The {len(chains)} chains"
         raise TooLongError(
             f"{what} ({len(notes):,} characters) will not fit beside the pictures in the context"
-            f" of {speaker.model}: shorten or delete steps, or lower the detail."
+            f" of {calls.model}: shorten or delete steps, or lower the detail."
         ) from error
 
 
 def _guided(
-    speaker: Speaker, chains: Sequence[Chain], notes: str, by_hand: bool
+    calls: ModelCalls, chains: Sequence[Chain], notes: str, by_hand: bool
 ) -> Iterator[ChatEvent]:
-    question = speaker.question.text
+    question = calls.question.text
     if is_open(question):
-        yield from _in_sentences(speaker, notes)
+        yield from _in_sentences(calls, notes)
         return
     if calculated := _calculated(chains, question):
         working = " ".join(step.content for step in calculated.steps)
@@ -69,11 +69,11 @@ def _guided(
         evidence = tuple(step for step in chains[0].steps if step.title != CONCLUDE)
         notes = _one_chain(Chain(evidence, ""), as_own_words) or notes
     start = GUIDED_VERDICT.format(notes=notes)
-    own = Brief("", None) if by_hand else (yield from speaker.brief())
-    drawn = yield from speaker.brief(start=start)
+    own = Brief("", None) if by_hand else (yield from calls.brief())
+    drawn = yield from calls.brief(start=start)
     if by_hand and not drawn.text:
-        own = yield from speaker.brief()
-    if speaker.cancellation.cancelled:
+        own = yield from calls.brief()
+    if calls.action.cancelled:
         return
     agreed = _agreed(own.text, drawn.text, question)
     if own.text and not agreed and _overrules(own, drawn, question):
@@ -88,14 +88,14 @@ def _guided(
         if grounds := _grounds(answer, chains):
             yield Text(f"\n\n{grounds}")
         else:
-            yield from _explained(speaker, f"{start} {answer}.")
+            yield from _explained(calls, f"{start} {answer}.")
     else:  # it has no short answer to give, with the chain or without
-        yield from _in_sentences(speaker, notes)
+        yield from _in_sentences(calls, notes)
 
 
-def _in_sentences(speaker: Speaker, notes: str) -> Iterator[ChatEvent]:
+def _in_sentences(calls: ModelCalls, notes: str) -> Iterator[ChatEvent]:
     start = GUIDED_OPEN_VERDICT.format(notes=notes)
-    yield from speaker.passage(GUIDED_QUESTION, start, _OPEN_TOKENS, 2)
+    yield from calls.passage(GUIDED_QUESTION, start, _OPEN_TOKENS, 2)
 
 
 def _calculated(chains: Sequence[Chain], question: str) -> Chain | None:
@@ -161,9 +161,9 @@ def _grounds(answer: str, chains: Sequence[Chain]) -> str:
     return next((step.content for step in giving + readings), "")
 
 
-def _explained(speaker: Speaker, verdict: str) -> Iterator[ChatEvent]:
+def _explained(calls: ModelCalls, verdict: str) -> Iterator[ChatEvent]:
     lead_in = f"\n\n{GUIDED_REASON}"
-    for event in speaker.passage(ASK_BRIEFLY, f"{verdict} {GUIDED_REASON}", _REASON_TOKENS, 1):
+    for event in calls.passage(ASK_BRIEFLY, f"{verdict} {GUIDED_REASON}", _REASON_TOKENS, 1):
         if isinstance(event, Text):  # shown only once the model has words to follow it
             event, lead_in = Text(lead_in + event.text), ""
         yield event

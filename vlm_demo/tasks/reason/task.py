@@ -10,13 +10,13 @@ from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reason.chain import parse_chain
-from vlm_demo.tasks.reason.model_calls import Speaker
+from vlm_demo.tasks.reason.model_calls import ModelCalls
 from vlm_demo.tasks.reason.prompts import Prompts
 from vlm_demo.tasks.reason.reasoner import ChainEvent, free_chain, guided_chain
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
 from vlm_demo.tasks.reason.summariser import summarise
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.streams import Action, merge
 
 MAX_CHAINS = 5
 _FOLLOWS_FORMATS_FROM_BILLIONS = 3.0
@@ -55,50 +55,50 @@ class ReasonTask:
     billion_parameters: Callable[[str], float | None]
 
     def advance(
-        self, run: ReasonRun, options: ReasonOptions, cancellation: Cancellation
+        self, run: ReasonRun, options: ReasonOptions, action: Action
     ) -> Iterator[list[Plan]]:
         """Write what `run` lacks, in place. Yields a few times a second, with any new plans."""
 
-        def speaker(model: str, chat: ChatOptions = options.chat) -> Speaker:
-            return Speaker(self.chat, model, run.question, chat, options.passwords, cancellation)
+        def calls(model: str, chat: ChatOptions = options.chat) -> ModelCalls:
+            return ModelCalls(self.chat, model, run.question, chat, options.passwords, action)
 
         unwritten = sum(not reply.finished for reply in run.replies)
-        cancellation.expect(unwritten, options.chat.sampling.max_tokens)
+        action.expect(unwritten, options.chat.sampling.max_tokens)
         try:
             work: list[tuple[Reply | Draft, Iterable[ChainEvent]]] = []
             if not run.direct.finished:
-                work.append((run.direct, speaker(options.model).reply("{question}")))
+                work.append((run.direct, calls(options.model).reply("{question}")))
             for index, draft in enumerate(run.drafts):
                 if draft.unwritten:
-                    reasoner = speaker(options.model, _varied(options.chat, index))
+                    reasoner = calls(options.model, _varied(options.chat, index))
                     work.append((draft, self._chain(reasoner, draft, options.prompts)))
             if run.summary:
                 run.summary.status = "Waiting for the chain"
-            yield from _follow(work, cancellation)
-            if run.summary and not cancellation.cancelled:
-                summary = self._summary(speaker(options.summary_model), run, options.prompts)
-                yield from _follow([(run.summary, summary)], cancellation)
+            yield from _follow(work, action)
+            if run.summary and not action.cancelled:
+                summary = self._summary(calls(options.summary_model), run, options.prompts)
+                yield from _follow([(run.summary, summary)], action)
         finally:
             run.stop()
 
-    def _chain(self, speaker: Speaker, draft: Draft, prompts: Prompts) -> Iterator[ChainEvent]:
+    def _chain(self, calls: ModelCalls, draft: Draft, prompts: Prompts) -> Iterator[ChainEvent]:
         kept = draft.chain.steps
-        yield Status(f"Preparing {speaker.model}")
-        if prompts.reasoner is None and self._is_guided(speaker):
-            yield from guided_chain(speaker, kept)
+        yield Status(f"Preparing {calls.model}")
+        if prompts.reasoner is None and self._is_guided(calls):
+            yield from guided_chain(calls, kept)
         else:
-            yield from free_chain(speaker, prompts.reasoner, kept, draft.opening)
+            yield from free_chain(calls, prompts.reasoner, kept, draft.opening)
 
-    def _summary(self, speaker: Speaker, run: ReasonRun, prompts: Prompts) -> Iterator[ChainEvent]:
+    def _summary(self, calls: ModelCalls, run: ReasonRun, prompts: Prompts) -> Iterator[ChainEvent]:
         if not run.chains:
             raise VlmDemoError("There is no chain to summarise.")
-        yield Status(f"Preparing {speaker.model}")
-        guided = self._is_guided(speaker)
-        yield from summarise(speaker, run.chains, prompts.summariser, guided, run.by_hand)
+        yield Status(f"Preparing {calls.model}")
+        guided = self._is_guided(calls)
+        yield from summarise(calls, run.chains, prompts.summariser, guided, run.by_hand)
 
-    def _is_guided(self, speaker: Speaker) -> bool:
+    def _is_guided(self, calls: ModelCalls) -> bool:
         """Asking the backend comes first, since that fetches the description with the size."""
-        size = self.billion_parameters(speaker.model) if speaker.continues else None
+        size = self.billion_parameters(calls.model) if calls.continues else None
         return size is not None and size < _FOLLOWS_FORMATS_FROM_BILLIONS
 
 
@@ -113,9 +113,9 @@ def _varied(options: ChatOptions, index: int) -> ChatOptions:
 
 
 def _follow(
-    work: list[tuple[Reply | Draft, Iterable[ChainEvent]]], cancellation: Cancellation
+    work: list[tuple[Reply | Draft, Iterable[ChainEvent]]], action: Action
 ) -> Iterator[list[Plan]]:
-    for arrivals in merge({index: events for index, (_, events) in enumerate(work)}, cancellation):
+    for arrivals in merge({index: events for index, (_, events) in enumerate(work)}, action):
         for index, event in arrivals:
             work[index][0].apply(event)  # type: ignore[arg-type]  # only a Draft is sent a Chain
         yield [event for _, event in arrivals if isinstance(event, Plan)]

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Keeper:
+class SavedFiles:
     history: History
     store: FileStore
 
@@ -44,13 +44,13 @@ class Keeper:
             return None
 
 
-def open_keeper(settings: Settings, store: FileStore) -> tuple[Keeper | None, str]:
-    """The keeper, or else the reason why nothing is saved. The rest works either way."""
+def open_saved_files(settings: Settings, store: FileStore) -> tuple[SavedFiles | None, str]:
+    """The saved files, or else the reason why nothing is saved. The rest works either way."""
     if not settings.save:
         return None, "Saving is turned off on this server."
     folder = settings.data_dir / "history"
     try:
-        return Keeper(History(folder, settings.limits), store), ""
+        return SavedFiles(History(folder, settings.limits), store), ""
     except HistoryError as error:
         _log.warning("Nothing will be saved. %s To start afresh, move %s away.", error, folder)
         return None, str(error)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from vlm_demo.backends.contract import Backend, Picture, Request, Turn
+from vlm_demo.backends.contract import Backend, Picture, PromptTurn, Request
 from vlm_demo.core.errors import TooLongError
 from vlm_demo.core.options import DETAILS, Sampling
 from vlm_demo.documents import anchor
@@ -52,12 +52,14 @@ class Asker:
     def _with_anchor(self, anchor_text: str, picture: Picture, helped: bool) -> Request:
         chat = self.options.chat_options
         prompt = plain_prompt(anchor_text) if helped else self.recipe.prompt(anchor_text)
-        system = [Turn("system", (chat.system,))] if chat.system else []
+        system = [PromptTurn("system", (chat.system,))] if chat.system else []
         # olmOCR was trained with the text first, on pictures that nothing scaled again.
         if self.recipe.trained:
-            return Request((*system, Turn("user", (prompt, picture))), chat.detail or DETAILS[-1])
+            return Request(
+                (*system, PromptTurn("user", (prompt, picture))), chat.detail or DETAILS[-1]
+            )
         return Request(
-            (*system, Turn("user", (picture, prompt))),
+            (*system, PromptTurn("user", (picture, prompt))),
             chat.detail or self.backend.spec.default_detail,
             answer_prefix=UPRIGHT_HEADER if helped and self.backend.spec.continues else "",
         )

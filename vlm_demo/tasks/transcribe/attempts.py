@@ -9,7 +9,7 @@ from typing import Literal
 from vlm_demo.backends.contract import Request
 from vlm_demo.core.errors import InputError, UnusableModelError, VlmDemoError
 from vlm_demo.core.events import Done, Status, Text
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.asking import Asker
 from vlm_demo.tasks.transcribe.loops import is_looping, words_of
 from vlm_demo.tasks.transcribe.prompts import UPRIGHT_HEADER
@@ -40,10 +40,10 @@ _PICTURE_LINK = re.compile(r"!\[([^\]\n]*)\]\([^)\n]*\)")
 
 
 class Attempts:
-    def __init__(self, asker: Asker, page: SourcePage, cancellation: Cancellation) -> None:
+    def __init__(self, asker: Asker, page: SourcePage, action: Action) -> None:
         self._asker = asker
         self._page = page
-        self._cancellation = cancellation
+        self._action = action
         self._faults: Counter[Fault] = Counter()
         self._error: VlmDemoError | None = None
         self._turn = 0
@@ -53,7 +53,7 @@ class Attempts:
     def run(self) -> Generator[Status, None, PageResult]:
         """The page; or, if no reply passes, a result with no text that is marked `fallback`."""
         for attempt in range(len(TEMPERATURES)):
-            if self._cancellation.cancelled:
+            if self._action.cancelled:
                 break
             outcome = yield from self._attempt(attempt)
             if isinstance(outcome, PageResponse):
@@ -89,7 +89,7 @@ class Attempts:
         reply, checked = UPRIGHT_HEADER if self._helped else "", 0
         fault: Fault | None = None
         again = f"Attempt {attempt + 1} of {len(TEMPERATURES)}: " if attempt else ""
-        stream = self._cancellation.start(self._asker.backend, request)
+        stream = self._action.start(self._asker.backend, request)
         try:
             for event in stream:
                 if isinstance(event, Status):

@@ -15,7 +15,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.media.disk import cause_of
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.tasks.resumable import Journal, Record, explained, resume, write_whole
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.export import as_dolma, as_markdown, undated
 from vlm_demo.tasks.transcribe.result import PageResult, TranscribeOptions
 from vlm_demo.tasks.transcribe.task import Transcriber, is_current
@@ -71,7 +71,7 @@ class OutputFolder:
 
         def work(remaining: dict[str, int]) -> Iterator[tuple[str, Record]]:
             picked = replace(attachment, pages=tuple(remaining.values()))
-            for event in transcriber.pages(picked, options, passwords, Cancellation()):
+            for event in transcriber.pages(picked, options, passwords, Action()):
                 if isinstance(event, Status):
                     report(f"{attachment.name}: {event.text}")
                 else:

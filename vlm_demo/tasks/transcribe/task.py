@@ -26,7 +26,7 @@ from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
 from vlm_demo.media.file import MediaFile
 from vlm_demo.prompt.files import Files
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe import fitness
 from vlm_demo.tasks.transcribe.asking import Asker
 from vlm_demo.tasks.transcribe.attempts import Attempts
@@ -109,13 +109,13 @@ class Transcriber:
         attachment: Attachment,
         options: TranscribeOptions,
         passwords: Mapping[str, str],
-        cancellation: Cancellation,
+        action: Action,
     ) -> Iterator[Status | PageResult]:
         """The picked pages, or all. Raises for a file or model that is unusable, never a page."""
         media = self._open(attachment, passwords)
         fingerprint, asker = self.fingerprint(options), None
         for number in attachment.pages or range(1, attachment.page_count + 1):
-            if cancellation.cancelled:
+            if action.cancelled:
                 return
             key = cache_key(attachment.digest, passwords), fingerprint, number
             with self._lock:
@@ -125,7 +125,7 @@ class Transcriber:
                 yield Status(where)
                 if not asker and self.method_for(options.method, options.model)[0] == "model":
                     asker = self._asker(self._backend_for(self._model(options)), options)
-                work = self._page(SourcePage(media, number, self._layout), asker, cancellation)
+                work = self._page(SourcePage(media, number, self._layout), asker, action)
                 result = yield from _prefixed(where, work)
             if result is None:
                 return
@@ -176,7 +176,7 @@ class Transcriber:
         return Asker(backend, recipe, options, self._files.limits.new_tokens)
 
     def _page(
-        self, page: SourcePage, asker: Asker | None, cancellation: Cancellation
+        self, page: SourcePage, asker: Asker | None, action: Action
     ) -> Generator[Status, None, PageResult | None]:
         """None if it was cancelled."""
         result = PageResult(page.number)
@@ -188,11 +188,11 @@ class Transcriber:
                 note = "The page is too long for a model to read, so the layout method was used."
                 result = replace(result, fallback=True, notes=(note,))
             elif asker:
-                result = yield from Attempts(asker, page, cancellation).run()
+                result = yield from Attempts(asker, page, action).run()
                 if not result.fallback:
                     markdown = "\n\n".join((result.markdown, *page.comments()))
                     return replace(result, markdown=markdown)
-            if cancellation.cancelled:
+            if action.cancelled:
                 return None
             result = replace(result, method="layout")
             return _by_layout(page, result)

@@ -16,13 +16,13 @@ from vlm_demo.ui.evidence.dialog import READING, OpenPage, dialog_html
 from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
 from vlm_demo.ui.widgets.controls import (
     QUIETLY,
-    Action,
+    Click,
     action_relay,
     html_area,
     letter,
     mailbox,
     notice_html,
-    read_action,
+    read_click,
 )
 from vlm_demo.ui.widgets.indexing import indexing_html
 
@@ -46,7 +46,7 @@ class DocumentEvents:
 
     def _news(self, request: gr.Request, event: gr.EventData) -> tuple[str, Any]:
         visitor = self._visitor(request)
-        ids = read_action(event).value.split()
+        ids = read_click(event).value.split()
         # The model has the processor while it answers.
         checked = not visitor.busy and visitor.evidence.check(ids, _WAIT_S)
         cards = {card.id: indexing_html(card) for card in visitor.tray.cards}
@@ -54,26 +54,26 @@ class DocumentEvents:
         return letter(cards=cards), log
 
     def _view(self, request: gr.Request, event: gr.EventData) -> Iterator[str]:
-        visitor, action = self._visitor(request), read_action(event)
-        about = f"{action.id} {action.value}"
-        shown = _find(visitor, action)
+        visitor, click = self._visitor(request), read_click(event)
+        about = f"{click.id} {click.value}"
+        shown = _find(visitor, click)
         if shown is None:
             yield letter(about=about, parts={"status": notice_html(NOT_OPEN)})
-        elif action.name == "pick":
-            yield letter(about=about, **_pick(shown, action.value))
+        elif click.name == "pick":
+            yield letter(about=about, **_pick(shown, click.value))
         else:
             parts = shown.frame() | shown.sheet() | {"status": READING}
             yield letter(about=about, parts=parts)
             yield letter(about=about, parts=parts | _highlighted(visitor, shown))
 
 
-def _find(visitor: SavedWork, action: Action) -> OpenPage | None:
-    seen_id, _, file = action.id.partition(".")
+def _find(visitor: SavedWork, click: Click) -> OpenPage | None:
+    seen_id, _, file = click.id.partition(".")
     evidence = visitor.evidence.get(seen_id)
-    document = evidence and Action("", file, "").among(evidence.documents)
+    document = evidence and Click("", file, "").among(evidence.documents)
     if not (evidence and document):
         return None
-    page = int(action.value) if action.value.isdecimal() and len(action.value) < 10 else 1
+    page = int(click.value) if click.value.isdecimal() and len(click.value) < 10 else 1
     return OpenPage(evidence, int(file), min(max(page, 1), document.page_count), visitor.tray)
 
 

@@ -11,7 +11,7 @@ from vlm_demo.documents.evidence import claimed_numbers
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document
 from vlm_demo.tasks.reply import Reply, Seen, SeenPicture
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.widgets.tray import Tray
 
@@ -48,7 +48,7 @@ class EvidenceBook:
         self._tray = tray
         self._previews = previews
         self._by_id: dict[str, Evidence] = {}
-        self._cancellation = Cancellation()
+        self._action = Action()
         self._one_at_a_time = threading.Lock()  # so that two answers never OCR the same page
 
     def get(self, seen_id: str) -> Evidence | None:
@@ -92,7 +92,7 @@ class EvidenceBook:
             if not (evidence.check and evidence.check.is_alive()):
                 evidence.check = threading.Thread(
                     target=self._check,
-                    args=(evidence, self._cancellation),
+                    args=(evidence, self._action),
                     name="vlm-demo-evidence",
                     daemon=True,
                 )
@@ -102,17 +102,17 @@ class EvidenceBook:
                 evidence.check.join(wait_s / len(waiting))
         return any(each is None or each.not_found is not None for each in asked)
 
-    def _check(self, evidence: Evidence, cancellation: Cancellation) -> None:
+    def _check(self, evidence: Evidence, action: Action) -> None:
         result: list[str] | None = []
         with self._one_at_a_time:
             try:
-                result = self.task.not_found(evidence.answer.prose, evidence.pages, cancellation)
+                result = self.task.not_found(evidence.answer.prose, evidence.pages, action)
             finally:
                 evidence.not_found = result
 
     def pause(self) -> None:
         """The next `check` takes up what is left."""
-        earlier, self._cancellation = self._cancellation, Cancellation()
+        earlier, self._action = self._action, Action()
         earlier.cancel()
 
     def clear(self) -> None:

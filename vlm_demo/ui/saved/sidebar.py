@@ -14,14 +14,14 @@ from vlm_demo.ui.saved.work import Saving
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.widgets.controls import (
     QUIETLY,
-    Action,
+    Click,
     action_button,
     action_relay,
     html_area,
     letter,
     mailbox,
     notice_html,
-    read_action,
+    read_click,
 )
 from vlm_demo.ui.widgets.markdown import plain
 
@@ -111,14 +111,14 @@ class Sidebar:
         return letter(**self._parts(request))
 
     def _parts(self, request: gr.Request) -> dict[str, Any]:
-        keeper, reason = self._saving.for_visitor(request)
-        if keeper is None:
+        saved_files, reason = self._saving.for_visitor(request)
+        if saved_files is None:
             return {"status": status_html(reason), "list": unsaved_html(reason)}
         found = {kind: tab.sessions.find(request) for kind, tab in self._tabs.items()}
         sessions = {kind: each for kind, each in found.items() if each and each.greeted}
         on_view = {kind: each.entry.id if each.entry else "" for kind, each in sessions.items()}
         try:
-            entries = keeper.history.entries(owner_of(request))
+            entries = saved_files.history.entries(owner_of(request))
         except VlmDemoError as error:
             return {"status": status_html(str(error)), "list": notice_html(str(error))}
         labels = {kind: kind.capitalize() for kind in self._tabs}
@@ -131,28 +131,28 @@ class Sidebar:
         }
 
     def _act(self, request: gr.Request, event: gr.EventData) -> dict:
-        action, updates, problem = read_action(event), {}, ""
+        click, updates, problem = read_click(event), {}, ""
         try:
-            updates = self._apply(request, action)
+            updates = self._apply(request, click)
         except VlmDemoError as error:
             problem = notice_html(str(error))
-        news = letter(**self._parts(request), done=action.name, problem=problem)
+        news = letter(**self._parts(request), done=click.name, problem=problem)
         return {**updates, self._news: news}
 
-    def _apply(self, request: gr.Request, action: Action) -> dict:
-        keeper, _ = self._saving.for_visitor(request)
-        if keeper is None:
+    def _apply(self, request: gr.Request, click: Click) -> dict:
+        saved_files, _ = self._saving.for_visitor(request)
+        if saved_files is None:
             return {}
-        match action.name:
+        match click.name:
             case "new":
-                return self._show(request, action.id, None)
+                return self._show(request, click.id, None)
             case "open":
-                return self._show(request, action.value, action.id)
+                return self._show(request, click.value, click.id)
             case "rename":
-                keeper.history.rename(owner_of(request), action.id, action.value)
+                saved_files.history.rename(owner_of(request), click.id, click.value)
             case "delete":
-                showing = [tab for tab in self._tabs.values() if tab.shows(request, action.id)]
-                delete_conversation(self._runtime, keeper, owner_of(request), action.id)
+                showing = [tab for tab in self._tabs.values() if tab.shows(request, click.id)]
+                delete_conversation(self._runtime, saved_files, owner_of(request), click.id)
                 return {k: v for tab in showing for k, v in tab.start_new(request).items()}
         return {}
 
@@ -163,11 +163,11 @@ class Sidebar:
         return {**updates, self._strip: gr.Tabs(selected=kind)}
 
     def _export(self, request: gr.Request, event: gr.EventData) -> dict:
-        action = read_action(event)
-        if (tab := self._tabs.get(action.id)) is None:
+        click = read_click(event)
+        if (tab := self._tabs.get(click.id)) is None:
             return {self._download: ""}
         try:
-            name, text = tab.download(request, action.value)
+            name, text = tab.download(request, click.value)
         except VlmDemoError as error:
             return {self._download: letter(), tab.composer.notice: notice_html(str(error))}
         return {self._download: letter(name=name, text=text)}

@@ -15,7 +15,7 @@ from vlm_demo.tasks.conversation import Conversation, Turn, path_to
 from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.saving.forms import Json, read_conversation, write_conversation
-from vlm_demo.tasks.saving.saved_files import Keeper, open_keeper
+from vlm_demo.tasks.saving.saved_files import SavedFiles, open_saved_files
 from vlm_demo.ui.advice import reword
 from vlm_demo.ui.evidence.state import EvidenceBook
 from vlm_demo.ui.identity import BROWSER_COOKIE
@@ -33,13 +33,13 @@ _COPIED = (
 
 class Saving:
     def __init__(self, runtime: Runtime) -> None:
-        self.keeper, self._reason = open_keeper(runtime.settings, runtime.files.store)
+        self.saved_files, self._reason = open_saved_files(runtime.settings, runtime.files.store)
 
-    def for_visitor(self, request: gr.Request) -> tuple[Keeper | None, str]:
-        """The keeper, or else the reason why there is none."""
-        if self.keeper and not (request.username or request.cookies.get(BROWSER_COOKIE)):
+    def for_visitor(self, request: gr.Request) -> tuple[SavedFiles | None, str]:
+        """The saved files, or else the reason why nothing is saved."""
+        if self.saved_files and not (request.username or request.cookies.get(BROWSER_COOKIE)):
             return None, _NO_COOKIE
-        return self.keeper, self._reason
+        return self.saved_files, self._reason
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class SavedWork(Visitor):
         task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
         self.evidence = EvidenceBook(task, self.tray, self.previews)
         self.mark_words = self.shade_tokens = False  # Compare's switches
-        self.keeper: Keeper | None = None  # None while nothing may be saved
+        self.saved_files: SavedFiles | None = None  # None while nothing may be saved
         self.greeted = False  # whether it has been told what its page last showed
         self.entry: Entry | None = None
         self.problem = ""  # why the last save failed
@@ -149,15 +149,15 @@ class SavedWork(Visitor):
         """Never raises: a failure is kept in `problem`, and the next call tries again."""
         with self._saving:
             turns = self.conversation.turns
-            if not (self.keeper and turns):
+            if not (self.saved_files and turns):
                 return
             body, over = self._body(), self.entry
             if body == self._saved:
                 self.problem = ""
                 return
-            files = self.keeper.locate(self.files())
+            files = self.saved_files.locate(self.files())
             try:
-                self.entry = self.keeper.history.save(
+                self.entry = self.saved_files.history.save(
                     self.owner, self.kind, turns[0].text, body, files, over
                 )
             except VlmDemoError as error:
@@ -175,9 +175,9 @@ class SavedWork(Visitor):
             raise InputError(f"{self.problem} Do that again to leave it unsaved.")
 
     def open(self, entry_id: str) -> None:
-        if self.keeper is None:
+        if self.saved_files is None:
             raise GoneError
-        entry, body = self.keeper.history.load(self.owner, entry_id)
+        entry, body = self.saved_files.history.load(self.owner, entry_id)
         if entry.kind != self.kind:
             raise GoneError
         try:
@@ -195,16 +195,16 @@ class SavedWork(Visitor):
         """Take over what another tab has added, unless something here is still unsaved."""
         if not self.busy:
             self.save()
-        if self.keeper and self.entry and self._body() == self._saved:
+        if self.saved_files and self.entry and self._body() == self._saved:
             with suppress(VlmDemoError):
-                stored, _ = self.keeper.history.load(self.owner, self.entry.id)
+                stored, _ = self.saved_files.history.load(self.owner, self.entry.id)
                 if stored.revision != self.entry.revision:
                     self.open(stored.id)
 
     def fetch_files(self) -> None:
         """The working copies expire, even while a page stays open."""
-        if self.keeper and self.entry:
-            self.keeper.bring_back(self.owner, self.entry.id, self.files())
+        if self.saved_files and self.entry:
+            self.saved_files.bring_back(self.owner, self.entry.id, self.files())
 
     def reloaded(self) -> None:
         super().reloaded()

@@ -16,7 +16,7 @@ from vlm_demo.ui.widgets.controls import (
     letter,
     mailbox,
     notice_html,
-    read_action,
+    read_click,
 )
 from vlm_demo.ui.widgets.files_view import EMPTY_FILES, files_html
 from vlm_demo.ui.widgets.tray import BrokenFilesError
@@ -88,7 +88,7 @@ class Composer:
         visitor = self._visitor(request)
         if not (visitor.greeted or visitor.tray.cards):
             return gr.skip(), notice_html(NOT_OPEN)
-        visitor.tray.act(read_action(event))
+        visitor.tray.act(read_click(event))
         return files_html(visitor.tray), ""
 
     def opening(self, box: dict[str, Any] | None) -> dict:

@@ -86,7 +86,7 @@ def letter(**content: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Action:
+class Click:
     name: str
     id: str
     value: str
@@ -96,8 +96,8 @@ class Action:
         return next((item for index, item in enumerate(items) if str(index) == self.id), None)
 
 
-def read_action(event: gr.EventData) -> Action:
-    return Action(*(str(getattr(event, name, "")) for name in ("action", "id", "value")))
+def read_click(event: gr.EventData) -> Click:
+    return Click(*(str(getattr(event, name, "")) for name in ("action", "id", "value")))
 
 
 def remark_html(message: str) -> str:

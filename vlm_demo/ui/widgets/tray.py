@@ -13,7 +13,7 @@ from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.conversation import SentFile
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.widgets.cards import FileCard
-from vlm_demo.ui.widgets.controls import Action
+from vlm_demo.ui.widgets.controls import Click
 from vlm_demo.ui.widgets.indexing import Indexes
 
 _THUMBNAIL_PIXELS = 90_000
@@ -129,15 +129,15 @@ class Tray:
         if locked := next((card for card in self.sent if card.locked), None):
             raise InputError(f"{locked.name} is locked: enter its password under Files.")
 
-    def act(self, action: Action) -> None:
+    def act(self, click: Click) -> None:
         """Apply a click or an entry from the files panel."""
         with self._lock:
-            card = next((c for c in self.waiting + self.sent if c.id == action.id), None)
+            card = next((c for c in self.waiting + self.sent if c.id == click.id), None)
             if card is None:
                 return
-            value = action.value
+            value = click.value
             page = int(value) if value.isdecimal() and len(value) < 10 else 0
-            match action.name:
+            match click.name:
                 case "unlock" if card.locked:
                     self._unlock(card, value)
                 case "pick":

@@ -17,7 +17,7 @@ from vlm_demo.tasks.batch.scores import Scores
 from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.ui.widgets.cards import FileCard
-from vlm_demo.ui.widgets.controls import Action
+from vlm_demo.ui.widgets.controls import Click
 
 WINDOW = 20  # rows on the page at a time
 
@@ -91,11 +91,11 @@ class Run:
         rows = [with_scores(row, metric) for row in rows] if is_scored else rows
         return name, b"".join([form.header, *map(form.line, rows)]).decode()
 
-    def act(self, action: Action) -> None:
-        number = int(action.value) if action.value.isdecimal() and len(action.value) < 10 else -1
+    def act(self, click: Click) -> None:
+        number = int(click.value) if click.value.isdecimal() and len(click.value) < 10 else -1
         if not 0 <= number < len(self.results):
             return
-        if action.name == "open":
+        if click.name == "open":
             self.opened = None if number == self.opened else number
-        elif action.name == "show":
+        elif click.name == "show":
             self.first_shown = number - number % WINDOW

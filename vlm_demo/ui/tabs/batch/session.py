@@ -17,7 +17,7 @@ from vlm_demo.tasks.batch.uploaded import MOST_ROWS, is_table, unnamed, uploaded
 from vlm_demo.ui.job_tab import Job
 from vlm_demo.ui.tabs.batch.run import Run
 from vlm_demo.ui.widgets.cards import FileCard
-from vlm_demo.ui.widgets.controls import Action
+from vlm_demo.ui.widgets.controls import Click
 
 _EARLIER_RUNS = 5
 _STAND_IN = b"vlm-demo: not uploaded"
@@ -94,16 +94,16 @@ class BatchSession(Job):
             paths += [dataset.locate(name) for row in dataset.rows() for name in row.files]
         self.add([str(path) for path in paths if path.is_file()], example=True)
 
-    def act(self, action: Action) -> None:
+    def act(self, click: Click) -> None:
         """In the list of files. A password is tried on every locked one."""
         cards = list(self.uploads.values())
-        if action.name == "remove":
-            self.uploads = {card.name: card for card in cards if card.id != action.id}
-        elif action.name == "unlock":
+        if click.name == "remove":
+            self.uploads = {card.name: card for card in cards if card.id != click.id}
+        elif click.name == "unlock":
             for card in (card for card in cards if card.locked):
                 problem = card.problem
-                card.open(self.runtime.files, self.passwords, action.value)
-                if card.locked and card.id != action.id:
+                card.open(self.runtime.files, self.passwords, click.value)
+                if card.locked and card.id != click.id:
                     card.problem = problem
 
     def start(self, question: str, options: BatchOptions) -> None:

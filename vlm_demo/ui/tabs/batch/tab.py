@@ -10,12 +10,12 @@ from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.runner import Runner
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
 from vlm_demo.tasks.batch.uploaded import is_table
-from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
 from vlm_demo.ui.tabs.batch.scores_view import scores_html
 from vlm_demo.ui.tabs.batch.session import BatchSession
 from vlm_demo.ui.tabs.batch.view import progress_html, table_html, uploads_html
-from vlm_demo.ui.widgets.controls import html_area, read_action
+from vlm_demo.ui.widgets.controls import html_area, read_click
 from vlm_demo.ui.widgets.examples_view import welcome_html
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
@@ -102,7 +102,7 @@ class BatchTab(JobTab[BatchSession]):
 
     def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
         session = self.sessions.get(request)
-        session.act(read_action(event))
+        session.act(read_click(event))
         return self._redraw(session)
 
     def _mark_by(self, request: gr.Request, metric: str) -> dict:
@@ -121,8 +121,8 @@ class BatchTab(JobTab[BatchSession]):
         yield from self._run(session, values, session.take_up)
 
     def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
-        session, action = self.sessions.get(request), read_action(event)
-        if action.name == "example" and (example := action.among(self.examples)):
+        session, click = self.sessions.get(request), read_click(event)
+        if click.name == "example" and (example := click.among(self.examples)):
 
             def ready() -> None:
                 session.add_example(example.file)
@@ -131,22 +131,20 @@ class BatchTab(JobTab[BatchSession]):
 
             yield from self._run(session, values, ready)
         elif run := session.latest:
-            run.act(action)
+            run.act(click)
             yield {self._log: table_html(session, run)}
 
-    def _work(
-        self, session: BatchSession, values: Values, cancellation: Cancellation
-    ) -> Iterator[dict]:
+    def _work(self, session: BatchSession, values: Values, action: Action) -> Iterator[dict]:
         if (run := session.latest) is None:
             return
         run.take_up()
         answers = run.rows_left * run.options.answers_per_row
-        cancellation.expect(answers, run.options.chat.sampling.max_tokens)
+        action.expect(answers, run.options.chat.sampling.max_tokens)
         yield self._redraw(session)
-        runner = Runner(self.runtime.reason, run.options, run.dataset.locate, cancellation)
+        runner = Runner(self.runtime.reason, run.options, run.dataset.locate, action)
         remaining = run.remaining(self.runtime.chat)
-        for arrivals in merge({0: runner.results(remaining, _ROWS_AT_ONCE)}, cancellation):
-            if cancellation.cancelled:
+        for arrivals in merge({0: runner.results(remaining, _ROWS_AT_ONCE)}, action):
+            if action.cancelled:
                 return  # Continue may already be counting from the rows that were done
             done = run.pace.done
             for _, event in arrivals:

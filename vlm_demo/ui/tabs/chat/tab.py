@@ -9,7 +9,7 @@ from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.reports import chat_record
-from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.ui.evidence.view import findings
 from vlm_demo.ui.saved.export import export_buttons
 from vlm_demo.ui.saved.work import SavedWork, Saving
@@ -65,13 +65,13 @@ class ChatTab(Tab):
         )
 
     def answer(
-        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+        self, session: SavedWork, turn: Turn, values: Values, action: Action
     ) -> Iterator[list[Plan]]:
         ((options, reply),) = turn.sides
         events = self.runtime.chat.answer(
-            reply.model, turn.messages(), options, session.passwords, cancellation
+            reply.model, turn.messages(), options, session.passwords, action
         )
-        for arrivals in merge({"answer": events}, cancellation):
+        for arrivals in merge({"answer": events}, action):
             for _, event in arrivals:
                 reply.apply(event)
             yield [event for _, event in arrivals if isinstance(event, Plan)]

@@ -12,7 +12,7 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.compare.task import Comparison, Contestant
 from vlm_demo.tasks.conversation import Side, Turn
 from vlm_demo.tasks.reports import SIDE_NAMES, compare_record
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.saved.work import SavedWork, Saving
 from vlm_demo.ui.tab import Tab, Values
 from vlm_demo.ui.tabs.compare.view import annotations, comparison_html
@@ -94,8 +94,8 @@ class CompareTab(Tab):
         return replace(turn, in_turn=not self.runtime.pool.fit_together(first, second))
 
     def answer(
-        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+        self, session: SavedWork, turn: Turn, values: Values, action: Action
     ) -> Iterator[list[Plan]]:
         pair = [Contestant(turn.messages(index), *side) for index, side in enumerate(turn.sides)]
-        comparison = Comparison(self.runtime.chat, pair, session.passwords, cancellation)
+        comparison = Comparison(self.runtime.chat, pair, session.passwords, action)
         return comparison.advance(turn.in_turn)

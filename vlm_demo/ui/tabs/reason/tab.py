@@ -20,14 +20,14 @@ from vlm_demo.tasks.reason.report import reason_record
 from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import MAX_CHAINS, ReasonOptions, new_run
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Cancellation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.evidence.view import findings
 from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
 from vlm_demo.ui.tab import Tab, Values
 from vlm_demo.ui.tabs.reason.view import earlier_runs, run_html
 from vlm_demo.ui.widgets.cards import FileCard, sent_files
 from vlm_demo.ui.widgets.composer import Composer
-from vlm_demo.ui.widgets.controls import QUIETLY, Action, board, notice_html
+from vlm_demo.ui.widgets.controls import QUIETLY, Click, board, notice_html
 from vlm_demo.ui.widgets.examples_view import welcome_html
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
@@ -147,18 +147,18 @@ class ReasonTab(Tab):
     def ask_again(self, session: SavedWork, values: Values, text: str) -> Turn:
         return self.add(session, self.new_turn(session, values, text), [])
 
-    def revise(self, session: SavedWork, values: Values, action: Action) -> Turn | None:
+    def revise(self, session: SavedWork, values: Values, click: Click) -> Turn | None:
         old, before = _on_view(session)
         options = self._options(session, values, old.text)
         turn, run = replace(old, files=sent_files(session.tray.sent)), before
-        if action.name == "delete":
+        if click.name == "delete":
             turn = old
         elif turn.question != run.question:  # other pages, or a file less
             run = replace(run, question=turn.question, direct=Reply(options.model))
-        if action.name == "summarise":
+        if click.name == "summarise":
             run = revisions.summarised(replace(run, origin="Summarised again"), options)
-        elif place := revisions.find_step(run, action.id):
-            run = self._change_step(run, place, action, options)
+        elif place := revisions.find_step(run, click.id):
+            run = self._change_step(run, place, click, options)
         else:
             return None
         if run.summary and not before.summary:
@@ -166,17 +166,17 @@ class ReasonTab(Tab):
         return session.add(replace(turn, sides=(Side(options.chat, run.direct),), run=run), None)
 
     def _change_step(
-        self, run: ReasonRun, place: revisions.Place, action: Action, options: ReasonOptions
+        self, run: ReasonRun, place: revisions.Place, click: Click, options: ReasonOptions
     ) -> ReasonRun:
-        if action.name == "delete":
+        if click.name == "delete":
             return revisions.deleted(run, place)
-        if action.name == "continue":
+        if click.name == "continue":
             return revisions.continued(
                 replace(run, origin=f"Continued from {place}"), place, options
             )
         limit = self.runtime.settings.limits.message_chars
-        run = revisions.edited(run, place, check_chain_text(action.value, "The step", limit))
-        if action.name == "edit-continue":
+        run = revisions.edited(run, place, check_chain_text(click.value, "The step", limit))
+        if click.name == "edit-continue":
             return revisions.continued(run, place, options)
         return revisions.summarised(run, options)
 
@@ -192,11 +192,11 @@ class ReasonTab(Tab):
         )
 
     def answer(
-        self, session: SavedWork, turn: Turn, values: Values, cancellation: Cancellation
+        self, session: SavedWork, turn: Turn, values: Values, action: Action
     ) -> Iterator[list[Plan]]:
         if turn.run and turn.run.summary:
             options = self._options(session, values, turn.text)
-            yield from self.runtime.reason.advance(turn.run, options, cancellation)
+            yield from self.runtime.reason.advance(turn.run, options, action)
 
 
 def _on_view(session: SavedWork) -> tuple[Turn, ReasonRun]:

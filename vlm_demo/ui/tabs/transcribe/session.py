@@ -9,7 +9,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.transcribe.result import PageResult
 from vlm_demo.ui.job_tab import Job
-from vlm_demo.ui.widgets.controls import Action
+from vlm_demo.ui.widgets.controls import Click
 
 WINDOW = 5  # pages on the page at a time, however many there are
 
@@ -110,15 +110,15 @@ class TranscribeSession(Job):
             case VlmDemoError():
                 self.problems.append(str(event))
 
-    def turn_to(self, action: Action) -> None:
-        if action.name == "last":
+    def turn_to(self, click: Click) -> None:
+        if click.name == "last":
             self.show_row(len(self.rows()) - 1)
             return
-        value = action.value.strip()
+        value = click.value.strip()
         number = int(value) if value.isdecimal() and len(value) < 10 else None
         if number is None:
             raise InputError("Type the number of a page.")
-        (self.show_page if action.name == "jump" else self.show_row)(number)
+        (self.show_page if click.name == "jump" else self.show_row)(number)
 
     def show_row(self, row: int) -> None:
         self.first_shown = max(0, row - row % WINDOW)

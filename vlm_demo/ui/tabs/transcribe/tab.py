@@ -8,12 +8,12 @@ import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.streams import Cancellation, merge
+from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.tasks.transcribe.result import MethodChoice, TranscribeOptions
 from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
 from vlm_demo.ui.tabs.transcribe.session import TranscribeSession
 from vlm_demo.ui.tabs.transcribe.view import pages_html, progress_html
-from vlm_demo.ui.widgets.controls import board, html_area, notice_html, read_action
+from vlm_demo.ui.widgets.controls import board, html_area, notice_html, read_click
 from vlm_demo.ui.widgets.examples_view import welcome_html
 from vlm_demo.ui.widgets.files_view import files_html
 from vlm_demo.ui.widgets.markdown import plain
@@ -86,7 +86,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
 
     def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
         session = self.sessions.get(request)
-        session.tray.act(read_action(event))
+        session.tray.act(read_click(event))
         return self._redraw(session)
 
     def _begin(self, values: Values, request: gr.Request) -> Iterator[dict]:
@@ -98,34 +98,32 @@ class TranscribeTab(JobTab[TranscribeSession]):
         yield from self._run(session, values, session.check_ready)
 
     def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
-        session, action = self.sessions.get(request), read_action(event)
-        if action.name == "example" and (example := action.among(self.examples)):
+        session, click = self.sessions.get(request), read_click(event)
+        if click.name == "example" and (example := click.among(self.examples)):
             yield from self._run(session, values, partial(session.start_example, str(example.file)))
             return
         try:
-            session.turn_to(action)
+            session.turn_to(click)
         except InputError as error:
             yield {self._notice: notice_html(str(error))}
         else:
             yield {self._log: self._draw(session)[self._log], self._notice: ""}
 
-    def _work(
-        self, session: TranscribeSession, values: Values, cancellation: Cancellation
-    ) -> Iterator[dict]:
+    def _work(self, session: TranscribeSession, values: Values, action: Action) -> Iterator[dict]:
         """One file after another. A file that fails leaves the rest to go on."""
         chat = self.runtime.settings.chat_options
         options = TranscribeOptions(values[self._method], values[self._picker.dropdown], chat)
         files = filter(None, (each.remaining for each in session.transcripts()))
-        cancellation.expect(sum(len(file.pages or ()) for file in files), chat.sampling.max_tokens)
+        action.expect(sum(len(file.pages or ()) for file in files), chat.sampling.max_tokens)
         session.status, session.problems = "", []
         yield self._redraw(session)
         for card_id in [each.card_id for each in session.transcripts()]:
             file = session.remaining(card_id)
-            if file is None or cancellation.cancelled:
+            if file is None or action.cancelled:
                 continue
             with suppress(VlmDemoError):  # which `pages` meets too, and reports
                 session.notes[card_id] = self.runtime.transcriber.notes(file, session.passwords)
-            with cancellation.part() as of_file:  # so that removing a file ends only its own work
+            with action.part() as of_file:  # so that removing a file ends only its own work
                 events = self.runtime.transcriber.pages(file, options, session.passwords, of_file)
                 for arrivals in merge({card_id: events}, of_file):
                     for _, event in arrivals:
