@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from vlm_demo.core.errors import InputError
 from vlm_demo.history import migrations
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
@@ -64,10 +65,25 @@ def test_a_disk_that_fills_half_way_leaves_the_old_version_whole(folder, monkeyp
     assert len(History(folder).entries("user:ada")) == 3
 
 
-def test_a_damaged_conversation_is_left_as_it_is_and_holds_up_no_other(folder):
+@pytest.mark.parametrize(
+    "body",
+    [b'{"tu', b'{"turns":"\xff"}', b'{"turns":[{"question":{"files":[]},"files":[0]}]}'],
+    ids=["cut off", "not UTF-8", "another shape"],
+)
+def test_a_damaged_conversation_is_left_as_it_is_and_holds_up_no_other(folder, body):
     with closing(sqlite3.connect(folder / "history.sqlite3")) as connection, connection:
-        connection.execute("UPDATE conversations SET body = '{\"tu' WHERE kind = 'chat'")
+        damage = "UPDATE conversations SET body = CAST(? AS TEXT) WHERE kind = 'chat'"
+        connection.execute(damage, (body,))
     History(folder)
-    bodies = dict(rows(folder, "kind, body")[1])
-    assert bodies.pop("chat") == '{"tu'
-    assert all("leaf" in json.loads(body) for body in bodies.values())
+    bodies = dict(rows(folder, "kind, CAST(body AS BLOB)")[1])
+    assert bodies.pop("chat") == body
+    assert all("leaf" in json.loads(each) for each in bodies.values())
+
+
+@pytest.mark.parametrize("body", [b'{"tu', b'{"turns":"\xff"}'])
+def test_a_body_that_is_not_json_is_reported_to_whoever_opens_it(folder, body):
+    history = History(folder)
+    with closing(sqlite3.connect(folder / "history.sqlite3")) as connection, connection:
+        connection.execute("UPDATE conversations SET body = CAST(? AS TEXT)", (body,))
+    with pytest.raises(InputError, match="is damaged and cannot be opened"):
+        history.load("user:ada", history.entries("user:ada")[0].id)

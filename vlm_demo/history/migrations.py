@@ -73,16 +73,21 @@ _STEPS: list[Callable[[str, Json], Json]] = [_to_tree]  # the first leads from v
 VERSION = len(_STEPS) + 1
 
 
+def read_body(connection: sqlite3.Connection, entry_id: str) -> Json:
+    """Fetched as bytes, or one that is not UTF-8 would count as a failure of the whole database."""
+    query = "SELECT CAST(body AS BLOB) FROM conversations WHERE id = ?"
+    return json.loads(connection.execute(query, (entry_id,)).fetchone()[0])
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     """Call it inside a transaction, so that a crash or a full disk leaves the old version whole."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version >= VERSION:
         return
     for entry_id, kind in connection.execute("SELECT id, kind FROM conversations").fetchall():
-        row = connection.execute("SELECT body FROM conversations WHERE id = ?", (entry_id,))
         # A damaged body stays as it is, and is reported to whoever opens it.
-        with suppress(LookupError, TypeError, ValueError):
-            body = json.loads(row.fetchone()[0])
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            body = read_body(connection, entry_id)
             for step in _STEPS[version - 1 :]:
                 body = step(kind, body)
             text = json.dumps(body, separators=(",", ":"))

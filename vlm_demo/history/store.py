@@ -18,6 +18,7 @@ from typing import Any
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.history.database import Database, HistoryError
+from vlm_demo.history.migrations import read_body
 from vlm_demo.history.quota import check_room
 
 TITLE_CHARS = 120
@@ -41,6 +42,11 @@ class GoneError(InputError):
         super().__init__("That conversation is no longer here.")
 
 
+class DamagedError(InputError):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(f"“{entry.title}” is damaged and cannot be opened.")
+
+
 class History:
     def __init__(self, folder: Path, limits: Limits | None = None) -> None:
         self._limits = limits or Limits()
@@ -58,8 +64,10 @@ class History:
     def load(self, owner: str, entry_id: str) -> tuple[Entry, dict[str, Any]]:
         with self._transaction() as connection:
             entry = _require(connection, owner, entry_id)
-            row = connection.execute("SELECT body FROM conversations WHERE id = ?", (entry_id,))
-            return entry, json.loads(row.fetchone()[0])
+            try:
+                return entry, read_body(connection, entry_id)
+            except ValueError as error:
+                raise DamagedError(entry) from error
 
     def file(self, owner: str, entry_id: str, digest: str) -> Path | None:
         with self._transaction() as connection:

@@ -9,7 +9,7 @@ import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
-from vlm_demo.history.store import Entry, GoneError
+from vlm_demo.history.store import DamagedError, Entry, GoneError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Conversation, Turn, path_to
 from vlm_demo.tasks.evidence import EvidenceTask
@@ -183,7 +183,7 @@ class SavedWork(Visitor):
         try:
             conversation, files = read_conversation(body)
         except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"“{entry.title}” is damaged and cannot be opened.") from error
+            raise DamagedError(entry) from error
         with self._saving:
             self.clear()
             self.conversation, self.entry = conversation, entry
