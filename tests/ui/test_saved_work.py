@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.files import text_picture
+from tests.support.files import text_picture, write_pdf
 from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.tabs import ADA, run_until
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
+from vlm_demo.ui.evidence.dialog import OpenPage
 from vlm_demo.ui.saved.deleting import delete_conversation
 from vlm_demo.ui.tabs.chat.tab import ChatTab
 from vlm_demo.ui.tabs.compare.tab import CompareTab
@@ -150,6 +151,27 @@ def test_each_question_on_the_reason_tab_is_kept(start, backends):
         "Two",
         "One",
     ]
+
+
+def test_a_chain_of_ones_own_is_used_up_by_asking_again(start, backends, tmp_path):
+    server = start(ReasonTab)
+    list(server.ask("One", write_pdf(tmp_path / "report.pdf", ["a", "b"])))
+    (box,) = server.tab.used_up()
+    server.values[box] = "1. Look: It is mine."
+    updates = list(server.click("again", server.replies()[0].seen.id))
+    assert server.session.conversation.leaf.run.origin == "Supplied chain"
+    assert [update[box] for update in updates if box in update] == [""]
+
+
+def test_an_example_that_has_given_way_is_not_offered_for_asking_again(start, backends, chart):
+    server = start()
+    (number,) = (n for n, each in enumerate(server.tab.examples) if each.file.suffix == ".pdf")
+    list(server.click("example", str(number)))
+    session = server.session
+    page = OpenPage(session.evidence.get(server.replies()[0].seen.id), 0, 1, session.tray)
+    assert "Ask again" in page.frame()["form"]
+    list(server.ask("And this?", chart))
+    assert "Ask again" not in page.frame()["form"]
 
 
 def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(

@@ -297,7 +297,8 @@ class Tab(ABC):
                     evidence = session.evidence.get(click.id)
                     turn = self.ask_again(session, values, evidence.question) if evidence else None
                 if turn:
-                    yield from self._stream(session, turn, values, action, {})
+                    asked = self.used_up() if click.name == "again" else {}
+                    yield from self._stream(session, turn, values, action, asked)
         except InputError as error:
             yield {self.composer.notice: notice_html(str(error)), **self._files(session)}
         else:

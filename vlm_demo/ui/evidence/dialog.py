@@ -98,7 +98,7 @@ class OpenPage:
         )
 
     def _form(self) -> str:
-        if not self.tray.cards_of(self.document.digest):
+        if not any(card in self.tray.in_use for card in self.tray.cards_of(self.document.digest)):
             return '<p class="hint">This file has been removed.</p>'
         pages = format_pages(self.evidence.pages_of(self.document))
         return (
