@@ -33,6 +33,9 @@ def replay(api, *events):
         def cancel(self):
             pass
 
+        def awaits_verdict(self):
+            return False
+
     api.backend.stream = lambda request: Stream(events)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vlm_demo.backends.contract import Backend, ModelStatus, Request
 from vlm_demo.backends.local.pool import ModelPool
@@ -12,7 +12,9 @@ from vlm_demo.core.events import Event, Status, Token
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Sampling
 from vlm_demo.core.settings import Settings
-from vlm_demo.prompt.planning import Planner
+
+if TYPE_CHECKING:  # `check` imports this on hosts that lack the search's libraries
+    from vlm_demo.prompt.planning import Planner
 
 RequestFor = Callable[[Backend], tuple[Request, Sequence[str]]]
 
@@ -70,7 +72,7 @@ class Parity:
 @dataclass(frozen=True)
 class ParityTask:
     open_pool: Callable[[Settings], ModelPool]
-    planner: Planner
+    planner: "Planner"
     report: Callable[[str], None]
 
     def compare(
