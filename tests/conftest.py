@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -76,3 +77,18 @@ def pdf(tmp_path, user_files):
         return pick_pages(attachment, pages) if pages else attachment
 
     return make
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    installed = shutil.which("chromium") or shutil.which("chromium-browser")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=os.environ.get("CHROMIUM") or installed,  # None: Playwright's own
+            args=["--disable-background-networking", "--disable-component-update"],
+        )
+        yield chromium
+        chromium.close()

@@ -1,10 +1,7 @@
-import os
-import shutil
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from tests.support.browser import Visit
 from tests.support.files import text_picture
@@ -12,19 +9,6 @@ from tests.support.scripted import ScriptedBackend
 from tests.support.server import free_port, serving
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
-
-
-@pytest.fixture(scope="session")
-def browser():
-    expect.set_options(timeout=30_000)
-    installed = shutil.which("chromium") or shutil.which("chromium-browser")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=os.environ.get("CHROMIUM") or installed,  # None: Playwright's own
-            args=["--disable-background-networking", "--disable-component-update"],
-        )
-        yield chromium
-        chromium.close()
 
 
 @pytest.fixture

@@ -1,3 +1,0 @@
-from tests.ui.conftest import browser
-
-__all__ = ["browser"]
