@@ -1,7 +1,8 @@
 import pytest
 
 from vlm_demo.core.events import Token
-from vlm_demo.diagnostics.parity import Parity, Step, default_tolerance
+from vlm_demo.diagnostics.parity import Parity, Step
+from vlm_demo.diagnostics.tolerance import default_tolerance
 
 USUAL = {1: -0.70, 2: -0.71, 3: -5.0, 4: -6.0, 5: -7.0, 6: -7.01, 7: -20.0}
 

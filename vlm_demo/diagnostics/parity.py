@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vlm_demo.backends.contract import Backend, ModelStatus, Request
 from vlm_demo.backends.local.pool import ModelPool
@@ -12,9 +12,8 @@ from vlm_demo.core.events import Event, Status, Token
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Sampling
 from vlm_demo.core.settings import Settings
-
-if TYPE_CHECKING:  # `check` imports this on hosts that lack the search's libraries
-    from vlm_demo.prompt.planning import Planner
+from vlm_demo.diagnostics.tolerance import default_tolerance
+from vlm_demo.prompt.planning import Planner
 
 RequestFor = Callable[[Backend], tuple[Request, Sequence[str]]]
 
@@ -22,10 +21,6 @@ TOP = 5
 LOOKED_UP = 50  # so that each side's top five can be found among the other's scores
 
 _LOOSE = "Rounding can hide a small fault; the strict check is --dtype float32 with no --quantize."
-# The largest gap allowed in a log-probability, in nats; the two kinds of noise add up.
-# docs/performance.md has the gaps seen on real weights. The figure for int4 is an estimate.
-_ROUNDING = {"float32": 0.001, "float16": 0.2, "bfloat16": 1.5}
-_QUANTISING = {"none": 0.0, "int8": 1.5, "int4": 4.0}
 
 
 @dataclass(frozen=True)
@@ -72,7 +67,7 @@ class Parity:
 @dataclass(frozen=True)
 class ParityTask:
     open_pool: Callable[[Settings], ModelPool]
-    planner: "Planner"
+    planner: Planner
     report: Callable[[str], None]
 
     def compare(
@@ -190,7 +185,3 @@ def as_json(parity: Parity) -> dict[str, Any]:
         "notes": list(parity.notes),
         "steps": steps,
     }
-
-
-def default_tolerance(dtype: str, quantize: str) -> float:
-    return _ROUNDING[dtype] + _QUANTISING[quantize]

@@ -14,9 +14,9 @@ from vlm_demo.diagnostics.parity import (
     TOP,
     RequestFor,
     check_tolerance,
-    default_tolerance,
     text_of,
 )
+from vlm_demo.diagnostics.tolerance import default_tolerance
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
 

@@ -24,8 +24,8 @@ from vlm_demo.core.events import Token
 from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.check.results import Fault
 from vlm_demo.diagnostics.check.workload import ALTERNATIVES
-from vlm_demo.diagnostics.parity import default_tolerance
 from vlm_demo.diagnostics.plain import PlainModel
+from vlm_demo.diagnostics.tolerance import default_tolerance
 
 # Engines add and round in another order, which gives noise of the same size but not the same noise.
 NOISE_FACTOR = 3
