@@ -1,18 +1,16 @@
-"""The output file of a run, and the ledger beside it from which a rerun continues.
+"""The output file of a run, kept in step with the ledger from which a rerun continues.
 
 Each row goes to the ledger first. The output is then always the start of what the ledger spells,
 which tells a torn line from an edit and our file from anyone else's.
 """
 
-import heapq
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, dropwhile, groupby, islice, takewhile
-from operator import itemgetter
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
@@ -23,61 +21,15 @@ from vlm_demo.media.disk import cause_of
 from vlm_demo.tasks.batch.asking import Result
 from vlm_demo.tasks.batch.datasets import Locate, file_digest
 from vlm_demo.tasks.batch.export import Format, with_scores
+from vlm_demo.tasks.batch.ledger import Entry, Ledger
 from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
-from vlm_demo.tasks.resumable import Journal, Record, explained, write_whole
-
-_Entry = tuple[int, Record]
+from vlm_demo.tasks.resumable import Record, explained, write_whole
 
 JOURNAL_SUFFIX = ".vlm-demo"
 _VERSION = 1
 _REMEMBERED_FILES = 256  # many rows may ask about one large file
 _AFRESH = "choose another --out, or delete this one to start again"
-
-
-class _Ledger:
-    """The journal of a run: each row under its place in the dataset.
-
-    Rows are added in order. A row that is asked again comes after them, and replaces the earlier
-    record when the ledger is settled. So it holds two ascending stretches at most.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._journal = path, Journal(path)
-
-    @property
-    def heading(self) -> Record | None:
-        key, record = next(iter(self._journal), ("", {}))
-        return record if key == "run" else None
-
-    def begin(self, heading: Record) -> None:
-        self._journal.delete()
-        self._journal.add("run", heading)
-
-    def add(self, place: int, record: Record) -> None:
-        self._journal.add(str(place), record)
-
-    def in_order(self) -> Iterator[_Entry]:
-        """The rows as they stood before any was asked again."""
-        return (entry for is_late, entry in takewhile(lambda e: not e[0], self._entries()))
-
-    def late(self) -> Iterator[_Entry]:
-        return (entry for _, entry in dropwhile(lambda e: not e[0], self._entries()))
-
-    def current(self) -> Iterator[_Entry]:
-        merged = heapq.merge(self.late(), self.in_order(), key=itemgetter(0))
-        return (next(same) for _, same in groupby(merged, itemgetter(0)))
-
-    def settled(self) -> Iterator[bytes]:
-        """What its file holds once late rows have taken their places."""
-        rows = ((str(place), record) for place, record in self.current())
-        return (Journal.line(*entry) for entry in chain(islice(self._journal, 1), rows))
-
-    def _entries(self) -> Iterator[tuple[bool, _Entry]]:
-        last = 0
-        for key, record in islice(self._journal, 1, None):
-            yield int(key) <= last, (int(key), record)
-            last = int(key)
 
 
 class OutputFile:
@@ -98,7 +50,7 @@ class OutputFile:
         self._settings, self._rows, self._locate = dict(settings), rows, locate
         self._forms = {scored: form(scored) for scored in (False, True)}
         self._metric, self._is_scored = metric, is_scored
-        self._ledger = _Ledger(Path(f"{self._path}{JOURNAL_SUFFIX}"))
+        self._ledger = Ledger(Path(f"{self._path}{JOURNAL_SUFFIX}"))
         self._free, self._held = free, ExitStack()
         self._last_place, self._has_late_rows = 0, False
         # Of an earlier run's rows: those that stand, those to ask again, and those not selected.
@@ -178,7 +130,10 @@ class OutputFile:
 
     def finish(self) -> None:
         """A shard that was dealt no rows still leaves its file."""
-        self.settle() if self.is_begun else self._begin()
+        if self.is_begun:
+            self.settle()
+        else:
+            self._begin()
         if self.kept or self.others:  # which may have been scored by another metric
             for place, record in self._ledger.in_order():
                 if (line := self._scored(record["row"])) != record["row"]:
@@ -273,7 +228,7 @@ class OutputFile:
             yield None, record
             yield from ((None, record) for _, record in records)
 
-    def _lines(self, entries: Iterable[tuple[int, Record]]) -> Iterator[bytes]:
+    def _lines(self, entries: Iterable[Entry]) -> Iterator[bytes]:
         return chain([self._form.header], (self._form.line(each["row"]) for _, each in entries))
 
     def _compare(self) -> tuple[int, int]:
