@@ -10,6 +10,8 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import QuantizeName
 from vlm_demo.core.text import read_toml
 
+PromptName = Literal["general", "olmocr-anchored", "olmocr-yaml", "olmocr-v4", "doctags"]
+
 _BUILT_IN = Path(__file__).with_name("catalog.toml")
 _FOLDERS = ("source", "processor", "adapter")
 _FOR_LOCAL_MODELS = ("adapter", "quantize", "revision", "processor")
@@ -35,9 +37,7 @@ class ModelEntry(BaseModel):
     licence: str = ""
     good_at: str = ""
     # Not for display. It marks the model as fit to transcribe; "general" is our own prompt.
-    transcribe_prompt: Literal["general", "olmocr-anchored", "olmocr-yaml", "olmocr-v4"] | None = (
-        None
-    )
+    transcribe_prompt: PromptName | None = None
 
     def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
         """A transcription resumes only for the same repr, so an unused field must not change it."""
