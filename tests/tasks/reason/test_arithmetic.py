@@ -15,6 +15,9 @@ WRONG = {
     "Sales decreased 310 - 120 = 180": "310 - 120 is 190, not 180.",
     "June exceeds March by 310 - 120 = 180 bikes a month": "310 - 120 is 190, not 180.",
     "120 (March) + 185 (April) = 315": "120 (March) + 185 (April) is 305, not 315.",
+    "March (120) + June (310) = 450": "120 + 310 is 430, not 450.",
+    "The red bar (12%) + the blue bar (30%) = 52%": "12% + 30% is 42%, not 52%.",
+    "450 = 120 + 310": "120 + 310 is 430, not 450.",
     "Both (12 + 30 = 52) count": "12 + 30 is 42, not 52.",
     "2) 12 + 30 = **52**": "12 + 30 is 42, not 52.",
     "- 12 + 30 = 52": "12 + 30 is 42, not 52.",
@@ -101,7 +104,8 @@ The average of 10 + 20 = 15 | Q1 + Q2 = 45 | Rows 1 + 2 = 45 | 12 + 30 != 52 | 1
 12 + 30 is 10 less than 52 | 12 + 30 is 10 short | 5 / 0 = 0 | 3 of 12 = 25% | 10 : 2 + 3 = 8
 15% off 80 + 5 = 73 | 1 + 2 + ... + 9 + 10 = 55 | 2(3 + 4) = 14 | 12 + 30 = 50 - x | 12 + 30 = ?
 120 in March and 185 + 10 = 195 | 2 hours 30 minutes + 45 minutes = 195 minutes | 4 + 4 = 2 cubed
-6 ÷ 2/3 = 9 | 10% + 80 = 88 | 10 + 4 = 2 a
+6 ÷ 2/3 = 9 | 10% + 80 = 88 | 10 + 4 = 2 a | 2019 = 120 + 310 | The total of row 12 = 120 + 310
+Half of March (120) + June (310) = 370 | 7 + sqrt (9) = 10
 """
 
 
