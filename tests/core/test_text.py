@@ -4,8 +4,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.text import parse_toml, text_chunks
 from vlm_demo.tasks.batch.on_disk import open_dataset
-from vlm_demo.tasks.reason.chain_file import read_chain_file
-from vlm_demo.tasks.reason.prompts import read_prompts
+from vlm_demo.tasks.reason.prompts import read_chain_file, read_prompts
 from vlm_demo.ui.assets import load_examples
 
 TEXT = "café\n\n字 😀\nend\n"

@@ -31,7 +31,7 @@ def reason(
       vlm-demo reason chart.png -q "How much higher is June than March?"
     """
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.reason.chain_file import read_chain_file
+    from vlm_demo.tasks.reason.prompts import read_chain_file
     from vlm_demo.tasks.reason.report import reason_record
     from vlm_demo.tasks.reason.task import ReasonOptions, new_run
     from vlm_demo.tasks.streams import Action

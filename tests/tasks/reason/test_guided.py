@@ -94,6 +94,12 @@ def test_the_sum_follows_an_edited_value(model):
     assert model.finish(revisions.continued(run, revisions.Place(0, 0), OPTIONS)).answer == "51"
 
 
+def test_a_flagged_sum_in_a_reading_counts_at_its_right_value(model):
+    wrong = "The value of June is 300 + 10 = 320."
+    run = revisions.edited(model.ask(SUM), revisions.Place(0, 1), wrong)
+    assert model.finish(revisions.summarised(run, OPTIONS)).answer == "322"
+
+
 def test_a_changed_step_takes_the_old_conclusion_with_it(model):
     first, place = model.ask(LOOKUP), revisions.Place(0, 1)
     assert first.chains[0].steps[-1].content == "Therefore, the answer is 17."

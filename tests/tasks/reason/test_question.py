@@ -1,8 +1,12 @@
 import pytest
 
 from vlm_demo.tasks.reason.arithmetic import check_arithmetic
-from vlm_demo.tasks.reason.calculation import reading_step
-from vlm_demo.tasks.reason.question import calculation_in, is_open, without_format_request
+from vlm_demo.tasks.reason.calculation import (
+    calculation_in,
+    is_open,
+    reading_step,
+    without_format_request,
+)
 
 
 @pytest.mark.parametrize(

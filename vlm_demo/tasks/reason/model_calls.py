@@ -12,10 +12,9 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.reason.answers import bare_answer
-from vlm_demo.tasks.reason.chain_sentences import sentence_ends, settled
+from vlm_demo.tasks.reason.answers import bare_answer, sentence_ends, settled
+from vlm_demo.tasks.reason.calculation import without_format_request
 from vlm_demo.tasks.reason.prompts import ASK_BRIEFLY, fill
-from vlm_demo.tasks.reason.question import without_format_request
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Action
 

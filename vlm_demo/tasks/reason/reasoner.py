@@ -5,7 +5,13 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import dropwhile
 
 from vlm_demo.core.events import Done, Text
-from vlm_demo.tasks.reason.calculation import Calculation, number_in, reading_step
+from vlm_demo.tasks.reason.calculation import (
+    Calculation,
+    calculation_in,
+    is_open,
+    number_in,
+    reading_step,
+)
 from vlm_demo.tasks.reason.chain import Chain, Step, format_chain, parse_chain
 from vlm_demo.tasks.reason.model_calls import Brief, ModelCalls
 from vlm_demo.tasks.reason.prompts import (
@@ -19,7 +25,6 @@ from vlm_demo.tasks.reason.prompts import (
     GUIDED_VERDICT,
     READ,
 )
-from vlm_demo.tasks.reason.question import calculation_in, is_open
 from vlm_demo.tasks.reply import ChatEvent
 
 ChainEvent = ChatEvent | Chain  # each Chain is the whole of it so far

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from vlm_demo.tasks.reason.calculation import calculation_in
 from vlm_demo.tasks.reason.chain import Chain, Step
 from vlm_demo.tasks.reason.prompts import CONCLUDE, GUIDED_CONCLUSION
-from vlm_demo.tasks.reason.question import calculation_in
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
 from vlm_demo.tasks.reason.task import ReasonOptions
 from vlm_demo.tasks.reply import Reply

@@ -9,7 +9,7 @@ from vlm_demo.core.numbers import find_numbers, parse_number
 from vlm_demo.tasks.reason.agreement import same_answer, tally
 from vlm_demo.tasks.reason.answers import stated_answer
 from vlm_demo.tasks.reason.arithmetic import Slip, check_arithmetic, find_slips
-from vlm_demo.tasks.reason.calculation import number_in
+from vlm_demo.tasks.reason.calculation import calculation_in, is_open, needs_working, number_in
 from vlm_demo.tasks.reason.chain import Chain, Step, format_chain
 from vlm_demo.tasks.reason.model_calls import Brief, ModelCalls
 from vlm_demo.tasks.reason.prompts import (
@@ -23,7 +23,6 @@ from vlm_demo.tasks.reason.prompts import (
     LOOK,
     READ,
 )
-from vlm_demo.tasks.reason.question import calculation_in, is_open, needs_working
 from vlm_demo.tasks.reason.reasoner import as_own_words
 from vlm_demo.tasks.reply import ChatEvent
 

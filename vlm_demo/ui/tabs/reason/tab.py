@@ -14,8 +14,7 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Side, Turn
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reason import revisions
-from vlm_demo.tasks.reason.chain_file import check_chain_text, read_chain_file
-from vlm_demo.tasks.reason.prompts import read_prompts
+from vlm_demo.tasks.reason.prompts import check_chain_text, read_chain_file, read_prompts
 from vlm_demo.tasks.reason.report import reason_record
 from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import MAX_CHAINS, ReasonOptions, new_run

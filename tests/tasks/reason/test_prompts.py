@@ -3,7 +3,7 @@ import os
 import pytest
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.tasks.reason.chain_file import check_chain_text, read_chain_file, read_text_file
+from vlm_demo.tasks.reason.prompts import check_chain_text, read_chain_file, read_text_file
 
 TEXT = "Read: the café took €12 – “a record”…\nAdd: 12 × 2 = 24"
 
