@@ -5,6 +5,40 @@ import time
 from playwright.sync_api import expect
 
 REAL_MODEL_MS = 400_000  # a download, a load and an answer on two slow cores
+# Follows Gradio's events by their ids. Open requests would not tell: when an event's result
+# overtakes the reply to its own submission, Gradio opens a stream that stays open with no event.
+_WATCH_EVENTS = """{
+  const pending = new Set(), completed = new Set(), { fetch } = window;
+  async function follow(stream) {
+    let text = "";
+    for await (const bytes of stream) {
+      const lines = (text + new TextDecoder().decode(bytes)).split("\\n");
+      text = lines.pop();
+      for (const line of lines.filter((line) => line.includes('"process_completed"'))) {
+        completed.add(JSON.parse(line.slice("data:".length)).event_id);
+      }
+    }
+  }
+  window.fetch = (...request) => {
+    const address = String(request[0].url ?? request[0]), answer = fetch(...request);
+    if (address.includes("/queue/join")) {
+      pending.add(answer);
+      answer.then((reply) => reply.clone().json())
+        .then(({ event_id }) => event_id && pending.add(event_id), () => {})
+        .then(() => pending.delete(answer));
+    } else if (address.includes("/queue/data")) {
+      answer.then((reply) => follow(reply.clone().body)).catch(() => {});
+    }
+    return answer;
+  };
+  window.eventWatch = {
+    calmFrames: 0,
+    isCalm() {
+      this.calmFrames = pending.isSubsetOf(completed) ? this.calmFrames + 1 : 0;
+      return this.calmFrames > 5;
+    },
+  };
+}"""
 
 
 class Visit:
@@ -20,11 +54,7 @@ class Visit:
             route.abort()
 
         page.route(lambda address: not address.startswith(url.rstrip("/")), refuse)
-        self._events = set()  # the requests that carry Gradio's events
-        page.on("request", lambda request: "/queue/" in request.url and self._events.add(request))
-        for ending in ("requestfinished", "requestfailed"):
-            page.on(ending, lambda request: self._events.discard(request))
-        page.on("domcontentloaded", lambda _: self._events.clear())  # a reload ends them unheard
+        page.add_init_script(_WATCH_EVENTS)
         page.goto(url)
         self.open_tab(tab)
         self.tab = tab
@@ -83,10 +113,9 @@ class Visit:
         self.page.get_by_role("option", name=model).click()
 
     def wait_until_idle(self):
-        self.wait_until(lambda: not self._events)
-        self._settle(self.page.locator(".masthead"))  # one event can set off another
-        if self._events:
-            self.wait_until_idle()
+        """For several frames on end, since one event can set off another."""
+        self.page.evaluate("eventWatch.calmFrames = 0")
+        self.page.wait_for_function("eventWatch.isCalm()")
 
     def wait_until(self, condition):
         deadline = time.monotonic() + 30
