@@ -25,7 +25,7 @@ def _leak():
 def _add_faults():
     from vlm_demo.backends.local.backend import LocalBackend
     from vlm_demo.runtime import Runtime
-    from vlm_demo.server import stopping
+    from vlm_demo.server import process
 
     stream, begin, earlier = LocalBackend.stream, Runtime.begin, {}
 
@@ -39,7 +39,7 @@ def _add_faults():
         return begin(runtime, owner)
 
     LocalBackend.stream, Runtime.begin = answer_the_one_before, leak_and_begin
-    stopping._exit = lambda: os._exit(0)  # the real one would end the leaked children too
+    process._exit = lambda: os._exit(0)  # the real one would end the leaked children too
 
 
 if __name__ == "__main__":

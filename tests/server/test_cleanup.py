@@ -9,7 +9,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
 from vlm_demo.server.cleanup import Cleanup
-from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.saved_work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
 

@@ -4,7 +4,7 @@ from unittest.mock import patch
 import gradio as gr
 
 from vlm_demo.core.settings import load_settings
-from vlm_demo.server.environment import prepare_environment
+from vlm_demo.server.process import prepare_environment
 
 
 def test_gradio_keeps_no_statistics_on_events():

@@ -2,7 +2,7 @@ import logging
 import threading
 import traceback
 
-from vlm_demo.server.logs import tracebacks_without_messages
+from vlm_demo.server.process import tracebacks_without_messages
 
 PROMPT = "What is my salary?"
 

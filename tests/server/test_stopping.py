@@ -8,10 +8,10 @@ import pytest
 pytestmark = pytest.mark.slow
 SERVER = """
 import subprocess, sys, threading
-from vlm_demo.server import stopping
+from vlm_demo.server import process
 
-stopping._GRACE_S = 0.2
-with stopping.StopSignals() as stop:
+process._GRACE_S = 0.2
+with process.StopSignals() as stop:
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
     threading.Thread(target=threading.Event().wait).start()
     if sys.argv[1] != "starting":

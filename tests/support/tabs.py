@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import gradio as gr
 
-from vlm_demo.ui.saved.work import Saving
+from vlm_demo.ui.saved_work import Saving
 from vlm_demo.ui.widgets.controls import Click
 
 ADA = SimpleNamespace(username="ada", session_hash="page", cookies={})

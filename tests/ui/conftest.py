@@ -42,7 +42,7 @@ def backends(monkeypatch):
 def start(tmp_path):
     """Starts one tab with no browser. Every start uses the same data folder."""
     from tests.support.tabs import Started
-    from vlm_demo.ui.tabs.chat.tab import ChatTab
+    from vlm_demo.ui.tabs.chat import ChatTab
 
     with ExitStack() as stack:
 

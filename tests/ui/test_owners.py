@@ -13,7 +13,7 @@ from vlm_demo.documents.contents import Contents
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.transcribe.result import TranscribeOptions
-from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.saved_work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
 pytestmark = pytest.mark.slow

@@ -13,11 +13,11 @@ from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.tabs import ADA, run_until
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
-from vlm_demo.ui.evidence.dialog import OpenPage
-from vlm_demo.ui.saved.deleting import delete_conversation
-from vlm_demo.ui.tabs.chat.tab import ChatTab
-from vlm_demo.ui.tabs.compare.tab import CompareTab
-from vlm_demo.ui.tabs.reason.tab import ReasonTab
+from vlm_demo.ui.sidebar import delete_conversation
+from vlm_demo.ui.tabs.chat import ChatTab
+from vlm_demo.ui.tabs.compare import CompareTab
+from vlm_demo.ui.tabs.reason import ReasonTab
+from vlm_demo.ui.viewer import OpenPage
 
 pytestmark = pytest.mark.slow
 # Written by the first release that saved anything. Never change or regenerate it.

@@ -1,6 +1,6 @@
 """A transcribed page's tables and formulas render, and nothing in it runs or is fetched."""
 
-from vlm_demo.ui.evidence.view import mark_not_found
+from vlm_demo.ui.evidence import mark_not_found
 from vlm_demo.ui.tabs.transcribe.markup import transcript_html
 from vlm_demo.ui.widgets.markdown import render_markdown
 

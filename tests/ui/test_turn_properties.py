@@ -13,9 +13,9 @@ from tests.support.files import write_pdf
 from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.tabs import ADA, run_until
 from vlm_demo.core.errors import ModelError
-from vlm_demo.ui.tabs.chat.tab import ChatTab
-from vlm_demo.ui.tabs.compare.tab import CompareTab
-from vlm_demo.ui.tabs.reason.tab import ReasonTab
+from vlm_demo.ui.tabs.chat import ChatTab
+from vlm_demo.ui.tabs.compare import CompareTab
+from vlm_demo.ui.tabs.reason import ReasonTab
 
 pytestmark = pytest.mark.slow
 ANSWER = re.compile(r"Answer\d+")  # each is written only once

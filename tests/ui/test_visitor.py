@@ -6,7 +6,7 @@ import pytest
 from tests.support.files import text_picture
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.saved_work import SavedWork
 from vlm_demo.ui.visitor import Sessions
 
 SECRET = "s" * 32

@@ -11,10 +11,8 @@ from vlm_demo.cli.options import MODEL, REASON, with_settings
 from vlm_demo.cli.output import complain, tell
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.settings import Settings
-from vlm_demo.server.environment import prepare_environment
-from vlm_demo.server.logs import tracebacks_without_messages
+from vlm_demo.server.process import StopSignals, prepare_environment, tracebacks_without_messages
 from vlm_demo.server.startup_checks import check_address, claim_data_folder
-from vlm_demo.server.stopping import StopSignals
 
 if TYPE_CHECKING:
     from vlm_demo.runtime import Runtime

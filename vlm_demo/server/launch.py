@@ -9,8 +9,8 @@ from starlette.routing import BaseRoute
 
 from vlm_demo.core.settings import on_zero_gpu
 from vlm_demo.runtime import Runtime
-from vlm_demo.server.access.guard import Guard, logged_in_user
 from vlm_demo.server.cleanup import Cleanup
+from vlm_demo.server.guard import Guard, logged_in_user
 from vlm_demo.ui.assets import ASSETS, SCRIPTS, STYLES
 from vlm_demo.ui.gradio_internals import hang_up, naming_the_caller
 from vlm_demo.ui.page import build_page

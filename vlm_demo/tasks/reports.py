@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Record, Section
-from vlm_demo.tasks.compare.task import IN_TURN
+from vlm_demo.tasks.compare import IN_TURN
 from vlm_demo.tasks.conversation import Conversation, Turn
 from vlm_demo.tasks.reply import (
     Annotations,

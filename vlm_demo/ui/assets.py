@@ -1,12 +1,20 @@
 """The page's own files: style, script and examples."""
 
+import base64
+import io
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import TabName
 from vlm_demo.core.text import read_toml
+from vlm_demo.media.reader import MediaReader
+from vlm_demo.ui.widgets.controls import thumbnail_html
+from vlm_demo.ui.widgets.markdown import plain
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -54,3 +62,30 @@ def _example(entry: object, folder: Path, where: str) -> Example:
         if not path.is_file():
             raise InputError(f"{where} names {path}, which is not a file.")
     return Example(file, thumbnail, entry["question"], entry.get("answer"))
+
+
+_THUMBNAIL_PIXELS = 120_000
+
+
+def welcome_html(heading: str, invitation: str, examples: Sequence[Example]) -> str:
+    with closing(MediaReader(Limits())) as reader:
+        cards = "".join(
+            f'<button type="button" class="example">{thumbnail_html(_inline(example, reader))}'
+            f"<span>{plain(example.question)}</span></button>"
+            for example in examples
+        )
+    return (
+        f'<div class="welcome"><h2>{heading}</h2><p>{invitation}</p>'
+        f'<div class="example-cards">{cards}</div></div>'
+    )
+
+
+def _inline(example: Example, reader: MediaReader) -> str | None:
+    """An operator's example may be a large photo, or a PDF with no thumbnail of its own."""
+    try:
+        image = reader.open(example.thumbnail, example.thumbnail.name).picture(1, _THUMBNAIL_PIXELS)
+    except VlmDemoError:
+        return None
+    data = io.BytesIO()
+    image.save(data, "JPEG", quality=88, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

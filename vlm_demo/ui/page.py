@@ -8,13 +8,13 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.ui.draft import keep_controls, keep_selected
 from vlm_demo.ui.gradio_internals import WholeUpdates
 from vlm_demo.ui.job_tab import JobTab
-from vlm_demo.ui.saved.sidebar import OPENER, Sidebar
-from vlm_demo.ui.saved.work import Saving
+from vlm_demo.ui.saved_work import Saving
+from vlm_demo.ui.sidebar import OPENER, Sidebar
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.tabs.batch.tab import BatchTab
-from vlm_demo.ui.tabs.chat.tab import ChatTab
-from vlm_demo.ui.tabs.compare.tab import CompareTab
-from vlm_demo.ui.tabs.reason.tab import ReasonTab
+from vlm_demo.ui.tabs.chat import ChatTab
+from vlm_demo.ui.tabs.compare import CompareTab
+from vlm_demo.ui.tabs.reason import ReasonTab
 from vlm_demo.ui.tabs.transcribe.tab import TranscribeTab
 from vlm_demo.ui.widgets.controls import html_area
 from vlm_demo.ui.widgets.markdown import plain

@@ -18,9 +18,9 @@ from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import load_examples
-from vlm_demo.ui.evidence.events import DocumentEvents
-from vlm_demo.ui.saved.export import export
-from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork, Saving
+from vlm_demo.ui.export import export
+from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork, Saving
+from vlm_demo.ui.viewer import DocumentEvents
 from vlm_demo.ui.visitor import Sessions
 from vlm_demo.ui.widgets.cards import FileCard, sent_files
 from vlm_demo.ui.widgets.composer import Composer, question_in, uploads

@@ -7,8 +7,8 @@ from starlette.requests import Request
 
 from tests.support.guarded import AUTH, KEY, PASSWORDS
 from vlm_demo.core.settings import load_settings
-from vlm_demo.server.access.credentials import MOST_GUESSES, MOST_GUESSES_AT_A_NAME, Credentials
-from vlm_demo.server.access.refusals import RefusedError
+from vlm_demo.server.http import RefusedError
+from vlm_demo.server.login import MOST_GUESSES, MOST_GUESSES_AT_A_NAME, Credentials
 
 DOORS = ("login", "bearer", "basic")
 RIGHT = PASSWORDS["ann"]

@@ -1,6 +1,6 @@
 import time
 
-from vlm_demo.server.access.tickets import LIFETIME_S, Tickets
+from vlm_demo.server.login import LIFETIME_S, Tickets
 
 PASSWORDS = {"ann": "one", "bo": "one"}
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from vlm_demo.core.events import Text, Token
-from vlm_demo.tasks.compare.marks import differing_words, shades
+from vlm_demo.tasks.compare import differing_words, shades
 from vlm_demo.tasks.reply import Reply
 
 

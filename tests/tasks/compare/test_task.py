@@ -15,7 +15,7 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.compare.task import Comparison, Contestant
+from vlm_demo.tasks.compare import Comparison, Contestant
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
 

@@ -4,7 +4,7 @@ from tests.support.files import write_pdf
 from vlm_demo.core.settings import load_settings
 from vlm_demo.documents.documents import Documents
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.saved.work import SavedWork
+from vlm_demo.ui.saved_work import SavedWork
 
 
 class Unending:

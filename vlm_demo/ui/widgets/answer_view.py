@@ -4,12 +4,19 @@ from collections.abc import Sequence
 
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.reply import Reply, summarise_run
-from vlm_demo.ui.advice import for_visitor
-from vlm_demo.ui.evidence.view import evidence_html, mark_not_found
+from vlm_demo.ui.evidence import evidence_html, mark_not_found
 from vlm_demo.ui.previews import Previews
-from vlm_demo.ui.saved.work import SavedWork
-from vlm_demo.ui.widgets.controls import action_button, notice_html, phrases_html
-from vlm_demo.ui.widgets.files_view import describe_file, thumbnail_html
+from vlm_demo.ui.saved_work import SavedWork
+from vlm_demo.ui.widgets.controls import (
+    action_button,
+    actions_html,
+    copy_button,
+    notes_html,
+    notice_html,
+    phrases_html,
+    thumbnail_html,
+)
+from vlm_demo.ui.widgets.files_view import describe_file
 from vlm_demo.ui.widgets.markdown import plain, render_markdown
 
 
@@ -84,19 +91,6 @@ def reply_html(
 
 def text_html(text: str) -> str:
     return f'<div class="answer-text">{render_markdown(text)}</div>' if text else ""
-
-
-def copy_button(text: str) -> list[str]:
-    return [action_button("copy", "", "Copy", text)] if text else []
-
-
-def notes_html(notes: Sequence[str]) -> str:
-    items = "".join(f"<li>{plain(for_visitor(note))}</li>" for note in notes)
-    return f'<ul class="notes">{items}</ul>' if items else ""
-
-
-def actions_html(actions: Sequence[str]) -> str:
-    return f'<div class="actions">{"".join(actions)}</div>' if actions else ""
 
 
 def _seen_html(reply: Reply, previews: Previews) -> str:

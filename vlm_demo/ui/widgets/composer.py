@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.ui.saved.work import NOT_OPEN, SavedWork
+from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork
 from vlm_demo.ui.visitor import Visitor
 from vlm_demo.ui.widgets.controls import (
     QUIETLY,

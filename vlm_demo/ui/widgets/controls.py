@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import gradio as gr
 
 from vlm_demo.ui.advice import for_visitor
-from vlm_demo.ui.widgets.formulas import LATEX_DELIMITERS
-from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.markdown import LATEX_DELIMITERS, plain
 
 Item = TypeVar("Item")
 
@@ -107,3 +106,20 @@ def remark_html(message: str) -> str:
 def notice_html(message: str) -> str:
     text = plain(for_visitor(message))
     return f'<p class="problem" role="alert">{text}</p>' if text else ""
+
+
+def copy_button(text: str) -> list[str]:
+    return [action_button("copy", "", "Copy", text)] if text else []
+
+
+def notes_html(notes: Sequence[str]) -> str:
+    items = "".join(f"<li>{plain(for_visitor(note))}</li>" for note in notes)
+    return f'<ul class="notes">{items}</ul>' if items else ""
+
+
+def actions_html(actions: Sequence[str]) -> str:
+    return f'<div class="actions">{"".join(actions)}</div>' if actions else ""
+
+
+def thumbnail_html(url: str | None) -> str:
+    return f'<img src="{url}" alt="">' if url else '<span class="no-preview">No preview</span>'

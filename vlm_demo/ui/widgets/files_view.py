@@ -4,7 +4,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.ui.advice import for_visitor
 from vlm_demo.ui.widgets.cards import WINDOW, FileCard
-from vlm_demo.ui.widgets.controls import action_button, action_form
+from vlm_demo.ui.widgets.controls import action_button, action_form, thumbnail_html
 from vlm_demo.ui.widgets.indexing import indexing_html
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.tray import Tray
@@ -28,10 +28,6 @@ def describe_file(attachment: Attachment) -> str:
         noun = "page" if len(attachment.pages) == 1 else "pages"
         return f"{kind}, {noun} {format_pages(attachment.pages)} of {attachment.page_count:,}"
     return f"{kind}, {attachment.page_count:,} pages" if attachment.page_count > 1 else kind
-
-
-def thumbnail_html(url: str | None) -> str:
-    return f'<img src="{url}" alt="">' if url else '<span class="no-preview">No preview</span>'
 
 
 def _card(tray: Tray, card: FileCard, sent: bool) -> str:

@@ -4,8 +4,7 @@ import gradio as gr
 
 from vlm_demo.backends.contract import ModelStatus
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.widgets.answer_view import notes_html
-from vlm_demo.ui.widgets.controls import QUIETLY, html_area, phrases_html
+from vlm_demo.ui.widgets.controls import QUIETLY, html_area, notes_html, phrases_html
 from vlm_demo.ui.widgets.markdown import plain
 
 _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}

@@ -11,12 +11,11 @@ from vlm_demo.tasks.batch.runner import Runner
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
 from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.streams import Action, merge
+from vlm_demo.ui.assets import welcome_html
 from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
-from vlm_demo.ui.tabs.batch.scores_view import scores_html
 from vlm_demo.ui.tabs.batch.session import BatchSession
-from vlm_demo.ui.tabs.batch.view import progress_html, table_html, uploads_html
+from vlm_demo.ui.tabs.batch.view import progress_html, scores_html, table_html, uploads_html
 from vlm_demo.ui.widgets.controls import html_area, read_click
-from vlm_demo.ui.widgets.examples_view import welcome_html
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
 

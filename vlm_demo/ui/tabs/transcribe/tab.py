@@ -10,11 +10,11 @@ from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.tasks.transcribe.result import MethodChoice, TranscribeOptions
+from vlm_demo.ui.assets import welcome_html
 from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
 from vlm_demo.ui.tabs.transcribe.session import TranscribeSession
 from vlm_demo.ui.tabs.transcribe.view import pages_html, progress_html
 from vlm_demo.ui.widgets.controls import board, html_area, notice_html, read_click
-from vlm_demo.ui.widgets.examples_view import welcome_html
 from vlm_demo.ui.widgets.files_view import files_html
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.model_picker import ModelPicker

@@ -11,8 +11,14 @@ from vlm_demo.tasks.transcribe.result import PageResult
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.tabs.transcribe.markup import transcript_html
 from vlm_demo.ui.tabs.transcribe.session import WINDOW, TranscribeSession, Transcript
-from vlm_demo.ui.widgets.answer_view import actions_html, copy_button, notes_html
-from vlm_demo.ui.widgets.controls import action_button, action_form, notice_html
+from vlm_demo.ui.widgets.controls import (
+    action_button,
+    action_form,
+    actions_html,
+    copy_button,
+    notes_html,
+    notice_html,
+)
 from vlm_demo.ui.widgets.files_view import describe_file
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.tray import Tray

@@ -1,25 +1,31 @@
 """The outermost layer of the server. What it does not name is refused."""
 
+import ipaddress
+import json
 import re
-from collections.abc import Sequence
+import socket
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import Settings
-from vlm_demo.server.access import origins
-from vlm_demo.server.access.bodies import media_type, replay
-from vlm_demo.server.access.credentials import Credentials
-from vlm_demo.server.access.events import checked_event, own_session
-from vlm_demo.server.access.files import VisitorFiles
-from vlm_demo.server.access.headers import browser_cookie, with_headers
-from vlm_demo.server.access.login import Login
-from vlm_demo.server.access.refusals import RefusedError
 from vlm_demo.server.cleanup import Cleanup
+from vlm_demo.server.files import VisitorFiles
+from vlm_demo.server.http import (
+    RefusedError,
+    bounded_body,
+    browser_cookie,
+    media_type,
+    replay,
+    with_headers,
+)
+from vlm_demo.server.login import Credentials, Login
 from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of
 from vlm_demo.ui.previews import uploads_root
 
@@ -111,12 +117,12 @@ class Guard:
         raise RefusedError(401, "You are not logged in: reload the page.")
 
     def _check_site(self, request: Request, path: str) -> None:
-        is_link_to_us = path in ("/", "/login") and origins.is_navigation(request)
-        if origins.is_cross_site(request) and not is_link_to_us:
+        is_link_to_us = path in ("/", "/login") and is_navigation(request)
+        if is_cross_site(request) and not is_link_to_us:
             raise RefusedError(403, "Requests from other websites are refused.")
         settings = self._settings
         is_private = settings.is_loopback and not settings.has_login
-        if is_private and origins.is_rebound(request, settings.host, settings.port):
+        if is_private and is_rebound(request, settings.host, settings.port):
             raise RefusedError(
                 403,
                 "This server has no login, so it answers only as localhost,"
@@ -180,3 +186,91 @@ def _route_path(scope: Scope) -> str:
 
 def _not_found() -> RefusedError:
     return RefusedError(404, "There is nothing at this address.")
+
+
+_FORWARDING = ("x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "forwarded")
+
+
+def is_cross_site(request: Request) -> bool:
+    """Whether another origin's page made the request. Programs send neither header."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):  # sent only to https and to this machine
+        return site not in ("same-origin", "none")
+    if "origin" not in headers:
+        return False
+    name, port = _name_and_port(headers["origin"].partition("://")[2])
+    hosts = (headers.get("host", ""), headers.get("x-forwarded-host", "").split(",")[0].strip())
+    # Proxies often leave the port out.
+    return not name or not any(_name_and_port(h) in ((name, port), (name, None)) for h in hosts)
+
+
+def is_navigation(request: Request) -> bool:
+    """A link or a frame, whose content the other site cannot read."""
+    return request.method == "GET" and request.headers.get("sec-fetch-mode") == "navigate"
+
+
+def is_rebound(request: Request, own_name: str, own_port: int) -> bool:
+    """Whether a loopback server was reached under a name that a stranger may have pointed at it.
+
+    Such a page can forge a proxy's headers, but not the port in Host, which is then our own.
+    """
+    name, port = _name_and_port(request.headers.get("host", "localhost"))
+    known = ("localhost", "host.docker.internal", own_name.lower(), socket.gethostname().lower())
+    if name in known or name.endswith(".localhost") or _is_address(name):
+        return False
+    proxied = request.scope.get("root_path") or any(h in request.headers for h in _FORWARDING)
+    return not proxied or (port or 80) == own_port
+
+
+def _name_and_port(authority: str) -> tuple[str, int | None]:
+    try:
+        parts = urlsplit(f"//{authority}")
+        return parts.hostname or "", parts.port
+    except ValueError:
+        return "", None
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+_BYTES_A_CHARACTER = 40  # a question, a system prompt and a chain, all in JSON's longest escapes
+_OTHER_BYTES = 1_000_000
+
+
+def own_session(holder: str, session_hash: object) -> str:
+    """The browser picks the hash, so the same one must mean another session to anyone else."""
+    return f"{holder}-{str(session_hash)[:64]}"
+
+
+async def checked_event(
+    request: Request, holder: str, files: VisitorFiles, limits: Limits
+) -> bytes:
+    if media_type(request) != "application/json":
+        raise RefusedError(415, "Send application/json.")
+    most = limits.message_chars * _BYTES_A_CHARACTER + _OTHER_BYTES
+    advice = f"That is over the limit of {limits.message_chars:,} characters a message."
+    body = await bounded_body(request, most, advice)
+    try:
+        event = json.loads(body)
+        event["session_hash"] = own_session(holder, event.get("session_hash"))
+        for path in _paths(event):
+            files.check(path, holder)
+        return json.dumps(event).encode()
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise RefusedError(400, "The body is not a JSON object.") from error
+
+
+def _paths(value: object) -> Iterator[str]:
+    """Gradio opens or downloads whatever a `path` names, however deep it lies."""
+    if isinstance(value, dict):
+        if isinstance(path := value.get("path"), str):
+            yield path
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _paths(item)

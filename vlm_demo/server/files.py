@@ -18,9 +18,8 @@ from starlette.responses import FileResponse, JSONResponse, Response
 
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import cause_of
-from vlm_demo.server.access.bodies import bounded_chunks, media_type
-from vlm_demo.server.access.refusals import RefusedError
 from vlm_demo.server.cleanup import Cleanup
+from vlm_demo.server.http import RefusedError, bounded_chunks, media_type
 from vlm_demo.ui.gradio_internals import GradioMultiPartParser
 from vlm_demo.ui.identity import UNLISTED
 from vlm_demo.ui.previews import HELD_FOLDERS, RECEIVED

@@ -10,15 +10,15 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.reports import chat_record
 from vlm_demo.tasks.streams import Action, merge
-from vlm_demo.ui.evidence.view import findings
-from vlm_demo.ui.saved.export import export_buttons
-from vlm_demo.ui.saved.work import SavedWork, Saving
+from vlm_demo.ui.assets import welcome_html
+from vlm_demo.ui.evidence import findings
+from vlm_demo.ui.export import export_buttons
+from vlm_demo.ui.saved_work import SavedWork, Saving
 from vlm_demo.ui.tab import Tab, Values
 from vlm_demo.ui.widgets.answer_view import answer_html, question_html
 from vlm_demo.ui.widgets.composer import Composer
 from vlm_demo.ui.widgets.controls import action_button
-from vlm_demo.ui.widgets.examples_view import welcome_html
-from vlm_demo.ui.widgets.formulas import LATEX_DELIMITERS
+from vlm_demo.ui.widgets.markdown import LATEX_DELIMITERS
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
 

@@ -14,10 +14,10 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Conversation, Turn, path_to
 from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.saving.forms import Json, read_conversation, write_conversation
-from vlm_demo.tasks.saving.saved_files import SavedFiles, open_saved_files
+from vlm_demo.tasks.saved_files import SavedFiles, open_saved_files
+from vlm_demo.tasks.saving import Json, read_conversation, write_conversation
 from vlm_demo.ui.advice import reword
-from vlm_demo.ui.evidence.state import EvidenceBook
+from vlm_demo.ui.evidence import EvidenceBook
 from vlm_demo.ui.identity import BROWSER_COOKIE
 from vlm_demo.ui.visitor import Visitor
 from vlm_demo.ui.widgets.cards import FileCard, sent_files

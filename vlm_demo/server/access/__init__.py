@@ -1,1 +1,0 @@
-"""Who may reach what: one layer in front of every route."""

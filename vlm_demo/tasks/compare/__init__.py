@@ -1,1 +1,0 @@
-"""One question put to two models, or to one model with two settings."""

@@ -1,1 +1,0 @@
-"""Work on its way to and from the history, and out to a file."""

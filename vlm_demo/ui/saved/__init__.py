@@ -1,1 +1,0 @@
-"""Saved work on the page: keeping it, its sidebar and its downloads."""
