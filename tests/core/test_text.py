@@ -3,7 +3,7 @@ import pytest
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.text import parse_toml, text_chunks
-from vlm_demo.tasks.batch.on_disk import open_dataset
+from vlm_demo.tasks.batch.finding import open_dataset
 from vlm_demo.tasks.reason.prompts import read_chain_file, read_prompts
 from vlm_demo.ui.assets import load_examples
 

@@ -1,23 +1,22 @@
 """`vlm-demo batch`: a model over a dataset, with scores."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, complain, print_json, tell
-from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
+from vlm_demo.cli.output import Progress, complain, explain, print_json, tell
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.batch.asking import Result
     from vlm_demo.tasks.batch.output import OutputFile
-    from vlm_demo.tasks.batch.rows import Row
+    from vlm_demo.tasks.batch.runner import Result
 
 _MOST_COMPLAINTS = 20
 # The flags of LlamaFactory's vllm_infer.py: those that we have, and advice for the rest.
@@ -81,8 +80,8 @@ def batch(
         int | None, Option(min=1, help="Run only the first rows of each dataset.")
     ] = None,
     shard: Annotated[
-        str | None, Option(metavar="I/N", help="Run every Nth row from the Ith; I starts at 1.")
-    ] = None,
+        str, Option(metavar="I/N", help="Run every Nth row from the Ith; I starts at 1.")
+    ] = "1/1",
     concurrency: Annotated[
         int | None, Option(min=1, max=256, help="Rows at once. Default: suits the engine.")
     ] = None,
@@ -109,37 +108,34 @@ def batch(
     """
     from vlm_demo.media.page_ranges import parse_pages
     from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.batch.datasets import Selection, survey
-    from vlm_demo.tasks.batch.export import format_for
-    from vlm_demo.tasks.batch.fields import parse_fields
-    from vlm_demo.tasks.batch.on_disk import open_dataset
+    from vlm_demo.tasks.batch.finding import open_dataset
     from vlm_demo.tasks.batch.options import (
         BatchOptions,
         deciding_settings,
-        fingerprints,
+        parse_fields,
         system_for_model,
         system_of_template,
-        with_system,
     )
-    from vlm_demo.tasks.batch.output import OutputFile
+    from vlm_demo.tasks.batch.output import OutputFile, locked
     from vlm_demo.tasks.batch.runner import Runner
     from vlm_demo.tasks.batch.scores import Scores, metric_named
 
     _check_flags(bool(dataset) + bool(dataset_flag), out, mode, chains)
     if pages is not None:
         parse_pages(pages, settings.limits.pdf_pages, "a PDF")  # or each PDF would be a bad row
-    scores, selection = Scores(metric_named(metric)), Selection.parse(max_samples, shard)
+    scores, dealt = Scores(metric_named(metric)), _parse_shard(shard)
     system = system_of_template(template) if template else ""
     names = () if fields is None else parse_fields(fields)
     question = (question or "").strip() or ("" if names else None)
-    rows = open_dataset(dataset or dataset_flag or "", dataset_dir, question)
-    total, notes = survey(rows, selection)
+    data = open_dataset(dataset or dataset_flag or "", dataset_dir, question)
+    data.max_samples, data.shard = max_samples, dealt
+    total, notes = data.survey()
     if mode == "direct" and (settings.summary_model or settings.prompts):
         # Not refused, since the environment may set them for every command.
-        notes = [*notes, "--summary-model and --prompts are not used without --mode reason."]
-    chat = settings.chat_options
+        notes.append("--summary-model and --prompts are not used without --mode reason.")
+    chat, status = settings.chat_options, 0
     sampling = replace(chat.sampling, top_k=max(0, top_k), repetition_penalty=repetition_penalty)
-    with Runtime(settings) as runtime:
+    with Runtime(settings) as runtime, locked(out):
         options = BatchOptions(
             runtime.pool.default_model(),
             replace(chat, sampling=sampling),
@@ -152,40 +148,27 @@ def batch(
             pages,
             password,
         )
-        decided = deciding_settings(options, settings, runtime.pool) | {
-            "dataset": rows.digest(),
-            "question": question,
-            "shard": (selection.shard, selection.shards),
-            **({"template": system} if template else {}),
-        }
-        form = partial(format_for, out.name, options)
-        if rows.is_llamafactory and not template:
+        decided = deciding_settings(options, settings, runtime.pool)
+        decided |= {"dataset": data.digest(), "question": question, "shard": dealt}
+        if template:
+            decided["template"] = system
+        elif data.is_llamafactory:
             system = system_for_model(runtime.chat.backend_for(options.model))
-
-        def selected() -> Iterator["Row"]:
-            return with_system(selection.rows(rows), "" if chat.system else system)
-
-        # Fields that were cut short failed, so more room changes no row that has its answer.
-        status, free = 0, {"max_tokens"} if names else set()
-        is_scored = not names and any(row.labels for row in selected())
-        with OutputFile(
-            out, form, fingerprints(decided), selected, rows.locate, free, scores.metric, is_scored
-        ) as output:
-            _recall(output, out, total, max_samples)
-            for note in notes:
-                tell(note)
-            if output.kept < total:
-                action = runtime.begin("")
-                runner = Runner(runtime.reason, options, rows.locate, action)
-                try:
-                    events = runner.results(output.remaining(), concurrency)
-                    status = _follow(events, output, out, total)
-                finally:
-                    action.cancel()
-            output.finish()
-            for row in output.rows():
-                scores.add(row)
-    _conclude(scores.report(), rows.name, out, json)
+        data.system = "" if chat.system else system
+        output = OutputFile(out, data, options, decided, scores.metric)
+        for note in _recalled(output, total, max_samples) + notes:
+            tell(note)
+        if output.kept < total:
+            action = runtime.begin("")
+            runner = Runner(runtime.reason, options, data.locate, action)
+            try:
+                status = _follow(runner.results(output.remaining(), concurrency), output, total)
+            finally:
+                action.cancel()
+        output.finish()
+        for row in output.rows():
+            scores.add(row)
+    _conclude(scores.report(), data.name, out, json)
     raise Exit(status or int(scores.failed > 0))
 
 
@@ -196,6 +179,52 @@ def _check_flags(datasets: int, out: Path, mode: str, chains: int) -> None:
         raise InputError("Give --out a file's name; standard output is for the scores.")
     if mode == "direct" and chains > 1:
         raise InputError("--chains needs --mode reason.")
+
+
+def _parse_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"{shard!r} is not a shard: write I/N with I from 1 to N, as in 1/4.")
+    return int(found[1]), int(found[2])
+
+
+def _recalled(output: "OutputFile", total: int, max_samples: int | None) -> list[str]:
+    out, count = output.name, output.kept + output.again + output.others
+    if max_samples and count > total:
+        raise InputError(f"{out} already has {count:,} rows, more than --max-samples allows.")
+    again = f"; asking {output.again:,} again" if output.again else ""
+    others = f"; keeping {output.others:,} that this run would not ask" if output.others else ""
+    note = f"{out} has {output.kept:,} of {total:,} rows from an earlier run{again}{others}."
+    return [note] if count else []
+
+
+def _follow(events: Iterable["Status | Result"], output: "OutputFile", total: int) -> int:
+    """The exit status: 2 if a row's input was bad, or else 1 if a row failed."""
+    from vlm_demo.tasks.batch.runner import Pace
+
+    pace, complaints, exit_status = Pace(total, output.kept), 0, 0
+    with Progress() as progress:
+        try:
+            for event in events:
+                pace.note(event)
+                if isinstance(event, Status):
+                    progress.show(f"{pace.count} · {pace.time_left or event.text}")
+                    continue
+                output.add(event)
+                if error := event.error:
+                    exit_status = max(exit_status, 2 if isinstance(error, InputError) else 1)
+                    if (complaints := complaints + 1) <= _MOST_COMPLAINTS:
+                        progress.hide()
+                        complain(f"row {event.row['id']}: {explain(error)}")
+                line = " · ".join(filter(None, [pace.count, pace.time_left]))
+                progress.show(line, now=pace.made == 1)
+        except (VlmDemoError, KeyboardInterrupt):
+            if output.is_begun:
+                progress.hide()
+                tell(f"{output.name} has {pace.count}; run the same command again to continue.")
+                output.settle()
+            raise
+    return exit_status
 
 
 def _conclude(report: dict[str, Any], dataset: str, out: Path, json: bool) -> None:
@@ -210,47 +239,6 @@ def _conclude(report: dict[str, Any], dataset: str, out: Path, json: bool) -> No
             f"{failed:,} of {rows:,} rows failed; {out} gives the causes."
             " Run the same command to try them again."
         )
-
-
-def _recall(output: "OutputFile", out: Path, total: int, max_samples: int | None) -> None:
-    count = output.kept + output.again + output.others
-    if max_samples and count > total:
-        raise InputError(f"{out} already has {count:,} rows, more than --max-samples allows.")
-    if count:
-        again = f"; asking {output.again:,} again" if output.again else ""
-        others = f"; keeping {output.others:,} that this run would not ask" if output.others else ""
-        tell(f"{out} has {output.kept:,} of {total:,} rows from an earlier run{again}{others}.")
-
-
-def _follow(
-    events: Iterable["Status | Result"], output: "OutputFile", out: Path, total: int
-) -> int:
-    """The exit status: 2 if a row's input was bad, or else 1 if a row failed."""
-    from vlm_demo.tasks.batch.runner import Pace
-
-    pace, complaints, exit_status = Pace(total, output.kept), 0, 0
-    with Progress() as progress:
-        try:
-            for event in events:
-                pace.note(event)
-                status = event.text if isinstance(event, Status) else ""
-                if not isinstance(event, Status):
-                    output.add(event)
-                if not isinstance(event, Status) and (error := event.error):
-                    exit_status = max(exit_status, 2 if isinstance(error, InputError) else 1)
-                    if (complaints := complaints + 1) <= _MOST_COMPLAINTS:
-                        progress.hide()
-                        hint = " Give it with --password." * isinstance(error, PasswordError)
-                        complain(f"row {event.row['id']}: {error}{hint}")
-                line = " · ".join(filter(None, [pace.count, pace.time_left or status]))
-                progress.show(line, now=pace.made == 1 and not status)
-        except (VlmDemoError, KeyboardInterrupt):
-            if output.is_begun:
-                progress.hide()
-                tell(f"{out} has {pace.count}; run the same command again to continue.")
-                output.settle()
-            raise
-    return exit_status
 
 
 def _print_scores(report: dict[str, Any]) -> None:

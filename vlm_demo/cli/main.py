@@ -1,5 +1,6 @@
 """Gathers the subcommands, and turns failures into one line and an exit status."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -22,8 +23,8 @@ from vlm_demo.cli import (
     transcribe,
 )
 from vlm_demo.cli.options import Debug
-from vlm_demo.cli.output import complain, debugging, escape_what_output_cannot_encode, show_trace
-from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError, first_line
+from vlm_demo.cli.output import complain, debugging, explain, show_trace
+from vlm_demo.core.errors import InputError
 
 app = typer.Typer(
     add_completion=False,
@@ -65,7 +66,9 @@ def _top(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    escape_what_output_cannot_encode()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A Windows pipe has no Chinese, for one, and a single such character would end the answer.
+        sys.stdout.reconfigure(errors="backslashreplace")
     debugging.set("--debug" in arguments or os.environ.get("VLM_DEMO_DEBUG") == "1")
     try:
         return app(arguments, prog_name="vlm-demo", standalone_mode=False) or 0
@@ -73,15 +76,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except Exception as error:
         show_trace(error)
-        complain(_explain(error))
+        complain(explain(error))
         return 2 if isinstance(error, InputError | typer.TyperException) else 1
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, PasswordError):
-        return f"{error} Give it with --password."
-    if isinstance(error, VlmDemoError):
-        return str(error)
-    if isinstance(error, typer.TyperException):
-        return f"{error.format_message()} See --help."
-    return f"{type(error).__name__}: {first_line(error)}. Run again with --debug for details."

@@ -1,6 +1,5 @@
 """Results go to standard output; progress, notes and errors to standard error."""
 
-import io
 import json
 import re
 import sys
@@ -11,6 +10,9 @@ from typing import Any, Self
 
 from rich.console import Console
 from rich.text import Text
+from typer import TyperException
+
+from vlm_demo.core.errors import PasswordError, VlmDemoError, first_line
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LOG_INTERVAL_S = 5.0
@@ -23,18 +25,22 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-def escape_what_output_cannot_encode() -> None:
-    """A Windows pipe has no Chinese, for one, and a single such character would end the answer."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
 def tell(message: str) -> None:
     print(printable(" ".join(message.splitlines())), file=sys.stderr, flush=True)
 
 
 def complain(message: str) -> None:
     tell(f"vlm-demo: {message}")
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, PasswordError):
+        return f"{error} Give it with --password."
+    if isinstance(error, VlmDemoError):
+        return str(error)
+    if isinstance(error, TyperException):
+        return f"{error.format_message()} See --help."
+    return f"{type(error).__name__}: {first_line(error)}. Run again with --debug for details."
 
 
 def show_trace(error: BaseException) -> None:

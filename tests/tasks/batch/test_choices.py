@@ -1,6 +1,6 @@
 import pytest
 
-from vlm_demo.tasks.batch.choices import as_choice
+from vlm_demo.tasks.batch.metrics import as_choice
 
 ROW = {"options": {"A": "None", "B": "Two boats", "C": "12", "D": "12.5"}}
 

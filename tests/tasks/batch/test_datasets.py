@@ -7,11 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.tasks.batch.datasets import Selection, survey
-from vlm_demo.tasks.batch.on_disk import open_dataset
-from vlm_demo.tasks.batch.rows import Media
-from vlm_demo.tasks.batch.shapes import Shape
-from vlm_demo.tasks.batch.uploaded import uploaded_dataset
+from vlm_demo.tasks.batch.finding import open_dataset, uploaded_dataset
+from vlm_demo.tasks.batch.rows import Media, Shape
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 CLEAN = 'image,question,answer\na.png,"Café, or tea?",12.5\nb.png,Which?,007\n'
@@ -113,7 +110,7 @@ def test_a_cell_may_list_files_and_answers(tmp_path, column, cell, labels):
 def test_a_file_may_be_in_either_column_and_a_row_with_none_is_pointed_out(tmp_path):
     rows = read(tmp_path, "a.csv", "Photo,PDF,Question\na.png,,Q\n,b.pdf,Q\n,,Q\n,,Q\n")
     assert [row.files for row in rows] == [["a.png"], ["b.pdf"], [], []]
-    _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    _, [note] = open_dataset(str(tmp_path / "a.csv"), None, None).survey()
     assert note.endswith("no file is named: row 3 and 1 more.")
 
 
@@ -127,7 +124,7 @@ def test_a_first_row_that_holds_names_of_columns_is_still_data(tmp_path):
 @pytest.mark.parametrize(("cell", "is_pointed_out"), [("Own?", True), ("", False)])
 def test_a_question_that_no_row_takes_is_pointed_out(tmp_path, cell, is_pointed_out):
     (tmp_path / "a.csv").write_text(f"image,question\na.png,Which?\nb.png,{cell}\n")
-    _, notes = survey(open_dataset(str(tmp_path / "a.csv"), None, "Mine?"), Selection())
+    _, notes = open_dataset(str(tmp_path / "a.csv"), None, "Mine?").survey()
     assert ["yours is not asked" in note for note in notes] == [True] * is_pointed_out
 
 
@@ -150,14 +147,14 @@ def test_answers_are_read_by_the_tables_decimal_mark(tmp_path, delimiter, cells,
 @pytest.mark.parametrize(("label", "count"), [("1", 1), ("B", 0), ("dog", 0)])
 def test_a_label_that_is_none_of_the_options_is_pointed_out(tmp_path, label, count):
     (tmp_path / "a.csv").write_text(f"image,question,A,B,answer\na.png,Q,cat,dog,{label}\n")
-    _, notes = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    _, notes = open_dataset(str(tmp_path / "a.csv"), None, None).survey()
     assert ["none of its options" in note for note in notes] == [True] * count
 
 
 def test_further_answers_count_and_a_column_that_may_not_be_one_is_pointed_out(tmp_path):
     table = 'image,question,answer,Answer 2,answers,label\na.png,Q,x,y,"[""z""]",charts\n'
     assert read(tmp_path, "a.csv", table)[0].labels == ("x", "y", "z")
-    _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    _, [note] = open_dataset(str(tmp_path / "a.csv"), None, None).survey()
     assert note.startswith('Column "label" is not read, since "answer" is')
 
 
@@ -177,7 +174,7 @@ def test_options_follow_the_question(tmp_path, options):
 def test_a_file_in_a_second_column_is_pointed_out(tmp_path):
     rows = read(tmp_path, "a.csv", "image,pdf,filename,question\na.png,b.pdf,a.png,Q\n")
     assert [row.files for row in rows] == [["a.png"]]
-    _, [note] = survey(open_dataset(str(tmp_path / "a.csv"), None, None), Selection())
+    _, [note] = open_dataset(str(tmp_path / "a.csv"), None, None).survey()
     assert note.startswith('Column "pdf" is not read')
 
 
@@ -274,7 +271,7 @@ def test_memory_does_not_follow_the_size_of_a_table(tmp_path, name):
     )
     (tmp_path / name).write_text(start + gap.join([line] * 1500) + end)
     tracemalloc.start()
-    total, _ = survey(open_dataset(str(tmp_path / name), None, None), Selection())
+    total, _ = open_dataset(str(tmp_path / name), None, None).survey()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert total == 1500

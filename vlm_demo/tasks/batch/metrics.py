@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
@@ -22,6 +23,12 @@ _ANLS_THRESHOLD = 0.5
 _CHINESE = "[\u4e00-\u9fd5]+"
 # Outside Chinese, these are the pieces that jieba cuts.
 _WORD = re.compile(rf"{_CHINESE}|[a-zA-Z0-9]+(?:\.\d+)?%?|[+#&._%-]+|\S")
+_LETTER = r"[(\[]?([A-Za-z])[)\]]?"
+_ANNOUNCED = (
+    r"(?i:\b(?:answer|option|choice)(?: is)?[:：]?(?: option)?) ?[(\[]?([A-Z])\b"
+    r"(?!(?<=[AI]) (?!because|since|as\b)[a-z])"  # not the word, as in "A boat"
+)
+_LEADING = r"[(\[]?([A-Z])[.:)\]](?: |$)"
 
 
 def normalise(text: str) -> str:
@@ -141,3 +148,33 @@ def score(metric: str, answer: str, labels: Sequence[str], question: str = "") -
     """Against whichever label suits the answer best."""
     measure = partial(match, question=question) if metric == "match" else METRICS[metric]
     return max(measure(answer, label) for label in labels)
+
+
+def as_choice(text: str, row: Mapping[str, Any]) -> str:
+    """The letter that `text` picks among an output row's options. Otherwise the text itself."""
+    options = row.get("options")
+    if not isinstance(options, dict):  # a field may have this name
+        return text
+    plain = " ".join(re.sub(r"[*`]", "", text).split())
+    whole = normalise(plain)
+    worded = {letter: normalise(option) for letter, option in options.items()}
+    named = [
+        letter
+        for letter, words in worded.items()
+        if len(words) > 1 and re.search(rf"(?<![\w.,-]){re.escape(words)}(?![.,]?\w)", whole)
+    ]
+    alone = re.fullmatch(rf"{_LETTER}[.。]?", plain)
+    leading = re.match(_LEADING, plain)
+    readings: tuple[Iterable[str], ...] = (  # the surest first
+        [alone[1].upper()] if alone else [],
+        [letter for letter, words in worded.items() if words == whole],
+        re.findall(_ANNOUNCED, plain)[-1:],
+        # An answer that only recites the options picks none.
+        re.findall(rf"(?<!\S){_LEADING}", plain) if leading else [],
+        [] if re.search(r"\bnot\b|n't\b", whole) else named,
+        (letter for letter, option in options.items() if same_answer(text, option)),
+    )
+    for letters in readings:
+        if len(picked := options.keys() & letters) == 1:
+            return picked.pop()
+    return text

@@ -1,7 +1,8 @@
 """What a batch run asks of the model."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -11,12 +12,14 @@ from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
-from vlm_demo.tasks.batch.fields import fields_request, fields_schema
-from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.reason.prompts import Prompts
 
-Mode = Literal["direct", "reason"]
-
+LONGEST_VALUE = 200  # characters; it also ends a model that repeats itself
+_MOST_FIELDS = 64
+_OUR_COLUMNS = {
+    *("id", "prompt", "predict", "label", "labels", "question", "files"),
+    *("error", "notes", "finish_reason", "direct_answer"),
+}
 # The system prompts that LlamaFactory's templates add, which its fine-tunes expect.
 _VICUNA = (
     "A chat between a curious user and an artificial intelligence assistant. The assistant gives"
@@ -34,7 +37,7 @@ _SYSTEM_PROMPTS = {
 class BatchOptions:
     model: str
     chat: ChatOptions = field(default_factory=ChatOptions)
-    mode: Mode = "direct"
+    mode: Literal["direct", "reason"] = "direct"
     instruction: str = ""
     fields: tuple[str, ...] = ()
     summary_model: str | None = None
@@ -51,8 +54,12 @@ class BatchOptions:
     @property
     def addition(self) -> str:
         """What follows each question."""
-        request = fields_request(self.fields) if self.fields else ""
-        return "\n".join(filter(None, [self.instruction, request]))
+        if not self.fields:
+            return self.instruction
+        keys = ", ".join(json.dumps(name, ensure_ascii=False) for name in self.fields)
+        request = f"Read these from the document, and answer in JSON: {keys}."
+        before = f"{self.instruction}\n" if self.instruction else ""
+        return f"{before}{request} Use null for any it lacks."
 
     @property
     def models(self) -> list[str]:
@@ -67,8 +74,29 @@ class BatchOptions:
         """A row's own system prompt comes before the run's."""
         sampling = self.chat.sampling
         if self.fields:
-            sampling = replace(sampling, json_schema=fields_schema(self.fields))
+            value = {"type": ["string", "null"], "maxLength": LONGEST_VALUE}
+            schema = {
+                "type": "object",
+                "properties": dict.fromkeys(self.fields, value),
+                "required": list(self.fields),
+                "additionalProperties": False,
+            }
+            sampling = replace(sampling, json_schema=json.dumps(schema))
         return replace(self.chat, sampling=sampling, system=system or self.chat.system)
+
+
+def parse_fields(text: str) -> tuple[str, ...]:
+    fields = tuple(filter(None, (" ".join(name.split()) for name in re.split("[,;\n]", text))))
+    if not 1 <= len(fields) <= _MOST_FIELDS:
+        raise InputError(f"Name from 1 to {_MOST_FIELDS} fields, as in vendor,date,total.")
+    for name in fields:
+        if name in _OUR_COLUMNS:
+            raise InputError(
+                f"The output has its own column {name}; name the field {name.title()} instead."
+            )
+        if fields.count(name) > 1:
+            raise InputError(f"The field {name} is named twice.")
+    return fields
 
 
 def deciding_settings(
@@ -93,13 +121,6 @@ def deciding_settings(
     }
 
 
-def fingerprints(settings: dict[str, Any]) -> dict[str, str]:
-    """Digests only, since a server's address may hold a password."""
-    return {
-        name: hashlib.sha256(ascii(v).encode()).hexdigest()[:16] for name, v in settings.items()
-    }
-
-
 def _version(source: str | None) -> object:
     """A folder is another model once training has written to it again."""
     if not (source and Path(source).is_dir()):
@@ -116,10 +137,6 @@ def system_of_template(name: str) -> str:
             " its system prompt with --system: the checkpoint's own chat template does the rest."
         )
     return _SYSTEM_PROMPTS[name]
-
-
-def with_system(rows: Iterable[Row], system: str) -> Iterator[Row]:
-    return (replace(row, system=row.system or system) for row in rows)
 
 
 def system_for_model(backend: Backend) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import find_numbers
-from vlm_demo.tasks.batch.choices import as_choice
-from vlm_demo.tasks.batch.metrics import METRICS, score
+from vlm_demo.tasks.batch.metrics import METRICS, as_choice, score
 from vlm_demo.tasks.resumable import Record
 
 TITLES = {

@@ -10,15 +10,19 @@ from pathlib import Path, PurePath
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.batch.asking import Result
-from vlm_demo.tasks.batch.datasets import Dataset, Selection, survey
-from vlm_demo.tasks.batch.export import format_for, with_scores
-from vlm_demo.tasks.batch.on_disk import open_dataset
-from vlm_demo.tasks.batch.options import BatchOptions, system_for_model, with_system
+from vlm_demo.tasks.batch.datasets import Dataset
+from vlm_demo.tasks.batch.finding import (
+    MOST_ROWS,
+    is_table,
+    open_dataset,
+    unnamed,
+    uploaded_dataset,
+)
+from vlm_demo.tasks.batch.options import BatchOptions, system_for_model
+from vlm_demo.tasks.batch.output import Format
 from vlm_demo.tasks.batch.rows import Row
-from vlm_demo.tasks.batch.runner import Pace
+from vlm_demo.tasks.batch.runner import Pace, Result
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, Scores
-from vlm_demo.tasks.batch.uploaded import MOST_ROWS, is_table, unnamed, uploaded_dataset
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.ui.job_tab import Job
 from vlm_demo.ui.widgets.cards import FileCard
@@ -57,12 +61,12 @@ class Run:
         self.pace, self.problem = Pace(self.pace.total, self.pace.total - self.rows_left), ""
 
     def remaining(self, chat: ChatTask) -> Iterator[Row]:
-        done, system = self.results[:], ""
+        done = self.results[:]
         if self.dataset.is_llamafactory and not self.options.chat.system:
-            system = system_for_model(chat.backend_for(self.options.model))
-        for place, row in enumerate(with_system(self.dataset.rows(), system), 1):
-            if place > len(done) or done[place - 1].error:
-                yield replace(row, place=place, is_retry=place <= len(done))
+            self.dataset.system = system_for_model(chat.backend_for(self.options.model))
+        for row in self.dataset.rows():
+            if row.place > len(done) or done[row.place - 1].error:
+                yield replace(row, is_retry=row.place <= len(done))
 
     def apply(self, event: Status | Result | VlmDemoError) -> None:
         if isinstance(event, VlmDemoError):
@@ -92,9 +96,8 @@ class Run:
         stem = PurePath(self.dataset.name).stem[:40] if self.has_table else "batch"
         name, rows = f"{stem}-results.{suffix}", [result.row for result in self.results]
         is_scored = not self.options.fields and any(row["label"] for row in rows)
-        form = format_for(name, self.options, is_scored)
-        rows = [with_scores(row, metric) for row in rows] if is_scored else rows
-        return name, b"".join([form.header, *map(form.line, rows)]).decode()
+        form = Format(name, self.options, metric if is_scored else None)
+        return name, b"".join(form.lines(map(form.scored, rows))).decode()
 
     def act(self, click: Click) -> None:
         number = int(click.value) if click.value.isdecimal() and len(click.value) < 10 else -1
@@ -207,7 +210,7 @@ class BatchSession(Job):
             elif others:
                 more = f" or {len(others) - 1:,} more" if len(others) > 1 else ""
                 notes.append(f"No row names {others[0]}{more}. Remove the table to ask about them.")
-        total, found = survey(dataset, Selection())
+        total, found = dataset.survey()
         if is_table(dataset.name) and cards[dataset.name].id not in self._with_table:
             self._with_table = {card.id for card in cards.values()}
         if self.latest and self.latest.results:

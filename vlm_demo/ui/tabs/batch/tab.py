@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import gradio as gr
 
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.batch.fields import parse_fields
-from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.finding import is_table
+from vlm_demo.tasks.batch.options import BatchOptions, parse_fields
 from vlm_demo.tasks.batch.runner import Runner
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
-from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.ui.assets import welcome_html
 from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vlm_demo.tasks.batch.asking import Result
+from vlm_demo.tasks.batch.finding import is_table
+from vlm_demo.tasks.batch.runner import Result
 from vlm_demo.tasks.batch.scores import (
     TITLES,
     describe_counts,
@@ -11,7 +12,6 @@ from vlm_demo.tasks.batch.scores import (
     is_reasoned,
     row_scores,
 )
-from vlm_demo.tasks.batch.uploaded import is_table
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.ui.tabs.batch.session import WINDOW, BatchSession, Links, Run
 from vlm_demo.ui.widgets.cards import FileCard

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from vlm_demo.tasks.batch.export import JsonLines, safe_cell
+from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.output import Format, safe_cell
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "＝1", "+15"])
@@ -18,6 +19,6 @@ def test_other_cells_stay_as_they_are_unless_a_semicolon_could_start_one():
 
 def test_a_row_is_one_line_of_unescaped_text():
     row = {"predict": "é\u2028\x85\n"}
-    [line] = JsonLines().line(row).decode().splitlines()
+    [line] = Format("a.jsonl", BatchOptions("m"), None).line(row).decode().splitlines()
     assert "é" in line
     assert json.loads(line) == row

@@ -1,0 +1,231 @@
+"""The dataset that a command names, or that a visitor's uploads make."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.media.disk import unreadable
+from vlm_demo.tasks.batch.datasets import Dataset, Locate, Source, and_more
+from vlm_demo.tasks.batch.rows import Shape
+from vlm_demo.tasks.batch.tables import Table
+
+MOST_ROWS = 10_000  # of an upload, since the page keeps every result in memory
+_INFO = "dataset_info.json"
+_TABLES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".parquet")
+_Uploads = Mapping[str, Callable[[], Path]]  # each function checks its file, and gives its path
+_MEDIA = re.compile(
+    r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif|pdf|mp4|m4v|mov|webm|mkv|avi)$"
+)
+
+
+class _Entry(BaseModel):
+    """Of LlamaFactory's dataset_info.json."""
+
+    file_name: str | None = None
+    formatting: Literal["alpaca", "sharegpt"] = "alpaca"
+    columns: dict[str, str | None] = {}
+    tags: dict[str, str | None] = {}
+    num_samples: NonNegativeInt | None = None
+
+    def source(self, files: Mapping[str, Path]) -> Source:
+        columns = {part: name for part, name in self.columns.items() if name}
+        shape = Shape(self.formatting, columns, {tag: v for tag, v in self.tags.items() if v})
+        return Source([Table(path, name, shape) for name, path in files.items()], self.num_samples)
+
+
+def open_dataset(given: str, folder: Path | None, question: str | None) -> Dataset:
+    """`folder` holds dataset_info.json. `question` is for files and rows that have none."""
+    home, path = folder or Path("data"), Path(given)
+    names = [name.strip() for name in given.split(",")]
+    if folder or not os.path.lexists(path):
+        entries = _entries(home / _INFO) if os.path.lexists(home / _INFO) else {}
+        if all(name in entries for name in names):
+            return _described(home, {name: entries[name] for name in names}, question)
+        if os.path.lexists(home / path):
+            path = home / path
+        elif not os.path.lexists(path):
+            where = f"an entry of {home / _INFO}" if entries else f"is there a {home / _INFO}"
+            raise InputError(f"{given} is not a file or a folder, nor {where}.")
+    if path.name == _INFO or (question is None and os.path.lexists(path / _INFO)):
+        home = path.parent if path.name == _INFO else path
+        raise InputError(f"{given}: give a dataset's name from {_INFO}, and --dataset-dir {home}.")
+    if path.is_dir():
+        return _folder(path, question)
+    beside = _entries(info) if (info := path.with_name(_INFO)).is_file() else {}
+    own = {name: entry for name, entry in beside.items() if _file_of(entry) == path.name}
+    if len(own) == 1:
+        return _described(path.parent, own, question)
+    return Dataset(given, _under([path.parent]), question, [Source([Table(path, str(path))])])
+
+
+def _entries(path: Path, name: str = "") -> dict[str, Any]:
+    found = list(Table(path, name or str(path)).records())
+    if len(found) != 1 or not isinstance(found[0], dict):
+        raise InputError(f"{name or path} must hold one object, with an entry for each dataset.")
+    return found[0]
+
+
+def _file_of(entry: object) -> str:
+    return str(entry.get("file_name")) if isinstance(entry, dict) else ""
+
+
+def _described(home: Path, entries: dict[str, Any], question: str | None) -> Dataset:
+    sources, folders = [], [home, Path()]
+    for name, described in entries.items():
+        entry = _checked(described, f"{home / _INFO}: {name}")
+        path = home / str(entry.file_name)
+        paths = [path / file for file in _files_in(path)] if path.is_dir() else [path]
+        sources.append(entry.source({str(each): each for each in paths}))
+        folders += [each.parent for each in paths]
+    locate = _under(dict.fromkeys(folders))
+    return Dataset(",".join(entries), locate, question, sources, is_llamafactory=True)
+
+
+def _checked(described: object, where: str) -> _Entry:
+    try:
+        entry = _Entry.model_validate(described)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        what = ".".join(map(str, problem["loc"]))
+        cause = f"{what}: {problem['msg'].lower()}" if what else "it must be an object"
+        raise InputError(f"{where} cannot be used; {cause}.") from error
+    if not entry.file_name:
+        raise InputError(f"{where} has no file_name; download the data and name its file there.")
+    return entry
+
+
+def _folder(path: Path, question: str | None) -> Dataset:
+    if question is None:
+        raise InputError(f"{path} is a folder, so give a question with -q, or --fields.")
+    names = list(_files_in(path))
+    media = [name for name in names if _MEDIA.search(name)]
+    if not media:
+        raise InputError(f"{path} holds no pictures, PDFs or videos.")
+    notes = []
+    if others := [name for name in names if not _MEDIA.search(name)]:
+        passed = and_more(others[0], len(others))
+        notes.append(f"Passed over {passed}: not a picture, PDF or video.")
+    return Dataset(str(path), path.joinpath, question, files=media, notes=notes)
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    """At any depth and through links, in order of name, without hidden ones."""
+
+    def refuse(error: OSError) -> None:
+        raise unreadable(str(error.filename), error) from error
+
+    seen = {folder.resolve()}
+
+    def is_new(path: Path) -> bool:
+        """A link back into the folder, or to one above it, would give files twice or for ever."""
+        real = path.resolve()
+        if path.is_symlink():
+            if any(real.is_relative_to(known) or known.is_relative_to(real) for known in seen):
+                return False
+            seen.add(real)
+        return True
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        shown = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = [name for name in shown if is_new(Path(parent, name))]
+        for name in sorted(name for name in files if not name.startswith(".")):
+            yield Path(parent, name).relative_to(folder).as_posix()
+
+
+def _under(folders: Iterable[Path]) -> Locate:
+    def locate(name: str) -> Path:
+        """As written, then as another system would store it."""
+        _refuse_address(name)
+        slashed = name.replace("\\", "/")
+        forms = (unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
+        paths = [folder / form for folder, form in product(folders, [name, slashed, *forms])]
+        return next(filter(os.path.lexists, paths), paths[0])
+
+    return locate
+
+
+def _refuse_address(name: str) -> None:
+    if re.match(r"[a-z][a-z0-9+.-]+://|data:", name, re.IGNORECASE):
+        raise InputError(f"{name[:80]} is an address, not a file; download it and give its path.")
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith(_TABLES)
+
+
+def uploaded_dataset(tables: Mapping[str, Path], files: _Uploads, question: str | None) -> Dataset:
+    """Both go by the name of the upload. No name in a table ever leads to any other file."""
+    names = [name for name in tables if name != _INFO]
+    if len(names) > 1:
+        raise InputError(f"Use one table at a time: remove {names[0]} or {names[1]}.")
+    if names:
+        dataset = _with_uploads(names[0], _uploaded_source(names[0], tables), files, question)
+        dataset.is_llamafactory = _INFO in tables
+        return dataset
+    if not files:
+        raise InputError("Add a table with its files, or some pictures or PDFs, first.")
+    if question is None:
+        raise InputError("Type a question or some fields for these files, or add a table.")
+    return Dataset("The files", lambda name: files[name](), question, files=sorted(files))
+
+
+def _with_uploads(table: str, source: Source, files: _Uploads, question: str | None) -> Dataset:
+    """A browser sends no folders, so a path in the table is matched by its last part."""
+    paths: defaultdict[str, set[PureWindowsPath]] = defaultdict(set)
+    uploads = defaultdict(list)
+    for name in files:
+        uploads[_key(name)].append(name)
+
+    def locate(name: str) -> Path:
+        _refuse_address(name)
+        if not _is_inside(name):
+            advice = "give the name of an uploaded file"
+            raise InputError(f"{name} points outside the upload; {advice}.")
+        if not (found := uploads.get(_key(name))):
+            raise InputError(f"{name} was not uploaded; add it beside the table.")
+        if len(paths[_key(name)]) > 1 or len(found) > 1:
+            raise InputError(f"{name} has the name of another file; rename one of them.")
+        return files[found[0]]()
+
+    dataset = Dataset(table, locate, question, [source])
+    for number, row in enumerate(dataset.rows()):
+        if number == MOST_ROWS:
+            limit = f"the page's limit of {MOST_ROWS:,} rows"
+            raise InputError(f"{table} is over {limit}; use vlm-demo batch.")
+        for name in filter(_is_inside, row.files):
+            paths[_key(name)].add(PureWindowsPath(name))
+    return dataset
+
+
+def _uploaded_source(table: str, tables: Mapping[str, Path]) -> Source:
+    if _INFO not in tables:
+        return Source([Table(tables[table], table)])
+    for name, entry in _entries(tables[_INFO], _INFO).items():
+        if Path(_file_of(entry)).name == table:
+            return _checked(entry, f"{_INFO}: {name}").source({table: tables[table]})
+    raise InputError(f"{_INFO} has no entry whose file_name is {table}.")
+
+
+def unnamed(dataset: Dataset, uploads: Iterable[str]) -> list[str]:
+    """The uploads that no row asks about."""
+    named = {_key(name) for row in dataset.rows() for name in row.files}
+    return [name for name in uploads if _key(name) not in named]
+
+
+def _is_inside(name: str) -> bool:
+    path = PureWindowsPath(name)  # which knows both kinds of slash
+    return not (path.anchor or ".." in path.parts or "://" in name)
+
+
+def _key(name: str) -> str:
+    """Without case, and without the punctuation that is dropped from an upload's name."""
+    last = unicodedata.normalize("NFC", PureWindowsPath(name).name).casefold()
+    return "".join(character for character in last if character.isalnum() or character in "._-")
