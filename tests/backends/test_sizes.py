@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.miniatures import miniature
-from vlm_demo.backends.local.machine import probe
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
 
@@ -9,7 +9,7 @@ from vlm_demo.runtime import Runtime
 @pytest.fixture
 def runtime_with(monkeypatch):
     def make(free_gb, **settings):
-        monkeypatch.setattr(probe, "measure_capacity", lambda _: {"cpu": int(free_gb * 1e9)})
+        monkeypatch.setattr(devices, "measure_capacity", lambda _: {"cpu": int(free_gb * 1e9)})
         return Runtime(
             load_settings(device="cpu", dtype="bfloat16", engine="reference", **settings)
         )

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from vlm_demo.backends.stops import StopFinder
+from vlm_demo.backends.stream import StopFinder
 
 
 @pytest.mark.parametrize(

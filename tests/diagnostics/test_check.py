@@ -18,7 +18,7 @@ from tests.support.server import ROOT
 from vlm_demo.backends.families.qwen import Qwen2Vl
 from vlm_demo.backends.local import jobs, reference
 from vlm_demo.backends.local.engine import caches, decoder, scheduler, sequence, support
-from vlm_demo.backends.local.machine import probe
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import Gpu
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.cli.main import main
@@ -254,7 +254,7 @@ def test_a_gpu_also_times_cudnn_attention_and_wants_flash_attn_in_use(check, mon
 )
 def test_the_cpu_does_not_pass_for_a_broken_gpu(check, monkeypatch, visible, device, fails):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setattr(probe, "_find_gpus", lambda _: ((), "the driver is too old"))
+    monkeypatch.setattr(devices, "_find_gpus", lambda _: ((), "the driver is too old"))
     monkeypatch.setattr(examination.Examination, "run", lambda _: None)
     _, failed = check("--device", device)
     assert ["the driver is too old" in detail for detail in failed.values()] == [True] * fails

@@ -1,9 +1,10 @@
-"""The one stream that every backend gives, and the ticket through which it is fed."""
+"""The one stream that every backend gives, the ticket that feeds it, and its stop strings."""
 
 import queue
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -103,3 +104,36 @@ class EventStream:
         with suppress(queue.Empty):
             return ticket.arrivals.get_nowait()
         return ticket.done_so_far()
+
+
+class StopFinder:
+    """Holds back any text that may yet become a stop string, so that none is ever half shown.
+
+    The first stop string to be complete wins, however the text is split into pieces.
+    """
+
+    def __init__(self, stops: Iterable[str]) -> None:
+        self._stops = tuple(stops)
+        self._held = ""
+        self.stopped = False
+
+    def feed(self, piece: str) -> str:
+        """Give the text that is now certain to be part of the answer."""
+        if self.stopped:
+            return ""
+        text = self._held + piece
+        found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if found:
+            self._held, self.stopped = "", True
+            return text[: min(found)[1]]
+        certain = next(at for at in range(len(text) + 1) if self._may_stop(text[at:]))
+        self._held = text[certain:]
+        return text[:certain]
+
+    def flush(self) -> str:
+        """Give what was held back, once the answer has ended for another reason."""
+        held, self._held = self._held, ""
+        return held
+
+    def _may_stop(self, tail: str) -> bool:
+        return not tail or any(stop.startswith(tail) for stop in self._stops)

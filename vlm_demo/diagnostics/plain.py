@@ -15,7 +15,7 @@ from vlm_demo.backends.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Picture, PromptTurn, Request, Scaled
-from vlm_demo.backends.local.machine import probe
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import SDPA, Choice
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.progress import Progress
@@ -108,16 +108,16 @@ class PlainModel:
 
 def _load(settings: Settings, dtype: str, progress: Progress, sdpa: bool) -> tuple[Checkpoint, Any]:
     entry, snapshot = Lineup(Catalog.load(settings.catalog), settings).fetch(progress.name)
-    hardware = probe.detect_hardware(settings.device)
+    hardware = devices.detect_hardware(settings.device)
     files = find_processor(entry, snapshot)
     checkpoint = open_checkpoint(entry.name, snapshot, files, settings)
     downloads.fetch_weights(snapshot, progress)
-    capacity = probe.measure_capacity(hardware)
+    capacity = devices.measure_capacity(hardware)
     device = max(capacity, key=lambda device: capacity[device])
     plan = loading.LoadPlan(
         Placement({device: capacity[device]}, 0),
         dtype,
-        Choice(SDPA) if sdpa else probe.choose_attention(hardware, dtype),
+        Choice(SDPA) if sdpa else devices.choose_attention(hardware, dtype),
         settings.trust_remote_code,
         adapter=snapshot.adapter,
     )

@@ -11,7 +11,7 @@ from tests.support.hosting import Gate, answer, copy_of, eventually, question, r
 from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.local.engine.scheduler import Scheduler
-from vlm_demo.backends.local.machine import probe
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import GB, Gpu, Hardware
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import InputError, ModelError, UnusableModelError
@@ -60,8 +60,8 @@ def pretend(monkeypatch, device, *gigabytes):
     sizes = [int(size * GB) for size in gigabytes]
     gpus = tuple(Gpu(i, "Card", size, (8, 6)) for i, size in enumerate(sizes) if device == "cuda")
     capacity = {f"cuda:{gpu.index}": gpu.total_bytes for gpu in gpus} or {device: sizes[0]}
-    monkeypatch.setattr(probe, "detect_hardware", lambda _: Hardware(device, True, gpus))
-    monkeypatch.setattr(probe, "measure_capacity", lambda _: capacity)
+    monkeypatch.setattr(devices, "detect_hardware", lambda _: Hardware(device, True, gpus))
+    monkeypatch.setattr(devices, "measure_capacity", lambda _: capacity)
 
 
 @pytest.mark.parametrize(

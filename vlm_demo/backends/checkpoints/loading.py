@@ -26,7 +26,7 @@ from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints import layout, seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
-from vlm_demo.backends.local.machine import cuda
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.original_llava import weights as original_llava
@@ -74,7 +74,7 @@ def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
     try:
         with _sole_loader(progress):
             if plan.placement.device.startswith("cuda"):
-                cuda.prepare_devices(plan.placement.weights, getattr(torch, plan.dtype))
+                devices.prepare_devices(plan.placement.weights, getattr(torch, plan.dtype))
             read = _reader(folder, progress.name, plan.adapter)
             read = partial(read, **device_arguments(folder, plan))
             model, report, attention = _load_with_best_attention(read, plan)

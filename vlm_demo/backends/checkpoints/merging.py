@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from vlm_demo.backends.checkpoints import adapters, unmerged
 from vlm_demo.backends.checkpoints.adapter_tensors import Lora, place, read_tensors
 from vlm_demo.backends.checkpoints.hub import Snapshot
-from vlm_demo.backends.local.machine.pages import discard
+from vlm_demo.backends.local.machine.devices import discard
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.errors import UnusableModelError
 

@@ -62,11 +62,11 @@ class LoadPlanner:
         with self._detecting:
             if self._detected is None:
                 with IMPORTING:
-                    from vlm_demo.backends.local.machine import probe
+                    from vlm_demo.backends.local.machine import devices
 
-                hardware = probe.detect_hardware(self._settings.device)
+                hardware = devices.detect_hardware(self._settings.device)
                 dtype = choose_dtype(hardware, self._settings.dtype)
-                attention = probe.choose_attention(hardware, dtype.value)
+                attention = devices.choose_attention(hardware, dtype.value)
                 self._detected = self._setup(hardware, dtype, attention, self._settings.quantize)
             return self._detected
 
@@ -85,9 +85,9 @@ class LoadPlanner:
 
     def capacity(self) -> Bytes:
         hardware = self.usual.hardware  # first, as it imports torch under the lock
-        from vlm_demo.backends.local.machine import probe
+        from vlm_demo.backends.local.machine import devices
 
-        return within_budget(probe.measure_capacity(hardware), self._settings.memory_gb)
+        return within_budget(devices.measure_capacity(hardware), self._settings.memory_gb)
 
     def footprint(self, parameters: float, setup: Setup, capacity: Bytes) -> Footprint:
         cache = int(self._settings.cache_mb * 1e6) if setup.engine.value == "fast" else 0
@@ -125,10 +125,10 @@ class LoadPlanner:
     def _setup(
         self, hardware: Hardware, dtype: Choice, attention: Choice, quantize: QuantizeName
     ) -> Setup:
-        from vlm_demo.backends.local.machine import probe
+        from vlm_demo.backends.local.machine import devices
 
         engine = choose_engine(hardware, self._settings.engine, quantize)
         setup = Setup(hardware, dtype, attention, engine, quantize)
         if setup.quantize_at_load != "none":
-            probe.require_bitsandbytes(quantize)
+            devices.require_bitsandbytes(quantize)
         return setup

@@ -10,7 +10,7 @@ from vlm_demo.backends.local.engine import support
 from vlm_demo.backends.local.engine.kernels import choose_kernels
 from vlm_demo.backends.local.engine.scheduler import Scheduler
 from vlm_demo.backends.local.jobs import Job, Outcome
-from vlm_demo.backends.local.machine import cuda
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import SDPA, Choice, Hardware, fall_back
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.core.settings import Settings
@@ -80,8 +80,8 @@ def host(
     notes = (*loaded.notes, *engine.notes)
     if engine.value != "fast":
         dtype = str(model.dtype).removeprefix("torch.")
-        if loaded.attention.value == SDPA and cuda.lacks_grouped_attention(hardware, dtype):
-            cuda.ungroup_attention(model)
+        if loaded.attention.value == SDPA and devices.lacks_grouped_attention(hardware, dtype):
+            devices.ungroup_attention(model)
         return Hosted(OneAtATime(model), "reference", loaded.device, loaded.attention, False, notes)
     int8 = settings.quantize == "int8"
     kernels = choose_kernels(hardware.device, model.dtype, hardware.native_bfloat16, int8)

@@ -10,7 +10,7 @@ from transformers import TextIteratorStreamer
 
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family
-from vlm_demo.backends.stops import StopFinder
+from vlm_demo.backends.stream import StopFinder
 from vlm_demo.core.events import Done, Event, Text, Timings, Token
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vlm_demo.backends.remote.prompt import guess_tokens
-from vlm_demo.backends.stops import StopFinder
+from vlm_demo.backends.stream import StopFinder
 from vlm_demo.core.events import Done, Event, FinishReason, Text, Timings, Token, Usage
 from vlm_demo.core.options import Sampling
 

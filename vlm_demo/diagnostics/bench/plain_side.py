@@ -35,7 +35,7 @@ class PlainTimes:
 
 def try_dtypes(workload: Workload, report: Report) -> tuple[Hardware, dict[str, float]]:
     """Seconds for a short answer in each dtype; no trial if the dtype was given."""
-    from vlm_demo.backends.local.machine.probe import detect_hardware
+    from vlm_demo.backends.local.machine.devices import detect_hardware
 
     hardware = detect_hardware(workload.settings.device)
     if workload.settings.dtype != "auto":

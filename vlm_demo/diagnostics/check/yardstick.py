@@ -17,7 +17,7 @@ from transformers import TextIteratorStreamer
 from vlm_demo.backends.contract import Clip, Request
 from vlm_demo.backends.families.base import Family, video_metadata
 from vlm_demo.backends.families.sizing import redraw
-from vlm_demo.backends.local.machine import cuda
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.events import Token
@@ -96,8 +96,8 @@ class Plain(PlainModel):
 
     def _yardstick(self, requests: Sequence[Request], hardware: Hardware) -> Yardstick:
         dtype = self._dtype
-        if cuda.lacks_grouped_attention(hardware, dtype):
-            cuda.ungroup_attention(self._model)
+        if devices.lacks_grouped_attention(hardware, dtype):
+            devices.ungroup_attention(self._model)
         rounded = exact = [self._score(request) for request in requests]
         if dtype != "float32":
             _widen(self._model)
@@ -159,7 +159,7 @@ def plain_inputs(family: Family, request: Request) -> Any:
 
 def _widen(model: Any) -> None:
     """Compute in float32. Each text layer is wide only while it runs, which saves 13 GB at 7B."""
-    cuda.ungroup_attention(model)  # or three pages would take tens of gigabytes on CUDA
+    devices.ungroup_attention(model)  # or three pages would take tens of gigabytes on CUDA
     layers, narrow = model.get_decoder().layers, model.dtype
     in_layers = set(layers.parameters())
     for parameter in model.parameters():

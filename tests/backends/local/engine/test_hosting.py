@@ -16,7 +16,7 @@ from vlm_demo.backends.checkpoints.loading import quantize_arguments
 from vlm_demo.backends.fairness import MAX_BACKGROUND
 from vlm_demo.backends.local.engine import scheduler, support
 from vlm_demo.backends.local.engine.scheduler import Scheduler
-from vlm_demo.backends.local.machine import probe
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import Choice, Gpu, Hardware, choose_engine
 from vlm_demo.backends.local.machine.placement import Footprint
 from vlm_demo.core.catalog import ModelEntry
@@ -79,7 +79,7 @@ def test_a_quantisation_that_cannot_work_is_refused(hardware, wanted, quantize, 
 
 
 def test_quantising_on_cuda_names_the_extra(make_pool, monkeypatch, name):
-    monkeypatch.setattr(probe, "detect_hardware", lambda _: CUDA)
+    monkeypatch.setattr(devices, "detect_hardware", lambda _: CUDA)
     monkeypatch.setattr(importlib.util, "find_spec", lambda *_: None)
     with pytest.raises(InputError, match=r"install vlm-demo\[bitsandbytes\]"):
         make_pool(quantize="int4").backend(name)

@@ -14,7 +14,7 @@ from tests.support.generation import clip, model_of, new_model, picture, request
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.local.engine import kernels
 from vlm_demo.backends.local.engine.kernels import Int8Linear, Kernels, choose_kernels
-from vlm_demo.backends.local.machine.pages import discard
+from vlm_demo.backends.local.machine.devices import discard
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.checkpoints.loading import Loaded
 from vlm_demo.backends.local import runners
 from vlm_demo.backends.local.engine import scheduler
-from vlm_demo.backends.local.machine import cuda
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Gpu, Hardware
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.core.settings import Settings
@@ -56,18 +56,18 @@ def test_before_ampere_neither_engine_needs_memory_that_is_square_in_the_prompt(
 
 def test_heads_share_their_keys_wherever_the_flash_kernel_runs(monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "is_flash_attention_available", lambda: True)
-    assert not cuda.lacks_grouped_attention(H100, "bfloat16")
-    assert not cuda.lacks_grouped_attention(Hardware("cpu", False), "float32")
-    assert cuda.lacks_grouped_attention(T4, "float16")
-    assert cuda.lacks_grouped_attention(H100, "float32")
+    assert not devices.lacks_grouped_attention(H100, "bfloat16")
+    assert not devices.lacks_grouped_attention(Hardware("cpu", False), "float32")
+    assert devices.lacks_grouped_attention(T4, "float16")
+    assert devices.lacks_grouped_attention(H100, "float32")
     monkeypatch.setattr(torch.backends.cuda, "is_flash_attention_available", lambda: False)
-    assert cuda.lacks_grouped_attention(H100, "bfloat16")
+    assert devices.lacks_grouped_attention(H100, "bfloat16")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_cudnn_attention_is_off_and_float32_means_float32(dtype, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     torch.backends.cuda.enable_cudnn_sdp(True)
-    cuda.prepare_devices(["cpu"], dtype)
+    devices.prepare_devices(["cpu"], dtype)
     assert not torch.backends.cuda.cudnn_sdp_enabled()
     assert torch.backends.cudnn.allow_tf32 == (dtype != torch.float32)

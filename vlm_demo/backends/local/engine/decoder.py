@@ -12,7 +12,7 @@ from torch.nn import functional
 from vlm_demo.backends.checkpoints.unmerged import Unmerged, base_of
 from vlm_demo.backends.local.engine.kernels import Kernels, Product, attend
 from vlm_demo.backends.local.engine.keyvalues import CacheShape, KeyValues, shared_length
-from vlm_demo.backends.local.machine.pages import discard
+from vlm_demo.backends.local.machine.devices import discard
 
 _LEAST_SHARED_TOKENS = 64
 

@@ -14,7 +14,7 @@ from transformers.masking_utils import sdpa_mask
 from vlm_demo.backends.checkpoints.loading import layers_in
 from vlm_demo.backends.families.base import Features
 from vlm_demo.backends.local.engine.kernels import Kernels, PackedLinear, attend_in_blocks
-from vlm_demo.backends.local.machine.pages import discard
+from vlm_demo.backends.local.machine.devices import discard
 
 _BLOCKED = "vlm_demo_blocked"
 

@@ -1,4 +1,4 @@
-"""What this machine offers, and which of it to use. `probe.py` gathers the facts."""
+"""What this machine offers, and which of it to use. `devices.py` gathers the facts."""
 
 from collections import Counter
 from dataclasses import dataclass

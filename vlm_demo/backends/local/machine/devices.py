@@ -1,15 +1,23 @@
-"""Asks torch and the operating system for the facts that `hardware.py` decides on."""
+"""Asks torch and the system for the facts that `hardware.py` decides on, and sets devices up."""
 
+import ctypes
 import importlib
 import importlib.util
+import mmap
 import os
 import shutil
+import sys
 import warnings
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import psutil
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from vlm_demo.backends.local.machine.hardware import (
     FLASH,
@@ -24,6 +32,8 @@ from vlm_demo.backends.local.machine.hardware import (
 )
 from vlm_demo.core import cgroups
 from vlm_demo.core.errors import InputError, first_line
+
+_UNGROUPED = "vlm_demo_ungrouped"
 
 
 def detect_hardware(device: str) -> Hardware:
@@ -137,3 +147,59 @@ def _why_cuda_is_off() -> str:
     except Exception as error:
         return first_line(error)
     return "torch finds no device; check the driver with nvidia-smi"
+
+
+def prepare_devices(devices: Iterable[str], dtype: torch.dtype) -> None:
+    """Call it on the model's own thread, before loading. The switches hold for the process."""
+    # Preferred on an H100, cuDNN makes and keeps a plan for each length, so one for every token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    if dtype == torch.float32:
+        torch.backends.cudnn.allow_tf32 = False  # on by default, with half the precision
+    for device in devices:
+        # A thread's first products allocate workspaces for good. Later, these could come out of
+        # the one block that holds all the weights, which could then never be handed back.
+        square = torch.ones(16, 16, dtype=dtype, device=device)
+        functional.linear(square @ square, square, square[0])
+
+
+def lacks_grouped_attention(hardware: Hardware, dtype: str) -> bool:
+    """Before torch 2.14, only the flash kernel lets heads share keys in linear memory."""
+    return hardware.device == "cuda" and bool(
+        flash_attention_obstacle(hardware, dtype)
+        or not torch.backends.cuda.is_flash_attention_available()  # as on Windows
+    )
+
+
+def ungroup_attention(model: Any) -> None:
+    """Give each head its own copy of the keys, which the memory-efficient kernel takes."""
+    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.masking_utils import sdpa_mask
+
+    AttentionInterface.register(_UNGROUPED, _ungrouped_attention)
+    AttentionMaskInterface.register(_UNGROUPED, sdpa_mask)  # or masks would be dropped
+    model.get_decoder().config._attn_implementation = _UNGROUPED
+
+
+def _ungrouped_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *mask: Any, **options: Any
+) -> tuple[Tensor, None]:
+    from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
+
+    key, value = (repeat_kv(each, query.shape[1] // key.shape[1]) for each in (key, value))
+    without_groups: Any = SimpleNamespace(is_causal=module.is_causal)
+    return sdpa_attention_forward(without_groups, query, key, value, *mask, **options)
+
+
+def discard(tensor: Tensor) -> None:
+    """Give back the memory of a weight that a converted copy replaces. Its values are then lost.
+
+    Dropping the tensor is not enough: a checkpoint's file is mapped as a whole, and every page
+    that has been read stays resident for as long as any other weight is in use.
+    """
+    if sys.platform != "linux" or not (tensor.is_cpu and tensor.is_contiguous()):
+        return
+    start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
+    pages = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE
+    if pages > 0:
+        size = ctypes.c_size_t(pages * mmap.PAGESIZE)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
