@@ -17,7 +17,7 @@ from tests.support.miniatures import miniature
 from tests.support.server import ROOT
 from vlm_demo.backends.families.qwen import Qwen2Vl
 from vlm_demo.backends.local import jobs, reference
-from vlm_demo.backends.local.engine import caches, decoder, scheduler, sequence, support
+from vlm_demo.backends.local.engine import caches, decoder, scheduler, support
 from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import Gpu
 from vlm_demo.backends.stream import EventStream
@@ -97,13 +97,13 @@ def test_saved_weights_are_checked_strictly_in_float32(capfd):
 
 
 def late_positions(patch):
-    chunk = sequence.Sequence.chunk
+    chunk = scheduler.Sequence.chunk
 
     def late(self, count):
         right = chunk(self, count)
         return right if self.is_reading else replace(right, positions=right.positions + 1)
 
-    patch(sequence.Sequence, "chunk", late)
+    patch(scheduler.Sequence, "chunk", late)
 
 
 def positions_of_plain_text(patch):

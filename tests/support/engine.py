@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from tests.support.generation import drain, family_of, new_model
-from vlm_demo.backends.constraints.constraint import constraint_for
 from vlm_demo.backends.local.engine.kernels import choose_kernels
 from vlm_demo.backends.local.engine.scheduler import Scheduler
 from vlm_demo.backends.local.jobs import Job
+from vlm_demo.backends.local.sampler import constraint_for
 from vlm_demo.core.events import Token
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

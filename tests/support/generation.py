@@ -13,11 +13,11 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.video_utils import VideoMetadata
 
 from tests.support.miniatures import miniature
-from vlm_demo.backends.constraints.constraint import constraint_for
 from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.local import reference
-from vlm_demo.backends.local.streamer import EventStreamer
+from vlm_demo.backends.local.jobs import EventStreamer
+from vlm_demo.backends.local.sampler import constraint_for
 from vlm_demo.core.events import Done, Status, Text, Token
 from vlm_demo.core.options import Sampling
 

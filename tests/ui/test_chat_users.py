@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.miniatures import miniature
-from vlm_demo.backends.local.streamer import EventStreamer
+from vlm_demo.backends.local.jobs import EventStreamer
 
 pytestmark = pytest.mark.browser
 

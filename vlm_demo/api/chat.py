@@ -11,7 +11,7 @@ from vlm_demo.api.errors import ApiError
 from vlm_demo.api.options import sampled_options, served, stop_strings
 from vlm_demo.api.shapes import ChatRequest, Json, ResponseFormat
 from vlm_demo.api.uploads import Uploads
-from vlm_demo.backends.constraints.grammar import ConstraintError
+from vlm_demo.backends.grammar import ConstraintError
 from vlm_demo.core.events import Done, Token
 from vlm_demo.core.limits import Limits
 from vlm_demo.prompt.verbatim import Said

@@ -24,8 +24,8 @@ from tests.support.generation import (
 )
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.local import reference
+from vlm_demo.backends.local.jobs import EventStreamer
 from vlm_demo.backends.local.sampler import Sampler
-from vlm_demo.backends.local.streamer import EventStreamer
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Done, Timings, Token, Usage
 from vlm_demo.core.options import Sampling

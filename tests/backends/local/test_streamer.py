@@ -6,7 +6,7 @@ import torch
 from transformers import TextIteratorStreamer
 
 from tests.support.generation import drain, family_of, request
-from vlm_demo.backends.local.streamer import EventStreamer
+from vlm_demo.backends.local.jobs import EventStreamer
 from vlm_demo.core.events import Done, Status, Text, Timings, Token, Usage
 
 DONE = Done("stop", Usage(0, 0), Timings())

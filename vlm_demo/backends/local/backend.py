@@ -1,11 +1,11 @@
 """The backend for a model that runs in this process."""
 
 from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
-from vlm_demo.backends.constraints.constraint import constraint_for
-from vlm_demo.backends.constraints.grammar import checked_grammar
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
+from vlm_demo.backends.grammar import checked_grammar
 from vlm_demo.backends.local.jobs import Job
 from vlm_demo.backends.local.machine.hardware import Choice, Hardware
+from vlm_demo.backends.local.sampler import constraint_for
 from vlm_demo.backends.local.worker import Worker
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.core.errors import InputError

@@ -1,23 +1,124 @@
-"""One request to a local model, from its place in the queue to the way in which it failed."""
+"""One request to a local model: its place in the queue, its events, and how it failed."""
 
+import codecs
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
+from transformers import TextIteratorStreamer
 
 from vlm_demo.backends.checkpoints.loading import is_out_of_memory
-from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
-from vlm_demo.backends.local.sampler import answer_room
-from vlm_demo.backends.local.streamer import EventStreamer
-from vlm_demo.backends.stream import Ticket
+from vlm_demo.backends.local.sampler import Constraint, answer_room
+from vlm_demo.backends.stream import StopFinder, Ticket
 from vlm_demo.core.errors import ModelError, VlmDemoError, first_line
-from vlm_demo.core.events import Done
+from vlm_demo.core.events import Done, Event, Text, Timings, Token
 
 Outcome = Done | VlmDemoError
+
+
+class EventStreamer(TextIteratorStreamer):
+    """Carries events in place of strings. It ends when the worker sends `Done` or an exception."""
+
+    def __init__(
+        self, family: Family, timeout: float | None = None, request: Request | None = None
+    ) -> None:
+        super().__init__(family.processor.tokenizer, skip_prompt=True, timeout=timeout)
+        self.token_ids: list[int] = []
+        self._vocabulary = family.vocabulary
+        # Holds back half a character, and drops it if the answer is cut off there.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._drop_space = _opens_with_spare_space(family, request)
+        self._stops = StopFinder(
+            request.sampling.stop if request and not request.forced_tokens else ()
+        )
+        # Tokens wait with their text, each with the place in the answer where it starts.
+        self._held: deque[tuple[int, Token]] = deque()
+        self._decoded_chars = self._sent_chars = 0
+        self._holds_tokens = bool(request and request.sampling.stop)
+        # On MPS, `generate` hands a token over a step late, so two steps' scores can be waiting.
+        self._scores: deque[tuple[torch.Tensor, int]] = deque()
+        self._first_at = self._last_at = 0.0
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the answer has reached a stop string."""
+        return self._stops.stopped
+
+    def send(self, item: Event | BaseException) -> None:
+        if isinstance(item, Done | BaseException) and not self.stopped:
+            self._release(self._stops.flush(), every_token=True)
+        self.text_queue.put(item)
+
+    def __next__(self) -> Event | BaseException:
+        """Raises `queue.Empty` after the timeout."""
+        return self.text_queue.get(timeout=self.timeout)
+
+    def score_next(self, logprobs: torch.Tensor, alternatives: int) -> None:
+        """Give the log-probabilities of the whole vocabulary, before `put` gives the token."""
+        self._scores.append((logprobs, alternatives))
+
+    def put(self, value: torch.Tensor) -> None:
+        """Called by `generate`: once with the prompt, then with each new token."""
+        if self.next_tokens_are_prompt:
+            self.next_tokens_are_prompt: bool = False
+            return
+        self.send_scored(int(value), *self._scores.popleft())
+
+    def send_scored(self, token_id: int, logprobs: torch.Tensor, alternatives: int) -> None:
+        indexes = logprobs.topk(min(alternatives, len(logprobs))).indices.tolist()
+        best = tuple(self._token(index, logprobs) for index in indexes)
+        self.send_token(replace(self._token(token_id, logprobs), alternatives=best))
+
+    def end(self) -> None:
+        """Called by `generate`. Text that is held back goes out ahead of the last event."""
+        self._scores.clear()
+
+    def send_token(self, token: Token) -> None:
+        """Send the token, then any text that it completes, unless they may begin a stop string."""
+        if self.stopped:
+            return  # MPS runs one step too many
+        self._last_at = time.perf_counter()
+        if not self.token_ids:
+            self._first_at = self._last_at
+        self.token_ids.append(token.id)
+        self._held.append((self._decoded_chars, token))
+        text = "" if self._vocabulary.is_control(token.id) else self._decoder.decode(token.data)
+        if text and self._drop_space:
+            text, self._drop_space = text.removeprefix(" "), False
+        self._decoded_chars += len(text)
+        self._release(self._stops.feed(text), every_token=not self._holds_tokens)
+
+    def timings(self, started_at: float) -> Timings:
+        """`started_at` is a reading of `time.perf_counter`."""
+        if not self.token_ids:
+            return Timings()
+        decoding_s = self._last_at - self._first_at
+        rate = (len(self.token_ids) - 1) / decoding_s if decoding_s else 0.0
+        return Timings(self._first_at - started_at, rate)
+
+    def _release(self, text: str, every_token: bool) -> None:
+        self._sent_chars += len(text)
+        while self._held and (every_token or self._held[0][0] < self._sent_chars):
+            self.send(self._held.popleft()[1])
+        if text:
+            self.send(Text(text))
+
+    def _token(self, token_id: int, logprobs: torch.Tensor) -> Token:
+        return Token(token_id, self._vocabulary.bytes_of(token_id), float(logprobs[token_id]))
+
+
+def _opens_with_spare_space(family: Family, request: Request | None) -> bool:
+    """Whether a space at the start belongs to the tokenizer or template, and not to the answer."""
+    if request and request.answer_prefix:
+        return False
+    if request and request.constrained:
+        return bool(family.before_answer)  # its grammar begins with that space
+    return family.vocabulary.drops_first_space
 
 
 @dataclass(eq=False)

@@ -10,17 +10,17 @@ import torch
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
 from vlm_demo.backends.checkpoints.loading import layers_in
-from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
+from vlm_demo.backends.local.jobs import EventStreamer
 from vlm_demo.backends.local.sampler import (
+    Constraint,
     answer_room,
     checked_logprobs,
     choosers,
     repetition_penalty,
     stop_ids,
 )
-from vlm_demo.backends.local.streamer import EventStreamer
 from vlm_demo.core.events import Done, FinishReason, Status, Usage
 
 # `Sampler` does all the sampling, so a checkpoint's own choices (Qwen ships top_k 1) are cleared.

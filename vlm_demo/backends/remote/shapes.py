@@ -7,8 +7,8 @@ from functools import cache
 import jsonschema_rs
 from llguidance import LLMatcher, LLTokenizer
 
-from vlm_demo.backends.constraints.grammar import ConstraintError, checked_grammar, read_schema
 from vlm_demo.backends.contract import Request
+from vlm_demo.backends.grammar import ConstraintError, checked_grammar, read_schema
 
 # The older ones for a list of `items`, and for `exclusiveMinimum: true`.
 _DRAFTS = (

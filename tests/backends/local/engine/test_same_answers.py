@@ -73,11 +73,11 @@ def test_from_cache_with_conversations_interleaved(architecture, device):
     assert reused["twin"] == places[0]
     assert min(reused["first again"], reused["twin again"], reused["continued"]) > places[-1]
     assert reused["sampled"] == len(prompt.token_ids) - 1
-    layers = engine.vision_layers
+    layers = engine.kernels_layers
     for name in REQUESTS:
         tokens = expected(architecture, name).done.usage.prompt_tokens
         assert check(engine, architecture, name) == tokens - 1
-    assert engine.vision_layers == layers
+    assert engine.kernels_layers == layers
 
 
 def test_after_eviction(architecture, device):

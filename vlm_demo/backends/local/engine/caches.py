@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from PIL import Image
 
 from vlm_demo.backends.families.base import Family, Features, View
-from vlm_demo.backends.local.engine.keyvalues import (
+from vlm_demo.backends.local.engine.decoder import (
     CacheShape,
     KeyValues,
     Mark,

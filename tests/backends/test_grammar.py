@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from vlm_demo.backends.constraints.grammar import checked_grammar, read_schema
+from vlm_demo.backends.grammar import checked_grammar, read_schema
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Sampling
 

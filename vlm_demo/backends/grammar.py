@@ -16,7 +16,7 @@ from vlm_demo.core.options import Sampling
 
 # Between two JSON tokens: room to indent, but none for a weak model to pad for ever.
 _WHITESPACE = r" |\n[ \t]{0,24}"
-_TRIAL = Path(__file__).with_name("trial.py")
+_TRIAL = Path(__file__).with_name("grammar_trial.py")
 _TRIAL_TIMEOUT_S = 20
 _trials = threading.BoundedSemaphore(4)
 
@@ -91,7 +91,7 @@ def _try(grammar: str, _owner: str) -> str:
     try:
         with _trials:
             trial = subprocess.run(
-                [sys.executable, _TRIAL],
+                [sys.executable, "-P", _TRIAL],
                 input=grammar.encode(),
                 capture_output=True,
                 timeout=_TRIAL_TIMEOUT_S,

@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw
 from tests.support.engine import Engine, assert_same
 from tests.support.generation import family_of, new_family, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
-from vlm_demo.backends.constraints import constraint as constraints
-from vlm_demo.backends.constraints.constraint import Constraint
 from vlm_demo.backends.contract import Picture
+from vlm_demo.backends.local import sampler as constraints
 from vlm_demo.backends.local.pool import ModelPool
+from vlm_demo.backends.local.sampler import Constraint
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Text
