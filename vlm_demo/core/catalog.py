@@ -1,6 +1,6 @@
 """Named models: the built-in list, and any that the operator adds from a TOML file."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +16,10 @@ _BUILT_IN = Path(__file__).with_name("catalog.toml")
 _FOLDERS = ("source", "processor", "adapter")
 _FOR_LOCAL_MODELS = ("adapter", "quantize", "revision", "processor")
 _SHOWN_ONLY_IF_SET = ("adapter", "quantize", "server", "server_key_env")
+
+
+class HubId(str):
+    """A source that a stranger named. It never stands for a folder on this machine."""
 
 
 class ModelEntry(BaseModel):
@@ -49,6 +53,14 @@ class Catalog:
     def __init__(self, entries: Iterable[ModelEntry], added: Iterable[ModelEntry] = ()) -> None:
         self.added = list(added)  # the operator's own
         self._by_name = {entry.name.casefold(): entry for entry in [*entries, *self.added]}
+        self._trusted: Collection[str | None] | None = None  # None: every name is the operator's
+
+    def __contains__(self, name: str) -> bool:
+        return name.casefold() in self._by_name
+
+    def distrust_all_but(self, *names: str | None) -> None:
+        """From now on, any other name that is not in the catalog was typed by a visitor."""
+        self._trusted = names
 
     @classmethod
     def load(cls, extra_file: Path | None = None) -> "Catalog":
@@ -60,13 +72,15 @@ class Catalog:
 
     def resolve(self, name: str) -> ModelEntry:
         """The entry for a catalog name, Hub id or folder, under the name given."""
-        known = self._by_name.get(name.casefold()) or self.describe(name)
+        typed = self._trusted is not None and name not in self._trusted
+        known = self._by_name.get(name.casefold()) or self.describe(HubId(name) if typed else name)
         return known.model_copy(update={"name": name})
 
     def describe(self, source: str) -> ModelEntry:
         """A bare Hub id or folder borrows a description, but never an adapter or other setting."""
         plain = (entry for entry in self.entries if entry.source == source and _plain(entry))
-        return next(plain, ModelEntry(name=source, source=source))
+        described = next(plain, ModelEntry(name="", source=""))
+        return described.model_copy(update={"name": source, "source": source})  # keeps a HubId
 
 
 def _plain(entry: ModelEntry) -> bool:

@@ -42,7 +42,7 @@ def downloaders():
     children = psutil.Process().children()
     running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
     return [
-        child for child in running if "vlm_demo.backends.checkpoints.transfer" in child.cmdline()
+        child for child in running if "vlm_demo.backends.checkpoints.hub" in child.cmdline()
     ]
 
 
@@ -216,7 +216,7 @@ def test_a_full_disk_is_noticed_before_the_download(published, monkeypatch):
     ("trouble", "message"),
     [
         (lambda hub, _: hub.gated.add(REPO), "is gated: accept its terms"),
-        (lambda hub, _: setattr(hub, "status", 403), "refused access"),
+        (lambda hub, _: setattr(hub, "status", 403), "refused by the Hub"),
         (lambda hub, _: setattr(hub, "status", 503), "HTTP 503"),
         (lambda hub, _: hub.go_down(), "check the network"),
         (lambda _, patch: patch.setattr(constants, "HF_HUB_OFFLINE", True), "HF_HUB_OFFLINE"),

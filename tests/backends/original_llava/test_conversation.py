@@ -17,7 +17,7 @@ from tests.support.original_llava import (
 )
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families import family_class
-from vlm_demo.backends.original_llava.description import describe
+from vlm_demo.backends.original_llava.mapping import describe
 
 CHAT = (user(picture(), "What is this?"), assistant("It is red."), user("Why?"))
 VICUNA_SYSTEM = (

@@ -19,7 +19,7 @@ from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice
 from vlm_demo.backends.local.machine.placement import Placement
-from vlm_demo.backends.original_llava.description import describe
+from vlm_demo.backends.original_llava.mapping import describe
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.events import Token
 

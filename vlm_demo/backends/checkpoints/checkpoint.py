@@ -15,11 +15,11 @@ from transformers import AutoConfig, AutoProcessor
 
 from vlm_demo.backends.checkpoints import adapters, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.checkpoints.layout import is_original
 from vlm_demo.backends.checkpoints.processor_files import ProcessorFiles
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.families.base import Family
-from vlm_demo.backends.original_llava.description import describe
-from vlm_demo.backends.original_llava.recipe import is_original
+from vlm_demo.backends.original_llava.mapping import describe
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 from vlm_demo.core.settings import Settings
 

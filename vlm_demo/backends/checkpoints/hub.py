@@ -1,9 +1,19 @@
-"""The Hugging Face Hub and its cache on disk. Weights themselves go through `transfer.py`."""
+"""From the name of a folder or a Hub repository to its files. Free of torch.
+
+Weights are downloaded by this module in a child process, which is the only way to stop at any
+moment: the Hub's client has no cancel, and may be blocked on a dead connection or in native code.
+"""
 
 import errno
 import json
 import logging
 import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -12,21 +22,21 @@ from pathlib import Path
 
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
-from huggingface_hub.file_download import repo_folder_name
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils import disable_progress_bars, tqdm, validate_repo_id
 
 from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.progress import POLL_S
+from vlm_demo.core.catalog import HubId
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 
+Check = Callable[[Path], None]
+
 _TIMEOUT_S = 15
+_GRACE_S = 2  # for a stopped download to remove its half-written file
 
 
-class NotOnHubError(UnusableModelError):
-    """The Hub shows no repository of this name."""
-
-
-class OnlyAnAdapterError(UnusableModelError):
-    """The repository that was asked for as a model holds an adapter."""
+class UnknownSourceError(UnusableModelError):
+    """Neither a folder nor a repository; perhaps a mistyped catalog name."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +47,23 @@ class Snapshot:
     weights: dict[str, int]  # the size of each file
     repo: str | None = None  # None for a folder of the user's own
     declared_parameters: int | None = None
+    is_adapter: bool = False
     tower: "Snapshot | None" = None  # a vision tower that its own weights are not known to include
     adapter: "Snapshot | None" = None
 
     @classmethod
-    def on_disk(
-        cls, folder: Path, repo: str | None = None, kind: layout.Kind = layout.CHECKPOINT
-    ) -> "Snapshot":
-        paths = [folder / name for name in kind.weight_files(folder, None)]
-        return cls(folder, {p.name: p.stat().st_size if p.is_file() else 0 for p in paths}, repo)
+    def on_disk(cls, folder: Path, repo: str | None = None, is_adapter: bool = False) -> "Snapshot":
+        paths = [folder / name for name in _kind(is_adapter).weight_files(folder, None)]
+        sizes = {path.name: path.stat().st_size if path.is_file() else 0 for path in paths}
+        return cls(folder, sizes, repo, is_adapter=is_adapter)
+
+    @property
+    def title(self) -> str:
+        return self.repo or str(self.folder)
+
+    @property
+    def parts(self) -> list["Snapshot"]:
+        return [part for part in (self.adapter, self, self.tower) if part]
 
     @property
     def config_folder(self) -> Path:
@@ -55,108 +73,224 @@ class Snapshot:
         return [name for name in self.weights if not layout.is_whole(self.folder / name)]
 
     def is_complete(self) -> bool:
-        whole = bool(self.weights) and not self.missing_weights()
-        return whole and all(part.is_complete() for part in (self.tower, self.adapter) if part)
+        return all(part.weights and not part.missing_weights() for part in self.parts)
 
     def parameters(self) -> int:
         own = layout.count_parameters(self.folder, self.weights, self.declared_parameters)
         return own + (self.tower.parameters() if self.tower else 0)
 
 
-def cached(
-    repo: str, revision: str | None, kind: layout.Kind = layout.CHECKPOINT
-) -> Snapshot | None:
-    """What the cache holds, if that includes every small file. Never touches the network."""
-    config = hf.try_to_load_from_cache(repo, kind.config, revision=revision)
+def local_folder(source: str) -> Path | None:
+    with suppress(OSError, RuntimeError, ValueError):  # too long, an unknown ~user, a NUL
+        if source and not isinstance(source, HubId) and Path(source).expanduser().is_dir():
+            return Path(source).expanduser().resolve()
+    return None
+
+
+def is_hub_id(source: str) -> bool:
+    with suppress(errors.HFValidationError):
+        validate_repo_id(source)
+        return re.fullmatch(r"[!-~]+/[!-~]+", source) is not None
+    return False
+
+
+def named_by(folder: Path, name: str) -> str:
+    """The source that a file in `folder` means. One from the Hub has no say over this machine."""
+    if folder.match("models--*/snapshots/*"):
+        return HubId(name)
+    return str(local_folder(str(folder / name)) or local_folder(name) or name)
+
+
+def find(source: str, revision: str | None = None) -> Snapshot | None:
+    """What is already on disk. Never touches the network, and never raises."""
+    with suppress(ModelError, OSError):
+        return fetch(source, revision, online=False)
+    return None
+
+
+def fetch(
+    source: str,
+    revision: str | None = None,
+    check: Check = lambda _: None,
+    *,
+    as_adapter: bool = False,
+    online: bool = True,
+) -> Snapshot:
+    """All but the weights. `check` may refuse a checkpoint as soon as its config is on disk.
+
+    A source that holds both a checkpoint and an adapter is the checkpoint, unless `as_adapter`.
+    """
+    if folder := local_folder(source):
+        files = [path.name for path in folder.iterdir()]
+        snapshot = Snapshot.on_disk(folder, is_adapter=as_adapter or _only_an_adapter(files))
+    elif not is_hub_id(source):
+        raise _not_a_source(source)
+    elif cached := _cached(source, revision, as_adapter) or _cached(source, revision, True):
+        snapshot = cached
+    elif online:
+        with explained(source):
+            return _fetch_small_files(source, revision, check, as_adapter)
+    else:
+        raise ModelError(f"{source} is not downloaded.")
+    if online and not snapshot.is_adapter:
+        check(snapshot.folder)
+    return snapshot
+
+
+def _kind(is_adapter: bool) -> layout.Kind:
+    return layout.ADAPTER if is_adapter else layout.CHECKPOINT
+
+
+def _only_an_adapter(files: Collection[str]) -> bool:
+    return layout.ADAPTER_CONFIG in files and not set(layout.WEIGHT_ENTRIES) & set(files)
+
+
+def _not_a_source(source: str) -> UnusableModelError:
+    shown = source if source.isprintable() and 0 < len(source) < 300 else repr(source[:80])
+    if re.match(r"https?://", source):
+        return UnusableModelError(f"{shown} is an address; give the Hub id alone, as owner/name.")
+    if isinstance(source, HubId):
+        return UnknownSourceError(f"{shown} is not a Hub id, which looks like owner/name.")
+    if os.path.isfile(source):  # noqa: PTH113 - unlike Path's, it never raises
+        return UnusableModelError(f"{shown} is a file; name the folder with {layout.CONFIG} in it.")
+    if re.search(r"[/\\]", source):
+        return UnusableModelError(f"The model folder {shown} does not exist; check the path.")
+    return UnknownSourceError(f"{shown} is not a catalog name, a folder or a Hub id (owner/name).")
+
+
+def no_config(where: Path | str, is_adapter: bool) -> UnusableModelError:
+    """`where` is a folder or a repository."""
+    inner = sorted(where.glob("*/*config.json")) if isinstance(where, Path) else []
+    if inner:  # a trainer's output folder
+        advice = f"did you mean {inner[-1].parent}?"
+    elif is_adapter:
+        advice = "name the adapter as peft saved it, or give a whole model as --model."
+    else:
+        advice = "name a whole transformers checkpoint, such as the one that it was made from."
+    return UnusableModelError(f"{where} has no {_kind(is_adapter).config}; {advice}")
+
+
+def _cached(repo: str, revision: str | None, is_adapter: bool) -> Snapshot | None:
+    """What the cache holds, if that includes every small file."""
+    config = hf.try_to_load_from_cache(repo, _kind(is_adapter).config, revision=revision)
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
     with suppress(OSError, ValueError, KeyError):
-        receipt = json.loads(_receipt_path(repo, folder, kind).read_bytes())
+        receipt = json.loads(_receipt(folder, is_adapter).read_bytes())
         if all((folder / name).is_file() for name in receipt["files"]):
-            return Snapshot(folder, receipt["weights"], repo, receipt["parameters"])
+            return Snapshot(folder, receipt["weights"], repo, receipt["parameters"], is_adapter)
     # Without a receipt, another program filled the cache, perhaps only in part.
-    snapshot = Snapshot.on_disk(folder, repo, kind)
-    if kind is layout.ADAPTER:  # only the Hub can say whether it has further files
-        return snapshot if snapshot.is_complete() and constants.HF_HUB_OFFLINE else None
-    usable = snapshot.is_complete() and not layout.missing_processor_parts(folder)
-    return snapshot if usable else None
+    snapshot = Snapshot.on_disk(folder, repo, is_adapter)
+    # Only the Hub can say whether an adapter has further files.
+    enough = constants.HF_HUB_OFFLINE if is_adapter else not layout.missing_processor_parts(folder)
+    return snapshot if enough and snapshot.is_complete() else None
 
 
-def fetch(
-    repo: str,
-    revision: str | None,
-    check: Callable[[Path], None],
-    kind: layout.Kind = layout.CHECKPOINT,
-) -> Snapshot:
-    """Download all but the weights. `check` sees the folder once it holds the config."""
-    with explained(repo):
-        info = hf.HfApi().model_info(
-            repo, revision=revision, files_metadata=True, timeout=_TIMEOUT_S
-        )
-        sizes = {file.rfilename: file.size for file in info.siblings or ()}
-        _check_kind(repo, kind, sizes)
-        # Asking by revision records the commit behind it, which pins the other files.
-        folder = Path(hf.hf_hub_download(repo, kind.config, revision=revision)).parent
-        check(folder)
-        files = list(filter(layout.is_small_file, sizes))
-        for name in files:
-            hf.hf_hub_download(repo, name, revision=folder.name)
-        weights = kind.weight_files(folder, sizes)
-        if absent := [name for name in weights if name not in sizes]:
-            raise UnusableModelError(f"{repo} lacks its own {absent[0]}; choose another model.")
-        snapshot = Snapshot(
-            folder,
-            {name: sizes[name] or _ask_size(repo, folder.name, name) for name in weights},
-            repo,
-            info.safetensors.total if info.safetensors else None,
-        )
-    _write_receipt(_receipt_path(repo, folder, kind), snapshot, files)
-    return snapshot
-
-
-def _check_kind(repo: str, kind: layout.Kind, files: Collection[str]) -> None:
-    is_adapter = layout.ADAPTER_CONFIG in files
-    if kind is layout.ADAPTER:
-        if not is_adapter:
-            raise UnusableModelError(
-                f"{repo} has no {kind.config}, so it is not an adapter; if it is a whole model,"
-                " give it as --model."
-            )
-    elif is_adapter and not any(name in files for name in layout.WEIGHT_ENTRIES):
-        raise OnlyAnAdapterError(f"{repo} holds only an adapter; name a whole model.")
-    elif kind.config not in files:
-        raise UnusableModelError(
-            f"{repo} has no config.json, so it is not a whole transformers checkpoint;"
-            " name the model that it was made from."
-        )
-
-
-def _ask_size(repo: str, commit: str, name: str) -> int:
-    """Some mirrors list files without their sizes."""
-    url = hf.hf_hub_url(repo, name, revision=commit)
-    return hf.get_hf_file_metadata(url, timeout=_TIMEOUT_S).size or 0
-
-
-def _receipt_path(repo: str, folder: Path, kind: layout.Kind) -> Path:
+def _receipt(folder: Path, is_adapter: bool) -> Path:
     """The cache cannot tell a file not yet fetched from one that does not exist; a receipt can."""
-    storage = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
-    return storage / f".vlm-demo-{'adapter-' if kind is layout.ADAPTER else ''}{folder.name}.json"
+    return folder.parents[1] / f".vlm-demo-{'adapter-' if is_adapter else ''}{folder.name}.json"
 
 
-def _write_receipt(path: Path, snapshot: Snapshot, files: list[str]) -> None:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
-    facts = {"weights": snapshot.weights, "parameters": snapshot.declared_parameters}
+def _fetch_small_files(repo: str, revision: str | None, check: Check, as_adapter: bool) -> Snapshot:
+    info = hf.HfApi().model_info(repo, revision=revision, files_metadata=True, timeout=_TIMEOUT_S)
+    sizes = {file.rfilename: file.size for file in info.siblings or ()}
+    is_adapter = as_adapter or _only_an_adapter(sizes)
+    kind = _kind(is_adapter)
+    if kind.config not in sizes:
+        raise no_config(repo, is_adapter)
+    # Asking by revision records the commit behind it, which pins the other files.
+    folder = Path(hf.hf_hub_download(repo, kind.config, revision=revision)).parent
+    if not is_adapter:
+        check(folder)
+    files = list(filter(layout.is_small_file, sizes))
+    for name in files:
+        hf.hf_hub_download(repo, name, revision=folder.name)
+    weights = {}
+    for name in kind.weight_files(folder, sizes):
+        if name not in sizes:
+            raise UnusableModelError(f"{repo} lacks its own {name}; choose another model.")
+        url = hf.hf_hub_url(repo, name, revision=folder.name)  # some mirrors list no sizes
+        weights[name] = sizes[name] or hf.get_hf_file_metadata(url, timeout=_TIMEOUT_S).size or 0
+    parameters = info.safetensors.total if info.safetensors else None
+    receipt = _receipt(folder, is_adapter)
     with suppress(OSError):  # a read-only cache still works
-        draft.write_text(json.dumps({"files": files, **facts}))
-        draft.replace(path)
+        draft = receipt.with_suffix(f".{uuid.uuid4().hex}")
+        draft.write_text(json.dumps({"files": files, "weights": weights, "parameters": parameters}))
+        draft.replace(receipt)
+    return Snapshot(folder, weights, repo, parameters, is_adapter)
 
 
-def forget(repo: str, folder: Path) -> None:
-    """Make the next start ask the Hub again."""
-    for kind in (layout.CHECKPOINT, layout.ADAPTER):
-        with suppress(OSError):
-            _receipt_path(repo, folder, kind).unlink()
+def download(snapshot: Snapshot, names: list[str], tick: Callable[[int], None]) -> None:
+    """Calls `tick` often with the bytes received so far; it may raise to stop the download."""
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "HF_ENDPOINT": constants.ENDPOINT,
+        "HF_HUB_CACHE": str(constants.HF_HUB_CACHE),
+        "HF_HUB_OFFLINE": str(int(constants.HF_HUB_OFFLINE)),
+    }
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, snapshot.title, snapshot.folder, *names],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        encoding="utf-8",
+        env=environment,
+        start_new_session=True,  # Ctrl-C is for the parent to act on
+    ) as child:  # leaving this closes its output, which stops it
+        for line in map(str.strip, child.stdout or ()):
+            if line.isdigit():
+                tick(int(line))
+            elif line.startswith("error: "):
+                with suppress(OSError):  # the repository may have moved on, so ask again next time
+                    _receipt(snapshot.folder, snapshot.is_adapter).unlink()
+                raise ModelError(line.removeprefix("error: "))
+
+
+class _Meter(tqdm):
+    """Stands in for the client's progress bar, and counts across files."""
+
+    received = 0
+
+    def __init__(self, **_: object) -> None:
+        super().__init__(disable=True)
+
+    def update(self, n: float | None = 1) -> None:
+        _Meter.received += int(n or 0)
+
+    def update_transfer(self, *_: object, **__: object) -> None:
+        """Having this method stops the client from counting network bytes in `update` too."""
+
+    set_transfer_postfix_str = update_transfer
+
+
+def _tell_parent(line: object) -> None:
+    os.write(sys.stdout.fileno(), f"{line}\n".encode())
+
+
+def _report_while_heard() -> None:
+    with suppress(OSError):
+        while True:
+            _tell_parent(_Meter.received)
+            time.sleep(POLL_S)
+    os.kill(os.getpid(), signal.SIGINT)  # the client cleans up after a KeyboardInterrupt
+    time.sleep(_GRACE_S)
+    os._exit(1)
+
+
+def _download_here(repo: str, folder: str, *names: str) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_report_while_heard, daemon=True).start()
+    try:
+        with explained(repo):
+            for name in names:
+                damaged, commit = Path(folder, name).exists(), Path(folder).name
+                hf.hf_hub_download(
+                    repo, name, revision=commit, force_download=damaged, tqdm_class=_Meter
+                )
+        _tell_parent(_Meter.received)
+    except ModelError as error:
+        _tell_parent(f"error: {error}")
 
 
 @contextmanager
@@ -170,47 +304,45 @@ def explained(repo: str) -> Iterator[None]:
         yield
     except VlmDemoError:
         raise
+    except errors.LocalEntryNotFoundError as error:
+        raise _explain(repo, error.__cause__ or error) from error
     except Exception as error:
         raise _explain(repo, error) from error
 
 
 def _explain(repo: str, error: BaseException) -> ModelError:
-    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
-        error = error.__cause__
-    if isinstance(error, errors.HfHubHTTPError):
-        return _explain_reply(repo, error)
-    if isinstance(error, errors.OfflineModeIsEnabled):
-        return ModelError(
-            f"{repo} is not downloaded; unset HF_HUB_OFFLINE, or name a local folder."
-        )
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
-        return ModelError(
-            f"{repo} cannot be saved in {constants.HF_HUB_CACHE}: {error.strerror};"
-            " set HF_HOME to a writable folder with room."
-        )
-    return ModelError(
-        f"{repo} could not be downloaded: the connection to the Hub failed or was cut off"
-        f" ({first_line(error)}); check the network and try again, or name a local folder."
-    )
-
-
-def _explain_reply(repo: str, error: errors.HfHubHTTPError) -> ModelError:
     log_in = "log in with `hf auth login` or set HF_TOKEN"
-    status = error.response.status_code
-    if isinstance(error, errors.GatedRepoError):
-        return ModelError(
-            f"{repo} is gated: accept its terms at https://huggingface.co/{repo}, then {log_in}."
-        )
-    if isinstance(error, errors.RevisionNotFoundError):
-        return UnusableModelError(f"{repo} has no such revision on the Hub; check the catalog.")
-    if isinstance(error, errors.RemoteEntryNotFoundError):
-        return ModelError(f"A file of {repo} is no longer on the Hub; try again.")
-    if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
-        return NotOnHubError(
-            f"{repo} is neither a folder nor a model on the Hub; if it is private, {log_in}."
-        )
-    if status in (401, 403):
-        return ModelError(
-            f"The Hub refused access to {repo} (HTTP {status}); {log_in}, or choose another model."
-        )
-    return ModelError(f"The Hub answered HTTP {status} for {repo}; try again later.")
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+    match error:
+        case errors.GatedRepoError():
+            problem = f"is gated: accept its terms at https://huggingface.co/{repo}, then {log_in}"
+        case errors.RevisionNotFoundError():
+            return UnusableModelError(f"{repo} has no such revision on the Hub; check the catalog.")
+        case errors.RemoteEntryNotFoundError():
+            problem = "has lost a file on the Hub; try again"
+        case _ if status == 404 or isinstance(error, errors.RepositoryNotFoundError):
+            what = "not" if isinstance(repo, HubId) else "neither a folder nor"
+            return UnknownSourceError(
+                f"{repo} is {what} a model on the Hub; if it is private, {log_in}."
+            )
+        case _ if status in (401, 403):
+            problem = f"was refused by the Hub (HTTP {status}); {log_in}, or choose another model"
+        case _ if status:
+            problem = f"could not be downloaded: the Hub answered HTTP {status}; try again later"
+        case errors.OfflineModeIsEnabled():
+            problem = "is not downloaded; unset HF_HUB_OFFLINE, or name a local folder"
+        case OSError(errno=errno.ENOSPC | errno.EACCES | errno.EROFS):
+            problem = (
+                f"cannot be saved in {constants.HF_HUB_CACHE}: {error.strerror};"
+                " set HF_HOME to a writable folder with room"
+            )
+        case _:
+            problem = (
+                "could not be downloaded: the connection to the Hub failed or was cut off"
+                f" ({first_line(error)}); check the network and try again, or name a local folder"
+            )
+    return ModelError(f"{repo} {problem}.")
+
+
+if __name__ == "__main__":
+    _download_here(*sys.argv[1:])

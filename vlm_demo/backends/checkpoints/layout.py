@@ -13,7 +13,6 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from vlm_demo.backends.original_llava.recipe import is_original
 from vlm_demo.core.errors import UnusableModelError, first_line
 
 CONFIG = "config.json"
@@ -63,6 +62,20 @@ _SMALL_FILES = {
 def is_small_file(name: str) -> bool:
     """Whether a repository's file is needed besides the weights. Code is kept, not run."""
     return name in _SMALL_FILES or (name.endswith(".py") and "/" not in name)
+
+
+def is_original(config: dict[str, Any]) -> bool:
+    """LLaVA in its authors' layout. Some say model_type llava, and would load as random weights."""
+    model_type = str(config.get("model_type"))
+    return bool(
+        re.fullmatch(r"llava_(llama|mistral|mixtral|mpt|gemma|qwen\w*)", model_type)
+        or re.search(r"Llava\w+ForCausalLM", str(config.get("architectures")))
+        or (
+            model_type.startswith("llava")
+            and "mm_vision_tower" in config
+            and "vision_config" not in config
+        )
+    )
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -26,11 +26,11 @@ from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints import layout, seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.checkpoints.layout import is_original
 from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import FLASH, Choice, sdpa_because
 from vlm_demo.backends.local.machine.placement import Placement
-from vlm_demo.backends.original_llava import weights as original_llava
-from vlm_demo.backends.original_llava.recipe import is_original
+from vlm_demo.backends.original_llava import mapping as original_llava
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
 

@@ -6,7 +6,10 @@ without the whole model ever being held in float32.
 
 import copy
 import math
-from typing import Any
+import re
+from collections.abc import Container
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model, set_peft_model_state_dict
@@ -14,13 +17,21 @@ from peft.utils import get_peft_model_state_dict
 from peft.utils.other import get_pattern_key
 from torch import Tensor, nn
 
-from vlm_demo.backends.checkpoints import adapters, unmerged
-from vlm_demo.backends.checkpoints.adapter_tensors import Lora, place, read_tensors
+from vlm_demo.backends.checkpoints import adapters, layout, unmerged
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.local.machine.devices import discard
+from vlm_demo.backends.original_llava.recipe import RENAMED
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.errors import UnusableModelError
 
+_LORA_PART = re.compile(r"(.+)\.(lora_(?:[AB]\.\w+|embedding_[AB]|magnitude_vector))")
+# transformers has moved the parts of Qwen2-VL and LLaVA; the LLaVA authors have their own names.
+_MOVED = {
+    "language_model.model.": "model.language_model.",
+    "language_model.lm_head.": "lm_head.",
+    **RENAMED,
+    "": "model.",
+}
 _PLAIN_LAYERS = (nn.Linear, nn.Embedding, nn.Conv2d, nn.Conv3d)
 _SWITCHES = ("use_dora", "use_rslora", "lora_bias")
 _REPEATED_STARTS = ("pissa", "olora")  # they take a part out of the base's weights, at each load
@@ -36,6 +47,24 @@ def apply_adapter(
         return _Merger(model, adapter, progress, merge).run()
 
 
+class _Lora(NamedTuple):
+    saved_as: str  # the layer's name in training, to which rank and alpha patterns refer
+    parts: dict[str, Tensor]
+
+
+def _name_among(known: Container[str], name: str) -> str:
+    moved = (new + name.removeprefix(old) for old, new in _MOVED.items() if name.startswith(old))
+    names = (n.replace(".vision_tower.vision_model.", ".vision_tower.") for n in (name, *moved))
+    return next((candidate for candidate in names if candidate in known), "")
+
+
+def _highest_added_token(folder: Path) -> int:
+    """Of the tokenizer saved in a folder; -1 if there is none."""
+    tokenizer = layout.optional_json(folder / "tokenizer.json")
+    ids = [token["id"] for token in tokenizer.get("added_tokens", ())]
+    return max([-1, *ids, *layout.optional_json(folder / "added_tokens.json").values()])
+
+
 class _Merger:
     def __init__(self, model: Any, adapter: Snapshot, progress: Progress, merge: bool) -> None:
         self._model, self._adapter, self._progress = model, adapter, progress
@@ -44,30 +73,46 @@ class _Merger:
         self._most_lost = _MOST_LOST if merge else 0
 
     def run(self) -> tuple[str, ...]:
-        placed = place(read_tensors(self._adapter), self._model)
-        if placed.unused:
-            raise self._misfit(
-                f"{len(placed.unused)} of its tensors would go unused, such as {min(placed.unused)}"
-            )
-        if not placed.layers:
-            raise self._misfit("it holds no LoRA tensors", "save it again with peft")
+        whole, layers = self._place()
         base_table = self._table.weight
         # An original-layout LLaVA's placeholders have rows that its training never saw.
         if len(base_table) > len(self._head.weight):
             self._table.weight = nn.Parameter(base_table[: len(self._head.weight)])
-        for name, tensor in placed.whole.items():
+        for name, tensor in whole.items():
             self._replace(name, tensor)
         self._count_rows()
-        changed = bool(placed.whole)
-        for done, (name, lora) in enumerate(placed.layers.items()):
+        changed = bool(whole)
+        for done, (name, lora) in enumerate(layers.items()):
             self._progress.check()
-            share = done / len(placed.layers)
+            share = done / len(layers)
             self._progress.report(f"Applying the adapter of {self._progress.name}: {share:.0%}")
             changed |= self._apply(name, lora)
         self._restore_rows(base_table)
         name = self._progress.name
         note = f"The adapter of {name} changes nothing; it was saved before any training."
         return () if changed else (note,)
+
+    def _place(self) -> tuple[dict[str, Tensor], dict[str, _Lora]]:
+        """What was trained in full, and each layer's LoRA, by the names in the model at hand."""
+        known = dict(self._model.named_parameters(remove_duplicate=False))
+        whole, layers, unused = {}, dict[str, _Lora](), []
+        for name, tensor in adapters.read_tensors(self._adapter).items():
+            lora = _LORA_PART.fullmatch(name)
+            target = _name_among(known, f"{lora[1]}.weight" if lora else name)
+            layer = target.removesuffix(".weight")
+            if target and lora and layers.setdefault(layer, _Lora(lora[1], {})).saved_as == lora[1]:
+                layers[layer].parts[lora[2]] = tensor
+            elif target and not lora and target not in whole:
+                whole[target] = tensor
+            else:
+                unused.append(name)
+        if unused:
+            raise self._misfit(
+                f"{len(unused)} of its tensors would go unused, such as {min(unused)}"
+            )
+        if not layers:
+            raise self._misfit("it holds no LoRA tensors", "save it again with peft")
+        return whole, layers
 
     def _replace(self, name: str, tensor: Tensor) -> None:
         owner, _, attribute = name.rpartition(".")
@@ -81,7 +126,7 @@ class _Merger:
         self._check_finite(name, tensor)
         self._set(layer, attribute, tensor)
 
-    def _apply(self, name: str, lora: Lora) -> bool:
+    def _apply(self, name: str, lora: _Lora) -> bool:
         """Whether it changes the layer."""
         layer: Any = self._model.get_submodule(name)
         if type(layer) not in _PLAIN_LAYERS:
@@ -110,7 +155,7 @@ class _Merger:
             self._model.set_submodule(name, self._wrap(layer, lora)[0])
         return True
 
-    def _wrap(self, layer: nn.Module, lora: Lora) -> tuple[Any, unmerged.Factors | None]:
+    def _wrap(self, layer: nn.Module, lora: _Lora) -> tuple[Any, unmerged.Factors | None]:
         """peft's layer and, for a linear one, the LoRA from which its training started."""
         holder: Any = nn.ModuleDict({"layer": layer})
         for flag in ("is_loaded_in_4bit", "is_loaded_in_8bit"):  # peft picks its wrapper by these
@@ -169,7 +214,7 @@ class _Merger:
         elif len(table) < len(base_table):
             self._table.weight = nn.Parameter(torch.cat([table, base_table[len(table) :]]))
         self._count_rows()
-        tokens = adapters.highest_added_token(self._adapter.folder) + 1
+        tokens = _highest_added_token(self._adapter.folder) + 1
         if (needed := max(tokens, len(self._head.weight))) > (rows := len(self._table.weight)):
             raise self._misfit(
                 f"it has {needed:,} tokens, and embeddings for only {rows:,}",
@@ -185,6 +230,6 @@ class _Merger:
         if advice == _RIGHT_BASE and base:
             advice += f" ({base!s:.300})"
         return UnusableModelError(
-            f"The adapter {adapters.title(self._adapter)} cannot be applied to"
+            f"The adapter {self._adapter.title} cannot be applied to"
             f" {self._progress.name}: {problem}; {advice}."
         )

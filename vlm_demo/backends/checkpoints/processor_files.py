@@ -7,9 +7,9 @@ from pathlib import Path
 
 from huggingface_hub.repocard import metadata_load
 
-from vlm_demo.backends.checkpoints import layout, sources
+from vlm_demo.backends.checkpoints import hub, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
-from vlm_demo.backends.original_llava.recipe import is_original
+from vlm_demo.backends.checkpoints.layout import is_original
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 
@@ -68,7 +68,7 @@ def _completed(entry: ModelEntry, folder: Path) -> ProcessorFiles:
     lacking = " or ".join(missing)
     unreachable = None
     # Those on disk first, so that a model that has run once starts offline.
-    for base in sorted(_base_models(folder), key=lambda base: not _is_on_disk(base)):
+    for base in sorted(_base_models(folder), key=lambda base: not hub.find(base)):
         try:
             lender = _fetch_lender(base, folder)
         except UnusableModelError:
@@ -124,13 +124,7 @@ def _fetch_lender(source: str, borrower: Path) -> Path:
         if kind != wanted:
             raise UnusableModelError(f"{source} is a {kind} model; name one of type {wanted}.")
 
-    return sources.fetch(source, None, check).folder
-
-
-def _is_on_disk(source: str) -> bool:
-    with suppress(ModelError, OSError):
-        return sources.find(source) is not None
-    return False
+    return hub.fetch(source, None, check).folder
 
 
 def _base_models(folder: Path) -> list[str]:
@@ -141,7 +135,8 @@ def _base_models(folder: Path) -> list[str]:
         *_card_bases(folder),
         layout.optional_json(folder / "tokenizer_config.json").get("name_or_path"),
     ]
-    return list(dict.fromkeys(name for name in named if isinstance(name, str) and name))
+    names = dict.fromkeys(name for name in named if isinstance(name, str) and name)
+    return [hub.named_by(folder, name) for name in names]
 
 
 def _card_bases(folder: Path) -> list[object]:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from vlm_demo.backends.checkpoints.layout import is_original
 from vlm_demo.backends.families.table import FAMILIES, Traits
-from vlm_demo.backends.original_llava.recipe import is_original, read_recipe
+from vlm_demo.backends.original_llava.recipe import read_recipe
 from vlm_demo.core.errors import UnusableModelError
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Loads, shares and frees models. Cheap to import: torch comes in with the first use."""
 
 import threading
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -174,7 +173,7 @@ class ModelPool:
             checkpoint = open_checkpoint(name, snapshot, files, self._settings)
             setup = _suited_to(name, checkpoint.family, setup)
         worker = self._worker(name, snapshot, setup)
-        self._opened[name] = snapshot, _adapter_identity(snapshot)
+        self._opened[name] = snapshot, adapters.identity(snapshot.adapter)
         notes = (*setup.dtype.notes, *setup.attention.notes)
         limits, caches = self._settings.limits, self._settings.cache_mb > 0
         return LocalBackend(checkpoint, worker, setup.hardware, limits, setup.engine, caches, notes)
@@ -227,20 +226,15 @@ class ModelPool:
 
 def _weights(snapshot: Snapshot, setup: Setup) -> _Weights:
     adapter = snapshot.adapter.folder if snapshot.adapter else None
-    return snapshot.folder, adapter, _adapter_identity(snapshot), setup.quantize
-
-
-def _adapter_identity(snapshot: Snapshot) -> str:
-    if snapshot.adapter:
-        with suppress(ModelError):  # loading will name the file that cannot be read
-            return adapters.identity(snapshot.adapter)
-    return ""
+    return snapshot.folder, adapter, adapters.identity(snapshot.adapter), setup.quantize
 
 
 def _is_retrained(snapshot: Snapshot, identity: str) -> bool:
     """Not while its trainer is still writing it, nor once it has been deleted."""
     adapter = snapshot.adapter
-    return bool(adapter and adapter.is_complete() and _adapter_identity(snapshot) != identity)
+    return bool(
+        adapter and adapter.is_complete() and adapters.identity(snapshot.adapter) != identity
+    )
 
 
 def _suited_to(name: str, family: "Family", setup: Setup) -> Setup:

@@ -1,18 +1,25 @@
-"""The config, tokenizer and processor that transformers would have saved for the same model."""
+"""The config, processor and model that transformers would have saved for the same weights."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers as tf
 from tokenizers import AddedToken
 from transformers import Qwen2Tokenizer, TokenizersBackend
+from transformers.modeling_utils import load_state_dict
 from transformers.utils import requires_backends
 
-from vlm_demo.backends.checkpoints import layout
+from vlm_demo.backends.checkpoints import adapters, layout
+from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.original_llava import recipe as original
 from vlm_demo.backends.original_llava.conversation import choose_format
-from vlm_demo.backends.original_llava.recipe import Recipe, read_recipe, unmappable
-from vlm_demo.backends.original_llava.tower import Tower, fetch_tower, stand_in_notes
+from vlm_demo.backends.original_llava.recipe import Recipe, Tower, unmappable
+
+Tensors = dict[str, torch.Tensor]
 
 # The language model's settings lie among LLaVA's own in one flat config.
 _TEXT_KEYS = (
@@ -29,6 +36,11 @@ _VISION_KEYS = (
 _PIXEL_KEYS = ("image_mean", "image_std", "resample", "rescale_factor", "do_normalize")
 IMAGE, VIDEO = "<image>", "<video>"
 _START, _END = "<im_start>", "<im_end>"
+# What a LoRA's text-only base lacks, or has in another size.
+_FROM_ADAPTER = re.compile(
+    r"model\.image_newline|(model\.mm_projector(\.\d)?|model\.embed_tokens|lm_head)\.(weight|bias)"
+)
+_OTHER_HALF = ("text_model.", "text_projection.", "visual_projection.", "logit_")
 
 
 @dataclass(frozen=True)
@@ -43,8 +55,8 @@ class Description:
 def describe(folder: Path, name: str, config_folder: Path | None = None) -> Description:
     """`config_folder` is an adapter's, where the config saved with that counts."""
     config_folder = config_folder or folder
-    recipe = read_recipe(layout.read_json(config_folder / layout.CONFIG), name)
-    tower = fetch_tower(recipe, config_folder)
+    recipe = original.read_recipe(layout.read_json(config_folder / layout.CONFIG), name)
+    tower = original.fetch_tower(recipe, config_folder)
     tokenizer = load_tokenizer(recipe, folder)
     config = _config(recipe, tower, tokenizer)
     title, template = _chat_template(recipe, folder, tokenizer)
@@ -52,7 +64,9 @@ def describe(folder: Path, name: str, config_folder: Path | None = None) -> Desc
     notes = [f"{name} is LLaVA in its original layout, prompted with {title}."]
     if recipe.aspect_ratio == "square":
         notes.append(f"{name} was trained without padding; pictures are padded so none is cropped.")
-    return Description(recipe, tower, config, processor, (*notes, *stand_in_notes(recipe, tower)))
+    if (used := tower.snapshot.repo) not in (None, recipe.tower):
+        notes.append(f"{name}'s vision tower {recipe.tower} is not here; using {used}.")
+    return Description(recipe, tower, config, processor, tuple(notes))
 
 
 def _config(recipe: Recipe, tower: Tower, tokenizer: Any) -> Any:
@@ -187,3 +201,71 @@ def _add(tokenizer: Any, *tokens: str) -> None:
     """A token that the vocabulary already has keeps its id."""
     added = [AddedToken(token, special=True, normalized=False) for token in tokens]
     tokenizer.add_tokens(added, special_tokens=True)
+
+
+def from_pretrained(
+    folder: Path, name: str, adapter: Snapshot | None, **options: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Stands in for transformers' function of this name, with `output_loading_info` set."""
+    config_folder = layout.config_folder(folder, adapter.folder if adapter else None)
+    description = describe(folder, name, config_folder)
+    config = description.config
+    tensors = _tensors(folder, description, None if config_folder == folder else adapter)
+    if "vocab_size" not in description.recipe.config:
+        config.text_config.vocab_size = len(tensors["model.language_model.embed_tokens.weight"])
+    model_class = tf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
+    model, report = model_class.from_pretrained(None, config=config, state_dict=tensors, **options)
+    if report["unexpected_keys"]:
+        raise original.unused_tensors(name, report["unexpected_keys"])
+    _grow_input_embeddings(model, len(description.processor.tokenizer))
+    saved = description.recipe.config | layout.optional_json(folder / "generation_config.json")
+    decoding = _pick(saved, ("eos_token_id", "repetition_penalty"))
+    model.generation_config = tf.GenerationConfig(**decoding)
+    return model, report
+
+
+def _tensors(folder: Path, description: Description, adapter: Snapshot | None) -> Tensors:
+    """Under transformers' names, and without those that the authors' code does not use either."""
+    tower = description.tower
+    saved = _read(folder, layout.weight_files(folder))
+    if adapter:
+        tuned = adapters.read_tensors(adapter)
+        saved |= {name: tuned[name] for name in filter(_FROM_ADAPTER.fullmatch, tuned)}
+    original.check_names(description.recipe, saved)
+    if not original.stores_tower(saved):  # a stored one may have been trained further
+        separate = _read(tower.snapshot.folder, tower.snapshot.weights)
+        saved |= {original.STORED_TOWER + name: tensor for name, tensor in separate.items()}
+    cut_off = ("head.", f"encoder.layers.{tower.layers}.") if tower.is_siglip else ()
+    unused = tuple(f"model.vision_tower.{part}" for part in (*_OTHER_HALF, *cut_off))
+    tensors = {}
+    for name, tensor in saved.items():
+        old = next(filter(name.startswith, original.RENAMED), "")
+        new = original.RENAMED.get(old, "") + name.removeprefix(old)
+        if not (new.startswith(unused) or new.endswith(original.COMPUTED)):
+            tensors[new] = tensor
+    if description.recipe.linear_projector:
+        # transformers' projector always has two layers, so the second passes its input on.
+        width = description.config.text_config.hidden_size
+        tensors[original.PROJECTOR + "linear_2.weight"] = torch.eye(width)
+        tensors[original.PROJECTOR + "linear_2.bias"] = torch.zeros(width)
+    return tensors
+
+
+def _read(folder: Path, files: Iterable[str]) -> Tensors:
+    """The files are mapped into memory, so a tensor is read only when it is used."""
+    shards = (load_state_dict(folder / file, weights_only=True) for file in files)
+    return {name: tensor for shard in shards for name, tensor in shard.items()}
+
+
+def _grow_input_embeddings(model: Any, tokens: int) -> None:
+    """Give placeholders rows, which pictures overwrite. A wider head would change the softmax."""
+    table, head = model.get_input_embeddings(), model.get_output_embeddings()
+    rows, width = table.weight.shape
+    if tokens <= rows:
+        return
+    tied = head.weight is table.weight
+    grown = torch.cat([table.weight.data, table.weight.new_zeros(tokens - rows, width)])
+    table.weight, table.num_embeddings = torch.nn.Parameter(grown), tokens
+    if tied:
+        head.weight = torch.nn.Parameter(grown[:rows])  # still one copy in memory
+        model.config.tie_word_embeddings = model.config.text_config.tie_word_embeddings = False
