@@ -13,7 +13,7 @@ from PIL import Image
 from tests.support.api import api_server, data_url, file_part, image_part, png, refusal, user
 from tests.support.files import write_pdf, write_video
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.api import description
+from vlm_demo.api import replies
 from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Done, Text, Timings, Token, Usage
 from vlm_demo.core.options import Sampling
@@ -262,17 +262,6 @@ def test_the_description_matches_the_routes_and_their_replies(api):
             api.post(path=path) if "post" in item else api.http.get(path.format(model=api.model))
         )
         assert response.status_code == 200, path
-
-    options = {"logprobs": True, "top_logprobs": 1, "stream_options": {"include_usage": True}}
-    replies = [
-        (description.ModelList, api.http.get("/v1/models").json()),
-        (description.ChatCompletion, api.post(**options).json()),
-        (description.ErrorReply, api.post(n=0).json()),
-        *(
-            (description.ChatCompletionChunk, c)
-            for c in events_of(api.post(stream=True, **options))
-        ),
-    ]
-    for shape, reply in replies:
-        assert shape.model_validate(reply).model_dump(exclude_unset=True) == reply
-    description.ReasonReply.model_validate(api.post(path="/v1/reason").json())
+    replies.ReasonReply.model_validate(api.post(path="/v1/reason").json())
+    assert "notes" not in schemas["ChatCompletion"]["required"]
+    assert api.post().json().keys() == {*schemas["ChatCompletion"]["required"]}

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.api import api_server, image_part, refusal, wait_until
 from tests.support.miniatures import miniature
-from vlm_demo.api import bodies, endpoint
+from vlm_demo.api import endpoint
 from vlm_demo.core.errors import BusyError
 from vlm_demo.core.limits import Limits
 
@@ -114,12 +114,12 @@ def test_a_silent_stream_is_kept_alive(api, monkeypatch):
 
 
 def test_a_body_that_stops_arriving_is_given_up(api, monkeypatch):
-    monkeypatch.setattr(bodies, "_SILENCE_S", 0.05)
+    monkeypatch.setattr(endpoint, "_SILENCE_S", 0.05)
     with sent(api, api.body(), withhold=1) as connection:
         assert connection.recv(12) == b"HTTP/1.1 408"
 
 
 def test_large_bodies_wait_for_memory_and_small_ones_do_not(api, monkeypatch):
-    monkeypatch.setattr(bodies, "_LARGEST_BODIES_AT_ONCE", 0)
+    monkeypatch.setattr(endpoint, "_LARGEST_BODIES_AT_ONCE", 0)
     refusal(api.post(user="x" * 1_100_000), 429)
     assert api.post().status_code == 200

@@ -1,26 +1,39 @@
-"""Runs a route's work on threads of its own, sends the result, and stops it on a disconnect."""
+"""Reads a bounded body, works on it in threads, sends the result, and stops on a disconnect."""
 
 import asyncio
 import contextvars
 import json
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from vlm_demo.api.bodies import Intake, parse_json
-from vlm_demo.api.errors import ApiError, as_api_error
+from vlm_demo.api.replies import ApiError, Reply, as_api_error
 from vlm_demo.api.shapes import Json
+from vlm_demo.api.uploads import occurrences
+from vlm_demo.core.errors import BusyError, first_line
+from vlm_demo.core.limits import Limits
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action
 
-_JSON = "application/json"
+Work = Callable[[], Reply | Json] | Iterator[Reply]  # waits for the whole reply, or streams it
+# Checks a body and queues its work. Whatever it raises still gets its own status.
+Start = Callable[[Runtime, Json, Action], Work]
+
+_BESIDE_ONE_FILE = 16_000_000  # bytes
+_LARGEST_BODIES_AT_ONCE = 4
+_ALWAYS_READ = 1_000_000  # bytes; others' large uploads must not keep a small request out
+_SPARE_REQUESTS = 32  # beyond the queue's length, for those that need not wait in it
+_SILENCE_S = 60
+_READING_S = 600
+_MOST_VALUES = 250_000  # a parsed value takes many times the memory of its text
 _KEEP_ALIVE_S = 10  # proxies close a stream that is silent while it waits in the queue
 _STALLED_S = 300  # a reader that takes nothing for so long is let go
 _STREAM_HEADERS = [
@@ -30,18 +43,81 @@ _STREAM_HEADERS = [
 ]
 
 
-@dataclass(frozen=True)
-class Whole:
-    finish: Callable[[], Json]
+class Intake:
+    """Counts the requests that have not yet reached a queue. Used on the event loop only."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._most_bytes = limits.file_bytes * 4 // 3 + _BESIDE_ONE_FILE
+        self._requests = self._bytes = 0
+
+    @asynccontextmanager
+    async def body_of(self, request: Request) -> AsyncIterator[bytearray]:
+        """The body, which is emptied when the block ends."""
+        declared = request.headers.get("content-length", "")
+        self._check_size(int(declared) if declared.isdecimal() else 0)
+        if request.headers.get("content-encoding", "identity").lower() != "identity":
+            raise ApiError("Send the body uncompressed.", status=415)
+        body = bytearray()  # in one piece, which the system gets back; many chunks it would not
+        size, counted = 0, False
+        try:
+            stream, deadline = request.stream(), time.monotonic() + _READING_S
+            while (chunk := await _next_chunk(stream, deadline)) is not None:
+                body += chunk
+                size += len(chunk)
+                self._bytes += len(chunk)
+                self._check_size(size)
+                if size > _ALWAYS_READ:
+                    _check_room(self._bytes, self._most_bytes * _LARGEST_BODIES_AT_ONCE)
+            # Only now, so that connections which send nothing keep nobody out.
+            self._requests += 1
+            counted = True
+            _check_room(self._requests, self._limits.waiting_requests + _SPARE_REQUESTS)
+            yield body
+        finally:
+            body.clear()
+            self._bytes -= size
+            self._requests -= counted
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise ApiError(
+                f"The request is over the limit of {self._most_bytes / 1e6:,.0f} MB a body, which"
+                f" follows from the limit of {self._limits.file_mb:,g} MB a file.",
+                status=413,
+                code="request_too_large",
+            )
 
 
-@dataclass(frozen=True)
-class Streamed:
-    chunks: Iterator[Json]
+def _check_room(used: int, most: int) -> None:
+    if used > most:
+        raise BusyError("The server is reading too many requests; try again in a moment.")
 
 
-# Checks a body and starts its work. Whatever it raises still gets its own status.
-Start = Callable[[Runtime, Json, Action], Whole | Streamed]
+async def _next_chunk(stream: AsyncIterator[bytes], deadline: float) -> bytes | None:
+    try:
+        async with asyncio.timeout(min(_SILENCE_S, deadline - time.monotonic())):
+            return await anext(stream, None)
+    except TimeoutError:
+        raise ApiError("The body arrived too slowly.", status=408) from None
+
+
+def _parse(body: bytearray) -> Json:
+    """Empties `body`. The parser bounds nesting, and refuses NaN and broken Unicode."""
+    if sum(occurrences(body, mark) for mark in (b",", b"[", b"{")) > _MOST_VALUES:
+        raise ApiError(f"The body is over the limit of {_MOST_VALUES:,} commas and brackets.")
+    text = bytes(body)
+    body.clear()
+    try:
+        # The parser's cache of strings would keep short prompts in memory.
+        data = from_json(
+            text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings=False
+        )
+    except ValueError as error:
+        raise ApiError(f"The body is not valid JSON: {first_line(error)}.") from None
+    if not isinstance(data, dict):
+        raise ApiError("The body must be a JSON object.")
+    return data
 
 
 @dataclass(frozen=True)
@@ -50,31 +126,25 @@ class Endpoint:
     intake: Intake
     start: Start
 
-    def _begin(self, body: bytearray, action: Action) -> Whole | Streamed:
-        return self.start(self.runtime, parse_json(body), action)
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        action: Action | None = None
-        watcher: asyncio.Task[None] | None = None
         try:
-            async with self.intake.body_of(request) as body:
-                action = self.runtime.begin(_owner_of(request))
-                watcher = asyncio.create_task(_cancel_on_disconnect(receive, action))
-                work = await _in_thread(partial(self._begin, body, action))
-            if isinstance(work, Streamed):
-                await _send_stream(work.chunks, send)
-                return
-            response = Response(await _in_thread(lambda: _dump(work.finish())), media_type=_JSON)
+            with ExitStack() as ending:
+                async with self.intake.body_of(request) as body:
+                    action = self.runtime.begin(_owner_of(request))
+                    ending.callback(action.cancel)
+                    watcher = asyncio.create_task(_cancel_on_disconnect(receive, action))
+                    ending.callback(watcher.cancel)
+                    work = await _in_thread(lambda: self.start(self.runtime, _parse(body), action))
+                if isinstance(work, Iterator):
+                    await _send_stream(work, send)
+                    return
+                content = await _in_thread(lambda: _dump(work()))
+                response = Response(content, media_type="application/json")
         except ClientDisconnect:
             return
         except Exception as error:
             response = as_api_error(error).response()
-        finally:
-            if watcher:
-                watcher.cancel()
-            if action:
-                action.cancel()
         with suppress(OSError):
             await response(scope, receive, send)
 
@@ -93,8 +163,7 @@ async def _cancel_on_disconnect(receive: Receive, action: Action) -> None:
 
 
 async def _in_thread(work: Callable[[], Any]) -> Any:
-    arrivals = _run_apart(lambda: iter([work()]))
-    result = await arrivals.get()
+    result = await _run_apart(lambda: iter([work()])).get()
     if isinstance(result, ApiError):
         raise result
     return result
@@ -128,33 +197,31 @@ def _run_apart(produce: Callable[[], Iterator[Any]]) -> asyncio.Queue[Any]:
     return arrivals
 
 
-async def _send_stream(chunks: Iterator[Json], send: Send) -> None:
+async def _send_stream(chunks: Iterator[Reply], send: Send) -> None:
+    async def write(data: bytes) -> None:
+        async with asyncio.timeout(_STALLED_S):
+            await send({"type": "http.response.body", "body": data, "more_body": bool(data)})
+
+    arrivals = _run_apart(lambda: map(_event, chunks))
     with suppress(OSError):  # the client has gone, or has stalled
         await send({"type": "http.response.start", "status": 200, "headers": [*_STREAM_HEADERS]})
-        async for event in _events(chunks):
-            async with asyncio.timeout(_STALLED_S):
-                await send({"type": "http.response.body", "body": event, "more_body": True})
-        await send({"type": "http.response.body", "body": b""})
+        while True:
+            try:
+                async with asyncio.timeout(_KEEP_ALIVE_S):
+                    item = await arrivals.get()
+            except TimeoutError:
+                item = b": waiting\n\n"
+            if item is None:
+                break
+            await write(_event(item.reply) if isinstance(item, ApiError) else item)
+        await write(b"data: [DONE]\n\n")
+        await write(b"")
 
 
-async def _events(chunks: Iterator[Json]) -> AsyncIterator[bytes]:
-    arrivals = _run_apart(lambda: map(_event, chunks))
-    while True:
-        try:
-            async with asyncio.timeout(_KEEP_ALIVE_S):
-                item = await arrivals.get()
-        except TimeoutError:
-            item = b": waiting\n\n"
-        if item is None:
-            break
-        yield _event(item.as_json()) if isinstance(item, ApiError) else item
-    yield b"data: [DONE]\n\n"
+def _event(reply: Reply) -> bytes:
+    return b"data: " + _dump(reply) + b"\n\n"
 
 
-def _event(data: Json) -> bytes:
-    return b"data: " + _dump(data) + b"\n\n"
-
-
-def _dump(data: Json) -> bytes:
+def _dump(reply: Reply | Json) -> bytes:
     # In ASCII, since some clients split a stream at Unicode's other line breaks too.
-    return json.dumps(data, separators=(",", ":")).encode()
+    return json.dumps(reply, separators=(",", ":"), default=Reply.model_dump).encode()

@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from vlm_demo.api.bodies import validate
-from vlm_demo.api.endpoint import Whole
-from vlm_demo.api.errors import ApiError
-from vlm_demo.api.options import sampled_options, served
+from vlm_demo.api.chat import sampled_options, served
+from vlm_demo.api.endpoint import Work
+from vlm_demo.api.replies import ApiError
 from vlm_demo.api.shapes import Json, ReasonRequest
 from vlm_demo.api.uploads import Uploads
 from vlm_demo.core.errors import InputError
@@ -14,7 +13,6 @@ from vlm_demo.core.messages import Message
 from vlm_demo.prompt.files import TRIAL_PIXELS
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.completions import highest_detail
 from vlm_demo.tasks.reason.report import reason_record
 from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import ReasonOptions, new_run
@@ -22,26 +20,22 @@ from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload, Workspace, workspace
 
 
-def start_reason(runtime: Runtime, data: Json, action: Action) -> Whole:
-    body, settings = validate(ReasonRequest, data), runtime.settings
+def start_reason(runtime: Runtime, data: Json, action: Action) -> Work:
+    body, settings = ReasonRequest.checked(data), runtime.settings
     model = runtime.pool.default_model() if body.model is None else served(runtime, body.model)
     summary_model = settings.summary_model or model
     if body.summary_model not in (None, summary_model):
         summary_model = served(runtime, body.summary_model or "", "summary_model")
     uploads = Uploads(settings, action)
     *system, question = uploads.messages(body.messages)
-    if question.role != "user" or [(m.role, m.files) for m in system] not in (
-        [],
-        [("system", [])],
-    ):
+    if question.role != "user" or system[1:] or any(m.role != "system" or m.files for m in system):
         message = "messages must hold one user message, after at most one system message of text."
         raise ApiError(message, "messages")
     chat = sampled_options(settings, body)
     if system:
         chat = replace(chat, system="\n".join(system[0].texts))
     if any(uploads.details):
-        default = chat.detail or runtime.pool.backend(model).spec.default_detail
-        chat = replace(chat, detail=highest_detail(uploads.details, default))
+        chat = uploads.with_detail(chat, runtime.pool.backend(model).spec.default_detail)
     with ExitStack() as stack:
         space = stack.enter_context(workspace(runtime.chat, settings.data_dir, action))
         options = ReasonOptions(model, summary_model, chat, runtime.prompts, space.passwords)
@@ -57,7 +51,7 @@ def start_reason(runtime: Runtime, data: Json, action: Action) -> Whole:
             space.check_wanted()
         return reason_record(run).data
 
-    return Whole(finish)
+    return finish
 
 
 def _new_reasoning(

@@ -1,9 +1,21 @@
 """What the routes take. These classes both check a body and describe it in OpenAPI."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
+from vlm_demo.api.replies import ApiError
 from vlm_demo.tasks.reason.task import MAX_CHAINS
 
 Json = dict[str, Any]
@@ -17,24 +29,21 @@ Penalty = Annotated[float, Field(ge=-2, le=2)]
 Length = Annotated[int, Field(ge=1, lt=2**63)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 TopP = Annotated[float, Field(ge=0, le=1)]
-StopText = Annotated[str, Field(max_length=1000)]
+StopTexts = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=4)]
 
 
-def _form(value: object) -> str | None:
-    return "<string>" if isinstance(value, str) else "<list>" if isinstance(value, list) else None
+def _or_string(shape: Any, expand: Callable[[str], object], expected: str) -> BeforeValidator:
+    """The field may also be a string, which stands for what `expand` makes of it."""
+
+    def expanded(value: object) -> object:
+        if not isinstance(value, str | list | dict):
+            raise PydanticCustomError("choice", f"Input should be a string or {expected}")
+        return expand(value) if isinstance(value, str) else value
+
+    return BeforeValidator(expanded, json_schema_input_type=str | shape)
 
 
-def _one_of(choose: Any, expected: str) -> Discriminator:
-    return Discriminator(
-        choose, custom_error_type="choice", custom_error_message=f"Input should be {expected}"
-    )
-
-
-Stop = Annotated[
-    Annotated[StopText, Tag("<string>")]
-    | Annotated[list[StopText], Field(max_length=4), Tag("<list>")],
-    _one_of(_form, "a string or a list of strings"),
-]
+Stop = Annotated[StopTexts, _or_string(StopTexts, lambda text: [text], "a list of strings")]
 
 
 class Shape(BaseModel):
@@ -56,6 +65,22 @@ class Shape(BaseModel):
 
         return {name: value for name, value in data.items() if not asks_nothing(name, value)}
 
+    @classmethod
+    def checked(cls, data: Json) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problem = error.errors(include_url=False, include_input=False)[0]
+        # Names in angle brackets tell the members of a union apart, and are no part of the body.
+        steps = [step for step in problem["loc"] if not str(step).startswith("<")]
+        path = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:80]}" for s in steps).lstrip(".")
+        if problem["type"] == "missing":
+            raise ApiError(f"{path} is required.", path, code="missing_required_parameter")
+        if problem["type"] == "extra_forbidden":
+            raise ApiError(f"{path} is not supported here.", path, code="unsupported_parameter")
+        advice = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
+        raise ApiError(f"{path} is not valid: {advice[0].lower()}{advice[1:]}.", path)
+
 
 class TextPart(Shape):
     type: Literal["text"]
@@ -74,10 +99,7 @@ class ImageUrl(VideoUrl):
 
 class ImagePart(Shape):
     type: Literal["image_url"]
-    image_url: Annotated[
-        Annotated[ImageUrl, Tag("<object>")] | Annotated[str, Tag("<string>")],
-        Discriminator(lambda value: "<string>" if isinstance(value, str) else "<object>"),
-    ]
+    image_url: Annotated[ImageUrl, _or_string(ImageUrl, lambda url: {"url": url}, "an object")]
 
 
 class VideoPart(Shape):
@@ -104,22 +126,21 @@ Part = Annotated[
     | Annotated[ImagePart, Tag("<image_url>")]
     | Annotated[VideoPart, Tag("<video_url>")]
     | Annotated[FilePart, Tag("<file>")],
-    _one_of(
+    Discriminator(
         lambda part: f"<{part.get('type')}>" if isinstance(part, dict) else None,
-        "an object whose type is text, image_url, video_url or file",
+        "choice",
+        "Input should be an object whose type is text, image_url, video_url or file",
     ),
 ]
+Parts = Annotated[list[Part], Field(min_length=1, fail_fast=True)]
+_PARTS_OR_TEXT = _or_string(Parts, lambda text: [{"type": "text", "text": text}], "a list of parts")
 
 
 class Message(Shape):
     """Clients send replies back with records of their own, so unknown fields are ignored."""
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[
-        Annotated[str, Tag("<string>")]
-        | Annotated[list[Part], Field(min_length=1, fail_fast=True), Tag("<list>")],
-        _one_of(_form, "a string or a list of parts"),
-    ]
+    content: Annotated[Parts, _PARTS_OR_TEXT]
 
     @model_validator(mode="before")
     @classmethod
@@ -164,17 +185,11 @@ class Sampled(Shape):
     """An option that is left out takes the value that the server was started with."""
 
     harmless: ClassVar[dict[str, Any]] = {
-        "user": ANY,
-        "metadata": ANY,
-        "safety_identifier": ANY,
-        "request_id": ANY,
-        "prediction": ANY,
-        "parallel_tool_calls": ANY,
-        "store": ANY,
-        "service_tier": ANY,
-        "tools": ANY,  # answering in text is the model's right, unless a call is required
+        **dict.fromkeys(["user", "metadata", "safety_identifier", "request_id", "store"], ANY),
+        **dict.fromkeys(["prediction", "service_tier", "priority"], ANY),  # these are about speed
+        # Answering in text is the model's right, unless a call is required.
+        **dict.fromkeys(["tools", "functions", "parallel_tool_calls"], ANY),
         "tool_choice": _NoCallRequired(),
-        "functions": ANY,
         "function_call": ("none", "auto"),
         "logit_bias": ({},),
         "modalities": (["text"],),
@@ -189,7 +204,6 @@ class Sampled(Shape):
         "skip_special_tokens": (True,),
         "chat_template_kwargs": ({},),
         "mm_processor_kwargs": ({},),
-        "priority": ANY,
     }
 
     messages: list[Message] = Field(min_length=1, max_length=2048, fail_fast=True)
@@ -207,12 +221,12 @@ class Sampled(Shape):
 class ChatRequest(Sampled):
     model: str
     n: int = Field(1, ge=1, lt=2**31)
-    stop: Stop | None = None
+    stop: Stop = []
     stream: bool = False
-    stream_options: StreamOptions | None = None
+    stream_options: StreamOptions = StreamOptions()
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20, description="Needs logprobs.")
-    response_format: ResponseFormat | None = None
+    response_format: ResponseFormat = ResponseFormat(type="text")
     guided_regex: str | None = Field(None, min_length=1, description="The answer matches it.")
     continue_final_message: bool = Field(False, description="Go on with the assistant's message.")
     add_generation_prompt: bool | None = Field(
@@ -247,4 +261,4 @@ class UfoRequest(Shape):
     temperature: Temperature | None = None
     top_p: TopP | None = None
     max_new_tokens: Length | None = None
-    stop: Stop | None = None
+    stop: Stop = []

@@ -3,18 +3,16 @@
 import difflib
 import re
 from itertools import groupby
+from typing import cast
 
-from vlm_demo.api.bodies import validate
-from vlm_demo.api.chat import start_chat
-from vlm_demo.api.endpoint import Streamed, Whole
-from vlm_demo.api.errors import ApiError
-from vlm_demo.api.options import options_with, served, stop_strings
+from vlm_demo.api.chat import Answers, options_with, plan_messages, served, start_chat
+from vlm_demo.api.endpoint import Work
+from vlm_demo.api.replies import ApiError, UfoReply
 from vlm_demo.api.shapes import Json, UfoRequest
 from vlm_demo.api.uploads import Uploads
 from vlm_demo.core.errors import InputError
 from vlm_demo.prompt.verbatim import Role, Said
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.completions import Order, start_completion
 from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload
 
@@ -37,27 +35,24 @@ _VICUNA = re.compile(
 )
 
 
-def start_either(runtime: Runtime, data: Json, action: Action) -> Whole | Streamed:
+def start_either(runtime: Runtime, data: Json, action: Action) -> Work:
     if "messages" in data or not data.keys() & {"prompt", "image"}:
         return start_chat(runtime, data, action)
-    body, settings = validate(UfoRequest, data), runtime.settings
+    body, settings = UfoRequest.checked(data), runtime.settings
     model = _model_for(runtime, body.model)
     if len(body.prompt) > (most := settings.limits.message_chars):
         message = f"prompt has {len(body.prompt):,} characters, over the limit of {most:,}."
         raise ApiError(message, "prompt")
     is_greedy = body.temperature is not None and body.temperature <= _GREEDY_UP_TO
+    drawing = {"temperature": 0.0 if is_greedy else body.temperature, "top_p": body.top_p}
     options = options_with(
-        settings,
-        "max_new_tokens",
-        max_tokens=body.max_new_tokens,
-        temperature=0.0 if is_greedy else body.temperature,
-        top_p=body.top_p,
-        stop=stop_strings(body.stop),
+        settings, "max_new_tokens", body.stop, max_tokens=body.max_new_tokens, **drawing
     )
-    picture = Uploads(settings, action).encoded("The image", body.image, "image")
-    order = Order(model, _read_llava_prompt(body.prompt, picture), options)
-    steps = start_completion(runtime.chat, settings.data_dir, order, action).steps
-    return Whole(lambda: {"text": "".join(s.text for batch in steps for s in batch).strip()})
+    uploads = Uploads(settings, action)
+    messages = _read_llava_prompt(body.prompt, uploads.encoded("The image", body.image, "image"))
+    backend, plan = plan_messages(runtime, model, messages, options, uploads, action)
+    answers = Answers(model, backend, plan, action)
+    return lambda: UfoReply(text=answers.whole().choices[0].message.content.strip())
 
 
 def _model_for(runtime: Runtime, name: str | None) -> str:
@@ -74,7 +69,7 @@ def _model_for(runtime: Runtime, name: str | None) -> str:
     return nearest[0] if nearest else runtime.pool.default_model()
 
 
-def _read_llava_prompt(prompt: str, picture: Upload) -> tuple[Said[Upload], ...]:
+def _read_llava_prompt(prompt: str, picture: Upload) -> list[Said[Upload]]:
     """A prompt in one of LLaVA's templates as messages, which any model can put in its own.
 
     The picture stands at the first placeholder, or else opens the first question.
@@ -101,14 +96,14 @@ def _read_llava_prompt(prompt: str, picture: Upload) -> tuple[Said[Upload], ...]
         else:
             parts = (pieces[0], picture, "".join(pieces[1:]))
         messages.append(Said(role, tuple(part for part in parts if part)))
-    return tuple(messages)
+    return messages
 
 
 def _turns(prompt: str) -> list[tuple[Role, str]]:
     markers = _markers(prompt)
     if not any(marker.lastgroup == "user" for marker in markers):
         return [("user", prompt.strip())]
-    roles: list[Role] = ["system", *(_role_after(marker) for marker in markers)]
+    roles: list[Role] = ["system", *(cast(Role, marker.lastgroup) for marker in markers)]
     starts = [0, *(marker.end() for marker in markers)]
     ends = [*(marker.start() for marker in markers), len(prompt)]
     spans = zip(roles, starts, ends, strict=True)
@@ -129,12 +124,6 @@ def _markers(prompt: str) -> list[re.Match[str]]:
         or prompt.endswith("</s>", 0, marker.start())
         or _PLACEHOLDER.match(prompt, marker.end() + 1)
     ]
-
-
-def _role_after(marker: re.Match[str]) -> Role:
-    if marker.lastgroup == "system":
-        return "system"
-    return "user" if marker.lastgroup == "user" else "assistant"
 
 
 def _without_ending(text: str) -> str:

@@ -6,10 +6,9 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -50,14 +49,6 @@ def connect(address: str, port: int, timeout_s: float) -> socket.socket:
     return socket.create_connection((address, port), timeout_s)
 
 
-@dataclass(frozen=True)
-class _Target:
-    secure: bool
-    host: str
-    port: int
-    path: str
-
-
 class WebFetcher:
     """For one request. Its clock starts with the first URL."""
 
@@ -71,14 +62,13 @@ class WebFetcher:
         try:
             yield from self._follow(url)
         except (_Refused, OSError, ValueError, http.client.HTTPException) as error:
-            cause = str(error) if isinstance(error, _Refused) else _explain(error)
-            if self._left_s() <= 0:
-                cause = f"it is over the limit of {TOTAL_S:g} s for a request's web URLs"
+            late = f"it is over the limit of {TOTAL_S:g} s for a request's web URLs"
+            cause = _explain(error) if self._left_s() > 0 else late
             raise InputError(f"{name} could not be fetched: {cause}.") from None
 
     def _follow(self, url: str) -> Iterator[bytes]:
         for _ in range(_MOST_REDIRECTS + 1):
-            with self._get(_parse(url)) as response:
+            with self._get(url) as response:
                 location = response.getheader("Location")
                 if response.status in (301, 302, 303, 307, 308) and location:
                     url = urljoin(url, location)
@@ -105,24 +95,31 @@ class WebFetcher:
         raise _Refused(f"it is over the limit of {self._limits.file_mb:,g} MB a file")
 
     @contextmanager
-    def _get(self, target: _Target) -> Iterator[http.client.HTTPResponse]:
-        with ExitStack() as stack:
-            plain = stack.enter_context(self._connect(target))
+    def _get(self, url: str) -> Iterator[http.client.HTTPResponse]:
+        if len(url) > _LONGEST_URL:
+            raise _Refused(f"its URL is over the limit of {_LONGEST_URL:,} characters")
+        parts = urlsplit(url)
+        if parts.scheme not in _PORTS or not parts.hostname:
+            raise _Refused("it does not lead to an http or https address")
+        if parts.username is not None:
+            raise _Refused("its URL holds a user name")
+        host, port = parts.hostname.encode("idna").decode(), parts.port or _PORTS[parts.scheme]
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        with self._connect(host, port) as plain, self._cut_when_due(plain), ExitStack() as stack:
             plain.settimeout(TOTAL_S)
-            stack.enter_context(self._cut_when_due(plain))
-            connection = http.client.HTTPConnection(target.host, target.port)
-            connection.default_port = _PORTS["https" if target.secure else "http"]
+            connection = http.client.HTTPConnection(host, port)
+            connection.default_port = _PORTS[parts.scheme]
             connection.auto_open = 0  # it must never look the name up for itself
             connection.sock = plain
-            if target.secure:
-                secured = _tls().wrap_socket(plain, server_hostname=target.host)
+            if parts.scheme == "https":
+                secured = _tls().wrap_socket(plain, server_hostname=host)
                 connection.sock = stack.enter_context(secured)
-            connection.request("GET", target.path, headers=_HEADERS)
+            connection.request("GET", quote(path, safe="%/:=&?~+!$,;'@()*[]"), headers=_HEADERS)
             yield stack.enter_context(connection.getresponse())
 
-    def _connect(self, target: _Target) -> socket.socket:
+    def _connect(self, host: str, port: int) -> socket.socket:
         """To an address that was checked: a second look-up could give another."""
-        addresses = self._look_up(target.host)
+        addresses = self._look_up(host)
         # One sentence for both causes, or a client could learn which inside names exist.
         if not addresses or not all(map(is_public, addresses)):
             raise _Refused("its host is unknown or has an address that is not public")
@@ -130,7 +127,7 @@ class WebFetcher:
         for address in addresses:
             if self._left_s() > 0 and not self._action.cancelled:
                 try:
-                    return connect(address, target.port, min(_CONNECT_S, self._left_s()))
+                    return connect(address, port, min(_CONNECT_S, self._left_s()))
                 except OSError as error:
                     failure = error
         raise failure
@@ -153,8 +150,12 @@ class WebFetcher:
     @contextmanager
     def _cut_when_due(self, connected: socket.socket) -> Iterator[None]:
         """A socket's own timeout is for each read, which a server can dodge a byte at a time."""
+
+        def cut() -> None:
+            with suppress(OSError):
+                twin.shutdown(socket.SHUT_RDWR)
+
         with connected.dup() as twin, self._action.part() as part:
-            cut = _shutter(twin)
             part.on_cancel(cut)
             timer = threading.Timer(max(0, self._left_s()), cut)
             timer.daemon = True
@@ -172,30 +173,10 @@ class _Refused(Exception):
     pass
 
 
-def _parse(url: str) -> _Target:
-    if len(url) > _LONGEST_URL:
-        raise _Refused(f"its URL is over the limit of {_LONGEST_URL:,} characters")
-    parts = urlsplit(url)
-    if parts.scheme not in _PORTS or not parts.hostname:
-        raise _Refused("it does not lead to an http or https address")
-    if parts.username is not None:
-        raise _Refused("its URL holds a user name")
-    path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    host = parts.hostname.encode("idna").decode()
-    port = parts.port or _PORTS[parts.scheme]
-    return _Target(parts.scheme == "https", host, port, quote(path, safe="%/:=&?~+!$,;'@()*[]"))
-
-
-def _shutter(connected: socket.socket) -> Callable[[], None]:
-    def cut() -> None:
-        with suppress(OSError):
-            connected.shutdown(socket.SHUT_RDWR)
-
-    return cut
-
-
 def _explain(error: Exception) -> str:
     """Never in the other server's own words, which could be any service's greeting."""
+    if isinstance(error, _Refused):
+        return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         return "its server's certificate is not trusted"
     if isinstance(error, OSError):
