@@ -23,9 +23,14 @@ from vlm_demo.tasks.transcribe.task import Transcriber
 
 class Runtime:
     def __init__(self, settings: Settings, *, keep_copies: bool = False) -> None:
-        """`keep_copies` stores files in the data folder; otherwise they are read where they lie."""
+        """`keep_copies` is for serving visitors: their files are stored in the data folder.
+
+        Otherwise files are read where they lie, and every model's name is the operator's own.
+        """
         self.settings = settings
         self.catalog = Catalog.load(settings.catalog)
+        if keep_copies and settings.takes_typed_models:
+            self.catalog.distrust_all_but(settings.summary_model)
         path, max_chars = settings.prompts, settings.limits.message_chars
         self.prompts = read_prompts(path, str(path), max_chars) if path else Prompts()
         self.pool = ModelRouter(self.catalog, settings)
@@ -60,7 +65,8 @@ class Runtime:
     def offered_models(self) -> list[str]:
         """What the page's pickers list: each fine-tune is followed by its base."""
         names = [each for name in self.served_models for each in (name, self.pool.base_name(name))]
-        return list(dict.fromkeys(filter(None, [*names, self.settings.summary_model])))
+        names += [self.settings.summary_model, *self.pool.local.typed_on_disk()]
+        return list(dict.fromkeys(filter(None, names)))
 
     def default_pair(self) -> tuple[str, str]:
         """The default model with its base, or with one that fits beside it, or with itself."""

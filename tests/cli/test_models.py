@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.miniatures import miniature
 
 
@@ -28,3 +30,24 @@ def test_fine_tunes_and_served_models_are_listed_as_such(command, tmp_path):
     assert (listed["server"], listed["downloaded"]) == ("http://127.0.0.1:1/v1", False)
     pulled = command("models", "pull", "far", "--catalog", catalog)
     assert not pulled.out and "nothing to download" in pulled.err
+
+
+@pytest.mark.parametrize(
+    ("variables", "fitting"),
+    [
+        ({}, ["qwen2-vl-2b", "qwen2-vl-7b"]),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, ["qwen2-vl-2b"]),
+        ({"VLM_DEMO_DEVICE": "cpu", "VLM_DEMO_MEMORY_GB": "1"}, []),
+    ],
+)
+def test_what_fits_follows_the_free_memory(command, tmp_path, monkeypatch, variables, fitting):
+    driver = tmp_path / "nvidia-smi"
+    driver.write_text("#!/bin/sh\necho '0, Big, 24564, 24000, 8.9\n1, Small, 15360, 8000, 7.5'")
+    driver.chmod(0o755)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name, value in {"PATH": str(tmp_path), **variables}.items():
+        monkeypatch.setenv(name, value)
+    listed = json.loads(command("models", "--json").out)
+    assert [row["name"] for row in listed[:2] if row["fits"]] == fitting
+    row = next(line for line in command("models").out.splitlines() if "qwen3.8-27b" in line)
+    assert "55.6 GB" in row and "too big" in row

@@ -4,7 +4,7 @@ import itertools
 import sys
 
 from tests.support.scripted import ScriptedBackend
-from vlm_demo.backends.zerogpu import child
+from vlm_demo.backends.zerogpu import serve
 from vlm_demo.core.errors import TooLongError
 
 
@@ -21,4 +21,4 @@ def script(request):
 
 
 if __name__ == "__main__":
-    child.serve(lambda _: ScriptedBackend(script, delay_s=0.005), sys.argv[1], int(sys.argv[2]))
+    serve(lambda _: ScriptedBackend(script, delay_s=0.005), sys.argv[1], int(sys.argv[2]))

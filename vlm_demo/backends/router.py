@@ -7,7 +7,7 @@ from vlm_demo.backends.local.machine.hardware import GB, Hardware
 from vlm_demo.backends.local.machine.placement import Footprint, placements
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.backends.remote.models import RemoteModels
-from vlm_demo.backends.zerogpu.pool import ZeroGpuPool
+from vlm_demo.backends.zerogpu import ZeroGpuPool
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.settings import Settings, on_zero_gpu
@@ -20,8 +20,8 @@ class ModelRouter:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         self._catalog = catalog
         self._settings = settings
-        self._local = ModelPool(catalog, settings)
-        self.zero_gpu = ZeroGpuPool(self._local, catalog, settings) if on_zero_gpu() else None
+        self.local = ModelPool(catalog, settings)
+        self.zero_gpu = ZeroGpuPool(self.local, catalog, settings) if on_zero_gpu() else None
         self._remote = RemoteModels(catalog, settings.server, settings.limits)
         named = [*settings.model, *filter(None, [settings.summary_model])]
         self.all_remote = settings.server is not None or (
@@ -44,22 +44,22 @@ class ModelRouter:
 
     def resolve(self, name: str) -> ModelEntry:
         """The catalog's entry, where a server's model has the host as its `server`."""
-        return self._remote.entry(name) if self.is_remote(name) else self._local.resolve(name)
+        return self._remote.entry(name) if self.is_remote(name) else self.local.lineup.resolve(name)
 
     def base_name(self, name: str) -> str | None:
-        return None if self.is_remote(name) else self._local.base_name(name)
+        return None if self.is_remote(name) else self.local.lineup.base_name(name)
 
     def adapter_identity(self, name: str) -> str:
-        return "" if self.is_remote(name) else self._local.adapter_identity(name)
+        return "" if self.is_remote(name) else self.local.lineup.adapter_identity(name)
 
     @property
     def hardware(self) -> Hardware:
-        return _UNEXAMINED if self.all_remote else self._local.hardware
+        return _UNEXAMINED if self.all_remote else self.local.hardware
 
     def default_model(self) -> str:
         if self._settings.server is not None and not self._settings.model:
             return self.names()[0]
-        return self._local.default_model()
+        return self.local.default_model()
 
     def status(self, name: str) -> ModelStatus:
         return self._host(name).status(name)
@@ -86,7 +86,7 @@ class ModelRouter:
         }
         if len(needs) == 1:
             return True
-        room = dict(self._local.capacity())
+        room = dict(self.local.capacity())
         for need_gb in sorted(needs.values(), reverse=True):
             options = placements(Footprint(int(need_gb * GB), 0), room)
             if not options:
@@ -97,10 +97,10 @@ class ModelRouter:
 
     def close(self) -> None:
         self._remote.close()
-        self._local.close()
+        self.local.close()
 
     def _host(self, name: str) -> Host:
-        return self._remote if self.is_remote(name) else self.zero_gpu or self._local
+        return self._remote if self.is_remote(name) else self.zero_gpu or self.local
 
 
 def _refuse_local_options(settings: Settings) -> None:

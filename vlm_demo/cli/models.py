@@ -1,27 +1,55 @@
 """`vlm-demo models`: the catalog, and downloading ahead of a demo."""
 
+import csv
+import os
+import platform
 import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
+import psutil
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from vlm_demo.backends.local.machine.hardware import (
+    Gpu,
+    Hardware,
+    Machine,
+    choose_dtype,
+    choose_hardware,
+)
+from vlm_demo.backends.local.machine.placement import (
+    Bytes,
+    Footprint,
+    placements,
+    size_text,
+    within_budget,
+)
 from vlm_demo.cli.options import CATALOG, Json, with_settings
 from vlm_demo.cli.output import Progress, print_json, tell
+from vlm_demo.core import cgroups
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.settings import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 _UNWRAPPED_WIDTH = 220
+_ASK_DRIVER = (
+    "nvidia-smi",
+    "--query-gpu=index,name,memory.total,memory.free,compute_cap",
+    "--format=csv,noheader,nounits",
+)
 
 
 @app.callback(invoke_without_command=True)
 @with_settings(CATALOG)
 def models(settings: Settings, context: typer.Context, json: Json = False) -> None:
-    """List the named models.
+    """List the named models: their sizes, which are on disk and which fit this machine.
 
     \b
     Example:
@@ -30,26 +58,68 @@ def models(settings: Settings, context: typer.Context, json: Json = False) -> No
     if context.invoked_subcommand:
         context.obj = settings.catalog  # so that --catalog may also come before `pull`
         return
-    from vlm_demo.backends.checkpoints.downloads import is_downloaded
+    from vlm_demo.backends.checkpoints.downloads import find_on_disk
+    from vlm_demo.backends.local.load_planning import parameters_of
 
-    entries = Catalog.load(settings.catalog).entries
+    hardware, free = _survey(settings.device)
+    free, dtype = within_budget(free, settings.memory_gb), choose_dtype(hardware, settings.dtype)
+    rows = []
+    for entry in Catalog.load(settings.catalog).entries:
+        snapshot, fits = find_on_disk(entry), None
+        if not entry.server and (parameters := parameters_of(entry, snapshot)):
+            rounding = (entry.quantize or settings.quantize) if hardware.is_gpu else "none"
+            fits = bool(placements(Footprint.estimate(parameters, dtype.value, rounding), free))
+        downloaded = snapshot is not None and snapshot.is_complete()
+        rows.append({**_fields(entry), "downloaded": downloaded, "fits": fits})
     if json:
-        print_json([{**_fields(e), "downloaded": is_downloaded(e)} for e in entries])
+        print_json(rows)
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     table.add_column("Name", no_wrap=True)
-    for heading in ("Family", "Size", "Download", "Licence", "Good at"):
+    for heading in ("Family", "Size", "Download", "Memory", "Licence", "Good at"):
         table.add_column(heading, overflow="fold")
-    for entry in entries:
-        size = f"{entry.billion_parameters:.1f}B" if entry.billion_parameters else ""
-        download = f"{entry.download_gb:.1f} GB" if entry.download_gb else ""
-        download = "on disk" if is_downloaded(entry) else download
-        download = "on a server" if entry.server else download
-        kind = (entry.family, "LoRA" if entry.adapter else "", entry.quantize)
-        family = " + ".join(part for part in kind if part and part != "none")
-        cells = (entry.name, family, size, download, entry.licence, entry.good_at)
-        table.add_row(*map(Text, cells))
+    for row in rows:
+        table.add_row(*map(Text, _cells(row)))
     (Console() if Console().is_terminal else Console(width=_UNWRAPPED_WIDTH)).print(table)
+    tell(f"Memory: {size_text(sum(free.values()))} free on the {hardware.title}, in {dtype.value}.")
+
+
+def _survey(device: str) -> tuple[Hardware, Bytes]:
+    """The device that a model would take, and its free memory, without the wait for torch."""
+    gpus, free = [], {}
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        cards = subprocess.check_output(_ASK_DRIVER, text=True, timeout=10).splitlines()
+        shown = os.environ.get("CUDA_VISIBLE_DEVICES")
+        for index, name, total, unused, capability in csv.reader(cards, skipinitialspace=True):
+            if shown is None or index in shown.split(","):
+                major, minor = map(int, capability.split("."))
+                free[len(gpus)] = int(unused) * 2**20
+                gpus.append(Gpu(len(gpus), name, int(total) * 2**20, (major, minor)))
+    apple = (sys.platform, platform.machine()) == ("darwin", "arm64")
+    cpu = Path("/proc/cpuinfo")
+    bfloat16 = cpu.is_file() and "bf16" in cpu.read_text()
+    hardware = choose_hardware(Machine(tuple(gpus), "", apple, apple, bfloat16), device)
+    if hardware.gpus:
+        return hardware, {f"cuda:{gpu.index}": free[gpu.index] for gpu in hardware.gpus}
+    memory = psutil.virtual_memory()
+    if hardware.is_gpu:  # macOS makes way for a model, up to about this share
+        return hardware, {"mps": max(memory.available, memory.total // 2)}
+    return hardware, {"cpu": min(memory.available, cgroups.free_memory() or memory.available)}
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    kind = (row["family"], row["adapter"] and "LoRA", row["quantize"])
+    download = f"{row['download_gb']:.1f} GB" if row["download_gb"] else ""
+    download += " on disk" * row["downloaded"]
+    return [
+        row["name"],
+        " + ".join(part for part in kind if part and part != "none"),
+        f"{row['billion_parameters']:.1f}B" if row["billion_parameters"] else "",
+        "on a server" if row["server"] else download.strip(),
+        {True: "fits", False: "too big", None: ""}[row["fits"]],
+        row["licence"],
+        row["good_at"],
+    ]
 
 
 def _fields(entry: ModelEntry) -> dict[str, Any]:

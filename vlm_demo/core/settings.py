@@ -59,6 +59,11 @@ class Settings(BaseSettings):
     quantize: QuantizeName = "none"
     cache_mb: NonNegativeFloat = Field(1024, description="Each model's caches; 0 turns them off")
     trust_remote_code: bool = False
+    any_model: bool | None = Field(
+        None,
+        description="Visitors may type any Hub id, unless `--model` or `--server` is given."
+        " Unset: only on localhost, with no proxy",
+    )
     memory_gb: PositiveFloat | None = Field(
         None, description="For all loaded models together. Unset: what is free"
     )
@@ -170,6 +175,13 @@ class Settings(BaseSettings):
             return ipaddress.ip_address(self.host.strip("[]")).is_loopback
         except ValueError:
             return self.host.lower() == "localhost"
+
+    @property
+    def takes_typed_models(self) -> bool:
+        if self.model or self.server is not None:
+            return False
+        private = self.is_loopback and not (self.root_path or on_space())
+        return private if self.any_model is None else self.any_model
 
     @property
     def has_login(self) -> bool:

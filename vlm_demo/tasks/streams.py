@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from vlm_demo.backends.contract import Backend, Request, Stream
-from vlm_demo.backends.zerogpu.lease import Lease
+from vlm_demo.backends.zerogpu import Lease
 from vlm_demo.core.errors import VlmDemoError, first_line
 
 Key = TypeVar("Key")

@@ -50,7 +50,7 @@ def test_a_fine_tune_and_its_base_share_neither_weights_nor_caches(make_pool, ba
     assert pool.status("ours").loaded and not pool.status("ours (base)").loaded
     assert reply(pool, "ours (base)") == reply(pool, base) == untuned != tuned
     assert reply(pool, "ours") == reply(pool, str(lora)) == tuned
-    assert [pool.base_name(name) for name in ("ours", base, "ours (base)")] == [
+    assert [pool.lineup.base_name(name) for name in ("ours", base, "ours (base)")] == [
         "ours (base)",
         None,
         None,
@@ -60,8 +60,8 @@ def test_a_fine_tune_and_its_base_share_neither_weights_nor_caches(make_pool, ba
 def test_the_flag_applies_to_the_first_model_alone(make_pool, base, lora):
     pool = make_pool(model=[base, "smolvlm-256m"], adapter=str(lora))
     names = (base, f"{base} (base)", "smolvlm-256m")
-    assert [pool.resolve(name).adapter for name in names] == [str(lora), None, None]
-    assert pool.resolve(f"{base} (base)").source == pool.default_model() == base
+    assert [pool.lineup.resolve(name).adapter for name in names] == [str(lora), None, None]
+    assert pool.lineup.resolve(f"{base} (base)").source == pool.default_model() == base
 
 
 def test_a_fine_tune_and_its_base_each_need_their_memory(make_pool, base, lora):
@@ -82,13 +82,13 @@ def test_an_adapter_alone_brings_its_base_from_the_hub_and_then_starts_offline(
     hub.add("acme/lora", lora)
     pool = make_pool(**{flag: "acme/lora"})
     assert pool.default_model() == "acme/lora" and not pool.status("acme/lora").downloaded
-    identity = pool.adapter_identity("acme/lora")
+    identity = pool.lineup.adapter_identity("acme/lora")
     assert WEIGHTS not in hub.fetched()
-    assert (reply(pool, "acme/lora"), reply(pool, pool.base_name("acme/lora"))) == expected
+    assert (reply(pool, "acme/lora"), reply(pool, pool.lineup.base_name("acme/lora"))) == expected
     hub.go_down()
     later = make_pool(**{flag: "acme/lora"})
     assert later.status("acme/lora").downloaded and reply(later, "acme/lora") == expected[0]
-    assert later.adapter_identity("acme/lora") == identity != ""
+    assert later.lineup.adapter_identity("acme/lora") == identity != ""
 
 
 @pytest.mark.slow
@@ -109,7 +109,7 @@ def test_pulling_fetches_every_file_of_the_adapter(make_pool, hub, lora):
 def test_a_base_recorded_as_a_cache_path_is_its_hub_id(make_pool, lora):
     cached = "/far/hub/models--acme--base-2b/snapshots/abc"
     edit_json(lora / CONFIG, base_model_name_or_path=cached, revision="v2")
-    entry = make_pool().resolve(f"{lora} (base)")
+    entry = make_pool().lineup.resolve(f"{lora} (base)")
     assert (entry.source, entry.revision, entry.adapter) == ("acme/base-2b", "v2", None)
 
 
@@ -160,14 +160,14 @@ def test_adapters_are_neither_stacked_nor_sent_to_a_server(make_pool, trained, l
 
 def test_the_identity_follows_the_adapters_contents(make_pool, hub, base, trained, lora):
     pool = make_pool(model=[base], adapter=str(lora))
-    seen = [pool.adapter_identity(base)]
-    assert pool.adapter_identity(str(trained)) == seen[0]
+    seen = [pool.lineup.adapter_identity(base)]
+    assert pool.lineup.adapter_identity(str(trained)) == seen[0]
     edit_tensors(lora, lambda old: {name: 2 * tensor for name, tensor in old.items()})
-    seen.append(pool.adapter_identity(base))
+    seen.append(pool.lineup.adapter_identity(base))
     edit_json(lora / CONFIG, lora_alpha=16)
-    assert len({*seen, pool.adapter_identity(base), ""}) == 4
+    assert len({*seen, pool.lineup.adapter_identity(base), ""}) == 4
     for name in (f"{base} (base)", "smolvlm-256m", "mistyped"):
-        assert pool.adapter_identity(name) == ""
+        assert pool.lineup.adapter_identity(name) == ""
     assert not hub.requests
 
 

@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
 from vlm_demo.backends import IMPORTING
@@ -23,7 +23,7 @@ from vlm_demo.backends.local.machine.placement import (
     placements,
 )
 from vlm_demo.backends.progress import Abandoned, Progress
-from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.settings import QuantizeName, Settings
 
@@ -39,17 +39,23 @@ SMALL_DEFAULT = "smolvlm-500m"
 _Weights = tuple[Path, Path | None, str, QuantizeName]
 
 
+class _Opened(NamedTuple):
+    backend: "LocalBackend"
+    worker: "Worker"
+    snapshot: Snapshot
+    adapter_identity: str  # when it was opened
+
+
 class ModelPool:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        self._lineup = Lineup(catalog, settings)
+        self.lineup = Lineup(catalog, settings)
         self._settings = settings
         self._planner = LoadPlanner(catalog, settings)
         self._memory = MemoryLedger(self._planner.capacity)
-        self._default = self._lineup.first
+        self._default = self.lineup.first
         self._lock = threading.Lock()  # guards what follows, and is never held for long
         self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self._backends: dict[str, LocalBackend] = {}
-        self._opened: dict[str, tuple[Snapshot, str]] = {}  # with its adapter's identity then
+        self._opened: dict[str, _Opened] = {}
         self._unopened: set[str] = set()  # the names whose latest opening failed
         self._workers: dict[_Weights, Worker] = {}
         self._closed = False
@@ -69,20 +75,12 @@ class ModelPool:
             self._default = next(names, SMALL_DEFAULT)
         return self._default
 
-    def resolve(self, name: str) -> ModelEntry:
-        """As the catalog's, but it knows `--adapter` and base names. Needs no torch or network."""
-        return self._lineup.resolve(name)
-
-    def base_name(self, name: str) -> str | None:
-        """The name under which a fine-tune runs without its adapter; None for any other model."""
-        return self._lineup.base_name(name)
-
-    def adapter_identity(self, name: str) -> str:
-        """For the keys of stored answers: it changes with the adapter's files; "" without one."""
-        return self._lineup.adapter_identity(name)
-
     def status(self, name: str) -> ModelStatus:
-        entry, setup, capacity = self.resolve(name), self._planner.usual, self._planner.capacity()
+        entry, setup, capacity = (
+            self.lineup.resolve(name),
+            self._planner.usual,
+            self._planner.capacity(),
+        )
         refusal: tuple[str, ...] = ()
         try:
             setup = self._planner.setup_for(entry)
@@ -90,13 +88,16 @@ class ModelPool:
             refusal = (str(error),)
         snapshot = downloads.find_on_disk(entry)
         parameters = parameters_of(entry, snapshot)
+        if snapshot and snapshot.repo and not entry.download_gb:
+            size = sum(sum(part.weights.values()) for part in snapshot.parts)
+            entry = entry.model_copy(update={"download_gb": size / GB})
         footprint = self._planner.footprint(parameters, setup, capacity) if parameters else None
         options = best_placements(footprint, capacity) if footprint else []
         planned = options[0].device if options else setup.hardware.device
         worker = self._workers.get(_weights(snapshot, setup)) if snapshot and not refusal else None
         loaded = worker.loaded if worker else None
         attention = loaded.attention if loaded else setup.attention
-        backend = self._backends.get(name)
+        backend = self._opened[name].backend if name in self._opened else None
         engine: EngineKind = "fast" if setup.engine.value == "fast" else "reference"
         notes = (
             *refusal,
@@ -124,20 +125,29 @@ class ModelPool:
 
         The backend keeps the adapter that is on disk now; a later call may give a newer one.
         """
-        return self._local(name)
+        return self._local(name).backend
 
     def load(self, name: str) -> Stream:
         """Opens the model as `backend` does, then loads it for as long as the stream is kept."""
-        return self._local(name).load()
+        return self._local(name).backend.load()
 
     def load_here(self, name: str) -> None:
         """On the caller's thread, into free memory. The model's own thread starts when asked."""
-        self.backend(name)
-        entry, snapshot = self._lineup.fetch(name)
-        worker = self._worker(name, snapshot, self._planner.setup_for(entry))
-        progress = Progress(name, lambda _: None)
-        downloads.fetch_weights(snapshot, progress)
-        worker.load_here(progress)
+        opened, progress = self._local(name), Progress(name, lambda _: None)
+        downloads.fetch_weights(opened.snapshot, progress)
+        opened.worker.load_here(progress)
+
+    def check(self, name: str) -> None:
+        """Raise whatever would stop a model, as far as that shows without its weights."""
+        snapshot = self._local(name).snapshot
+        setup = self._planner.setup_for(self.lineup.resolve(name))
+        self._planner.options(name, snapshot.parameters(), setup, self.capacity())
+        downloads.check_disk(name, snapshot)
+
+    def typed_on_disk(self) -> list[str]:
+        """The models that visitors have typed and downloaded since the start."""
+        typed = filter(self.lineup.is_typed, list(self._opened))
+        return [name for name in typed if self._opened[name].snapshot.is_complete()]
 
     def close(self) -> None:
         with self._lock:
@@ -148,21 +158,22 @@ class ModelPool:
         for worker in workers:
             worker.join()
 
-    def _local(self, name: str) -> "LocalBackend":
+    def _local(self, name: str) -> _Opened:
         with self._lock:
             opening = self._opening.setdefault(name, threading.Lock())
         with opening:
-            if name not in self._backends or _is_retrained(*self._opened[name]):
+            opened = self._opened.get(name)
+            if not opened or _is_retrained(opened.snapshot, opened.adapter_identity):
                 try:
-                    self._backends[name] = self._open(name)
+                    self._opened[name] = self._open(name)
                 except Exception:
                     self._unopened.add(name)
                     raise
                 self._unopened.discard(name)
-            return self._backends[name]
+            return self._opened[name]
 
-    def _open(self, name: str) -> "LocalBackend":
-        entry, snapshot = self._lineup.fetch(name)
+    def _open(self, name: str) -> _Opened:
+        entry, snapshot = self.lineup.fetch(name)
         files = find_processor(entry, snapshot)
         # Only now, so that a bad name is refused without waiting for torch.
         setup = self._planner.setup_for(entry)
@@ -170,13 +181,20 @@ class ModelPool:
             from vlm_demo.backends.checkpoints.checkpoint import open_checkpoint
             from vlm_demo.backends.local.backend import LocalBackend
 
-            checkpoint = open_checkpoint(name, snapshot, files, self._settings)
+            checkpoint = open_checkpoint(name, snapshot, files, self._settings_for(name))
             setup = _suited_to(name, checkpoint.family, setup)
         worker = self._worker(name, snapshot, setup)
-        self._opened[name] = snapshot, adapters.identity(snapshot.adapter)
         notes = (*setup.dtype.notes, *setup.attention.notes)
         limits, caches = self._settings.limits, self._settings.cache_mb > 0
-        return LocalBackend(checkpoint, worker, setup.hardware, limits, setup.engine, caches, notes)
+        backend = LocalBackend(
+            checkpoint, worker, setup.hardware, limits, setup.engine, caches, notes
+        )
+        return _Opened(backend, worker, snapshot, adapters.identity(snapshot.adapter))
+
+    def _settings_for(self, name: str) -> Settings:
+        """The operator's trust in a checkpoint's own code does not reach what a visitor types."""
+        trusted = self._settings.trust_remote_code and not self.lineup.is_typed(name)
+        return self._settings.model_copy(update={"trust_remote_code": trusted})
 
     def _worker(self, name: str, snapshot: Snapshot, setup: Setup) -> "Worker":
         """One for each set of weights, whatever names lead to it. Each has caches of its own."""
@@ -204,7 +222,7 @@ class ModelPool:
             raise Abandoned
         if _is_retrained(snapshot, adapter):
             raise ModelError(f"The adapter of {progress.name} has been saved anew; start again.")
-        settings = self._settings.model_copy(update={"quantize": setup.quantize})
+        settings = self._settings_for(progress.name).model_copy(update={"quantize": setup.quantize})
         options = partial(self._planner.options, progress.name, snapshot.parameters(), setup)
         options(self._planner.capacity())  # refuses a model that is too big before it is downloaded
         downloads.fetch_weights(snapshot, replace(progress, wanted=lambda: not worker.idle))
@@ -232,9 +250,7 @@ def _weights(snapshot: Snapshot, setup: Setup) -> _Weights:
 def _is_retrained(snapshot: Snapshot, identity: str) -> bool:
     """Not while its trainer is still writing it, nor once it has been deleted."""
     adapter = snapshot.adapter
-    return bool(
-        adapter and adapter.is_complete() and adapters.identity(snapshot.adapter) != identity
-    )
+    return bool(adapter and adapter.is_complete() and adapters.identity(adapter) != identity)
 
 
 def _suited_to(name: str, family: "Family", setup: Setup) -> Setup:

@@ -1,41 +1,113 @@
 """The model dropdown, and the card that says what choosing a model means on this machine."""
 
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 import gradio as gr
 
 from vlm_demo.backends.contract import ModelStatus
+from vlm_demo.backends.local.machine.hardware import GB
+from vlm_demo.backends.local.machine.placement import size_text
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.widgets.controls import QUIETLY, html_area, notes_html, phrases_html
+from vlm_demo.ui.gradio_internals import current_request
+from vlm_demo.ui.widgets.controls import QUIETLY, html_area, notes_html, notice_html, phrases_html
 from vlm_demo.ui.widgets.markdown import plain
 
+_FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via")
+_THIS_MACHINE = re.compile(r"(\w+://)?(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}
 
 
 class ModelPicker:
     def __init__(
-        self, runtime: Runtime, elem_id: str, label: str = "Model", default: str | None = None
+        self,
+        runtime: Runtime,
+        elem_id: str,
+        label: str = "Model",
+        default: str | None = None,
+        transcribes: bool = False,
     ) -> None:
-        self._runtime = runtime
+        self._runtime, self._transcribes = runtime, transcribes
         default = default or runtime.pool.default_model()
+        typing = runtime.settings.takes_typed_models
         self.dropdown = gr.Dropdown(
-            self.choices(), value=default, label=label, filterable=False, elem_id=elem_id
+            self.choices(),
+            value=default,
+            label=label,
+            info="Choose one, or type a Hub id and press Enter." if typing else None,
+            allow_custom_value=typing,  # without it, Gradio refuses all but the choices
+            filterable=typing,
+            elem_id=elem_id,
         )
         self.card = html_area(self._card(default), elem_classes="model-card")
-        self.dropdown.change(self._card, self.dropdown, self.card, **QUIETLY)
+        self.dropdown.change(self._describe, self.dropdown, self.card, **QUIETLY)
+        tab = self.dropdown.parent
+        while tab and not isinstance(tab, gr.Tab):
+            tab = tab.parent
+        if tab:  # another tab may have downloaded a model since
+            self.refresh_after(tab.select(None, js="() => {}"))
+
+    def read(self, values: Mapping[Any, Any]) -> str:
+        return self._name(values[self.dropdown])
+
+    def offers(self, name: str) -> bool:
+        """To the visitor whose event this is."""
+        return name in self._runtime.offered_models or self._may_type()
 
     def refresh_after(self, event: gr.events.Dependency) -> None:
         """A download or a load changes what the picker should say."""
-        event.then(self._refresh, self.dropdown, [self.dropdown, self.card], **QUIETLY)
-
-    def _refresh(self, name: str) -> tuple[dict, str]:
-        return gr.update(choices=self.choices()), self._card(name)
+        listed = event.then(
+            lambda: gr.update(choices=self.choices()), None, self.dropdown, **QUIETLY
+        )
+        listed.then(self._describe, self.dropdown, self.card, **QUIETLY)
 
     def choices(self) -> list[tuple[str, str]]:
-        statuses = {name: self._runtime.pool.status(name) for name in self._runtime.offered_models}
-        if self._runtime.settings.model:
-            return [(name, name) for name in statuses]
+        runtime = self._runtime
+        if runtime.settings.model:
+            return [(name, name) for name in runtime.offered_models]
         return [
-            (_joined(name, _cost(status), _fit(status)), name) for name, status in statuses.items()
+            (_joined(status.entry.name, _cost(status), _fit(status)), status.entry.name)
+            for status in map(runtime.pool.status, runtime.offered_models)
+            # Such a model answers every question with markup, which only Transcribe reads.
+            if self._transcribes or status.entry.transcribe_prompt != "doctags"
         ]
+
+    def _may_type(self) -> bool:
+        settings, request = self._runtime.settings, current_request()
+        if not (settings.takes_typed_models and settings.any_model is None and request):
+            return settings.takes_typed_models
+        # A proxy or a tunnel brings strangers to localhost. Even a silent one shows in the origin.
+        headers = dict(request.headers)
+        addresses = (headers[name] for name in ("host", "origin") if name in headers)
+        forwarded = any(name.startswith(_FORWARDING) for name in headers)
+        return not forwarded and all(map(_THIS_MACHINE.fullmatch, addresses))
+
+    def _name(self, value: object) -> str:
+        """People paste a model's address, or edit the label of another."""
+        if value in self._runtime.offered_models:
+            return str(value)
+        if not self._may_type():
+            raise InputError("This server runs only the models in its list; choose one of them.")
+        name = str(value or "").partition(" ·")[0].strip()[:200]
+        if address := re.match(r"(?:https?://)?(?:huggingface|hf)\.co/([^/?#]+/[^/?#]+)", name):
+            return address[1]
+        if not name:
+            raise InputError("Choose a model, or type a Hub id.")
+        return name
+
+    def _describe(self, value: object) -> Iterator[str]:
+        """A typed model is looked up at once, so that nobody waits for one that cannot run."""
+        pool = self._runtime.pool
+        try:
+            name = self._name(value)
+            if name not in self._runtime.offered_models:
+                yield f'<p class="working" role="status">Looking up {plain(name)}</p>'
+                pool.local.check(name)
+            yield self._card(name)
+        except VlmDemoError as error:
+            yield notice_html(str(error))
 
     def _card(self, name: str) -> str:
         pool = self._runtime.pool
@@ -65,12 +137,13 @@ class ModelPicker:
         attention = _ATTENTION.get(status.attention, status.attention)
         how = _joined(self._runtime.pool.hardware.title, status.dtype, f"{attention} attention")
         if status.loaded:
-            return "on", phrases_html(f"Loaded on {how}")
+            return "on", phrases_html(f"Loaded on {how} · {status.engine} engine")
         if status.fits is False:
             return "failed", "Too big for this machine"
         if status.failed:
             return "failed", "Did not load. Its next use tries again."
-        return "", phrases_html(f"Will load on {how}")
+        first = "" if status.downloaded else "Downloads at its first use. "
+        return "", first + phrases_html(f"Will load on {how}")
 
     def _advice(self, name: str, status: ModelStatus) -> list[str]:
         pool = self._runtime.pool
@@ -92,8 +165,8 @@ class ModelPicker:
 def _cost(status: ModelStatus) -> str:
     if status.engine == "server":
         return "on a server"
-    size = status.entry.download_gb
-    return "on disk" if status.downloaded else f"{size:.1f} GB download" if size else ""
+    size = size_text(status.entry.download_gb * GB) if status.entry.download_gb else ""
+    return f"{size} on disk".strip() if status.downloaded else size and f"{size} download"
 
 
 def _fit(status: ModelStatus) -> str:

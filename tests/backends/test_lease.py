@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.support.server import ROOT
 from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
-from vlm_demo.backends.zerogpu.lease import Lease, duration
+from vlm_demo.backends.zerogpu import Lease, duration
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Done, Text
 from vlm_demo.core.options import Sampling
@@ -104,7 +104,7 @@ def test_the_duration_grows_with_pictures_tokens_and_answers():
 
 
 def test_a_process_that_never_answers_is_given_up_on(monkeypatch):
-    monkeypatch.setattr("vlm_demo.backends.zerogpu.lease._PATIENCE_S", -0.9)
+    monkeypatch.setattr("vlm_demo.backends.zerogpu._PATIENCE_S", -0.9)
     stuck = threading.Event()
     with pytest.raises(ModelError, match="did not answer"):
         list(Lease(lambda *_: stuck.wait(), 1).stream("model", asking("hello"), 1))

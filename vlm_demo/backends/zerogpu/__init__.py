@@ -1,1 +1,0 @@
-"""Hugging Face's ZeroGPU, which lends a GPU to a forked process for a number of seconds."""
