@@ -6,7 +6,7 @@ from vlm_demo.backends.local.load_planning import parameters_of
 from vlm_demo.backends.local.machine.hardware import GB, Hardware
 from vlm_demo.backends.local.machine.placement import Footprint, placements
 from vlm_demo.backends.local.pool import ModelPool
-from vlm_demo.backends.remote.models import RemoteModels
+from vlm_demo.backends.remote import RemoteModels
 from vlm_demo.backends.zerogpu import ZeroGpuPool
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, UnusableModelError

@@ -56,7 +56,7 @@ def parity(
       vlm-demo parity chart.png -q "What does this show?" --dtype float32
     """
     from vlm_demo.backends.local.pool import ModelPool
-    from vlm_demo.backends.remote.models import RemoteModels
+    from vlm_demo.backends.remote import RemoteModels
     from vlm_demo.diagnostics.parity import ParityTask
     from vlm_demo.diagnostics.server_parity import ServerParityTask
     from vlm_demo.runtime import Runtime

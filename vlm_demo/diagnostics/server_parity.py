@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vlm_demo.backends.contract import Backend, Request
-from vlm_demo.backends.remote.models import RemoteModels
+from vlm_demo.backends.remote import RemoteModels
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.events import Status, Token
 from vlm_demo.diagnostics.parity import (

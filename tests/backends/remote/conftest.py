@@ -8,7 +8,7 @@ from vlm_demo.core.settings import Settings
 
 @pytest.fixture(autouse=True)
 def _brief_pauses(monkeypatch):
-    monkeypatch.setattr("vlm_demo.backends.remote.failures.FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr("vlm_demo.backends.remote.address.FIRST_PAUSE_S", 0.001)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support.files import write_pdf
 from tests.support.hosting import answer, question
 from tests.support.served_models import as_ollama, as_vllm
 from vlm_demo.backends.contract import Picture, PromptTurn, Request
-from vlm_demo.backends.remote.context import Context
+from vlm_demo.backends.remote.backend import Context
 from vlm_demo.cli.main import main
 from vlm_demo.core.errors import CutPromptError, TooLongError
 from vlm_demo.tasks.reply import Reply

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.hosting import question
-from vlm_demo.backends.remote.shapes import Shape
+from vlm_demo.backends.remote.backend import Shape
 
 POINT = {
     "type": "object",

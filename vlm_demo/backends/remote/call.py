@@ -9,19 +9,22 @@ Its raw responses avoid the middle two, and then leave it nothing to do but the 
 """
 
 import asyncio
+import codecs
 import json
-import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import httpx2
 
 from vlm_demo.backends.progress import POLL_S
-from vlm_demo.backends.remote.answer import Answer
-from vlm_demo.backends.remote.failures import Failure, from_chunk, from_exception, from_response
-from vlm_demo.backends.remote.prompt import Prompt
+from vlm_demo.backends.remote.address import Failure
+from vlm_demo.backends.remote.prompt import Prompt, guess_tokens
 from vlm_demo.backends.remote.server import Listed, Server
+from vlm_demo.backends.stream import StopFinder, Ticket
 from vlm_demo.core.errors import BusyError, InputError, ModelError, TooLongError
+from vlm_demo.core.events import Done, Event, FinishReason, Text, Timings, Token, Usage
 from vlm_demo.core.options import Sampling
 
 Body = dict[str, Any]
@@ -29,43 +32,63 @@ Body = dict[str, Any]
 _MOST_BYTES = 64_000_000  # of an answer that is not streamed
 _MOST_ERROR_BYTES = 1_000_000
 _MOST_TOKEN_CHARACTERS = 100  # on average; more means that the server ignores the length
-_SENT_WHEN_SET = (
-    "top_p",
-    "seed",
-    "top_k",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-)
+_PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
+_SENT_WHEN_SET = ("top_p", "seed", "top_k", *_PENALTIES)
 _EVERY_TOKEN = -1  # as a top-k; SGLang refuses 0
 _MOST_STOPS = 4  # OpenAI's limit; all of them are applied to the stream anyway
 _MOST_ALTERNATIVES = 20
+_UNKNOWN_ID = -1  # servers give a token's text, not its number
+_LEAST_LOGPROB = -9999.0
+_HELD_S = 2  # of an answer to a prompt that may have been cut
 
 
-class Call:
-    def __init__(self, server: Server, answer: Answer, max_tokens: int) -> None:
-        self._server = server
-        self._answer = answer
-        self._max_tokens = max_tokens
-        self.status = f"Waiting for {server.address.host}"
-        self.accepted = False  # the server has begun well; a good status is not enough
+class Call(Ticket):
+    """Is given its body only to run it, so that a stream keeps no picture in memory."""
 
-    def run(self, body: Body, cancelled: threading.Event) -> None:
+    def __init__(self, server: Server, sampling: Sampling, **ticket: Any) -> None:
+        super().__init__(**ticket)
+        self._server, self._address, self._max_tokens = server, server.address, sampling.max_tokens
+        self.answer = Answer(sampling, self.prompt_tokens, self.arrivals.put)
+        self._doing = f"Waiting for {server.address.host}"
+        self._accepted = False  # the server has begun well; a good status is not enough
+        self.may_be_cut: Callable[[str], bool] | None = None  # by the engine's fingerprint
+
+    def describe_wait(self) -> str:
+        own = "Writing the answer" if self.answer.begun else self._doing
+        return self._server.line.describe_wait(self) or own
+
+    def done_so_far(self) -> Done:
+        return self.answer.done("cancelled")
+
+    def awaits_verdict(self) -> bool:
+        return self.started and not self._accepted
+
+    def is_held(self) -> bool:
+        """Only the usage shows a cut, and that comes last."""
+        answer, may_be_cut = self.answer, self.may_be_cut
+        is_early = not answer.first_at or time.perf_counter() - answer.first_at < _HELD_S
+        is_suspect = may_be_cut is not None and may_be_cut(answer.fingerprint)
+        return is_suspect and (is_early or bool(answer.finish_reason))
+
+    def run(self, body: Body) -> None:
         """Fills in the answer, or raises `VlmDemoError`. Cancelling closes the connection."""
 
         async def until_cancelled() -> None:
             task = asyncio.create_task(self._with_retries(body))
-            while not (task.done() or cancelled.is_set()):
+            while not (task.done() or self.cancelled.is_set()):
                 await asyncio.wait([task], timeout=POLL_S)
             task.cancel()
             with suppress(asyncio.CancelledError):
                 await task
 
-        if not cancelled.is_set():
-            asyncio.run(until_cancelled())
+        try:
+            if not self.cancelled.is_set():
+                asyncio.run(until_cancelled())
+        finally:
+            self.answer.flush()
 
     async def _with_retries(self, body: Body) -> None:
-        tries, host, top_k_refusal = 0, self._server.address.host, ""
+        tries, top_k_refusal = 0, ""
         while True:
             try:
                 await self._try(body)
@@ -74,24 +97,23 @@ class Call:
                 return
             except Failure as caught:
                 failure = caught
-            if self._answer.begun:  # a second answer would not continue the first
+            if self.answer.begun:  # a second answer would not continue the first
                 raise ModelError(f"{failure.error} The answer is incomplete.")
             if "top_k" in body and "top_k" in failure.complaint:
                 top_k_refusal = failure.complaint
-            if other_form := amended(body, failure):
+            if other_form := _amended(body, failure):
                 body = other_form
                 continue
             tries += 1
             pause_s = failure.pause_s(tries, self._server.settings.retries)
             if pause_s is None:
                 raise failure.error
-            self.status = f"Trying {host} again"
+            self._doing = f"Trying {self._address.host} again"
             await asyncio.sleep(pause_s)
 
     async def _try(self, body: Body) -> None:
-        answer, timeout_s = self._answer, self._server.settings.timeout_seconds
-        answer.start_clock()
-        answer.finish_reason = ""
+        answer, timeout_s = self.answer, self._server.settings.timeout_seconds
+        answer.started_at, answer.finish_reason = time.perf_counter(), ""
         try:
             async with (
                 asyncio.timeout(timeout_s) as deadline,
@@ -102,20 +124,22 @@ class Call:
         except TimeoutError:
             # Not tried again: the server may be hard at work on it.
             advice = "VLM_DEMO_SERVER_TIMEOUT_SECONDS allows longer"
-            failure = self._fault(f"wrote nothing for {timeout_s:g} s; {advice}")
+            failure = self._address.failure(f"wrote nothing for {timeout_s:g} s; {advice}")
         except httpx2.HTTPError as error:
-            failure = from_exception(self._server.address, error)
+            failure = self._address.failed_connection(error)
         else:
-            failure = self._fault("ended its stream without a finish reason", may_pass=True)
+            failure = self._address.failure(
+                "ended its stream without a finish reason", may_pass=True
+            )
         # After any of these, only the usage can be missing.
         if not (answer.finish_reason or answer.stopped or answer.signed_off):
             raise failure
 
     async def _read(self, response: httpx2.Response, deadline: asyncio.Timeout) -> None:
-        answer = self._answer
+        answer = self.answer
         if not response.is_success:
             said = await _content(response, _MOST_ERROR_BYTES)
-            raise from_response(self._server.address, response, said)
+            raise self._address.failed_response(response, said)
         if "event-stream" not in response.headers.get("content-type", "").lower():
             self._take(await _content(response, _MOST_BYTES))
             return
@@ -134,20 +158,19 @@ class Call:
                 deadline.reschedule(now + self._server.settings.timeout_seconds)
 
     def _take(self, data: str | bytes) -> None:
-        answer = self._answer
+        answer = self.answer
         try:
             chunk = json.loads(data)
             if chunk.get("error") or chunk.get("object") == "error":
-                raise from_chunk(self._server.address, chunk)
+                raise self._address.failed_chunk(chunk)
             answer.take(chunk)
-            self.accepted = True
-        except Answer.MALFORMED:
-            raise self._fault("sent something that is not a chat completion") from None
+            self._accepted = True
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise self._address.failure("sent something that is not a chat completion") from None
         if max(answer.characters, answer.scored_tokens) > self._max_tokens * _MOST_TOKEN_CHARACTERS:
-            raise self._fault(f"wrote far more than the {self._max_tokens:,} tokens asked for")
-
-    def _fault(self, what: str, may_pass: bool = False) -> Failure:
-        return Failure(ModelError(f"The server at {self._server.address.host} {what}."), may_pass)
+            raise self._address.failure(
+                f"wrote far more than the {self._max_tokens:,} tokens asked for"
+            )
 
 
 async def _content(response: httpx2.Response, most_bytes: int) -> bytes:
@@ -157,6 +180,117 @@ async def _content(response: httpx2.Response, most_bytes: int) -> bytes:
         if len(content) > most_bytes:
             break
     return bytes(content)
+
+
+class Answer:
+    """Turns a server's chunks into events."""
+
+    def __init__(
+        self, sampling: Sampling, prompt_guess: int, send: Callable[[Event], None]
+    ) -> None:
+        self._stops = StopFinder(sampling.stop)
+        self._shows_thoughts = not (sampling.json_schema or sampling.regex)
+        self._prompt_guess = prompt_guess
+        self._send = send
+        self._thinking = False
+        self.started_at = self.first_at = self._last_at = 0.0
+        self._guessed_tokens = 0
+        self.text = ""  # as sent on, without thoughts
+        self.characters = 0  # received, with thoughts
+        self.scored_tokens = 0
+        self.usage: Usage | None = None
+        self.finish_reason = ""  # in the server's own word
+        self.fingerprint = ""  # which names the engine, even through a proxy
+        self.signed_off = False  # it closed the stream in good order, after some text
+        self.overran = False  # the server wrote on after a stop string
+
+    @property
+    def stopped(self) -> bool:
+        return self._stops.stopped
+
+    @property
+    def begun(self) -> bool:
+        return bool(self.characters or self.scored_tokens)
+
+    def take(self, chunk: dict[str, Any]) -> None:
+        """Also takes a whole completion, from a server that does not stream."""
+        self.fingerprint = str(chunk.get("system_fingerprint") or self.fingerprint)
+        usage = chunk.get("usage") or {}
+        if (prompt := int(usage.get("prompt_tokens") or 0)) > 0:  # Xinference gives -1
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+            self.usage = Usage(prompt, int(usage.get("completion_tokens") or 0), int(cached))
+        for choice in (chunk.get("choices") or ())[:1]:
+            delta = choice.get("delta") or choice.get("message") or {}
+            thought = _text(delta.get("reasoning_content") or delta.get("reasoning"))
+            content = _text(delta.get("content") or delta.get("refusal"))
+            tokens = [_token(row) for row in (choice.get("logprobs") or {}).get("content") or ()]
+            if self.stopped:
+                self.overran = bool(content)
+            elif thought or content or tokens:
+                self._count(thought + content, tokens)
+                self._think(thought, ends=bool(content))
+                self._write_scored(content, tokens)
+            self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
+
+    def flush(self) -> None:
+        """Give up what was held back, however the stream ended."""
+        self._emit(self._stops.flush())
+
+    def done(self, reason: FinishReason) -> Done:
+        usage = self.usage or Usage(self._prompt_guess, self.scored_tokens or self._guessed_tokens)
+        if not self.first_at:
+            return Done(reason, usage, Timings())
+        writing_s = self._last_at - self.first_at
+        rate = max(0, usage.completion_tokens - 1) / writing_s if writing_s else 0.0
+        return Done(reason, usage, Timings(self.first_at - self.started_at, rate))
+
+    def _count(self, text: str, tokens: list[Token]) -> None:
+        self._last_at = time.perf_counter()
+        self.first_at = self.first_at or self._last_at
+        self.characters += len(text)
+        self.scored_tokens += len(tokens)
+        self._guessed_tokens += max(1, guess_tokens(text))
+
+    def _think(self, thought: str, ends: bool) -> None:
+        """Puts back the markers that the server's parser took out, as a local model keeps them."""
+        if thought and self._shows_thoughts:
+            self._send(Text(thought if self._thinking else f"<think>{thought}"))
+            self._thinking = True
+        if ends and self._thinking:
+            self._send(Text("</think>\n"))
+            self._thinking = False
+
+    def _write_scored(self, content: str, tokens: list[Token]) -> None:
+        """Each token goes just before its own text, where the two can be matched.
+
+        Stop strings are applied here too: `transformers serve` leaves them in the text.
+        """
+        spelled = b"".join(token.data for token in tokens) == content.encode()
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        for token in tokens:
+            if not self.stopped:
+                self._send(token)
+                self._emit(self._stops.feed(decoder.decode(token.data) if spelled else ""))
+        if not spelled:
+            self._emit(self._stops.feed(content))
+
+    def _emit(self, text: str) -> None:
+        if text:
+            self.text += text
+            self._send(Text(text))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):  # of parts, as in a request
+        value = "".join(part.get("text") or "" for part in value)
+    return (value or "").encode(errors="replace").decode()  # JSON can hold a lone surrogate
+
+
+def _token(row: dict[str, Any]) -> Token:
+    data = bytes(list(row["bytes"])) if row.get("bytes") else _text(row["token"]).encode()
+    alternatives = sorted(map(_token, row.get("top_logprobs") or ()), key=lambda t: -t.logprob)
+    logprob = _LEAST_LOGPROB if row["logprob"] is None else float(row["logprob"])
+    return Token(_UNKNOWN_ID, data, min(0.0, max(_LEAST_LOGPROB, logprob)), tuple(alternatives))
 
 
 def body_for(prompt: Prompt, model: Listed, top_k_refusal: str) -> Body:
@@ -187,11 +321,14 @@ def body_for(prompt: Prompt, model: Listed, top_k_refusal: str) -> Body:
         shape = {"name": "answer", "schema": json.loads(sampling.json_schema)}
         body["response_format"] = {"type": "json_schema", "json_schema": shape}
     if sampling.regex:
-        body |= _regex_field(sampling.regex, model.owner)
+        # OpenAI has no such field, so each engine has named its own.
+        pattern = {"regex": sampling.regex}
+        fields = {"vllm": {"structured_outputs": pattern}, "sglang": pattern}
+        body |= fields.get(model.owner, {"guided_regex": sampling.regex})
     return (top_k_refusal and _without_top_k(body, top_k_refusal)) or body
 
 
-def amended(body: Body, failure: Failure) -> Body | None:
+def _amended(body: Body, failure: Failure) -> Body | None:
     """The request in another form, if the server refused a field that the answer can do without."""
     said = failure.complaint.lower()
 
@@ -227,10 +364,3 @@ def _without_top_k(body: Body, refusal: str) -> Body | None:
     if rest.get("top_p") == 1:  # also sent only to overrule a checkpoint, and some refuse it too
         del rest["top_p"]
     return rest if body["top_k"] == _EVERY_TOKEN else None
-
-
-def _regex_field(pattern: str, owner: str) -> Body:
-    """OpenAI has none, so each engine has named its own."""
-    if owner == "vllm":
-        return {"structured_outputs": {"regex": pattern}}
-    return {"regex" if owner == "sglang" else "guided_regex": pattern}

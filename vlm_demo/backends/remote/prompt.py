@@ -6,28 +6,21 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import groupby, pairwise
 from typing import Any
 
 from PIL import Image
 
-from vlm_demo.backends.contract import (
-    Clip,
-    Part,
-    Picture,
-    Prepared,
-    PromptTurn,
-    Request,
-    Scaled,
-    Size,
-)
-from vlm_demo.backends.families.sizing import Patches, Sizing, Square, distinct_details
-from vlm_demo.backends.families.table import ONEVISION, ONEVISION_TILES, UNKNOWN, Traits
-from vlm_demo.backends.remote import ollama
+from vlm_demo.backends.contract import Clip, Picture, Prepared, PromptTurn, Request, Scaled, Size
+from vlm_demo.backends.families.sizing import Patches, Square, Tiles
+from vlm_demo.backends.families.table import ONEVISION, UNKNOWN, Traits
+from vlm_demo.backends.remote.server import OLLAMA
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
 
 _TILE_EACH_PICTURE = ("vllm", "vlm-demo")  # others give OneVision one tile for each of several
+_OLLAMA_PICTURE_TOKENS = 768  # what it counts for any picture, when it decides what to drop
+_OLLAMA_QWEN_TOKENS = 1024  # it enlarges a smaller picture
 _MARKER_TOKENS = 2  # around a picture
 _TURN_TOKENS = 8
 # Of the pictures' estimated cost, the least that a server is expected to count.
@@ -44,83 +37,69 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 
 @dataclass(frozen=True)
-class Shown:
+class _Shown:
     image: Image.Image
     shape: Scaled
     tokens: int
-    grid: Size = (1, 1)  # columns and rows of tiles, which then follow it as pictures of their own
+    tile: Size | None = None  # if it is followed by its tiles, as pictures of their own
 
     def draw(self) -> list[Image.Image]:
         """New pictures, which carry no metadata."""
         whole = self.shape.draw(self.image)
-        if self.grid == (1, 1):
+        if self.tile is None:
             return [whole]
-        (columns, rows), (width, height) = self.grid, whole.size
-        tiles = [
-            whole.crop(
-                (
-                    width * x // columns,
-                    height * y // rows,
-                    width * (x + 1) // columns,
-                    height * (y + 1) // rows,
-                )
-            )
-            for y in range(rows)
-            for x in range(columns)
-        ]
-        whole.thumbnail(ONEVISION_TILES.tile)
+        across, down = (_spans(length, self.tile[0]) for length in whole.size)
+        tiles = [whole.crop((x0, y0, x1, y1)) for y0, y1 in down for x0, x1 in across]
+        whole.thumbnail(self.tile)
         return [whole, *tiles]
 
 
-@dataclass(frozen=True)
+def _spans(length: int, longest: int) -> list[tuple[int, int]]:
+    count = math.ceil(length / longest)
+    return list(pairwise(length * n // count for n in range(count + 1)))
+
+
 class Pictures:
-    traits: Traits
-    owner: str  # the kind of server
+    """How one family's pictures go to one kind of server."""
 
-    def show(self, image: Image.Image, detail: Detail, several: bool) -> Shown:
-        if several and self.traits is ONEVISION and self.owner not in _TILE_EACH_PICTURE:
-            return _in_tiles(image, detail)
-        shape = self._sizing.shape(image.size, detail)
-        least = ollama.COUNTED_PICTURE_TOKENS if self.owner == ollama.OWNER else 0
-        return Shown(image, shape, max(least, self._sizing.tokens(shape.canvas)) + _MARKER_TOKENS)
+    def __init__(self, traits: Traits, owner: str) -> None:
+        self.traits, self.owner, self.sizing = traits, owner, traits.sizing
+        if owner == OLLAMA and isinstance(self.sizing, Patches):
+            self.sizing = replace(self.sizing, least_tokens=_OLLAMA_QWEN_TOKENS)
 
-    @property
-    def details(self) -> tuple[Detail, ...]:
-        return distinct_details(self._sizing.shape)
-
-    def part_fields(self, several: bool) -> dict[str, str]:
-        """Unless told of the others, SGLang gives a LLaVA only the first picture."""
-        is_llava = isinstance(self.traits.sizing, Square)
-        needed = several and is_llava and self.owner == "sglang"
-        return {"modalities": "multi-images"} if needed else {}
-
-    @property
-    def _sizing(self) -> Sizing:
-        sizing = self.traits.sizing
-        if self.owner == ollama.OWNER and isinstance(sizing, Patches):
-            return replace(sizing, least_tokens=ollama.LEAST_QWEN_TOKENS)
-        return sizing
+    def show(self, image: Image.Image, detail: Detail, several: bool) -> _Shown:
+        sizing, is_untiled = self.sizing, self.owner not in _TILE_EACH_PICTURE
+        if several and is_untiled and self.traits is ONEVISION and isinstance(sizing, Tiles):
+            return _in_tiles(image, detail, sizing)
+        shape = sizing.shape(image.size, detail)
+        least = _OLLAMA_PICTURE_TOKENS if self.owner == OLLAMA else 0
+        return _Shown(image, shape, max(least, sizing.tokens(shape.canvas)) + _MARKER_TOKENS)
 
 
-def _in_tiles(image: Image.Image, detail: Detail) -> Shown:
+def _in_tiles(image: Image.Image, detail: Detail, sizing: Tiles) -> _Shown:
     """Cut here as the model's processor would cut a picture that came alone."""
-    sizing = ONEVISION_TILES
     most = {"low": 1, "medium": sizing.medium_tiles, "high": sizing.most_tiles}[detail]
     shape = sizing.within(image.size, most)
-    columns, rows = (math.ceil(n / sizing.side) for n in shape.canvas)
-    count = 1 if columns == rows == 1 else 1 + columns * rows
+    tiles = math.prod(math.ceil(length / sizing.side) for length in shape.canvas)
     each = Square(sizing.side).tokens(sizing.tile) + _MARKER_TOKENS
-    return Shown(image, shape, count * each, (columns, rows))
+    if tiles == 1:
+        return _Shown(image, shape, each)
+    return _Shown(image, shape, (1 + tiles) * each, sizing.tile)
 
 
-@dataclass(frozen=True)
 class Prompt:
-    request: Request
-    pictures: Pictures
+    def __init__(self, request: Request, pictures: Pictures) -> None:
+        if not request.turns:
+            raise InputError("The conversation is empty; ask a question.")
+        self.request, self._pictures = request, pictures
+        parts = [p for turn in request.turns for p in turn.parts if not isinstance(p, str)]
+        self._several = sum(len(p.frames) if isinstance(p, Clip) else 1 for p in parts) > 1
+        self._turns = [(turn.role, list(self._pieces(turn))) for turn in request.turns]
+        pieces = [piece for _, pieces in self._turns for piece in pieces]
+        self._texts = [piece for piece in pieces if isinstance(piece, str)]
+        self._shown = [piece for piece in pieces if isinstance(piece, _Shown)]
 
     def prepare(self) -> Prepared:
-        if not self.request.turns:
-            raise InputError("The conversation is empty; ask a question.")
         lines = (
             f"{role}: {''.join(p if isinstance(p, str) else '<picture>' for p in pieces)}"
             for role, pieces in self._turns
@@ -131,7 +110,7 @@ class Prompt:
 
     def least_tokens(self) -> int:
         """A server that counts fewer may not have read it all."""
-        share = _UNKNOWN_SHARE if self.pictures.traits is UNKNOWN else _KNOWN_SHARE
+        share = _UNKNOWN_SHARE if self._pictures.traits is UNKNOWN else _KNOWN_SHARE
         words = sum(len(text.split()) for text in self._texts)
         return words + int(share * sum(shown.tokens for shown in self._shown))
 
@@ -146,53 +125,43 @@ class Prompt:
         )
         return replace(self.request, turns=tuple(turns))
 
-    @cached_property
-    def _several(self) -> bool:
-        parts = [p for turn in self.request.turns for p in turn.parts if not isinstance(p, str)]
-        return sum(len(part.frames) if isinstance(part, Clip) else 1 for part in parts) > 1
-
-    @cached_property
-    def _turns(self) -> list[tuple[Any, list[str | Shown]]]:
-        return [(turn.role, self._pieces(turn)) for turn in self.request.turns]
-
-    @property
-    def _texts(self) -> list[str]:
-        return [piece for _, pieces in self._turns for piece in pieces if isinstance(piece, str)]
-
-    @property
-    def _shown(self) -> list[Shown]:
-        return [piece for _, pieces in self._turns for piece in pieces if isinstance(piece, Shown)]
-
-    def _pieces(self, turn: PromptTurn) -> list[str | Shown]:
+    def _pieces(self, turn: PromptTurn) -> Iterator[str | _Shown]:
         """Neighbouring texts are joined, since some servers put a line break between parts."""
-        pieces: list[str | Shown] = []
-        for piece in (piece for part in turn.parts for piece in self._unfold(part)):
-            if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
-                pieces[-1] += piece
-            elif piece:
-                pieces.append(piece)
-        return [_disarm(piece) if isinstance(piece, str) else piece for piece in pieces]
+        unfolded = filter(None, self._unfolded(turn))
+        for is_text, pieces in groupby(unfolded, lambda piece: isinstance(piece, str)):
+            run = list(pieces)
+            yield from [_disarm("".join(map(str, run)))] if is_text else run
 
-    def _unfold(self, part: Part) -> Iterator[str | Shown]:
-        if isinstance(part, str):
-            yield part
-        elif isinstance(part, Picture):
-            yield self.pictures.show(part.image, self.request.detail, self._several)
-        elif not part.frames:
-            raise InputError(f"There are no frames in {part.label}; choose another video.")
-        else:
-            for frame, time_s in zip(part.frames, part.times_s, strict=True):
-                shown = self.pictures.show(frame, "low", self._several)
-                yield from (f"Frame at {time_s:.1f} s:", shown, "\n")
+    def _unfolded(self, turn: PromptTurn) -> Iterator[str | _Shown]:
+        for part in turn.parts:
+            if isinstance(part, str):
+                yield part
+            elif isinstance(part, Picture):
+                yield self._pictures.show(part.image, self.request.detail, self._several)
+            elif not part.frames:
+                raise InputError(f"There are no frames in {part.label}; choose another video.")
+            else:
+                for frame, time_s in zip(part.frames, part.times_s, strict=True):
+                    shown = self._pictures.show(frame, "low", self._several)
+                    yield from (f"Frame at {time_s:.1f} s:", shown, "\n")
 
-    def _content(self, pieces: list[str | Shown]) -> str | list[dict[str, Any]]:
+    def _content(self, pieces: list[str | _Shown]) -> str | list[dict[str, Any]]:
         if all(isinstance(piece, str) for piece in pieces):
             return "".join(map(str, pieces))  # the form that every server takes for every role
-        fields, detail = self.pictures.part_fields(self._several), self.request.detail
-        return [
-            {"type": "text", "text": p} if isinstance(p, str) else _image_part(p, detail) | fields
-            for p in _drawn(pieces)
-        ]
+        return [self._part(piece) for piece in _drawn(pieces)]
+
+    def _part(self, piece: str | Image.Image) -> dict[str, Any]:
+        if isinstance(piece, str):
+            return {"type": "text", "text": piece}
+        file, detail = io.BytesIO(), self.request.detail
+        piece.save(file, "PNG", compress_level=3)  # which keeps small print sharp
+        url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+        level = {} if detail == "medium" else {"detail": detail}  # the protocol has no medium
+        part = {"type": "image_url", "image_url": {"url": url, **level}}
+        is_llava = isinstance(self._pictures.sizing, Square)
+        if self._several and is_llava and self._pictures.owner == "sglang":
+            part["modalities"] = "multi-images"  # or it would read only the first picture
+        return part
 
 
 def guess_tokens(text: str) -> int:
@@ -203,14 +172,6 @@ def _disarm(text: str) -> str:
     return _CONTROL.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text.encode(errors="replace").decode())
 
 
-def _drawn(pieces: list[str | Shown]) -> Iterator[str | Image.Image]:
+def _drawn(pieces: list[str | _Shown]) -> Iterator[str | Image.Image]:
     for piece in pieces:
         yield from [piece] if isinstance(piece, str) else piece.draw()
-
-
-def _image_part(image: Image.Image, detail: Detail) -> dict[str, Any]:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=3)  # which keeps small print sharp
-    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    level = {} if detail == "medium" else {"detail": detail}  # the protocol has no medium
-    return {"type": "image_url", "image_url": {"url": url, **level}}

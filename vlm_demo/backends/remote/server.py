@@ -1,12 +1,13 @@
 """One server: how it is called, its models, its line, and what it has turned out not to offer."""
 
-import itertools
+import re
 import ssl
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import httpx2
@@ -14,10 +15,9 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from vlm_demo.backends.fairness import Line
-from vlm_demo.backends.remote.address import Address
-from vlm_demo.backends.remote.failures import Failure, from_exception, from_response
+from vlm_demo.backends.remote.address import Address, Failure
 from vlm_demo.backends.stream import Ticket
-from vlm_demo.core.errors import InputError, ModelError
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 
 _PREFIX = "VLM_DEMO_SERVER_"
@@ -25,6 +25,9 @@ KEY_VARIABLE = f"{_PREFIX}KEY"
 _PROMPTLY_S = 10  # to connect, or to list the models
 _CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 _MOST_NAMED = 8
+OLLAMA = "ollama"
+OLLAMA_CONTEXT_TOKENS = 4096  # its default, with less than 24 GiB of GPU memory
+_OLLAMA_NAMESPACE = "library"  # the `owned_by` of its own models, which shows through a proxy
 
 
 class ServerSettings(BaseSettings):
@@ -46,9 +49,8 @@ def load_server_settings() -> ServerSettings:
     except ValidationError as error:
         problem = error.errors()[0]
         variable = _PREFIX + str(problem["loc"][0]).upper()
-        raise InputError(
-            f"{problem['input']!r} is not a valid {variable}: {problem['msg'].lower()}."
-        ) from error
+        advice = problem["msg"].lower()
+        raise InputError(f"{problem['input']!r} is not a valid {variable}: {advice}.") from error
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,6 @@ class Listed:
     context_tokens: int | None = None
     owner: str = ""  # vLLM and SGLang give their own names
     root: str = ""  # the checkpoint behind an alias
-    parent: str = ""  # the model that an adapter changes
     architecture: str = ""  # in Ollama's word
 
 
@@ -67,6 +68,7 @@ class Server:
     def __init__(self, address: Address, settings: ServerSettings, limits: Limits) -> None:
         self.address = address
         self.settings = settings
+        self._promptly_s = min(_PROMPTLY_S, settings.timeout_seconds)
         self.line = Line[Ticket](limits)
         self.top_k_refusal = ""  # its words, once it has refused the field
         self._models: dict[str, Listed] | None = None
@@ -85,20 +87,27 @@ class Server:
             self.line.close()
 
     def client_options(self) -> dict[str, Any]:
+        authorization = self.address.authorization
+        trust_env = not self.address.is_this_machine  # a company proxy cannot reach this one
         return {
             "base_url": self.address.url,
-            "headers": self.address.headers,
+            "headers": {"Authorization": authorization} if authorization else {},
             "follow_redirects": False,
-            "trust_env": not self.address.is_this_machine,  # a company proxy cannot reach it
-            "verify": self._tls,
-            "timeout": httpx2.Timeout(None, connect=self.promptly_s),
+            "trust_env": trust_env,
+            "verify": _tls(trust_env),
+            "timeout": httpx2.Timeout(None, connect=self._promptly_s),
         }
 
     def models(self) -> dict[str, Listed]:
         """By name; empty if the server has no such list. Only a success is remembered."""
-        if self._models is None:
-            # With no lock, so that no caller has to wait out the others' failures too.
-            self._models = {model.name: model for model in self._list_with_retries()}
+        tries = 0
+        while self._models is None:  # with no lock, so that nobody waits out others' failures too
+            try:
+                self._models = {model.name: model for model in self._list()}
+            except Failure as failure:
+                if (pause_s := failure.pause_s(tries := tries + 1, self.settings.retries)) is None:
+                    raise failure.error from None
+                time.sleep(pause_s)
         return self._models
 
     def offer(self) -> str:
@@ -107,23 +116,50 @@ class Server:
         shown = ", ".join(self.address.quotable(name) for name in names[:_MOST_NAMED])
         return f"it lists {shown or 'no models'}{' and more' if names[_MOST_NAMED:] else ''}"
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        """Or every call would read the certificates again, even over plain HTTP."""
-        return httpx2.create_ssl_context(trust_env=not self.address.is_this_machine)
+    def examined(self, model: Listed) -> Listed:
+        """With its context and architecture if this is Ollama, which tells them in its own API."""
+        ask = self._ask_ollama
+        is_named = model.owner in (_OLLAMA_NAMESPACE, OLLAMA)
+        if model.context_tokens or not (
+            is_named or "models" in ask("ps") or list(ask("version")) == ["version"]
+        ):
+            return model
+        named, architecture, context = {"model": model.name}, "", None
+        with suppress(AttributeError, TypeError, ValueError):  # an answer of another form
+            shown = ask("show", named)
+            facts = shown.get("model_info") or {}
+            architecture = str(facts.get("general.architecture", ""))
+            trained = int(facts.get(f"{architecture}.context_length") or 0)
+            if chosen := re.search(r"(?m)^num_ctx\s+(\d+)", shown.get("parameters") or ""):
+                context = min(int(chosen[1]), trained or int(chosen[1]))
+            elif 0 < trained < OLLAMA_CONTEXT_TOKENS:
+                context = trained
+            # With no prompt this loads the model as a question would, which settles its context.
+            ask("generate", named | {"stream": False}, self.settings.timeout_seconds)
+            for row in ask("ps").get("models") or ():
+                if model.name in (row.get("name"), row.get("model")) and row.get("context_length"):
+                    context = int(row["context_length"])
+        return Listed(model.name, context, OLLAMA, model.root, architecture)
 
-    @property
-    def promptly_s(self) -> float:
-        return min(_PROMPTLY_S, self.settings.timeout_seconds)
+    def _ask_ollama(self, route: str, body: object = None, timeout_s: float = 0) -> dict[str, Any]:
+        """Empty if the server has no such route."""
+        url = f"{self.address.url.removesuffix('/v1')}/api/{route}"
+        with suppress(httpx2.HTTPError, ValueError):
+            document = self._request(url, body, timeout_s).raise_for_status().json()
+            return document if isinstance(document, dict) else {}
+        return {}
+
+    def _request(self, url: str, body: object = None, timeout_s: float = 0) -> httpx2.Response:
+        with httpx2.Client(**self.client_options()) as client:
+            method = "POST" if body else "GET"
+            return client.request(method, url, json=body, timeout=timeout_s or self._promptly_s)
 
     def _advance(self) -> None:
         for ticket in self.line.in_turn()[: self.settings.concurrency]:
             if not ticket.started:
                 self.line.start(ticket)
-                job = ticket, self._work[ticket]
-                threading.Thread(
-                    target=self._run, args=job, name="vlm-demo-server", daemon=True
-                ).start()
+                run = partial(self._run, ticket, self._work[ticket])
+                threading.Thread(target=run, name="vlm-demo-server", daemon=True).start()
         self._work = {each: self._work[each] for each in self.line.tickets if not each.started}
 
     def _run(self, ticket: Ticket, work: Callable[[], None]) -> None:
@@ -134,52 +170,39 @@ class Server:
                 self.line.leave(ticket)
                 self._advance()
 
-    def _list_with_retries(self) -> list[Listed]:
-        for tries in itertools.count(1):
-            try:
-                return self._list()
-            except Failure as failure:
-                error, pause_s = failure.error, failure.pause_s(tries, self.settings.retries)
-            if pause_s is None:
-                break
-            time.sleep(pause_s)
-        raise error
-
     def _list(self) -> list[Listed]:
         try:
-            with httpx2.Client(**self.client_options()) as client:
-                response = client.get("models", timeout=self.promptly_s)
+            response = self._request("models")
         except httpx2.TimeoutException:
-            late = f"did not list its models within {self.promptly_s:g} s"
-            raise Failure(ModelError(f"The server at {self.address.host} {late}.")) from None
+            late = f"did not list its models within {self._promptly_s:g} s"
+            raise self.address.failure(late) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise from_exception(self.address, error) from None
+            raise self.address.failed_connection(error) from None
         if response.status_code in (404, 405, 501):
             return []
         if not response.is_success:
-            raise from_response(self.address, response, response.content)
+            raise self.address.failed_response(response, response.content)
         try:
             document = response.json()
             rows = document if isinstance(document, list) else document["data"]
-            models = [_listed(row) for row in rows or ()]
-            return [_with_parent(model, models) for model in models]
+            return [_listed(row, rows) for row in rows or ()]
         except (ValueError, LookupError, TypeError, AttributeError):
             odd = "did not answer with a list of models; check the address"
-            raise Failure(ModelError(f"The server at {self.address.host} {odd}.")) from None
+            raise self.address.failure(odd) from None
 
 
-def _listed(row: dict[str, Any]) -> Listed:
-    lengths = (row.get(name) for name in _CONTEXT_FIELDS)
-    context = next((n for n in lengths if isinstance(n, int) and n > 0), None)
-    owner, root, parent = (str(row.get(name) or "") for name in ("owned_by", "root", "parent"))
-    return Listed(str(row["id"]), context, owner, root, parent)
+@cache
+def _tls(trust_env: bool) -> ssl.SSLContext:
+    """Or every call would read the certificates again, even over plain HTTP."""
+    return httpx2.create_ssl_context(trust_env=trust_env)
 
 
-def _with_parent(model: Listed, models: list[Listed]) -> Listed:
+def _listed(row: dict[str, Any], rows: list[dict[str, Any]]) -> Listed:
     """An adapter is listed with no context, and with its own folder as its root."""
-    if not model.parent:
-        return model
-    parents = (each for each in models if model.parent in (each.name, each.root))
-    parent = next(parents, Listed(model.parent))
-    context = model.context_tokens or parent.context_tokens
-    return replace(model, context_tokens=context, root=parent.root or parent.name)
+    base, root = row, row.get("root")
+    if parent := row.get("parent"):
+        base = next((each for each in rows if parent in (each["id"], each.get("root"))), {})
+        root = base.get("root") or base.get("id") or parent
+    lengths = (each.get(name) for each in (row, base) for name in _CONTEXT_FIELDS)
+    context = next((n for n in lengths if isinstance(n, int) and n > 0), None)
+    return Listed(str(row["id"]), context, str(row.get("owned_by") or ""), str(root or ""))
