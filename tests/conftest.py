@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend
 from vlm_demo.core.limits import Limits
-from vlm_demo.media.store import FileStore
+from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files, pick_pages
 
 # Property tests try the same examples on every run, however busy the machine is.

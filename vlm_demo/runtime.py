@@ -7,9 +7,8 @@ from vlm_demo.backends.families.table import traits_named
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
-from vlm_demo.documents.documents import Documents
-from vlm_demo.documents.search.cache import IndexCache
-from vlm_demo.media.store import FileStore
+from vlm_demo.documents.documents import Documents, IndexCache
+from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask

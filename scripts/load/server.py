@@ -116,7 +116,7 @@ def _command(process: psutil.Process) -> list[str]:
 
 
 def _reads_pdfs(process: psutil.Process) -> bool:
-    return "vlm_demo.media.pdf.worker" in _command(process)
+    return "vlm_demo.media.pdf.workers" in " ".join(_command(process))
 
 
 def login(user: int) -> tuple[str, str]:

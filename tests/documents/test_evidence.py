@@ -3,7 +3,7 @@
 import pytest
 
 from vlm_demo.documents.evidence import claimed_numbers, highlights, numbers_not_found
-from vlm_demo.documents.words import Word
+from vlm_demo.media.file import Word
 
 
 def page(text):

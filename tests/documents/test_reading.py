@@ -12,8 +12,8 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import Line, Scan, engine
-from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.text_quality import Survey, is_nonsense, needs_ocr, survey_page
+from vlm_demo.documents.page_text import PageText, is_nonsense, needs_ocr
+from vlm_demo.media.file import Survey
 
 SENTENCE = "The quarterly revenue of the northern region rose to 4821 thousand"
 
@@ -105,7 +105,7 @@ def test_a_long_footer_does_not_pass_for_the_text_of_a_pictured_page(
         document[0].insert_text((40, 220), watermark, fontsize=80)
         document.save(tmp_path / "a.pdf")
     media, _ = opened(tmp_path / "a.pdf")
-    assert needs_ocr(survey_page(media, 1)) == reason
+    assert needs_ocr(media.survey(1)) == reason
 
 
 @pytest.mark.slow

@@ -260,7 +260,7 @@ def test_pillows_own_limit_refuses_nothing_below_ours(reopened, monkeypatch, suf
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "heic"])
 def test_a_large_cut_off_picture_is_refused_on_opening(reader, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr("vlm_demo.media.images.survey._QUICKLY_DECODED_PIXELS", 1)
+    monkeypatch.setattr("vlm_demo.media.image._QUICKLY_DECODED_PIXELS", 1)
     path = tmp_path / f"a.{suffix}"
     text_picture("42", (200, 200)).save(path)
     assert reader.open(path, "a").picture(1).size == (200, 200)

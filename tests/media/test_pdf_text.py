@@ -7,9 +7,8 @@ import pytest
 from PIL import Image
 
 from tests.support.pages import LETTER, scan
-from vlm_demo.documents import text_layer
 from vlm_demo.documents.anchor import locate
-from vlm_demo.media.pdf.text import page_text, read_sheet
+from vlm_demo.media.pdf.text import read_sheet, survey, words
 
 AT, OVER = (100, 200), pymupdf.Rect(98, 186, 180, 205)
 BLACK, WHITE = (0, 0, 0), (1, 1, 1)
@@ -25,7 +24,7 @@ def reopened(page):
 
 
 def text_of(page):
-    return page_text(reopened(page))
+    return read_sheet(reopened(page)).text
 
 
 def png(picture):
@@ -98,8 +97,8 @@ def test_hidden_text_is_in_no_reading(page, how, rotation):
     HIDDEN[how](page)
     page.set_rotation(rotation)
     page = reopened(page)
-    assert page_text(page) == text_layer.survey(page).text == "Due"
-    assert [word.text for word in text_layer.words(page)] == ["Due"]
+    assert survey(page).text == "Due"
+    assert [word.text for word in words(page)] == ["Due"]
     assert [text for _, _, text in locate(page).runs] == ["Due"]
 
 
@@ -159,7 +158,7 @@ def test_struck_words_are_marked_and_are_no_evidence(page, strike, rotation):
     strike(page, page.search_for("about 450")[0])
     page.set_rotation(rotation)
     assert text_of(page) == "Rent is ~~about 450~~ 380 euros"
-    assert [w.text for w in text_layer.words(reopened(page))] == ["Rent", "is", "380", "euros"]
+    assert [w.text for w in words(reopened(page))] == ["Rent", "is", "380", "euros"]
 
 
 @pytest.mark.parametrize("mark", ["9", "b"])

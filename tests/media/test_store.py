@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.files import text_picture
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.media.store import FileStore
+from vlm_demo.media.disk import FileStore
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def test_time_starts_at_the_first_frame_shown(reader, tmp_path, first_pts, shown
 
 
 def test_frames_are_reached_by_seeking(reader, tmp_path, monkeypatch):
-    from vlm_demo.media.video import file as video_file
+    from vlm_demo.media import video as video_file
 
     file = reader.open(encode(tmp_path / "a.mp4", numbered(60), gop_size=5), "a")
     decode, decoded = video_file._decode_onwards, []
@@ -201,7 +201,7 @@ def test_an_avi_with_reordered_frames_is_not_called_damaged(reader, tmp_path):
 
 FORK_AFTER_DECODING = """
 import os, signal, threading, av
-from vlm_demo.media.video.pixels import to_picture
+from vlm_demo.media.video import to_picture
 
 decoded = threading.Event()
 def decode():

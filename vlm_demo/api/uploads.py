@@ -13,7 +13,7 @@ from vlm_demo.api.shapes import FilePart, ImagePart, Message, Part, TextPart
 from vlm_demo.api.web import WebFetcher
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.core.settings import Settings
-from vlm_demo.media.refusals import check_file_size
+from vlm_demo.media.file import check_file_size
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.workspace import Upload

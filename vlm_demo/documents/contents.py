@@ -1,53 +1,113 @@
-"""The text of one document, as far as it has been read."""
+"""The text of one document as far as it has been read, and reading the rest in the background."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from vlm_demo.documents.ocr import Scan
+from cachetools import LRUCache
+
+from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.documents import ocr
 from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.text_quality import survey_page
-from vlm_demo.media.file import MediaFile
+from vlm_demo.media.file import MediaFile, Word
+from vlm_demo.media.geometry import is_centred_in
 
 if TYPE_CHECKING:
     from vlm_demo.documents.search.ranking import PageIndex
 
-_BYTES_A_PAGE = 500
-_BYTES_A_CHARACTER = 20  # with its share of the search index
+Pages = Mapping[int, PageText]
+
+# Bytes of memory. A character's includes its share of the search index.
+_A_DOCUMENT, _A_PAGE, _A_WORD, _A_CHARACTER = 200_000, 500, 300, 20
+_REMEMBERED_WORDS = 200_000
+_PDF_PIXELS, _PICTURE_PIXELS = 1_500_000, 4_000_000
+_WORTH_A_SECOND_WORKER = 50  # pages; starting one takes as long as reading half as many
+_SAVE_EVERY_S = 20
+_MOST_FAILURES_IN_A_ROW = 5  # each may have cost the whole time limit of a page
+
+
+class Indexing:
+    """One caller's interest in a document's index. The work goes on while anyone has one."""
+
+    def __init__(self, contents: "Contents", insists: bool) -> None:
+        self.contents = contents
+        self.insists = insists  # otherwise it gives way to somebody's cancelling
+        self.ended = threading.Event()
+
+    @property
+    def status(self) -> str:
+        """Such as "Indexing page 40 of 160"; once finished, how much can be searched."""
+        return self.contents.summary() if self.finished else self.contents.progress()
+
+    @property
+    def finished(self) -> bool:
+        """Done, failed or cancelled."""
+        return self.ended.is_set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        return self.ended.wait(seconds)
+
+    def cancel(self) -> None:
+        """Never blocks. What has been read stays searchable."""
+        self.contents.leave(self)
 
 
 class Contents:
     """Shared between threads. It holds no file, and so no password."""
 
-    def __init__(
-        self,
-        page_count: int,
-        pages: dict[int, PageText],
-        ocr: Callable[[MediaFile, int, PageText], Scan],
-    ) -> None:
+    def __init__(self, page_count: int) -> None:
         self.page_count = page_count
-        self.pages = {page: text for page, text in pages.items() if 1 <= page <= page_count}
+        self.pages: dict[int, PageText] = {}
         self.unreadable: set[int] = set()
         self.problem = ""  # why indexing ended early, if it was not cancelled
-        self._ocr = ocr
-        self._building = threading.Lock()
-        self._index: tuple[dict[int, PageText], PageIndex] | None = None
+        self._lock, self._building, self._saving = (threading.Lock() for _ in range(3))
+        self._scans: LRUCache[int, ocr.Scan] = LRUCache(_REMEMBERED_WORDS, _word_count)
+        self._index: tuple[Pages, PageIndex] | None = None
+        self._save: Callable[[Pages], None] | None = None
+        self._callers: set[Indexing] = set()
+        self._thread: threading.Thread | None = None
+        self._ocr_declined = self._interrupted = False
+        self._scan_count = 0
+
+    def keep_with(self, save: Callable[[Pages], None], saved: Pages) -> None:
+        self._save = save
+        self.pages = {page: text for page, text in saved.items() if 1 <= page <= self.page_count}
+
+    def stop_saving(self) -> None:
+        with self._saving:
+            self._save = None
 
     def survey(self, media: MediaFile, page: int) -> PageText:
         """The page as it is known without further OCR."""
         if page not in self.pages:
-            self.pages.setdefault(page, PageText.surveyed(survey_page(media, page)))
+            self.pages.setdefault(page, PageText.surveyed(media.survey(page)))
         return self.pages[page]
 
     def read(self, media: MediaFile, page: int) -> PageText:
+        """The page's text, after OCR if it needs that. Raises `OcrError` if OCR cannot run."""
         text = self.survey(media, page)
         if text.awaits_ocr:
-            text = self.pages[page] = text.with_ocr(self._ocr(media, page, text))
+            text = self.pages[page] = text.with_ocr(self._scan(media, page))
         self.unreadable.discard(page)
         return text
 
+    def words(self, media: MediaFile, page: int) -> list[Word]:
+        """With boxes in fractions of the page. Raises `OcrError` if OCR cannot run or read it."""
+        text = self.read(media, page)
+        words = media.words(page) if text.trusted_layer else []
+        if text.reason is None:
+            return words
+        if text.unread == "most" and not words:
+            raise ocr.OcrError(ocr.unread_note(text.unread))
+        scan = self._scan(media, page)
+        ordered = (word for row in scan.rows() for line in row for word in line.words)
+        read = (Word(word.text, scan.on_page(word.box)) for word in ordered)
+        return words + [w for w in read if not any(is_centred_in(w.box, x.box) for x in words)]
+
     def page_index(self) -> "PageIndex":
-        from vlm_demo.documents.search.ranking import PageIndex  # loads numpy
+        """A search over what has been read so far."""
+        from vlm_demo.documents.search.ranking import PageIndex  # loads bm25s
 
         with self._building:
             pages = self.pages.copy()
@@ -55,22 +115,23 @@ class Contents:
                 self._index = pages, PageIndex(pages, self.page_count)
             return self._index[1]
 
-    def unsurveyed(self) -> list[int]:
-        pages = range(1, self.page_count + 1)
-        return [page for page in pages if page not in self.pages and page not in self.unreadable]
-
-    def awaiting_ocr(self) -> list[int]:
-        """Pages with nothing to search come before those that have a little."""
-        pages = self.pages.copy()
-        waiting = [n for n, text in pages.items() if text.awaits_ocr and n not in self.unreadable]
-        return sorted(waiting, key=lambda page: (bool(pages[page].trusted_layer), page))
-
     @property
     def complete(self) -> bool:
-        return not (self.unsurveyed() or self.awaiting_ocr())
+        return not (self._unsurveyed() or self._awaiting_ocr())
+
+    @property
+    def running(self) -> bool:
+        return self._thread is not None
 
     def unread(self) -> list[int]:
-        return sorted({*self.unsurveyed(), *self.awaiting_ocr(), *self.unreadable.copy()})
+        return sorted({*self._unsurveyed(), *self._awaiting_ocr(), *self.unreadable.copy()})
+
+    def progress(self) -> str:
+        count, left, scans = self.page_count, len(self._unsurveyed()), len(self._awaiting_ocr())
+        if left or not scans:
+            return f"Indexing page {min(count - left + 1, count)} of {count}"
+        count = max(self._scan_count, scans)
+        return f"Indexing scanned page {count - scans + 1} of {count}"
 
     def summary(self) -> str:
         count, unread = self.page_count, len(self.unread())
@@ -78,6 +139,115 @@ class Contents:
             return f"Indexed {count} {'page' if count == 1 else 'pages'}"
         return f"Indexed {count - unread} of {count} pages. {self.problem}".rstrip(". ")
 
-    def size(self) -> int:
-        characters = sum(len(text.text) for text in self.pages.copy().values())
-        return self.page_count * _BYTES_A_PAGE + characters * _BYTES_A_CHARACTER
+    def size(self) -> float:
+        pages = sum(_A_PAGE + _A_CHARACTER * len(text.text) for text in self.pages.copy().values())
+        return _A_DOCUMENT + pages + _A_WORD * self._scans.currsize
+
+    def index(self, media: MediaFile, insists: bool) -> Indexing:
+        caller = Indexing(self, insists)
+        with self._lock:
+            self._ocr_declined &= not insists
+            if self.complete:
+                caller.ended.set()
+            else:
+                self._callers.add(caller)
+                self._thread = self._thread or _in_background(self._read_all, media)
+        return caller
+
+    def leave(self, caller: Indexing) -> None:
+        with self._lock:
+            if {each for each in self._callers if each.insists} == {caller}:
+                self._ocr_declined = True
+            self._callers.discard(caller)
+        caller.ended.set()
+
+    def close(self) -> None:
+        """Wait for the page in hand: a process that exits in the middle of OCR can crash."""
+        for caller in self._callers.copy():
+            caller.cancel()
+        if thread := self._thread:
+            thread.join()
+
+    def _unsurveyed(self) -> list[int]:
+        pages = range(1, self.page_count + 1)
+        return [page for page in pages if page not in self.pages and page not in self.unreadable]
+
+    def _awaiting_ocr(self) -> list[int]:
+        """Pages with nothing to search come before those that have a little."""
+        pages = self.pages.copy()
+        waiting = [n for n, text in pages.items() if text.awaits_ocr and n not in self.unreadable]
+        return sorted(waiting, key=lambda page: (bool(pages[page].trusted_layer), page))
+
+    def _scan(self, media: MediaFile, page: int) -> ocr.Scan:
+        """OCR of the page without the text that it is known to show, which an old OCR's is not."""
+        with self._lock:
+            scan = self._scans.get(page)
+        if scan is None:
+            pixels = _PDF_PIXELS if media.kind == "pdf" else _PICTURE_PIXELS
+            picture, text = ocr.page_picture(media, page, pixels), self.pages[page]
+            if text.trusted_layer and not text.is_scan_layer:
+                picture = ocr.without(picture, (word.box for word in media.words(page)))
+            scan = ocr.read_page(picture)
+            with self._lock:
+                self._scans[page] = scan
+        return scan
+
+    def _read_all(self, media: MediaFile) -> None:
+        """Text layers first, since they take milliseconds, and then OCR."""
+        while True:
+            self.problem, self._interrupted = "", False
+            pages = self._unsurveyed()
+            surveying = self.survey, media, iter(pages)  # each thread takes the next page
+            is_long = len(pages) >= _WORTH_A_SECOND_WORKER
+            helper = _in_background(self._visit, *surveying) if is_long else None
+            self._visit(*surveying)
+            if helper:
+                helper.join()
+            scans = self._awaiting_ocr()
+            self._scan_count = len(scans)
+            self._visit(self.read, media, iter(scans))
+            self._store()
+            with self._lock:
+                if not (self._interrupted and self._is_wanted()):  # or somebody came meanwhile
+                    while self._callers:
+                        self._callers.pop().ended.set()
+                    self._thread = None
+                    return
+
+    def _visit(self, read: Callable[..., object], media: MediaFile, pages: Iterator[int]) -> None:
+        saved_at, failures = time.monotonic(), 0
+        for page in pages:
+            if not self._is_wanted():
+                self._interrupted = True
+            if self._interrupted or self.problem:
+                return
+            try:
+                read(media, page)
+                failures = 0
+            except Exception as error:  # whoever waits must hear of it, and can still search
+                failures += 1
+                if isinstance(error, InputError):
+                    self.unreadable.add(page)
+                if failures == _MOST_FAILURES_IN_A_ROW or not isinstance(error, InputError):
+                    self.problem = f"{first_line(error)}."
+            if time.monotonic() - saved_at > _SAVE_EVERY_S:
+                self._store()
+                saved_at = time.monotonic()
+
+    def _is_wanted(self) -> bool:
+        return bool(self._callers) and not (self._ocr_declined and not self._unsurveyed())
+
+    def _store(self) -> None:
+        with self._saving:
+            if self._save:
+                self._save(self.pages.copy())
+
+
+def _in_background(function: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, name="vlm-demo-index", daemon=True)
+    thread.start()
+    return thread
+
+
+def _word_count(scan: ocr.Scan) -> int:
+    return 1 + sum(len(line.words) for line in scan.lines)

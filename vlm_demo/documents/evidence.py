@@ -9,7 +9,8 @@ from decimal import Decimal
 from itertools import accumulate
 
 from vlm_demo.core.numbers import CURRENCY, Number, direction, find_numbers, parse_number
-from vlm_demo.documents.words import Box, Word
+from vlm_demo.media.file import Word
+from vlm_demo.media.geometry import Box
 
 Span = tuple[int, int]
 

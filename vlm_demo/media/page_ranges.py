@@ -1,7 +1,7 @@
 """Page lists as people write them: `1, 3-5`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import groupby
 
 from vlm_demo.core.errors import InputError
@@ -29,6 +29,10 @@ def format_pages(pages: Iterable[int]) -> str:
     groups = groupby(enumerate(sorted(set(pages))), key=lambda pair: pair[1] - pair[0])
     runs = [[page for _, page in group] for _, group in groups]
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def name_pages(pages: Collection[int]) -> str:
+    return f"{'page' if len(pages) == 1 else 'pages'} {format_pages(pages)}"
 
 
 def missing_page(page: str, page_count: int, name: str) -> InputError:

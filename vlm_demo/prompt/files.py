@@ -1,46 +1,45 @@
 """Users' files: checked once on the way in, then found by digest."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 from PIL import Image
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.keyring import cache_key
 from vlm_demo.core.limits import Limits
-from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.messages import Attachment, Message, cache_key
+from vlm_demo.media.disk import FileStore
 from vlm_demo.media.file import Frame, MediaFile
 from vlm_demo.media.page_ranges import parse_pages
 from vlm_demo.media.reader import MediaReader
-from vlm_demo.media.store import FileStore
 
 _CACHE_BYTES = 256 * 2**20
 TRIAL_PIXELS = 256 * 256
-_Key = tuple[str, str, str, int, int]  # the file's digest comes first
 
 
+@dataclass(frozen=True)
 class OpenFile:
     """An attachment whose password has been checked. Follow-ups reuse its decoded pictures."""
 
-    def __init__(
-        self, attachment: Attachment, key: str, media: MediaFile, cache: "_FrameCache"
-    ) -> None:
-        self.attachment = attachment
-        self.key = key  # for whatever is cached of it, which only its owner may reuse
-        self.media = media
-        self._cache = cache
+    attachment: Attachment
+    key: str  # for whatever is cached of it, which only its owner may reuse
+    media: MediaFile
+    decoded: Callable[..., list[Frame]]
+
+    @property
+    def pages(self) -> Sequence[int]:
+        """Those that the user picked, or else all."""
+        return self.attachment.pages or range(1, self.attachment.page_count + 1)
 
     def picture(self, page: int, max_pixels: int) -> Image.Image:
-        key = (self.attachment.digest, self.key, "page", page, max_pixels)
-        frames = self._cache.get(key) or [Frame(0.0, self.media.picture(page, max_pixels))]
-        return self._cache.put(key, frames)[0].image
+        return self.decoded(self, max_pixels, page=page)[0].image
 
     def frames(self, count: int, max_pixels: int) -> list[Frame]:
-        key = (self.attachment.digest, self.key, "frames", count, max_pixels)
-        return self._cache.put(key, self._cache.get(key) or self.media.frames(count, max_pixels))
+        return self.decoded(self, max_pixels, count=count)
 
 
 class Files:
@@ -48,7 +47,9 @@ class Files:
         self.store = store
         self.limits = limits
         self._reader = reader or MediaReader(limits)
-        self._cache = _FrameCache()
+        self._lock = threading.Lock()
+        self._pictures: LRUCache[Any, list[Frame]] = LRUCache(_CACHE_BYTES, getsizeof=_bytes)
+        self._decoded = cached(self._pictures, _key, self._lock)(_decode)
 
     def apart(self) -> "Files":
         """For files that are used once: it shares the PDF workers, and copies nothing."""
@@ -98,11 +99,13 @@ class Files:
     def open(self, attachment: Attachment, passwords: Mapping[str, str]) -> OpenFile:
         path = self.store.path(attachment.digest, attachment.name)
         media = self._reader.open(path, attachment.name, passwords.get(attachment.digest))
-        return OpenFile(attachment, cache_key(attachment.digest, passwords), media, self._cache)
+        return OpenFile(attachment, cache_key(attachment.digest, passwords), media, self._decoded)
 
     def forget_pictures(self, digests: Collection[str]) -> None:
         """Frees what was decoded from these files. Whoever still needs it decodes it again."""
-        self._cache.drop(digests)
+        with self._lock:
+            for key in [key for key in self._pictures if key[0] in digests]:
+                del self._pictures[key]
 
     def close(self) -> None:
         self._reader.close()
@@ -114,25 +117,14 @@ def pick_pages(attachment: Attachment, pages: str) -> Attachment:
     return replace(attachment, pages=parse_pages(pages, attachment.page_count, attachment.name))
 
 
-class _FrameCache:
-    def __init__(self) -> None:
-        self._frames: LRUCache[_Key, list[Frame]] = LRUCache(_CACHE_BYTES, getsizeof=_bytes)
-        self._lock = threading.Lock()
+def _decode(file: OpenFile, max_pixels: int, page: int = 0, count: int = 0) -> list[Frame]:
+    if not page:
+        return file.media.frames(count, max_pixels)
+    return [Frame(0.0, file.media.picture(page, max_pixels))]
 
-    def get(self, key: _Key) -> list[Frame] | None:
-        with self._lock:
-            return self._frames.get(key)
 
-    def put(self, key: _Key, frames: list[Frame]) -> list[Frame]:
-        if _bytes(frames) <= _CACHE_BYTES:
-            with self._lock:
-                self._frames[key] = frames
-        return frames
-
-    def drop(self, digests: Collection[str]) -> None:
-        with self._lock:
-            for key in [key for key in self._frames if key[0] in digests]:
-                del self._frames[key]
+def _key(file: OpenFile, max_pixels: int, page: int = 0, count: int = 0) -> tuple[object, ...]:
+    return file.attachment.digest, file.key, max_pixels, page, count
 
 
 def _bytes(frames: list[Frame]) -> int:

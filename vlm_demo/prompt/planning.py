@@ -6,19 +6,17 @@ from dataclasses import dataclass, field, replace
 from vlm_demo.backends.contract import Backend, Prepared, PromptTurn, Request, Scaled, Spec
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Status
-from vlm_demo.core.keyring import owner_of
-from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.messages import Attachment, Message, owner_of
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.documents import Documents
-from vlm_demo.prompt.files import Files, OpenFile
-from vlm_demo.prompt.fitting import Fitter, Pages, Round
-from vlm_demo.prompt.page_search import Choice, PageSearch
-from vlm_demo.prompt.sources import PageSource, Source, VideoSource, View
+from vlm_demo.prompt.files import Files
+from vlm_demo.prompt.fitting import Fitter, Pages, Round, rounds_of
+from vlm_demo.prompt.page_search import PageSearch
+from vlm_demo.prompt.sources import PageSource, VideoSource, View
 
 _ON_A_CPU = 4  # pages, where each takes seconds to read
 _MENTION_BELOW_SCALE = 0.75
 _WARN_BELOW_SCALE = 0.4
-_REFUSED = "the server has no room for a longer prompt"
 
 
 @dataclass(frozen=True)
@@ -74,24 +72,14 @@ class Planner:
         framing: Framing = Framing(),
     ) -> Generator[Status, None, Plan]:
         """Plan the answer to the last message, reporting progress on the way."""
-        draft = _Draft(self, backend, messages, options, passwords, framing)
-        plan = yield from draft.plan()
+        question = backend, messages, options, passwords
+        plan, crowded = yield from _Draft(self, *question, framing).plan()
         # A short document that overflows the context is searched too, so the right pages stay.
-        crowded = {
-            source.file.attachment.digest
-            for source in draft.newest_sources
-            if isinstance(source, PageSource)
-            and is_open_ended(source.file.attachment)
-            and source.dropped
-            and not source.choice
-        }
         if crowded and not framing.background:
-            draft = _Draft(self, backend, messages, options, passwords, framing, crowded)
-            plan = yield from draft.plan()
+            plan, _ = yield from _Draft(self, *question, framing, crowded).plan()
 
         def within(tokens: int) -> Generator[Status, None, Plan]:
-            smaller = replace(framing, most_tokens=tokens)
-            return self.plan(backend, messages, options, passwords, smaller)
+            return self.plan(*question, replace(framing, most_tokens=tokens))
 
         return replace(plan, within=within)
 
@@ -107,79 +95,72 @@ class _Draft:
     passwords: Mapping[str, str]
     framing: Framing
     crowded: Set[str] = frozenset()  # digests of documents to search however short they are
+    notes: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self._spec = self.backend.spec
-        self._specs = [self._spec, self.framing.peer or self._spec]
-        self._detail = self.options.detail or self._spec.default_detail
-        self._notes = list(self._spec.notes)
-        pairs = _pair_up(self.messages)
-        self._questions = [question for question, _ in pairs]
-        self._rounds = [Round(question.text, answer) for question, answer in pairs]
-
-    @property
-    def newest_sources(self) -> list[Source]:
-        return next((r.sources for r in reversed(self._rounds) if r.sources), [])
-
-    def plan(self) -> Generator[Status, None, Plan]:
-        spec, rounds, framing, notes = self._spec, self._rounds, self.framing, self._notes
-        for turn in range(len(rounds)):
-            yield from self._open_files(turn)
-        rounds[-1].lead = framing.lead
+    def plan(self) -> Generator[Status, None, tuple[Plan, Set[str]]]:
+        """With the digests of the newest documents that lost pages without being searched."""
+        spec, framing, notes = self.backend.spec, self.framing, self.notes
         blank = blank_request(spec, self.options, self.passwords, framing)
+        rounds = rounds_of(self.messages, framing.lead)
+        for index in range(len(rounds)):
+            if rounds[index].question.attachments:
+                yield from self._open_files(rounds[index:], blank.detail)
         fitter = Fitter(self.backend, blank, rounds, framing.only, framing.most_tokens)
         yield from fitter.fill()
         request = fitter.request()
         prepared = self.backend.prepare(request)
-        sources = [source for round_ in rounds for source in round_.sources]
-        views = tuple(view for source in sources for view in source.views())
-        no_room = _REFUSED if framing.most_tokens else _no_room(spec)
-        cause = no_room if framing.only is None else "the two sides do not both have room"
-        notes += [note for source in sources for note in _source_notes(source, cause)]
-        notes += _turn_notes(rounds, no_room)
-        notes += _picture_notes(views, prepared.pictures, spec, self.messages[-1])
-        return Plan(spec, request, prepared, views, tuple(dict.fromkeys(notes)))
 
-    def _open_files(self, turn: int) -> Iterator[Status]:
-        question = self._questions[turn]
-        if not question.attachments:
+        sources = [source for round_ in rounds for source in round_.sources]
+        views = tuple(view for source in sources for view in source.views)
+        no_room = f"no room in the model's context of {spec.context_tokens:,} tokens"
+        no_room = "the server has no room for a longer prompt" if framing.most_tokens else no_room
+        cause = no_room if framing.only is None else "the two sides do not both have room"
+        notes += [note for source in sources for note in source.notes(cause)]
+        if lost := sum(round_.answer is not None and not round_.kept for round_ in rounds):
+            which = f"{lost} questions and their answers" if lost > 1 else "question and its answer"
+            notes.append(f"Left out the first {which}: {no_room}.")
+        notes += _picture_notes(views, prepared.pictures, spec, self.messages[-1])
+        crowded = {
+            source.digest
+            for source in fitter.newest_sources
+            if _is_open_ended(source.file.attachment) and source.dropped and not source.choice
+        }
+        told = tuple(dict.fromkeys([*spec.notes, *notes]))
+        return Plan(spec, request, prepared, views, told), crowded
+
+    def _open_files(self, rounds: Sequence[Round], detail: Detail) -> Iterator[Status]:
+        """Open the files of the first of these rounds, for the question of the last."""
+        question, planner, framing = rounds[0].question, self.planner, self.framing
+        specs = [self.backend.spec, framing.peer or self.backend.spec]
+        later = {file.digest for each in rounds[1:] for file in each.question.attachments}
+        if later and (forgetful := [spec.family for spec in specs if spec.single_picture]):
+            why = f"{forgetful[0]} is shown only the newest message's pictures"
+            self.notes += [f"Left out {file.name}: {why}." for file in question.attachments]
             return
-        later = [file for each in self._questions[turn + 1 :] for file in each.attachments]
-        forgetful = next((spec for spec in self._specs if spec.single_picture), None)
-        if forgetful and later:
-            self._notes += [_superseded(file, forgetful) for file in question.attachments]
-            return
-        planner = self.planner
+        *earlier, last = (each.question.text for each in rounds)
         shares = page_shares(question.attachments, planner.auto_pages, planner.spares_pages())
         for attachment, share in zip(question.attachments, shares, strict=True):
-            is_searched = share < attachment.page_count or (
-                attachment.digest in self.crowded and is_open_ended(attachment)
-            )
-            is_back_later = any(file.digest == attachment.digest for file in later)
-            if is_searched and (self.framing.background or is_back_later):
+            is_crowded = attachment.digest in self.crowded and _is_open_ended(attachment)
+            is_searched = share < attachment.page_count or is_crowded
+            if is_searched and (framing.background or attachment.digest in later):
                 continue  # its pages depend on a question not yet typed, or on the later message
             yield Status(f"Opening {attachment.name}")
             try:
-                file = planner.files.open(attachment, self.passwords)
-                choice = (yield from self._choose(file, share, turn)) if is_searched else None
+                file, choice = planner.files.open(attachment, self.passwords), None
+                if attachment.kind == "video":
+                    rounds[0].sources.append(VideoSource(file, min(s.max_frames for s in specs)))
+                    continue
+                if is_searched:
+                    search = PageSearch(planner.documents, file, share)
+                    choice = yield from search.follow([*earlier, framing.asked or last])
                 # Pages stand beside the question that chose them, unless newer files came since.
-                place = -1 - choice.asked_ago if choice and not later else turn
-                self._rounds[place].sources.append(self._source(file, choice))
+                home = rounds[-1 - choice.asked_ago if choice and not later else 0]
+                reading = planner.documents, self.backend, detail, not self.options.pictures_only
+                home.sources.append(PageSource(file, choice, *reading))
             except InputError as error:
                 if question is self.messages[-1]:
                     raise
-                self._notes.append(f"{error} It was left out.")
-
-    def _choose(self, file: OpenFile, count: int, turn: int) -> Generator[Status, None, Choice]:
-        *earlier, last = (question.text for question in self._questions[turn:])
-        search = PageSearch(self.planner.documents, file, count)
-        return (yield from search.follow([*earlier, self.framing.asked or last]))
-
-    def _source(self, file: OpenFile, choice: Choice | None) -> Source:
-        if file.attachment.kind == "video":
-            return VideoSource(file, min(spec.max_frames for spec in self._specs))
-        documents, with_text = self.planner.documents, not self.options.pictures_only
-        return PageSource(file, choice, documents, self.backend, self._detail, with_text)
+                self.notes.append(f"{error} It was left out.")
 
 
 def blank_request(
@@ -199,13 +180,13 @@ def blank_request(
 
 def page_shares(attachments: Sequence[Attachment], most: int, on_cpu: bool) -> list[int]:
     """For each attachment, how many pages are read if none are picked."""
-    counts = [a.page_count for a in attachments if is_open_ended(a)]
+    counts = [a.page_count for a in attachments if _is_open_ended(a)]
     total = min(most, max(_ON_A_CPU, 2 * len(counts))) if on_cpu else most
     shares = iter(share_pages(counts, total))
-    return [next(shares) if is_open_ended(a) else a.page_count for a in attachments]
+    return [next(shares) if _is_open_ended(a) else a.page_count for a in attachments]
 
 
-def is_open_ended(attachment: Attachment) -> bool:
+def _is_open_ended(attachment: Attachment) -> bool:
     return attachment.pages is None and attachment.page_count > 1
 
 
@@ -217,39 +198,6 @@ def share_pages(page_counts: Sequence[int], total: int) -> list[int]:
             if count >= depth and sum(shares) < total:
                 shares[index] += 1
     return shares
-
-
-def _pair_up(messages: Sequence[Message]) -> list[tuple[Message, str | None]]:
-    followers = [*messages[1:], None]
-    return [
-        (message, after.text if after and after.role == "assistant" else None)
-        for message, after in zip(messages, followers, strict=True)
-        if message.role == "user"
-    ]
-
-
-def _superseded(attachment: Attachment, spec: Spec) -> str:
-    return f"Left out {attachment.name}: {spec.family} is shown only the newest message's pictures."
-
-
-def _no_room(spec: Spec) -> str:
-    return f"no room in the model's context of {spec.context_tokens:,} tokens"
-
-
-def _source_notes(source: Source, cause: str) -> list[str]:
-    notes = [*source.file.media.notes, *source.unreadable.values()]
-    notes += [piece.note for piece in source.pieces if piece.note]
-    if source.dropped:
-        notes.append(f"Left out {source.describe(source.dropped)}: {cause}.")
-    return notes + source.coverage_notes()
-
-
-def _turn_notes(rounds: Sequence[Round], cause: str) -> list[str]:
-    dropped = sum(round_.answer is not None and not round_.kept for round_ in rounds)
-    if not dropped:
-        return []
-    which = "question and its answer" if dropped == 1 else f"{dropped} questions and their answers"
-    return [f"Left out the first {which}: {cause}."]
 
 
 def _picture_notes(

@@ -10,9 +10,7 @@ from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn,
 from vlm_demo.core.options import Detail
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, unread_note
-from vlm_demo.documents.search.numbering import declared_number
-from vlm_demo.media.file import Frame
-from vlm_demo.media.page_ranges import format_pages
+from vlm_demo.media.page_ranges import name_pages
 from vlm_demo.media.strips import split_long_picture
 from vlm_demo.prompt.files import OpenFile
 from vlm_demo.prompt.page_search import Choice
@@ -26,21 +24,12 @@ _SPLIT_BELOW_SCALE = 0.6
 
 
 @dataclass(frozen=True)
-class Piece:
-    number: int  # a page or a sampled frame, from 1
-    images: tuple[Image.Image, ...]  # several when a very long picture is cut into strips
-    text: str = ""
-    time_s: float | None = None
-    note: str = ""
-
-
-@dataclass(frozen=True)
 class View:
     """One picture of a prompt, and where it came from."""
 
     digest: str
     file: str
-    page: int
+    page: int  # or a sampled frame, from 1
     caption: str
     image: Image.Image
     time_s: float | None = None
@@ -48,24 +37,44 @@ class View:
     printed: str = ""  # the number on the page, where it differs from `page`
 
 
+@dataclass(frozen=True)
+class Piece:
+    views: tuple[View, ...]  # several when a very long picture is cut into strips
+    text: str = ""
+    note: str = ""
+
+
 class Source(ABC):
-    """`wanted` lists the pieces in the order in which they deserve room."""
+    """`wanted` lists the numbers of the pieces in the order in which they deserve room."""
+
+    choice: Choice | None = None  # how its pages were searched for
 
     def __init__(self, file: OpenFile, wanted: Sequence[int]) -> None:
         self.file = file
+        self.digest = file.attachment.digest
         self.name = " ".join(file.attachment.name.split())
-        self.wanted = list(wanted)
-        self.kept: list[Piece] = []
+        self.wanted = wanted
+        self.kept: dict[int, Piece] = {}
         self.unreadable: dict[int, str] = {}
 
     @property
     def pieces(self) -> list[Piece]:
-        return sorted(self.kept, key=lambda piece: piece.number)
+        return [self.kept[number] for number in sorted(self.kept)]
+
+    @property
+    def views(self) -> list[View]:
+        return [view for piece in self.pieces for view in piece.views]
 
     @property
     def dropped(self) -> list[int]:
-        settled = {piece.number for piece in self.kept} | self.unreadable.keys()
-        return [number for number in self.wanted if number not in settled]
+        return [n for n in self.wanted if n not in self.kept and n not in self.unreadable]
+
+    def notes(self, why_dropped: str = "") -> list[str]:
+        notes = [*self.file.media.notes, *self.unreadable.values()]
+        notes += [piece.note for piece in self.pieces if piece.note]
+        if self.dropped:
+            notes.append(f"Left out {self.describe(self.dropped)}: {why_dropped}.")
+        return notes + (self._coverage_notes() if self.kept else [])
 
     @abstractmethod
     def versions(self, number: int) -> Iterator[Piece]:
@@ -75,14 +84,11 @@ class Source(ABC):
     def parts(self, labelled: bool) -> list[Part]: ...
 
     @abstractmethod
-    def views(self) -> list[View]: ...
-
-    @abstractmethod
     def describe(self, numbers: Sequence[int]) -> str:
         """Name some of the pieces, such as "pages 3–5 of report.pdf"."""
 
     @abstractmethod
-    def coverage_notes(self) -> list[str]:
+    def _coverage_notes(self) -> list[str]:
         """What was never offered to the model."""
 
 
@@ -94,166 +100,124 @@ class PageSource(Source):
         documents: Documents,
         backend: Backend,
         detail: Detail,
-        text: bool,
+        with_text: bool,
     ) -> None:
         """Without a choice it offers the pages that the user picked, or else all of them."""
-        own = file.attachment.pages or range(1, file.attachment.page_count + 1)
-        super().__init__(file, choice.pages if choice else own)
+        super().__init__(file, choice.pages if choice else file.pages)
         self.choice = choice
         self._documents = documents
-        self._printed = dict(choice.printed) if choice else {}
-        self._text_notes: dict[int, str] = {}
         self._backend = backend
         self._detail = detail
-        self._with_text = text
-        self._is_pdf = file.attachment.kind == "pdf"
+        self._with_text = with_text
         self._page_count = file.attachment.page_count
+        self._printed = dict(choice.printed) if choice else {}
+        self._text_notes: dict[int, str] = {}
 
     def versions(self, number: int) -> Iterator[Piece]:
-        budget = _PAGE_PIXELS[self._detail] if self._is_pdf else PHOTO_PIXELS
-        image = self.file.picture(number, budget)
-        text = self._text(number) if self._is_pdf else ""
-        what = self.describe([number])
+        is_pdf = self.file.attachment.kind == "pdf"
+        image = self.file.picture(number, _PAGE_PIXELS[self._detail] if is_pdf else PHOTO_PIXELS)
+        text, what = self._text(number) if is_pdf else "", self.describe([number])
+        caption = (
+            f"{self.name}, page {self._numbers(number)}" if self._page_count > 1 else self.name
+        )
+        size, printed = None if is_pdf else self.file.media.size(number), self._printed.get(number)
+        whole = View(self.digest, self.name, number, caption, image, None, size, printed or "")
         forms = [
-            Piece(number, strips, note=f"Cut {what} into {len(strips)} parts to keep it legible.")
-            for strips in self._strips(image)
+            Piece(views, note=f"Cut {what} into {len(views)} parts to keep it legible.")
+            for views in self._strips(whole)
         ]
-        forms.append(Piece(number, (image,)))
+        forms.append(Piece((whole,)))
         if text:
             yield from (replace(form, text=text) for form in forms)
             no_text = f"Left out the text layer of {what}: it does not fit."
             forms = [replace(form, note=f"{form.note} {no_text}".strip()) for form in forms]
         yield from forms
 
+    def parts(self, labelled: bool) -> list[Part]:
+        parts: list[Part] = []
+        for piece in self.pieces:
+            for view in piece.views:
+                if labelled or view.caption != self.name:
+                    parts.append(f"{view.caption}:\n")
+                is_page = self._page_count > 1 and len(piece.views) == 1
+                progress = f"page {view.page} of {self._page_count} in {self.name}"
+                parts.append(Picture(view.image, progress if is_page else view.caption))
+            if piece.text:
+                parts.append(f"\nText on this page:\n{piece.text}\n\n")
+        return parts
+
+    def describe(self, numbers: Sequence[int]) -> str:
+        return f"{name_pages(numbers)} of {self.name}" if self._page_count > 1 else self.name
+
     def _text(self, number: int) -> str:
         """Never the nonsense of a broken text layer. OCR stands in for that, and for none."""
-        media = self.file.media
+        media, notes = self.file.media, self._text_notes
         contents = self._documents.contents(media, self.file.key)
         page = contents.survey(media, number)
-        self._printed.setdefault(number, declared_number(page, number))
+        self._printed.setdefault(number, page.declared_number(number))
         if not self._with_text:
             return ""
         try:
             page = contents.read(media, number)
         except OcrError as error:
-            self._text_notes[number] = (
-                f"Scanned text in {self.name} goes as a picture only. {error}"
-            )
+            notes[number] = f"Scanned text in {self.name} goes as a picture only. {error}"
             return page.text
-        if page.reason == "nonsense":
-            self._text_notes[number] = f"OCR stands in for the garbled text layer of {self.name}."
         if page.unread:
-            self._text_notes[number] = unread_note(page.unread, self.describe([number]))
+            notes[number] = unread_note(page.unread, self.describe([number]))
+        elif page.reason == "nonsense":
+            notes[number] = f"OCR stands in for the garbled text layer of {self.name}."
         return page.text
 
-    def _strips(self, image: Image.Image) -> list[tuple[Image.Image, ...]]:
-        splits = {len(s): tuple(s) for s in (split_long_picture(image, n) for n in _STRIP_COUNTS)}
-        splits.pop(1, None)
+    def _strips(self, whole: View) -> Iterator[tuple[View, ...]]:
+        """Ways to cut up a long picture that the model would shrink, the finest first."""
+        image = whole.image
+        splits = {len(s): s for s in (split_long_picture(image, n) for n in _STRIP_COUNTS) if s[1:]}
         if not splits:
-            return []
+            return
         alone = Request((PromptTurn("user", (Picture(image),)),), self._detail)
-        scaled = self._backend.prepare(alone).pictures[0]
-        shrinks = max(scaled.size) < _SPLIT_BELOW_SCALE * max(image.size)
-        return list(splits.values()) if shrinks else []
-
-    def parts(self, labelled: bool) -> list[Part]:
-        parts: list[Part] = []
-        for piece in self.pieces:
-            for index, image in enumerate(piece.images):
-                if labelled or self._page_count > 1 or len(piece.images) > 1:
-                    parts.append(f"{self._caption(piece, index)}:\n")
-                parts.append(Picture(image, self._progress(piece, index)))
-            if piece.text:
-                parts.append(f"\nText on this page:\n{piece.text}\n\n")
-        return parts
-
-    def views(self) -> list[View]:
-        digest = self.file.attachment.digest
-        views = []
-        for piece in self.pieces:
-            for index, image in enumerate(piece.images):
-                caption = self._caption(piece, index)
-                size = self._full_size(piece, image)
-                printed = self._printed.get(piece.number, "")
-                views.append(
-                    View(digest, self.name, piece.number, caption, image, None, size, printed)
+        if max(self._backend.prepare(alone).pictures[0].size) < _SPLIT_BELOW_SCALE * max(
+            image.size
+        ):
+            for count, strips in splits.items():
+                yield tuple(
+                    replace(
+                        whole,
+                        caption=f"{whole.caption}, part {n} of {count}",
+                        image=strip,
+                        full_size=whole.full_size and strip.size,
+                    )
+                    for n, strip in enumerate(strips, 1)
                 )
-        return views
 
-    def _full_size(self, piece: Piece, image: Image.Image) -> tuple[float, float] | None:
-        if self._is_pdf:
-            return None
-        return image.size if len(piece.images) > 1 else self.file.media.size(piece.number)
-
-    def _caption(self, piece: Piece, index: int) -> str:
-        page = f", page {self._both_numbers(piece.number)}" if self._page_count > 1 else ""
-        part = f", part {index + 1} of {len(piece.images)}" if len(piece.images) > 1 else ""
-        return f"{self.name}{page}{part}"
-
-    def _both_numbers(self, number: int) -> str:
+    def _numbers(self, number: int) -> str:
         printed = self._printed.get(number)
         return f"{number} (printed {printed})" if printed else str(number)
 
-    def _progress(self, piece: Piece, index: int) -> str:
-        if self._page_count > 1 and len(piece.images) == 1:
-            return f"page {piece.number} of {self._page_count} in {self.name}"
-        return self._caption(piece, index)
-
-    def describe(self, numbers: Sequence[int]) -> str:
-        if self._page_count == 1:
-            return self.name
-        noun = "page" if len(numbers) == 1 else "pages"
-        return f"{noun} {format_pages(sorted(numbers))} of {self.name}"
-
-    def coverage_notes(self) -> list[str]:
-        numbers = [piece.number for piece in self.pieces]
+    def _coverage_notes(self) -> list[str]:
+        numbers = sorted(self.kept)
         notes = [self._text_notes[number] for number in numbers if number in self._text_notes]
-        if not (self.choice and numbers):
+        if not self.choice:
             return notes
         noun = "page" if len(numbers) == 1 else "pages"
-        pages = f"{noun} {', '.join(map(self._both_numbers, numbers))}"
+        pages = f"{noun} {', '.join(map(self._numbers, numbers))}"
         seen = f"Read {pages} of the {self._page_count:,} in {self.name}: {self.choice.how}."
         return [seen, *self.choice.notes, *notes]
 
 
 class VideoSource(Source):
     def __init__(self, file: OpenFile, max_frames: int) -> None:
-        self._frames: list[Frame] = file.frames(max_frames, _FRAME_PIXELS)
+        self._frames = dict(enumerate(file.frames(max_frames, _FRAME_PIXELS), 1))
         super().__init__(file, _spread(len(self._frames)))
 
     def versions(self, number: int) -> Iterator[Piece]:
-        frame = self._frames[number - 1]
-        yield Piece(number, (frame.image,), time_s=frame.time_s)
+        time_s, image = self._frames[number]
+        caption = f"{self.name} at {self._clock(number)}"
+        yield Piece((View(self.digest, self.name, number, caption, image, time_s),))
 
     def parts(self, labelled: bool) -> list[Part]:
-        if not self.kept:
-            return []
-        frames = [self._frames[piece.number - 1] for piece in self.pieces]
-        clip = Clip(
-            tuple(frame.image for frame in frames),
-            tuple(frame.time_s for frame in frames),
-            self.file.media.duration_s,
-            self.name,
-        )
+        times, images = zip(*(self._frames[number] for number in sorted(self.kept)), strict=True)
+        clip = Clip(images, times, self.file.media.duration_s, self.name)
         return [f"{self.name}:\n", clip] if labelled else [clip]
-
-    def views(self) -> list[View]:
-        digest = self.file.attachment.digest
-        return [
-            View(
-                digest,
-                self.name,
-                piece.number,
-                f"{self.name} at {self._clock(piece.number)}",
-                piece.images[0],
-                piece.time_s,
-            )
-            for piece in self.pieces
-        ]
-
-    def _clock(self, number: int) -> str:
-        minutes, seconds = divmod(round(self._frames[number - 1].time_s, 1), 60)
-        return f"{minutes:.0f}:{seconds:04.1f}"
 
     def describe(self, numbers: Sequence[int]) -> str:
         if len(numbers) == len(self._frames):
@@ -261,11 +225,12 @@ class VideoSource(Source):
         times = ", ".join(self._clock(number) for number in sorted(numbers))
         return f"the {'frame' if len(numbers) == 1 else 'frames'} of {self.name} at {times}"
 
-    def coverage_notes(self) -> list[str]:
-        count = len(self.kept)
-        if not count:
-            return []
-        frames = "1 frame" if count == 1 else f"{count} frames"
+    def _clock(self, number: int) -> str:
+        minutes, seconds = divmod(round(self._frames[number].time_s, 1), 60)
+        return f"{minutes:.0f}:{seconds:04.1f}"
+
+    def _coverage_notes(self) -> list[str]:
+        frames = "1 frame" if len(self.kept) == 1 else f"{len(self.kept)} frames"
         seconds = self.file.media.duration_s
         return [f"Saw {frames} from the {seconds:.1f} s of {self.name}, without sound."]
 

@@ -7,12 +7,11 @@ from typing import Generic, Literal, TypeVar
 
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn, Request
 from vlm_demo.core.messages import Attachment
-from vlm_demo.core.options import ChatOptions, Detail
-from vlm_demo.documents.documents import Documents
+from vlm_demo.core.options import ChatOptions
 from vlm_demo.prompt.files import OpenFile
 from vlm_demo.prompt.fitting import on_own_lines
 from vlm_demo.prompt.planning import Framing, Plan, Planner, blank_request
-from vlm_demo.prompt.sources import PHOTO_PIXELS, PageSource, VideoSource
+from vlm_demo.prompt.sources import PHOTO_PIXELS, PageSource, Source, VideoSource
 
 Role = Literal["system", "user", "assistant"]
 File = TypeVar("File", covariant=True)
@@ -68,8 +67,8 @@ def plan_verbatim(
             yield [_clip([planner.files.open(each, passwords) for each in shown], spec.max_frames)]
             return
         file, with_text = planner.files.open(shown, passwords), not options.pictures_only
-        told = yield from _read(file, backend, planner.documents, request.detail, with_text)
-        notes.extend([*told, *file.media.notes])
+        pages = PageSource(file, None, planner.documents, backend, request.detail, with_text)
+        notes.extend((yield from _read(pages, spec.max_frames)))
 
     for message in messages:
         parts: list[Part] = []
@@ -89,27 +88,22 @@ def _with_turn(request: Request, role: Role, parts: Sequence[Part]) -> Request:
     return replace(request, turns=(*request.turns, PromptTurn(role, tuple(parts))))
 
 
-def _read(
-    file: OpenFile, backend: Backend, documents: Documents, detail: Detail, with_text: bool
-) -> Generator[Sequence[Part], None, list[str]]:
+def _read(source: Source, max_frames: int) -> Generator[Sequence[Part], None, Sequence[str]]:
     """Yields the file's parts, again after each further page, and returns its notes."""
-    attachment = file.attachment
-    if attachment.kind == "image" and attachment.page_count == 1:
+    file, kind = source.file, source.file.attachment.kind
+    if kind == "image" and file.attachment.page_count == 1:
         with _DECODING:
             image = file.picture(1, PHOTO_PIXELS)
-        yield [Picture(image, attachment.name)]
-        return []
-    if attachment.kind == "video":
+        yield [Picture(image, file.attachment.name)]
+        return file.media.notes
+    if kind == "video":
         with _DECODING:
-            video = VideoSource(file, backend.spec.max_frames)
-        video.kept = [next(video.versions(number)) for number in video.wanted]
-        yield video.parts(labelled=False)
-        return video.coverage_notes()
-    pages = PageSource(file, None, documents, backend, detail, with_text)
-    for number in pages.wanted:
-        pages.kept.append(next(pages.versions(number)))
-        yield on_own_lines(pages.parts(labelled=False))
-    return [piece.note for piece in pages.kept if piece.note] + pages.coverage_notes()
+            source = VideoSource(file, max_frames)
+    for number in source.wanted:
+        source.kept[number] = next(source.versions(number))
+        if kind != "video" or not source.dropped:  # a video goes whole
+            yield on_own_lines(source.parts(labelled=False))
+    return source.notes()
 
 
 def _clip(files: Sequence[OpenFile], max_frames: int) -> Clip:

@@ -8,7 +8,7 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.evidence import Highlight, claimed_numbers, highlights, numbers_not_found
-from vlm_demo.documents.words import Word
+from vlm_demo.media.file import Word
 from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.streams import Action
 

@@ -12,7 +12,7 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.core.settings import Settings
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
-from vlm_demo.media.store import FileStore
+from vlm_demo.media.disk import FileStore
 
 _log = logging.getLogger(__name__)
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.core.keyring import Keyring
-from vlm_demo.core.messages import Attachment
+from vlm_demo.core.messages import Attachment, Keyring
 from vlm_demo.documents.documents import Documents
 from vlm_demo.media.disk import cause_of
 from vlm_demo.prompt.files import OpenFile, pick_pages

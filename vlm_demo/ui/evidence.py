@@ -9,7 +9,7 @@ from vlm_demo.backends.families.table import traits_named
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Grounded, Shape, on_picture, read_shapes
 from vlm_demo.documents.evidence import claimed_numbers
-from vlm_demo.documents.words import Box
+from vlm_demo.media.geometry import Box
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document, picture_meant
 from vlm_demo.tasks.reply import Annotations, Reply, Seen, SeenPicture

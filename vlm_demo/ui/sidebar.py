@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 
 from vlm_demo.core.errors import VlmDemoError
-from vlm_demo.core.keyring import Keyring, cache_key
+from vlm_demo.core.messages import Keyring, cache_key
 from vlm_demo.history.store import TITLE_CHARS, Entry, GoneError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.saved_files import SavedFiles, remove_copies

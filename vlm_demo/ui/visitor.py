@@ -13,7 +13,7 @@ from weakref import WeakSet
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.keyring import Keyring
+from vlm_demo.core.messages import Keyring
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.identity import owner_of

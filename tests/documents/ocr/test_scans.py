@@ -11,9 +11,8 @@ from tests.support.pages import LETTER, SCRIPTS, printed, scan
 from tests.support.scans import without_tesseract
 from vlm_demo.core.limits import Limits
 from vlm_demo.documents import ocr
-from vlm_demo.documents.documents import Documents
+from vlm_demo.documents.documents import Documents, IndexCache
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
-from vlm_demo.documents.search.cache import IndexCache
 from vlm_demo.documents.search.terms import terms
 
 pytestmark = pytest.mark.slow

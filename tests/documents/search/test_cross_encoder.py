@@ -1,7 +1,7 @@
 import pytest
 
 from vlm_demo.core.settings import Settings
-from vlm_demo.documents.search.cross_encoder import CrossEncoder
+from vlm_demo.documents.search.reranker import CrossEncoder
 from vlm_demo.tasks.reranker_files import pull_reranker
 
 

@@ -5,8 +5,7 @@ import pytest
 
 from tests.support.files import write_pdf
 from tests.support.scans import ScriptedOcr, write_mixed_pdf
-from vlm_demo.documents.documents import Documents
-from vlm_demo.documents.search.cache import IndexCache
+from vlm_demo.documents.documents import Documents, IndexCache
 
 
 @pytest.fixture
@@ -36,13 +35,13 @@ def test_text_is_searchable_before_ocr_and_after_cancelling(ocr, mixed):
     assert (indexing.status, indexing.finished) == ("Indexing scanned page 1 of 3", False)
     indexing.cancel()
     assert (indexing.status, indexing.finished) == ("Indexed 1 of 4 pages", True)
-    assert documents.page_index(*mixed).rank("apples").pages == (3,)
+    assert documents.contents(*mixed).page_index().rank("apples").pages == (3,)
     ocr.may_read.set()
     assert documents.index(*mixed, insist=False).wait(30)
     assert ocr.calls == 1
     assert documents.index(*mixed).wait(30)
     assert ocr.calls == 3
-    assert documents.page_index(*mixed).rank("zeppelin").pages == (1, 2, 4)
+    assert documents.contents(*mixed).page_index().rank("zeppelin").pages == (1, 2, 4)
 
 
 def test_one_callers_cancel_leaves_the_others_work_running(ocr, mixed):
@@ -59,7 +58,7 @@ def test_a_second_start_reads_the_index_from_disk(ocr, mixed, tmp_path):
     indexed(tmp_path / "index", mixed)
     documents, _ = indexed(tmp_path / "index", mixed)
     assert ocr.calls == 3
-    assert documents.page_index(*mixed).rank("zeppelin").pages == (1, 2, 4)
+    assert documents.contents(*mixed).page_index().rank("zeppelin").pages == (1, 2, 4)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ def test_a_locked_pdfs_text_never_reaches_the_disk(user_files, tmp_path):
     locked = user_files.attach(write_pdf(tmp_path / "a.pdf", ["Secret"], password="pw"), "a", "pw")
     file = user_files.open(locked, {locked.digest: "pw"}).media, locked.digest
     documents, _ = indexed(tmp_path / "index", file)
-    assert documents.page_index(*file).rank("secret").pages == (1,)
+    assert documents.contents(*file).page_index().rank("secret").pages == (1,)
     assert not (tmp_path / "index").exists()
 
 

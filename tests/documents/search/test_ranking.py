@@ -1,8 +1,8 @@
 import pytest
 
 from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.search.questions import may_follow_up, subject, wants_overview
 from vlm_demo.documents.search.ranking import PageIndex
+from vlm_demo.documents.search.wording import may_follow_up, subject, wants_overview
 
 
 def index_of(texts, labels=()):

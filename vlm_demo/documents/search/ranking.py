@@ -1,21 +1,21 @@
-"""A document's pages in the order in which they may answer a question."""
+"""A document's pages in the order in which they may answer a question, and their numbers."""
 
 import logging
 import math
+import re
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import bm25s
 from cachetools import LRUCache
 
 from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.search.numbering import printed_numbers
-from vlm_demo.documents.search.questions import subject
-from vlm_demo.documents.search.references import named_pages
 from vlm_demo.documents.search.reranker import Reranker
-from vlm_demo.documents.search.terms import fold, terms, with_pairs
+from vlm_demo.documents.search.terms import ROMAN, fold, terms, value_of, with_pairs
+from vlm_demo.documents.search.wording import named_pages, subject
 
 _CANDIDATES = 16
 _PASSAGE_WORDS = 150
@@ -23,6 +23,14 @@ _PAIR_WEIGHT = 0.3
 _CONTEXT_WEIGHT = 0.5
 _FUSION_OFFSET = 2
 _REMEMBERED_QUESTIONS = 256
+_NUMBER = rf"(\d{{1,4}}|{ROMAN})"
+_AT_AN_EDGE = (
+    re.compile(rf"^\W*{_NUMBER}(?:\s|\W*$)"),
+    re.compile(rf"(?:^|\s){_NUMBER}\W*$"),
+    re.compile(rf"\bpage {_NUMBER}\b"),
+)
+_EDGE_LINES = 2
+_NEIGHBOURS = 4
 
 logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
 
@@ -42,7 +50,7 @@ class PageIndex:
 
     def __init__(self, pages: Mapping[int, PageText], page_count: int) -> None:
         self.page_count = page_count
-        self.numbers = printed_numbers(pages)
+        self.numbers = _printed_numbers(pages)
         self.printed = {page: shown for page, shown in self.numbers.items() if shown != str(page)}
         self._texts = {page: pages[page].text for page in sorted(pages) if pages[page].text}
         inked = (n for n, text in pages.items() if text.unread or text.is_textless)
@@ -127,3 +135,38 @@ def _is_in_latin_script(question: str) -> bool:
     """The reranker was trained on English, and cannot even spell most other scripts."""
     letters = [character for character in fold(question) if character.isalpha()]
     return sum(map(str.isascii, letters)) > 0.8 * len(letters)
+
+
+def _printed_numbers(pages: Mapping[int, PageText]) -> dict[int, str]:
+    """A number at a page's edge counts if its neighbours count along."""
+    found = {page: _edge_numbers(text.text, page) for page, text in pages.items()}
+    counted = {}
+    for page, candidates in found.items():
+        nearby = [found.get(page + step, {}) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)]
+        support = {series: sum(series in each for each in nearby) for series in candidates}
+        best = max(support, key=support.__getitem__, default=None)
+        if best and support[best] >= 3:
+            counted[page] = candidates[best]
+    counted = _with_gaps_filled(counted)
+    numbers = {n: text.declared_number(n) or counted.get(n, "") for n, text in pages.items()}
+    return {page: number for page, number in numbers.items() if number}
+
+
+def _edge_numbers(text: str, page: int) -> dict[tuple[bool, int], str]:
+    """By the series that each would belong to: its kind of numeral, and its offset."""
+    lines = text.lower().splitlines()
+    edges = [*lines[:_EDGE_LINES], *lines[-_EDGE_LINES:]]
+    matches = (pattern.search(line) for line in edges for pattern in _AT_AN_EDGE)
+    numbers = (match[1].lstrip("0") for match in matches if match)
+    return {(n.isdecimal(), page - value_of(n)): n for n in numbers if n}
+
+
+def _with_gaps_filled(counted: dict[int, str]) -> dict[int, str]:
+    """A chapter's first page, or a full-page figure, often shows no number."""
+    filled = dict(counted)
+    pages = sorted(page for page, number in counted.items() if number.isdecimal())
+    for before, after in pairwise(pages):
+        offset = before - int(counted[before])
+        if offset == after - int(counted[after]):
+            filled |= {page: str(page - offset) for page in range(before, after)}
+    return filled

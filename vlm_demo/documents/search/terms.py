@@ -25,6 +25,8 @@ _FUNCTION_WORDS = """
     will with would you your
 """
 STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+ROMAN = r"(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
+_ROMAN_VALUES = {"i": 1, "v": 5, "x": 10, "l": 50}
 
 
 def fold(text: str) -> str:
@@ -48,3 +50,11 @@ def terms(text: str) -> list[str]:
 def with_pairs(words: list[str]) -> list[str]:
     """Neighbours count once more as a pair, so that a phrase beats its scattered words."""
     return [*words, *map(" ".join, pairwise(words))]
+
+
+def value_of(number: str) -> int:
+    """Of digits, or of a Roman numeral in lower case."""
+    if number.isdecimal():
+        return int(number)
+    values = [_ROMAN_VALUES[letter] for letter in number]
+    return sum(-v if v < after else v for v, after in zip(values, [*values[1:], 0], strict=True))

@@ -6,7 +6,6 @@ clipped and cropped text, and keeps white on dark and text under a translucent h
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import Any
@@ -14,9 +13,10 @@ from typing import Any
 import numpy as np
 import pymupdf
 
+from vlm_demo.media.file import Font, Glyph
 from vlm_demo.media.pdf.bidi import RIGHT_TO_LEFT
 from vlm_demo.media.pdf.canvas import Canvas
-from vlm_demo.media.pdf.lines import Glyph, Run
+from vlm_demo.media.pdf.lines import Run
 
 # Differences between pixels, out of 255:
 _TRACE, _LEGIBLE, _INKED = 2, 12, 32
@@ -40,20 +40,12 @@ _SYMBOLS = {  # tick marks that come with the font's code instead of a Unicode v
 }
 
 
-@dataclass(frozen=True)
-class Shown:
-    runs: list[Run]  # on the upright page
-    turn: int  # degrees anticlockwise that make most of them upright, from the page as shown
-    is_scan_layer: bool  # the text is some earlier OCR of a picture
-    picture_share: float
-    drawings: list[dict[str, Any]]  # PyMuPDF's, on the page without its rotation
-
-
 class _Table:
     """All of a page's glyphs, with an array for each property."""
 
     def __init__(self, blocks: list[dict[str, Any]]) -> None:
         self.text: list[str] = []
+        self.fonts: list[Font] = []  # by span
         chars: list[dict[str, Any]] = []
         spans: list[tuple[float, ...]] = []
         for block_number, block in enumerate(blocks):
@@ -62,16 +54,17 @@ class _Table:
                 for span in line["spans"]:
                     chars += span["chars"]
                     self.text += _characters(span)
-                    bold = bool(span["flags"] & pymupdf.TEXT_FONT_BOLD)
-                    where = block_number, first, len(spans), span["color"], line["wmode"], bold
+                    self.fonts.append(_font(span))
+                    where = block_number, first, len(spans), span["color"], line["wmode"]
                     spans.append((len(span["chars"]), *where, span["size"], *line["dir"]))
-        by_span = np.array(spans).reshape(-1, 10)
+        by_span = np.array(spans).reshape(-1, 9)
         columns = by_span.repeat(by_span[:, 0].astype(int), axis=0).T
-        self.block, self.line, self.span, self.print, vertical, self.bold = columns[1:7].astype(int)
+        self.block, self.line, self.span, self.print, vertical = columns[1:6].astype(int)
+        size = columns[6]
         x, y = _numbers(chars, "origin", 2)
         left, top, right, bottom = _numbers(chars, "bbox", 4)
         # Points and directions are complex numbers, so that turning them is a multiplication.
-        self.origin, self.along = x + 1j * y, columns[8] + 1j * columns[9]
+        self.origin, self.along = x + 1j * y, columns[7] + 1j * columns[8]
         self.along = np.where(self.along == 0, 1, self.along)
         self.corners = np.array([left + 1j * top, right + 1j * bottom])
         centre = (self.corners.mean(axis=0) - self.origin) / self.along
@@ -79,8 +72,8 @@ class _Table:
         height = np.abs(((self.corners[1] - self.corners[0]) / self.along).imag)
         # Bitmap fonts and vertical writing tell no true size or baseline; their boxes must do.
         is_square = np.abs((self.along**2).imag) < 0.01
-        odd = (vertical > 0) | is_square & ((height > 3 * columns[7]) | (height < columns[7] / 2))
-        self.size = np.where(odd & (height > 0), height, columns[7]).clip(0.1)
+        odd = (vertical > 0) | is_square & ((height > 3 * size) | (height < size / 2))
+        self.size = np.where(odd & (height > 0), height, size).clip(0.1)
         self.origin += np.where(odd, 1j * self.along * (centre.imag + 0.3 * self.size), 0)
         self.array = np.array(self.text, "U1")
         self.is_letter = np.char.isalnum(self.array) & (self.advance > 0)
@@ -97,10 +90,11 @@ class _Table:
         return self.origin[which, None] + (x - 1j * y) * self.along[which, None]
 
 
-def shown_glyphs(page: pymupdf.Page) -> Shown:
-    canvas = Canvas(page)
+def shown_glyphs(
+    page: pymupdf.Page, canvas: Canvas, drawings: list[dict[str, Any]]
+) -> tuple[list[Run], int, bool]:
+    """Runs on the upright page, the turn that makes it so, and whether they are a scan's layer."""
     table = _Table(canvas.blocks)
-    drawings = page.get_cdrawings()
     shown = _painted(canvas, table)
     layer = _scan_layer(canvas, table, shown)
     shown |= layer
@@ -109,7 +103,7 @@ def shown_glyphs(page: pymupdf.Page) -> Shown:
     shown &= ~_repeats(table, shown)
     struck = _struck(canvas, table, shown, list(_strokes(drawings, page.rotation_matrix)))
     runs = list(_runs(table, shown, struck, upright_matrix(page.rect, turn)))
-    return Shown(runs, turn, bool(layer.any()), canvas.picture_share, drawings)
+    return runs, turn, bool(layer.any())
 
 
 def upright_matrix(rect: pymupdf.Rect, turn: int) -> pymupdf.Matrix:
@@ -120,6 +114,11 @@ def upright_matrix(rect: pymupdf.Rect, turn: int) -> pymupdf.Matrix:
 def _numbers(chars: list[dict[str, Any]], key: str, count: int) -> np.ndarray:
     flat = np.fromiter(chain.from_iterable(map(itemgetter(key), chars)), float, count * len(chars))
     return flat.reshape(-1, count).T
+
+
+def _font(span: dict[str, Any]) -> Font:
+    bold, italic = span["flags"] & pymupdf.TEXT_FONT_BOLD, span["flags"] & pymupdf.TEXT_FONT_ITALIC
+    return Font(span["font"], bool(bold), bool(italic))
 
 
 def _characters(span: dict[str, Any]) -> str:
@@ -288,9 +287,10 @@ def _runs(table: _Table, shown: np.ndarray, struck: np.ndarray, m: pymupdf.Matri
         for pick in (np.minimum, np.maximum)
         for axis in (corners.real, corners.imag)
     )
-    others = (x[firsts] for x in (baseline, table.size, table.bold, struck))
+    numbers = (column.tolist() for column in (*edges, baseline[firsts], table.size[firsts]))
+    fonts = [table.fonts[span] for span in table.span[firsts].tolist()]
     texts = [text[start:end] for start, end in pairwise([*firsts.tolist(), len(text)])]
-    glyphs = list(map(Glyph, texts, *(column.tolist() for column in (*edges, *others))))
+    glyphs = list(map(Glyph, texts, *numbers, fonts, struck[firsts].tolist()))
     cuts = np.diff([table.line[firsts], kept[firsts]], prepend=-1).any(axis=0)
     has_ink = shown[firsts].tolist()
     for start, end in pairwise([*np.flatnonzero(cuts).tolist(), len(glyphs)]):

@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from vlm_demo.media.file import Glyph, Word
+from vlm_demo.media.geometry import Box, bounds
 from vlm_demo.media.pdf import bidi
-
-Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 # In ems:
 _WIDEST_GAP, _DEEPEST_OVERLAP, _SPACE = 0.6, 0.4, 0.15
@@ -20,13 +20,8 @@ _RAISED = str.maketrans("0123456789+-−=()abcdefgh", "⁰¹²³⁴⁵⁶⁷⁸�
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _RAISABLE = re.compile(r"(?:[\W\d]*\d[\W\d]*|[+\-−=()]+)[a-h]?|[a-h]")
 # TeX draws an accent as a character of its own, before the letter.
-_ACCENTS = dict(
-    zip(
-        "´ˆ˜¨ˇ˘˚˙¯˝¸",
-        "\u0301\u0302\u0303\u0308\u030c\u0306\u030a\u0307\u0304\u030b\u0327",
-        strict=True,
-    )
-)
+_COMBINING = "\u0301\u0302\u0303\u0308\u030c\u0306\u030a\u0307\u0304\u030b\u0327"
+_ACCENTS = dict(zip("´ˆ˜¨ˇ˘˚˙¯˝¸", _COMBINING, strict=True))
 _SPLIT_ACCENT = re.compile(f"([{''.join(_ACCENTS)}]|(?<=\\w)`)([A-Za-zı])")
 _CEDILLA_AFTER = re.compile("([cCsStT])¸ ?")
 _SHAPED = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]")  # ligatures, and Arabic's joining forms
@@ -36,32 +31,12 @@ _UNPRINTABLE = re.compile(
 )
 
 
-class Glyph(NamedTuple):
-    """One character, or several that belong together."""
-
-    text: str
-    left: float
-    top: float
-    right: float
-    bottom: float
-    baseline: float
-    size: float
-    bold: bool = False
-    struck: bool = False
-
-
 class Run(NamedTuple):
     """Glyphs that were drawn one after another along a line."""
 
     glyphs: list[Glyph]
     block: int
     is_level: bool
-
-
-class Word(NamedTuple):
-    text: str
-    box: Box
-    struck: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,9 +82,8 @@ def typed_line(text: str, box: Box, is_field: bool = False) -> Line:
         words.append(Word(found[0], (a, top, b, bottom)))
     is_level = is_field or len(text) <= 2 or bottom - top <= 2 * (right - left)
     height = bottom - top
-    return Line(
-        tuple(words), box, bottom - height / 4, 0.75 * height, -1, is_level, False, is_field
-    )
+    baseline, size = bottom - height / 4, 0.75 * height
+    return Line(tuple(words), box, baseline, size, is_level=is_level, is_field=is_field)
 
 
 def tidy(text: str) -> str:
@@ -119,16 +93,6 @@ def tidy(text: str) -> str:
     text = _SPLIT_ACCENT.sub(_accented, text)
     text = _SHAPED.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
     return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def bounds(boxes: Sequence[Box]) -> Box:
-    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
-    return min(lefts), min(tops), max(rights), max(bottoms)
-
-
-def is_centred_in(box: Box, other: Box) -> bool:
-    x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-    return other[0] <= x <= other[2] and other[1] <= y <= other[3]
 
 
 def _unbroken(run: Run, page_leans_right: bool) -> Iterator[Run]:
@@ -151,9 +115,7 @@ def _unbroken(run: Run, page_leans_right: bool) -> Iterator[Run]:
 
 def _are_apart(left: Glyph, right: Glyph) -> bool:
     """MuPDF sees no space where the direction changes, as between a name and the next cell."""
-    turns = bool(bidi.RIGHT_TO_LEFT.search(left.text)) != bool(
-        bidi.RIGHT_TO_LEFT.search(right.text)
-    )
+    turns = len({bool(bidi.RIGHT_TO_LEFT.search(glyph.text)) for glyph in (left, right)}) > 1
     return right.left - left.right > (_SPACE if turns else _WIDEST_GAP) * right.size
 
 
@@ -234,20 +196,20 @@ def _line(chain: list[Run], page_leans_right: bool) -> Line | None:
     ink = [glyph for glyph in glyphs if not glyph.text.isspace()]
     usual = max(ink, key=lambda glyph: len(glyph.text) * glyph.size)
     box, block = bounds([word.box for word in words]), min(run.block for run in chain)
-    return Line(
-        tuple(words), box, usual.baseline, usual.size, block, is_level, all(g.bold for g in ink)
-    )
+    is_bold = all(glyph.font.bold for glyph in ink)
+    return Line(tuple(words), box, usual.baseline, usual.size, block, is_level, is_bold)
 
 
 def _words(glyphs: list[Glyph]) -> Iterator[Word]:
     for (is_space, struck), group in groupby(glyphs, lambda g: (g.text.isspace(), g.struck)):
         if not is_space:
-            first, *rest = group
-            text, box = first.text, first[1:5]
-            for glyph in rest:
-                text, box = text + glyph.text, bounds([box, glyph[1:5]])
+            first, *rest = parts = tuple(group)
+            text, box, font = first.text, first[1:5], first.font
+            if rest:  # seldom, since letters that are alike come joined
+                text, box = "".join(g.text for g in parts), bounds(g[1:5] for g in parts)
+                font = max(parts, key=lambda glyph: len(glyph.text)).font
             if text := tidy(text):
-                yield Word(text, box, struck)
+                yield Word(text, box, struck, font, parts)
 
 
 def _with_raised_figures(glyphs: list[Glyph]) -> list[Glyph]:

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from vlm_demo.media.geometry import Box
 from vlm_demo.media.pdf.bidi import leans_right
-from vlm_demo.media.pdf.lines import Box, Line
+from vlm_demo.media.pdf.lines import Line
 
 TICKED, UNTICKED = "[x]", "[ ]"
 

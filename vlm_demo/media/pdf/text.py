@@ -10,13 +10,19 @@ from functools import lru_cache
 
 import pymupdf
 
-from vlm_demo.media.pdf import annotations, forms
+from vlm_demo.media.file import Survey, Word
+from vlm_demo.media.geometry import as_fractions, bounds, is_centred_in
+from vlm_demo.media.pdf import annotations
 from vlm_demo.media.pdf.bidi import leans_right
+from vlm_demo.media.pdf.canvas import Canvas
 from vlm_demo.media.pdf.glyphs import shown_glyphs, upright_matrix
-from vlm_demo.media.pdf.lines import Line, bounds, lines_of
+from vlm_demo.media.pdf.lines import Line, lines_of
 from vlm_demo.media.pdf.rows import along_the_row, beside_labels, reading_order, share_a_row
 
 _SHEETS_KEPT = 8  # several jobs ask for one page, and for the pages around it
+_MOST_OF_THE_PAGE = 0.6
+_BODY = (0.1, 0.15, 0.9, 0.85)  # headers, footers and stamps stand outside it
+_WATERMARK_SIZE = 0.1  # of the page, in both directions
 
 
 @dataclass(frozen=True)
@@ -51,21 +57,64 @@ def read_sheet(page: pymupdf.Page) -> Sheet:
     return _read(page.parent, page.number)
 
 
-def page_text(page: pymupdf.Page) -> str:
-    return read_sheet(page).text
+def survey(page: pymupdf.Page) -> Survey:
+    sheet = read_sheet(page)
+    glyphs = "".join(word.text for line in sheet.lines for word in line.words)
+    return Survey(
+        sheet.text,
+        unmapped_share=glyphs.count("\ufffd") / max(1, len(glyphs)),
+        picture_share=sheet.picture_share,
+        shapes=sheet.shapes,
+        label=_label(page),
+        text_share=_share_of_body(page) if sheet.picture_share >= _MOST_OF_THE_PAGE else 1.0,
+        comments=sheet.comments,
+        is_scan_layer=sheet.is_scan_layer,
+    )
+
+
+def words(page: pymupdf.Page) -> list[Word]:
+    """Without those that are struck out, which are evidence of nothing."""
+    sheet = read_sheet(page)
+    as_shown, size = ~sheet.upright, (page.rect.width, page.rect.height)
+    return [
+        Word(word.text, as_fractions(tuple(pymupdf.Rect(word.box) * as_shown), *size))
+        for row in sheet.rows()
+        for line in row
+        for word in line.words
+        if not word.struck
+    ]
+
+
+def comments(page: pymupdf.Page) -> tuple[str, ...]:
+    return read_sheet(page).comments if page.first_annot else ()
 
 
 @lru_cache(maxsize=_SHEETS_KEPT)
 def _read(document: pymupdf.Document, number: int) -> Sheet:
     page = document[number]
-    shown = shown_glyphs(page)
-    upright = upright_matrix(page.rect, shown.turn)
+    canvas, drawings = Canvas(page), page.get_cdrawings()
+    runs, turn, is_scan_layer = shown_glyphs(page, canvas, drawings)
+    upright = upright_matrix(page.rect, turn)
     matrix = page.rotation_matrix * upright
-    lines = forms.with_fields(page, lines_of(shown.runs), matrix)
-    lines = forms.with_drawn_ticks(shown.drawings, lines, matrix)
-    comments = tuple(annotations.comments(page, lines, matrix))
-    facts = shown.is_scan_layer, shown.picture_share, len(shown.drawings)
-    return Sheet(tuple(lines), comments, shown.turn, upright, *facts)
+    lines = annotations.with_fields(page, lines_of(runs), matrix)
+    lines = annotations.with_drawn_ticks(drawings, lines, matrix)
+    notes = tuple(annotations.comments(page, lines, matrix))
+    facts = is_scan_layer, canvas.picture_share, len(drawings)
+    return Sheet(tuple(lines), notes, turn, upright, *facts)
+
+
+def _label(page: pymupdf.Page) -> str:
+    try:
+        return page.get_label()
+    except Exception:  # a broken table of labels must not cost the page its text
+        return ""
+
+
+def _share_of_body(page: pymupdf.Page) -> float:
+    boxes = (word.box for word in words(page) if is_centred_in(word.box, _BODY))
+    sizes = ((right - left, bottom - top) for left, top, right, bottom in boxes)
+    covered = sum(width * height for width, height in sizes if min(width, height) < _WATERMARK_SIZE)
+    return covered / ((_BODY[2] - _BODY[0]) * (_BODY[3] - _BODY[1]))
 
 
 def _rows_as_drawn(lines: Sequence[Line]) -> list[list[Line]]:

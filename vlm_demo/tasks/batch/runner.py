@@ -16,8 +16,7 @@ from PIL import Image
 from vlm_demo.backends.contract import Part, Picture, PromptTurn, Request
 from vlm_demo.core.errors import BusyError, InputError, ModelError, VlmDemoError, first_line
 from vlm_demo.core.events import Done, Status, Text
-from vlm_demo.core.keyring import Keyring
-from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.messages import Attachment, Keyring, Message
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.prompt.verbatim import Said, Shown, plan_verbatim

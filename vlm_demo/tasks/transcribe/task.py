@@ -19,8 +19,7 @@ from vlm_demo.core.errors import (
     first_line,
 )
 from vlm_demo.core.events import Status
-from vlm_demo.core.keyring import cache_key
-from vlm_demo.core.messages import Attachment
+from vlm_demo.core.messages import Attachment, cache_key
 from vlm_demo.core.options import Sampling
 from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank

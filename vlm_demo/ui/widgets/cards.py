@@ -9,8 +9,8 @@ from pathlib import Path
 
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
-from vlm_demo.documents.search.indexing import Indexing
-from vlm_demo.media.refusals import check_file_size
+from vlm_demo.documents.contents import Indexing
+from vlm_demo.media.file import check_file_size
 from vlm_demo.prompt.files import Files, pick_pages
 from vlm_demo.tasks.conversation import SentFile
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment
-from vlm_demo.documents.search.indexing import Indexing
+from vlm_demo.documents.contents import Indexing
 from vlm_demo.prompt.planning import page_shares
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.widgets.cards import FileCard

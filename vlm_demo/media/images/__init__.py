@@ -1,1 +1,0 @@
-"""Still pictures, read with Pillow."""
