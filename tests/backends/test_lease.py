@@ -1,20 +1,32 @@
-"""A lease whose GPU is a child process with a scripted model."""
+"""A lease whose GPU is a thread with a scripted model. The page's tests use a real fork."""
 
-import subprocess
-import sys
+import itertools
 import threading
 
 import pytest
 from PIL import Image
 
-from tests.support.server import ROOT
+from tests.support.hosting import text_of
+from tests.support.scripted import ScriptedBackend
 from vlm_demo.backends.contract import Clip, Picture, PromptTurn, Request
-from vlm_demo.backends.zerogpu import Lease, duration
+from vlm_demo.backends.zerogpu import Lease, duration, serve
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Done, Text
 from vlm_demo.core.options import Sampling
 
 IMAGE = Image.new("RGB", (2000, 2000))  # far more than a socket's buffer holds
+
+
+def script(request):
+    match request.turns[0].parts[-1]:
+        case "refuse":
+            raise TooLongError("The prompt is too long.")
+        case "crash":
+            return ["Half", ZeroDivisionError("division by zero")]
+        case "go on":
+            return itertools.islice(itertools.repeat(" word"), 5000)
+        case question:
+            return f"You said {question}"
 
 
 class Gpu:
@@ -24,8 +36,7 @@ class Gpu:
 
     def __call__(self, address, seconds):
         self.leases.append(seconds)
-        command = [sys.executable, "-m", "tests.support.leased_model", address, str(seconds)]
-        subprocess.run(command, cwd=ROOT, check=True)
+        serve(lambda _: ScriptedBackend(script, delay_s=0.005), address, seconds)
         self.released.set()
 
 
@@ -44,10 +55,6 @@ def lease(gpu):
 
 def asking(*parts, max_tokens=5000):
     return Request((PromptTurn("user", parts),), "low", Sampling(max_tokens))
-
-
-def text_of(events):
-    return "".join(event.text for event in events if isinstance(event, Text))
 
 
 def test_later_stages_and_parallel_answers_share_the_lease(lease, gpu):
@@ -76,7 +83,6 @@ def test_cancelling_one_answer_leaves_the_other(lease):
     assert text_of(other) == "You said hello"
 
 
-@pytest.mark.slow
 def test_a_lease_that_runs_out_keeps_the_text_and_says_so(gpu):
     lease, events = Lease(gpu, 2), []
     with pytest.raises(ModelError, match="2 seconds of GPU time"):

@@ -21,7 +21,7 @@ class MockHub:
         self.gated = set()
         self.status = None  # answers every request with this
         self.lists_sizes = True
-        self.cut_off = set()  # file names whose transfer breaks halfway, for good
+        self.cut_off = set()  # file names of which only half arrives
         self.held = {}  # file name -> an event that its second half waits for
         self.halfway = threading.Event()
         self.requests = []  # (method, path)
@@ -72,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         if data is None:
             return self._reply(404, {"X-Error-Code": "EntryNotFound"})
         headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest()}
+        if self.command == "GET" and name in hub.cut_off:
+            data = data[: len(data) // 2]
         self._reply(200, headers, len(data))
         if self.command == "GET":
             with suppress(ConnectionError):
@@ -83,8 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         if name in hub.held:
             hub.halfway.set()
             hub.held[name].wait()
-        if name not in hub.cut_off:
-            self.wfile.write(data[len(data) // 2 :])
+        self.wfile.write(data[len(data) // 2 :])
 
     def _reply(self, status, headers=None, length=0):
         self.send_response(status)

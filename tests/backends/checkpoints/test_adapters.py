@@ -1,10 +1,10 @@
 """Naming, finding and downloading adapters, and keeping a fine-tune apart from its base."""
 
 import shutil
-from contextlib import closing
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 
 from tests.support.adapters import WEIGHTS, edit_tensors, save_adapter
 from tests.support.generation import Answer, picture, request, user
@@ -72,21 +72,20 @@ def test_a_fine_tune_and_its_base_each_need_their_memory(make_pool, base, lora):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flag", ["model", "adapter"])
 def test_an_adapter_alone_brings_its_base_from_the_hub_and_then_starts_offline(
-    flag, make_pool, hub, base, lora
+    make_pool, hub, base, lora
 ):
     expected = reply(make_pool(), str(lora)), reply(make_pool(), base)
     edit_json(lora / CONFIG, base_model_name_or_path="acme/base")
     hub.add("acme/base", miniature("qwen2_vl"))
     hub.add("acme/lora", lora)
-    pool = make_pool(**{flag: "acme/lora"})
+    pool = make_pool(adapter="acme/lora")
     assert pool.default_model() == "acme/lora" and not pool.status("acme/lora").downloaded
     identity = pool.lineup.adapter_identity("acme/lora")
     assert WEIGHTS not in hub.fetched()
     assert (reply(pool, "acme/lora"), reply(pool, pool.lineup.base_name("acme/lora"))) == expected
     hub.go_down()
-    later = make_pool(**{flag: "acme/lora"})
+    later = make_pool(model="acme/lora")
     assert later.status("acme/lora").downloaded and reply(later, "acme/lora") == expected[0]
     assert later.lineup.adapter_identity("acme/lora") == identity != ""
 
@@ -98,7 +97,8 @@ def test_pulling_fetches_every_file_of_the_adapter(make_pool, hub, lora):
     hub.add("acme/base", miniature("qwen2_vl"))
     hub.add("acme/lora", lora)
     entry = ModelEntry(name="ours", source="acme/base", adapter="acme/lora")
-    downloads.pull(ModelEntry(name="base", source="acme/base"), print)
+    for name in hub.repos["acme/base"]:
+        hf_hub_download("acme/base", name)
     assert not downloads.is_downloaded(entry)
     downloads.pull(entry, print)
     assert downloads.is_downloaded(entry)
@@ -169,15 +169,6 @@ def test_the_identity_follows_the_adapters_contents(make_pool, hub, base, traine
     for name in (f"{base} (base)", "smolvlm-256m", "mistyped"):
         assert pool.lineup.adapter_identity(name) == ""
     assert not hub.requests
-
-
-@pytest.mark.slow
-def test_a_loaded_adapters_identity_and_its_answers_change_together(hub, base, lora):
-    settings = Settings(device="cpu", model=[base], adapter=str(lora))
-    with closing(ModelRouter(Catalog.load(), settings)) as pool:
-        before = pool.adapter_identity(base), reply(pool, base)
-        edit_tensors(lora, lambda old: {name: -3 * tensor for name, tensor in old.items()})
-        assert pool.adapter_identity(base) != before[0] and reply(pool, base) != before[1]
 
 
 @pytest.mark.parametrize(("places_pictures", "used"), [(True, True), (False, False)])

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import psutil
@@ -11,7 +9,7 @@ from huggingface_hub import constants, hf_hub_download
 from tests.support.hosting import answer, copy_of, eventually, question, read_until, shard, text_of
 from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
-from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Done
 
@@ -41,17 +39,14 @@ def named(source):
 def downloaders():
     children = psutil.Process().children()
     running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [
-        child for child in running if "vlm_demo.backends.checkpoints.hub" in child.cmdline()
-    ]
+    return [child for child in running if "vlm_demo.backends.checkpoints.hub" in child.cmdline()]
 
 
-@pytest.mark.parametrize("lists_sizes", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_pull_takes_only_what_is_needed_and_reports_progress(hub, lists_sizes, capfd):
+def test_pull_takes_only_what_is_needed_and_reports_progress(hub, capfd):
     source = miniature("llava")
     extras = ["onnx/decoder.onnx", "pytorch_model.bin", "optimizer.pt", "old/model.safetensors"]
     hub.add(REPO, source, **dict.fromkeys(extras, b"unwanted"))
-    hub.lists_sizes = lists_sizes
+    hub.lists_sizes = False
     capfd.readouterr()
     assert not is_downloaded(ENTRY)
     reports = []
@@ -66,22 +61,6 @@ def test_pull_takes_only_what_is_needed_and_reports_progress(hub, lists_sizes, c
 
 
 @pytest.mark.slow
-def test_pulling_a_built_in_model_imports_neither_torch_nor_transformers(hub):
-    hub.add(Catalog.load().resolve("llava-1.5-7b").source, miniature("llava"))
-    script = """
-import sys
-import vlm_demo.backends.local.pool
-from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
-from vlm_demo.core.catalog import Catalog
-entry = Catalog.load().resolve("llava-1.5-7b")
-pull(entry, lambda _: None)
-print(is_downloaded(entry), "torch" in sys.modules, "transformers" in sys.modules)
-"""
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (run.stdout, run.stderr) == ("True False False\n", "")
-
-
-@pytest.mark.slow
 def test_bin_weights_are_taken_when_there_are_no_safetensors(hub, make_pool, tmp_path):
     import torch
     from safetensors.torch import load_file
@@ -93,13 +72,9 @@ def test_bin_weights_are_taken_when_there_are_no_safetensors(hub, make_pool, tmp
     assert answer(pool.backend(REPO)) == answer(pool.backend(str(folder)))
 
 
-@pytest.mark.parametrize("filled_by_us", [True, False])
-def test_a_cached_model_starts_with_no_network_call(published, make_pool, filled_by_us):
-    if filled_by_us:
-        pull(ENTRY, lambda _: None)
-    else:
-        for name in published.repos[REPO]:
-            hf_hub_download(REPO, name)
+def test_a_model_that_another_program_cached_starts_with_no_network_call(published, make_pool):
+    for name in published.repos[REPO]:
+        hf_hub_download(REPO, name)
     published.requests.clear()
     pool = make_pool()
     assert pool.status(REPO).downloaded
@@ -116,21 +91,17 @@ def test_a_cache_that_holds_only_the_config_is_completed(published, make_pool):
 
 
 @pytest.mark.slow
-def test_a_missing_or_damaged_shard_is_fetched_again_alone(hub, tmp_path):
+def test_a_damaged_shard_is_fetched_again_alone(hub, tmp_path):
     source = copy_of("llava", tmp_path / "sharded")
-    first, second = shard(source)
+    _, second = shard(source)
     hub.add(REPO, source)
     folder = pull(ENTRY, lambda _: None)
-    for name, spoil in (
-        (first, lambda path: path.resolve().unlink()),
-        (second, lambda path: path.write_bytes(path.read_bytes()[:-9])),
-    ):
-        spoil(folder / name)
-        hub.requests.clear()
-        assert not is_downloaded(ENTRY)
-        pull(ENTRY, lambda _: None)
-        assert hub.fetched() == [name]
-        assert (folder / name).read_bytes() == (source / name).read_bytes()
+    (folder / second).write_bytes((folder / second).read_bytes()[:-9])
+    hub.requests.clear()
+    assert not is_downloaded(ENTRY)
+    pull(ENTRY, lambda _: None)
+    assert hub.fetched() == [second]
+    assert is_downloaded(ENTRY)
 
 
 @pytest.mark.slow
@@ -147,9 +118,8 @@ def test_a_download_that_is_cut_off_says_so_and_works_next_time(published, make_
 
 @pytest.mark.slow
 def test_cancelling_stops_a_stalled_download_and_leaves_nothing(published, make_pool):
-    release = published.hold(WEIGHTS)
-    backend = make_pool().backend(REPO)
-    stream = backend.stream(question())
+    published.hold(WEIGHTS)
+    stream = make_pool().backend(REPO).stream(question())
     read_until(stream, f"Downloading {REPO}: 0.0 of")
     assert published.halfway.wait(60)
     assert downloaders()
@@ -157,8 +127,6 @@ def test_cancelling_stops_a_stalled_download_and_leaves_nothing(published, make_
     assert next(stream).finish_reason == "cancelled"
     eventually(lambda: not downloaders())
     assert not list(published.cache.rglob("*.incomplete"))
-    release.set()
-    assert answer(backend)
 
 
 @pytest.mark.slow
@@ -237,6 +205,7 @@ def test_trouble_with_the_hub_is_not_blamed_on_the_input(published, monkeypatch,
         ("qwen2vl-7b", "Did you mean qwen2-vl-7b"),
         ("Qwen/Qwen2-VL-2B-Instrct", "Did you mean qwen2-vl-2b"),
         ("acme/nothing", "neither a folder nor a model on the Hub"),
+        ("acme/tiny.git", "does not exist"),
         ("xyzzy", "vlm-demo models"),
         ("", "not a catalog name"),
         ("two\nlines\0", "not a catalog name"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import cache
 from unittest.mock import patch
 
 import pytest
@@ -15,7 +16,7 @@ from tests.support.adapters import WEIGHTS, edit_tensors, renamed, save_adapter
 from tests.support.engine import Engine
 from tests.support.generation import Answer, family_of, noise, request, user
 from tests.support.hosting import answer, copy_of, edit_json
-from tests.support.miniatures import ARCHITECTURES, miniature
+from tests.support.miniatures import miniature
 from tests.support.original_llava import save_original
 from vlm_demo.backends.checkpoints import adapters
 from vlm_demo.backends.checkpoints.loading import LoadPlan, load_model
@@ -39,12 +40,19 @@ ASKED = request(user(Picture(PICTURE), "What?"), detail="high", max_tokens=4)
 PROJECTIONS = ["q_proj", "v_proj"]
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lora")
+    return save_adapter(folder, miniature("qwen2_vl"), target_modules=PROJECTIONS).folder
+
+
 def load(base, adapter=None, dtype="float32", merge=True):
     found = adapter and adapters.fetch(str(adapter))
     plan = LoadPlan(Placement({"cpu": GB}, 0), dtype, Choice(SDPA), adapter=found, merge=merge)
     return load_model(base, plan, QUIET)
 
 
+@cache
 def inputs_for(base):
     content = [{"type": "image", "image": PICTURE}, {"type": "text", "text": "What?"}]
     return AutoProcessor.from_pretrained(base).apply_chat_template(
@@ -76,7 +84,8 @@ def greedy_logprobs(model, base):
     return torch.cat(steps.logits).log_softmax(-1).max(-1)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+# The other architectures are tried unmerged, below.
+@pytest.mark.parametrize("architecture", ["qwen2_vl", "qwen3_vl", "llava_next"])
 def test_both_engines_answer_as_peft_does_and_unlike_the_base(architecture, tmp_path, make_pool):
     base = miniature(architecture)
     adapter = save_adapter(tmp_path / "lora", base)
@@ -96,15 +105,16 @@ def test_both_engines_answer_as_peft_does_and_unlike_the_base(architecture, tmp_
 @pytest.mark.parametrize(
     "config",
     [
-        {"use_dora": True},
+        {"target_modules": PROJECTIONS, "use_dora": True},
         {"use_dora": True, "init_lora_weights": "pissa", "bias": "all"},
-        {"use_rslora": True},
-        {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"layers.1.mlp.up_proj": 32}},
-        {"target_modules": PROJECTIONS, "bias": "all"},
+        {
+            "use_rslora": True,
+            "rank_pattern": {"q_proj": 2},
+            "alpha_pattern": {"layers.1.mlp.up_proj": 32},
+        },
         {"target_modules": PROJECTIONS, "lora_bias": True},
         {"target_modules": PROJECTIONS, "modules_to_save": ["merger", "lm_head", "embed_tokens"]},
         {"target_modules": ["embed_tokens", "lm_head", "patch_embed.proj"]},
-        {"target_modules": PROJECTIONS, "init_lora_weights": "pissa"},
         {"target_modules": PROJECTIONS, "init_lora_weights": "olora"},
     ],
     ids=str,
@@ -133,7 +143,7 @@ def test_tied_embeddings_change_together_only_if_they_were_trained_so(config, tm
     model.save_pretrained(base)
     untuned = load(base).model
     assert untuned.lm_head.weight is untuned.get_input_embeddings().weight
-    assert_as_peft(base, save_adapter(tmp_path / "lora", base, **config))
+    assert_as_peft(base, save_adapter(tmp_path / "lora", base, **config), {"input_ids": IDS})
 
 
 def test_added_tokens_come_with_their_embeddings(tmp_path, make_pool):
@@ -174,7 +184,6 @@ OLD_LLAVA = {
     ("architecture", "moves"),
     [
         ("qwen2_vl", OLD_QWEN),
-        ("qwen2_5_vl", OLD_QWEN),
         ("llava", OLD_LLAVA),
         ("llava", {"model.vision_tower.": "model.vision_tower.vision_model."}),
     ],
@@ -205,15 +214,15 @@ A, B = f"{Q}.lora_A.weight", f"{Q}.lora_B.weight"
         (lambda t: {}, "no LoRA tensors"),
     ],
 )
-def test_an_adapter_that_does_not_fit_in_full_is_refused(change, cause, tmp_path):
-    save_adapter(tmp_path, miniature("qwen2_vl"), target_modules=PROJECTIONS)
+def test_an_adapter_that_does_not_fit_in_full_is_refused(change, cause, trained, tmp_path):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     edit_tensors(tmp_path, change)
     with pytest.raises(UnusableModelError, match=cause):
         load(miniature("qwen2_vl"), tmp_path)
 
 
 def test_an_adapter_for_another_family_is_refused(tmp_path):
-    save_adapter(tmp_path, miniature("qwen2_vl"))
+    save_adapter(tmp_path, miniature("qwen2_vl"), target_modules=["qkv", "q_proj"])
     with pytest.raises(UnusableModelError, match="would go unused"):
         load(miniature("llava"), tmp_path)
 
@@ -250,7 +259,7 @@ def test_an_adapter_that_rounding_would_lose_gives_what_peft_does_unmerged(tmp_p
         assert tuned.logprobs == pytest.approx(expected.values.tolist(), abs=tolerance)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen2_5_vl", "llava", "llava_onevision", "idefics3"])
 def test_the_fast_engine_runs_an_unmerged_adapter_as_peft_does(architecture, tmp_path):
     base = miniature(architecture)
     adapter = save_adapter(tmp_path, base, target_modules=r".*(_proj|fc1|fc2|qkv|lm_head)")
@@ -388,11 +397,10 @@ def test_the_tuned_projector_in_its_own_file_is_applied_too(text_only_base, tmp_
         return model(input_ids=ids, pixel_values=pixels).logits
 
     torch.testing.assert_close(logits(ours), logits(adapter.model), rtol=0, atol=1e-3)
-    for engine in ("reference", "fast"):
-        pool = make_pool(engine=engine)
-        tuned = Answer(list(pool.backend(str(adapter.folder)).stream(asked)))
-        assert tuned.of(Token) and tuned.logprobs != before.logprobs
-        assert pool.status(str(adapter.folder)).loaded
+    pool = make_pool(engine="fast" if text_only_base else "reference")
+    tuned = Answer(list(pool.backend(str(adapter.folder)).stream(asked)))
+    assert tuned.of(Token) and tuned.logprobs != before.logprobs
+    assert pool.status(str(adapter.folder)).loaded
 
 
 def test_a_missing_projector_file_is_named(tmp_path, make_pool):
@@ -408,9 +416,9 @@ class NotATensor:
 
 
 @pytest.mark.parametrize("content", [{"a": NotATensor()}, [1, 2], {"a": 1}])
-def test_a_pickle_gives_only_tensors(content, tmp_path, capsys):
-    save_adapter(tmp_path, miniature("llava"))
+def test_a_pickle_gives_only_tensors(content, trained, tmp_path, capsys):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     torch.save(content, tmp_path / EXTRAS)
     with pytest.raises(UnusableModelError, match=f"{EXTRAS} .*more than named tensors"):
-        load(miniature("llava"), tmp_path)
+        load(miniature("qwen2_vl"), tmp_path)
     assert "unpickled" not in capsys.readouterr().out

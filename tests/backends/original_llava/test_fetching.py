@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.support.hosting import answer, edit_json, question
+from tests.support.hosting import answer, question
 from tests.support.original_llava import ANYRES, save_original
 from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
 from vlm_demo.core.catalog import ModelEntry
@@ -32,12 +32,19 @@ def weights_fetched(hub):
 
 
 @pytest.mark.slow
-def test_pull_brings_the_tower_without_torch_and_the_model_then_runs_offline(
+def test_refusing_and_pulling_need_no_torch_and_the_model_then_runs_offline(
     hub, tmp_path, make_pool
 ):
     publish(hub, tmp_path, files="bin")
+    unsupported = save_original(tmp_path / "other", mm_projector_type="qformer").folder
     script = f"""
-import sys
+import contextlib, sys
+from vlm_demo.backends.local.pool import ModelPool
+from vlm_demo.core.catalog import Catalog
+from vlm_demo.core.errors import UnusableModelError
+from vlm_demo.core.settings import Settings
+with contextlib.suppress(UnusableModelError):
+    ModelPool(Catalog.load(), Settings()).backend({str(unsupported)!r})
 from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
 from vlm_demo.core.catalog import ModelEntry
 entry = ModelEntry(name="tiny", source="{REPO}")
@@ -191,23 +198,3 @@ def test_code_in_a_bin_file_is_never_run(tmp_path, make_pool):
     with pytest.raises(ModelError):
         answer(make_pool().backend(str(folder)))
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("change", [{"mm_projector_type": "qformer"}, {"architectures": None}])
-def test_an_unsupported_folder_is_refused_without_torch(tmp_path, change):
-    folder = save_original(tmp_path, model_type="llama").folder
-    edit_json(folder / "config.json", **change)
-    script = f"""
-import sys
-from vlm_demo.backends.local.pool import ModelPool
-from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.errors import UnusableModelError
-from vlm_demo.core.settings import Settings
-try:
-    ModelPool(Catalog.load(), Settings()).backend({str(folder)!r})
-except UnusableModelError:
-    print("torch" in sys.modules, "transformers" in sys.modules)
-"""
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert run.stdout == "False False\n"

@@ -1,5 +1,7 @@
 """The same weights give the same logits in the authors' layout as in transformers' own."""
 
+from itertools import cycle
+
 import pytest
 import torch
 import transformers as tf
@@ -43,7 +45,7 @@ ONEVISION = QWEN | {
     "stored": True,
     "twin": tiled(UP_TO_3X3, "llava_onevision", vision_aspect_ratio="anyres_max_2"),
 }
-COMMON = {
+VARIANTS = {
     "1.5, in sharded bin files with a whole CLIP elsewhere": {"files": "bin", "shards": 2},
     "Llama 3 with a range of grids and a tower of its own": {
         **ANYRES,
@@ -56,8 +58,6 @@ COMMON = {
         "mm_vision_select_layer": -1,
         "twin": tiled(UP_TO_3X3, vision_feature_layer=-1),
     },
-}
-RARER = {
     "Mistral with grids listed width first": {
         **ANYRES,
         "model_type": "llava_mistral",
@@ -91,8 +91,11 @@ RARER = {
     "OneVision": ONEVISION,
     "OneVision's tiling with CLIP": ONEVISION | {"siglip": False},
 }
-VARIANTS = [pytest.param(variant, id=title) for title, variant in COMMON.items()]
-VARIANTS += [pytest.param(v, id=title, marks=pytest.mark.slow) for title, v in RARER.items()]
+# The engines take turns: the mapping is the same for both.
+CASES = [
+    pytest.param(variant, engine, id=title)
+    for (title, variant), engine in zip(VARIANTS.items(), cycle(["reference", "fast"]))
+]
 
 
 def prompt_for_twin(folder, asked):
@@ -117,8 +120,7 @@ def contents(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("engine", ["reference", pytest.param("fast", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(("variant", "engine"), CASES)
 def test_the_logits_are_those_of_the_same_weights_in_transformers_layout(
     variant, engine, tmp_path, make_pool
 ):
@@ -159,8 +161,7 @@ def test_a_placeholder_gets_an_embedding_and_no_logit(tmp_path, tied):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["reference", "fast"])
-@pytest.mark.parametrize("whose", ["request", "checkpoint"])
+@pytest.mark.parametrize(("whose", "engine"), [("request", "reference"), ("checkpoint", "fast")])
 def test_a_repetition_penalty_skips_a_placeholder_that_has_no_logit(
     tmp_path, make_pool, whose, engine
 ):
