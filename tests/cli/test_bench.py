@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 
 import pytest
@@ -15,13 +16,19 @@ print(json.dumps({{"versions": {{"openvino": "0"}}, "results": results}}))
 """
 
 
+def in_this_process(title, work, report):
+    """Four processes would each import torch. What passes between them must still pickle."""
+    return pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(work))(report)))
+
+
 @pytest.mark.slow
 def test_every_row_is_measured_on_a_miniature(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("vlm_demo.diagnostics.bench.run.in_own_process", in_this_process)
     monkeypatch.setenv("VLM_DEMO_DATA_DIR", str(tmp_path))
     python, job = tmp_path / "python", tmp_path / "job.json"
     python.write_text(PEER.format(python=sys.executable, job=str(job)))
     python.chmod(0o755)
-    flags = ["--device", "cpu", "--detail", "medium", "--max-tokens", "8", "--runs", "2", "--json"]
+    flags = ["--device", "cpu", "--detail", "low", "--max-tokens", "4", "--runs", "2", "--json"]
     result = command("bench", "--model", miniature("idefics3"), "--openvino", python, *flags)
     assert result.status == 0, result.err
     report = json.loads(result.out)
@@ -34,7 +41,7 @@ def test_every_row_is_measured_on_a_miniature(command, tmp_path, monkeypatch):
     first, second, third = report["openvino"]["prompt_tokens"]["ours"][0]
     assert report["prompt_tokens"] == first < second < third
     asked = json.loads(job.read_text())
-    assert (asked["tokens"], asked["options"]) == (8, {"size": {"longest_edge": 1024}})
+    assert (asked["tokens"], asked["options"]) == (4, {"size": {"longest_edge": 512}})
     assert [len(conversation["turns"]) for conversation in asked["conversations"]] == [5, 5]
 
 

@@ -1,6 +1,7 @@
 """`vlm-demo bench`: the fast engine against plain transformers, as Markdown."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from typer import Option
@@ -49,24 +50,15 @@ def bench(
     Example:
       vlm-demo bench --model smolvlm-256m --detail low --runs 1
     """
-    from vlm_demo.diagnostics.bench.results import summarise
-    from vlm_demo.diagnostics.bench.run import run_benchmark
-    from vlm_demo.runtime import Runtime
+    from vlm_demo.diagnostics.bench.run import run_benchmark, summarise
 
     catalog = Catalog.load(settings.catalog)
     if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
         raise InputError("bench times the local engine, so it cannot use a model on a server.")
-    with Progress() as progress:
-        results = run_benchmark(
-            settings,
-            Runtime,
-            progress.show,
-            detail=detail,
-            max_tokens=max_tokens,
-            runs=runs,
-            openvino=openvino,
-        )
-    summary = summarise(results)
+    model = settings.model[0] if settings.model else workload.MODEL
+    with Progress() as progress, TemporaryDirectory(prefix="vlm-demo-bench-") as folder:
+        work = workload.Workload(settings, model, detail, max_tokens, runs, Path(folder))
+        summary = summarise(run_benchmark(work, openvino, progress.show))
     summary["versions"]["vlm-demo"] = __version__
     if json:
         print_json(summary)
@@ -102,7 +94,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def _memory(memory: dict[str, Any]) -> str:
-    from vlm_demo.diagnostics.bench.results import MEMORY_FACTOR
+    from vlm_demo.diagnostics.bench.run import MEMORY_FACTOR
 
     int8 = f" ({_gb(memory['int8_bytes'])} with int8)" if memory["int8_bytes"] else ""
     return (

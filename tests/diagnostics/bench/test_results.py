@@ -8,17 +8,18 @@ import pytest
 from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.cli.bench import as_markdown
 from vlm_demo.core.settings import Settings
-from vlm_demo.diagnostics.bench.openvino_side import PeerTimes
-from vlm_demo.diagnostics.bench.our_side import OurTimes
-from vlm_demo.diagnostics.bench.plain_side import PlainTimes
-from vlm_demo.diagnostics.bench.results import Results, summarise
+from vlm_demo.diagnostics.bench.run import Results, summarise
+from vlm_demo.diagnostics.bench.sides import PlainSide, Side
 from vlm_demo.diagnostics.bench.workload import Script, Workload
 
 WORK = Workload(Settings(cache_mb=0), "smolvlm-500m", "high", 64, 3, Path())
 SCRIPT = Script(Path(), (1, 2), "Hi", (1200, 1300))
-PLAIN = PlainTimes("bfloat16", 2, [SCRIPT], [12, 99, 11], [15], [10], 4000, Path(), None)
-OURS = OurTimes("bfloat16", [10], [1], [0.6], [20], [50], [30], [[1, 2, 3]], 5000)
-INT8 = OurTimes(tokens_per_s=[30], peak_bytes=4500)
+PLAIN = PlainSide([SCRIPT], 2, Path(), None, dtype="bfloat16", peak_bytes=4000)
+PLAIN.samples.update(first=[12, 99, 11], follow_up=[15], rate=[10])
+OURS, INT8 = Side(dtype="bfloat16", peak_bytes=5000), Side(peak_bytes=4500)
+OURS.add(first=10, after_upload=1, follow_up=0.6, rate=20, together=50)
+OURS.add(conversation=30, prompts=[1, 2, 3])
+INT8.add(rate=30)
 RESULTS = Results(WORK, Hardware("cpu", True), {}, PLAIN, OURS, INT8)
 
 
@@ -52,17 +53,20 @@ def test_memory_is_bounded_by_a_quarter_more_than_plain_plus_the_cache():
 
 
 def test_a_side_that_failed_has_no_figure_and_says_why():
-    failed = summary(int8=None, failures=["int8 was not measured: no room."])
+    failed = summary(int8=Side(), failures=["int8 was not measured: no room."])
     assert (failed["rows"][4]["ours"], failed["rows"][4]["met"]) == (None, None)
     assert as_markdown(failed).endswith("int8 was not measured: no room.")
 
 
 def test_openvino_gets_a_verdict_only_on_equal_prompts():
-    peer = PeerTimes({"openvino": "1"}, [45], [[1, 2, 3]])
-    assert "OpenVINO int8 45.0 s, ours 30.0 s (1.50×)" in as_markdown(summary(peer=peer))
-    assert summary(peer=peer)["openvino"]["met"]
-    assert summary(peer=replace(peer, conversation_s=[29]))["openvino"]["met"] is False
-    assert summary(peer=replace(peer, conversation_prompts=[[1, 2, 4]]))["openvino"]["met"] is None
+    def beside(seconds, prompts=(1, 2, 3)):
+        result = {"seconds": seconds, "prompt_tokens": list(prompts)}
+        return summary(peer={"versions": {"openvino": "1"}, "results": [result]})
+
+    assert "OpenVINO int8 45.0 s, ours 30.0 s (1.50×)" in as_markdown(beside(45))
+    assert [beside(seconds)["openvino"]["met"] for seconds in (45, 29)] == [True, False]
+    unlike = beside(45, [1, 2, 4])
+    assert unlike["openvino"]["met"] is None and "no verdict" in unlike["notes"][0]
 
 
 def test_a_run_unlike_the_standard_one_says_so():

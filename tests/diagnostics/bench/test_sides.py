@@ -7,10 +7,9 @@ import pytest
 from tests.support.miniatures import miniature
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.settings import Settings
-from vlm_demo.diagnostics.bench import our_side, plain_side
-from vlm_demo.diagnostics.bench.processes import in_own_process, peak_memory
+from vlm_demo.diagnostics.bench.run import in_own_process
+from vlm_demo.diagnostics.bench.sides import measure_ours, measure_plain, peak_memory
 from vlm_demo.diagnostics.bench.workload import Workload, draw_page
-from vlm_demo.runtime import Runtime
 
 
 def quiet(text):
@@ -30,7 +29,7 @@ def measured(tmp_path_factory):
     settings = Settings(device="cpu", dtype="float32")
     folder = tmp_path_factory.mktemp("pages")
     work = Workload(settings, str(miniature("qwen2_vl")), "low", 3, 1, folder)
-    return work, plain_side.measure(work, "float32", quiet).scripts[0]
+    return work, measure_plain(work, "float32", quiet).scripts[0]
 
 
 @pytest.mark.slow
@@ -38,14 +37,14 @@ def test_unequal_prompts_stop_the_benchmark(measured):
     work, script = measured
     longer = replace(script, prompt_tokens=(script.prompt_tokens[0], 9999))
     with pytest.raises(ModelError, match="plain transformers' has 9,999"):
-        our_side.measure(work, Runtime, [longer], False, quiet)
+        measure_ours(work, [longer], False, quiet)
 
 
 @pytest.mark.slow
 def test_a_page_that_is_not_new_stops_the_benchmark(measured):
     work, script = measured
     with pytest.raises(ModelError, match="new page came from the cache"):
-        our_side.measure(work, Runtime, [script, script], False, quiet)
+        measure_ours(work, [script, script], False, quiet)
 
 
 def _report_and_measure(report):

@@ -23,7 +23,6 @@ BATCH_QUESTIONS = (
     "How many lines mention copper?",
     "Describe the layout of the page.",
 )
-WARM_UP_TOKENS = 4
 
 _SIZE = (1275, 1650)  # US Letter at 150 dpi
 _MARGIN, _LINE, _FONT = 60, 25, 18
