@@ -196,11 +196,13 @@ def test_a_typed_model_is_checked_downloaded_and_kept(page_server, visit, hub, t
 
         def type_in(name):
             user.wait_until_idle()
-            field.fill(name)
+            field.click()
+            user.wait_until_idle()
+            field.press_sequentially(name)
             field.press("Enter")
 
         type_in("acme/gated")
-        expect(card).to_contain_text("acme/gated is gated")
+        expect(card).to_contain_text("acme/gated is gated: accept its terms")
         type_in("acme/damaged")
         expect(card).to_contain_text("MB download")
         user.ask("Hello?")

@@ -315,7 +315,7 @@ def _explain(repo: str, error: BaseException) -> ModelError:
     status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
     match error:
         case errors.GatedRepoError():
-            problem = f"is gated: accept its terms at https://huggingface.co/{repo}, then {log_in}"
+            problem = f"is gated: accept its terms at https://huggingface.co/{repo}; then {log_in}"
         case errors.RevisionNotFoundError():
             return UnusableModelError(f"{repo} has no such revision on the Hub; check the catalog.")
         case errors.RemoteEntryNotFoundError():

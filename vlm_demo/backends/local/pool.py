@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
+from cachetools.func import ttl_cache
+
 from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints import adapters, downloads
 from vlm_demo.backends.checkpoints.hub import Snapshot
@@ -52,6 +54,7 @@ class ModelPool:
         self._settings = settings
         self._planner = LoadPlanner(catalog, settings)
         self._memory = MemoryLedger(self._planner.capacity)
+        self._recent_capacity = ttl_cache(ttl=1)(self.capacity)  # a picker asks for each model
         self._default = self.lineup.first
         self._lock = threading.Lock()  # guards what follows, and is never held for long
         self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
@@ -76,11 +79,8 @@ class ModelPool:
         return self._default
 
     def status(self, name: str) -> ModelStatus:
-        entry, setup, capacity = (
-            self.lineup.resolve(name),
-            self._planner.usual,
-            self._planner.capacity(),
-        )
+        entry, setup = self.lineup.resolve(name), self._planner.usual
+        capacity = self._recent_capacity()
         refusal: tuple[str, ...] = ()
         try:
             setup = self._planner.setup_for(entry)

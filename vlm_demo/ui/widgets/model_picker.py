@@ -43,6 +43,8 @@ class ModelPicker:
         )
         self.card = html_area(self._card(default), elem_classes="model-card")
         self.dropdown.change(self._describe, self.dropdown, self.card, **QUIETLY)
+        if typing:  # so that typing replaces the label
+            self.dropdown.focus(None, js="() => { document.activeElement.select?.() }")
         tab = self.dropdown.parent
         while tab and not isinstance(tab, gr.Tab):
             tab = tab.parent
