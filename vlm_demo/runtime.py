@@ -3,7 +3,7 @@
 from types import TracebackType
 from typing import Self
 
-from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings

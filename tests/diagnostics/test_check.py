@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT
-from vlm_demo.backends.families.qwen import Qwen2Vl
+from vlm_demo.backends.families.tuned.qwen import Qwen2Vl
 from vlm_demo.backends.local import jobs, reference
 from vlm_demo.backends.local.engine import caches, decoder, scheduler, support
 from vlm_demo.backends.local.machine import devices
@@ -25,7 +25,7 @@ from vlm_demo.cli.main import main
 from vlm_demo.core.events import Status
 from vlm_demo.diagnostics.check import examination, run, trials, yardstick
 from vlm_demo.diagnostics.check.results import Fault
-from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE
+from vlm_demo.diagnostics.stand_ins import FULL_SIZE
 
 pytestmark = pytest.mark.slow
 

@@ -12,8 +12,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.diagnostics.check.run import stand_ins
 from vlm_demo.diagnostics.check.workload import Workload
 from vlm_demo.diagnostics.check.yardstick import plain_inputs
-from vlm_demo.diagnostics.stand_ins.blueprints import blueprint, write_stand_in
-from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES
+from vlm_demo.diagnostics.stand_ins import FULL_SIZE, MINIATURES, blueprint, write_stand_in
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageChops
 
 from vlm_demo.backends.contract import Picture
-from vlm_demo.backends.families.table import FAMILIES, traits_named
+from vlm_demo.backends.families import FAMILIES, traits_named
 from vlm_demo.documents.boxes import Shape, on_picture, read_shapes
 
 

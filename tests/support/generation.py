@@ -22,6 +22,7 @@ from vlm_demo.core.events import Done, Status, Text, Token
 from vlm_demo.core.options import Sampling
 
 NATIVE_VIDEO = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "llava_onevision", "smolvlm")
+GENERIC_VIDEO = ("internvl", "qwen3_5", "qwen3_vl_moe", "glm4v", "glm_ocr", "llava_next_video")
 
 
 def noise(size, seed=0):
@@ -125,6 +126,7 @@ def plain_inputs(processor, turns, **options):
         options |= {"video_metadata": [_metadata(c) for c in clips], "do_sample_frames": False}
     return processor.apply_chat_template(
         messages,
+        chat_template=None if processor.chat_template else processor.tokenizer.chat_template,
         add_generation_prompt=True,
         tokenize=True,
         return_dict=True,
@@ -142,7 +144,7 @@ def plain_answer(model, inputs, max_tokens):
         output_logits=True,
         return_dict_in_generate=True,
     )
-    ids = output.sequences[0, inputs["input_ids"].shape[1] :].tolist()
+    ids = output.sequences[0, -len(output.logits) :].tolist()
     logprobs = torch.cat(output.logits).log_softmax(-1)
     return ids, [float(logprobs[step, token]) for step, token in enumerate(ids)]
 

@@ -1,4 +1,4 @@
-"""A tiny checkpoint with random weights for each supported architecture, saved as real ones are.
+"""A tiny checkpoint with random weights for each architecture, saved as real ones are.
 
 Greedy answers are printable ASCII and never end early.
 """
@@ -10,10 +10,16 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from vlm_demo.diagnostics.stand_ins.sizes import MINIATURES
-
-ARCHITECTURES = tuple(MINIATURES)
-CONTEXT_TOKENS = MINIATURES["llava"].text["max_position_embeddings"]
+# Each has an entry in blueprints.py. Add new ones last, since a name's place seeds its weights.
+ARCHITECTURES = (  # of the tuned families
+    *("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "llava", "llava_next", "llava_onevision"),
+    *("idefics3", "smolvlm"),
+)
+GENERIC = (
+    *("gemma3", "internvl", "qwen3_5", "qwen3_vl_moe", "mistral3", "glm4v", "glm_ocr", "lfm2_vl"),
+    *("llava_next_video", "mllama", "t5gemma2", "florence2"),
+)
+CONTEXT_TOKENS = 8192
 
 _building = threading.Lock()
 
@@ -29,12 +35,16 @@ def _saved(architecture):
     import torch
     from transformers import AutoModelForImageTextToText
 
-    from vlm_demo.diagnostics.stand_ins.blueprints import blueprint
+    from tests.support.blueprints import BLUEPRINTS
 
-    processor, config, generation = blueprint(MINIATURES[architecture])
+    processor, config, generation = BLUEPRINTS[architecture]()
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(ARCHITECTURES.index(architecture))
+        torch.manual_seed(
+            (GENERIC if architecture in GENERIC else ARCHITECTURES).index(architecture)
+        )
         model = AutoModelForImageTextToText.from_config(config)
+        if architecture in GENERIC:
+            _let_pictures_through(model)
     _prefer_printable_tokens(model, processor.tokenizer)
     model.generation_config = generation
     root = Path(tempfile.mkdtemp(prefix="vlm-demo-miniature-"))
@@ -45,7 +55,16 @@ def _saved(architecture):
     return folder
 
 
+def _let_pictures_through(model):
+    """Gemma's projector and Mllama's gates start at zero."""
+    for name, weight in model.named_parameters():
+        if name.endswith(("projection_weight", "_gate")):
+            weight.data.normal_(0, 0.5)
+
+
 def _prefer_printable_tokens(model, tokenizer):
+    rows = model.get_output_embeddings().weight.data
+    tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     for token, index in tokenizer.get_vocab().items():
-        if not (len(token) == 1 and (token.isascii() or token in "Ġ▁")):
-            model.lm_head.weight.data[index] = 0
+        if index < len(rows) and not (len(token) == 1 and (token.isascii() or token in "Ġ▁")):
+            rows[index] *= 0.01 if tied else 0

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.families import traits_named
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Grounded, Shape, on_picture, read_shapes
 from vlm_demo.documents.evidence import claimed_numbers

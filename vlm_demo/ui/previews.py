@@ -12,7 +12,7 @@ from urllib.parse import quote
 from PIL import Image
 
 from vlm_demo.backends.contract import Scaled
-from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.families import traits_named
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.reply import Seen, SeenPicture

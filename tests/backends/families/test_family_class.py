@@ -24,8 +24,6 @@ def test_the_family_comes_from_the_config_and_not_the_name(architecture, title):
     [
         ({"model_type": "qwen", "visual": {}}, "first-generation Qwen-VL", "qwen2-vl-7b"),
         ({"model_type": "qwen2"}, "text-only", "vlm-demo models"),
-        ({"model_type": "paligemma", "vision_config": {}}, "paligemma arch", "vlm-demo models"),
-        ({"model_type": "llava", "vision_config": {"model_type": "pixtral"}}, "pixtral", "choose"),
         ({"model_type": "llava_mpt"}, "original layout", "Llama, Mistral or Qwen2"),
         ({}, "no model_type", "vlm-demo models"),
         ({"model_type": ["llava"]}, "no model_type", "vlm-demo models"),

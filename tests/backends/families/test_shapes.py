@@ -23,8 +23,7 @@ from tests.support.generation import (
 )
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.contract import Clip, Picture
-from vlm_demo.backends.families import qwen
-from vlm_demo.backends.families.sizing import padded, redraw
+from vlm_demo.backends.families.sizing import padded
 from vlm_demo.core.options import DETAILS
 
 AWKWARD = [(1, 1), (31, 639), (690, 15420), (20000, 3)]
@@ -87,9 +86,7 @@ def test_token_ids_are_the_processors_own_for_random_sizes(architecture):
         size, detail = (sizes.randint(40, 1200), sizes.randint(40, 1200)), sizes.choice(DETAILS)
         prompt = family.prompt(request(user(picture(size), "?"), detail=detail))
         layout = prompt.views[0].layout
-        given = redraw(noise(size), layout.given).resize(
-            layout.options.get("shrunk", layout.given.canvas)
-        )
+        [given] = prompt.views[0].drawn()
         options = {"size": layout.options["size"]} if "size" in layout.options else {}
         plain = plain_inputs(family.processor, [user(Picture(given), "?")], **options)
         assert prompt.token_ids == plain["input_ids"][0].tolist(), (size, detail)
@@ -134,17 +131,11 @@ def test_a_tiny_frame_keeps_its_colour(architecture):
     assert logprobs(3) == pytest.approx(logprobs(6), abs=1e-4)
 
 
-def test_only_a_picture_over_the_budget_goes_through_qwen_vl_utils(monkeypatch):
-    fetch, fetched = qwen.qwen_vl_utils.fetch_image, []
-
-    def record(element, **options):
-        fetched.append(element["image"])
-        return fetch(element, **options)
-
-    monkeypatch.setattr(qwen.qwen_vl_utils, "fetch_image", record)
-    large = picture((900, 700))
-    run("qwen2_vl", request(user(picture((301, 171)), large), max_tokens=1))
-    assert fetched == [large.image]
+def test_only_a_picture_over_the_budget_is_redrawn():
+    small, large = picture((301, 171)), picture((900, 700))
+    views = family_of("qwen2_vl").prompt(request(user(small, large))).views
+    assert views[0].drawn()[0] is small.image
+    assert views[1].drawn()[0].size == (504, 392)
 
 
 @pytest.mark.parametrize("detail", DETAILS)
@@ -188,11 +179,6 @@ def test_a_frame_gets_a_smaller_budget_than_a_picture(architecture):
 @pytest.mark.parametrize("size", [(690, 15420), (20000, 3), (14000, 15000), (1, 65000)])
 def test_padding_never_makes_a_huge_canvas(size):
     assert math.prod(padded(size, max_aspect=1).canvas) <= 4096**2
-
-
-def test_a_picture_that_needs_no_padding_is_the_same_object():
-    image = Image.new("RGB", (640, 480))
-    assert redraw(image, padded(image.size, max_aspect=32)) is image
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

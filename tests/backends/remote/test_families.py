@@ -7,7 +7,7 @@ from tests.support.fake_server import Whole, pictures_in
 from tests.support.hosting import answer
 from tests.support.served_models import as_ollama, qwen_on_ollama
 from vlm_demo.backends.contract import Picture, PromptTurn, Request
-from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.families import traits_named
 
 PAGE = Image.new("RGB", (1275, 1650), "white")
 PAGE.paste("red", (0, 0, 1275, 60))

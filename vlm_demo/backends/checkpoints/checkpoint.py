@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, AutoProcessor
+import transformers
+from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoProcessor
 
 from vlm_demo.backends.checkpoints import adapters, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
@@ -48,6 +49,7 @@ def open_checkpoint(
             config, processor, notes = mapped.config, mapped.processor, mapped.notes
         else:
             config = AutoConfig.from_pretrained(snapshot.folder, **options)
+            _check_model_class(name, config, settings.trust_remote_code)
             reading = "processor"
             processor, notes = _load_processor(files, options), files.notes
             _check_processor(name, processor, files)
@@ -60,6 +62,25 @@ def open_checkpoint(
     except Exception as error:
         raise _explain(name, reading, error) from error
     return Checkpoint(name, snapshot, family, (*notes, *adapters.notes(name, snapshot)))
+
+
+def _check_model_class(name: str, config: Any, trusted: bool) -> None:
+    if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return
+    if "AutoModelForImageTextToText" not in getattr(config, "auto_map", {}):
+        raise UnusableModelError(
+            f"{name} is a {config.model_type} model, which transformers cannot run from pictures"
+            " and text to text; look for a conversion, often named with -hf."
+        )
+    if not trusted:
+        raise _needs_own_code(name)
+
+
+def _needs_own_code(name: str) -> UnusableModelError:
+    return UnusableModelError(
+        f"{name} needs to run remote code of its own; if you host this and trust it, give"
+        " --trust-remote-code or set VLM_DEMO_TRUST_REMOTE_CODE=1."
+    )
 
 
 def _load_processor(files: ProcessorFiles, options: dict[str, bool]) -> Any:
@@ -76,6 +97,11 @@ def _check_processor(name: str, processor: Any, files: ProcessorFiles) -> None:
     advice = 'name the base model as processor = "owner/name" in a --catalog file'
     if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
         raise UnusableModelError(f"The processor of {name} does not take pictures; {advice}.")
+    if not hasattr(processor.tokenizer, "backend_tokenizer"):
+        raise UnusableModelError(
+            f"{name} has a tokenizer with which typed control tokens cannot be disarmed; use a"
+            " copy that has a tokenizer.json."
+        )
     # Older checkpoints keep the template with the tokenizer.
     lent = layout.optional_json((files.lender or files.folder) / "tokenizer_config.json")
     processor.chat_template = (
@@ -87,9 +113,11 @@ def _check_processor(name: str, processor: Any, files: ProcessorFiles) -> None:
 
 def _explain(name: str, reading: str, error: Exception) -> ModelError:
     if "trust_remote_code" in str(error):
+        return _needs_own_code(name)
+    if "does not recognize this architecture" in str(error):
         return UnusableModelError(
-            f"{name} needs to run code of its own; if you trust it, set"
-            " VLM_DEMO_TRUST_REMOTE_CODE=1."
+            f"{name} has an architecture that transformers {transformers.__version__} does not"
+            " know; upgrade transformers."
         )
     if isinstance(error, ImportError):
         return ModelError(f"{name} needs a package: {first_line(error)}; install it and retry.")

@@ -1,34 +1,96 @@
-"""What all families share: a request becomes a prompt, and a prompt becomes model inputs."""
+"""What all families share: a request becomes a prompt, and a prompt becomes model inputs.
 
+Servers need the families' traits too, so torch is imported only where it is used.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from PIL import Image
-from transformers.modeling_outputs import BaseModelOutputWithPooling
-from transformers.video_utils import VideoMetadata
 
-from vlm_demo.backends.contract import Clip, Part, Picture, Prepared, Request, Scaled, Size
-from vlm_demo.backends.families.sizing import distinct_details, redraw
-from vlm_demo.backends.families.table import Traits, frames_within
+from vlm_demo.backends.contract import (
+    Clip,
+    Part,
+    Picture,
+    Prepared,
+    PromptTurn,
+    Request,
+    Scaled,
+    Size,
+)
+from vlm_demo.backends.families.sizing import Sizing, distinct_details, frames_within
 from vlm_demo.backends.families.template import Kind, Message, Slot, Template
 from vlm_demo.backends.families.vocabulary import Vocabulary
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.options import Detail
+
+if TYPE_CHECKING:
+    import torch
+
+_REMEMBERED_LAYOUTS = 256  # fitting a conversation asks for each one many times
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of a family without its files. A local checkpoint's own sizes come first."""
+
+    title: str
+    spelling: str = ""  # a pattern for a served model's name, without punctuation but for colons
+    sizing: Sizing = field(default_factory=Sizing)
+    model_type: str = ""  # in config.json
+    implementation: type[Family] | None = None  # None: the generic one
+    text_type: str = ""  # of a language model of its own, if the fast engine can run it
+    single_picture: bool = False  # trained on one picture a conversation, so it blends several
+    tiles_only_alone: bool = False  # its processor gives each of several pictures one tile
+    context_tokens: int | None = None  # where it is short
+    frame_limit: int = 8  # of one video
+    gives_boxes: bool = False
+    box_extent: int | None = None  # what they call the canvas's far edge; None counts its pixels
+    is_llava: bool = False  # to the clients and servers that treat LLaVA apart
+    vicuna_prompt: bool = False  # trained with Vicuna's system prompt, which its template lacks
+    small: bool = False  # made for a CPU, at the cost of its answers
+    rival: str = "LLaVA"  # how the titles begin of those that Compare first offers beside it
+    # Why `auto` does not trust it with a page. Said of the family: nobody has measured a fine-tune.
+    weakness: str | None = "is not known to transcribe well"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When a video's frames were taken."""
+
+    times_s: tuple[float, ...]
+    duration_s: float
+
+    def metadata(self) -> Any:
+        """Processors derive times from frame numbers, so number the frames by the millisecond."""
+        from transformers.video_utils import VideoMetadata
+
+        return VideoMetadata(
+            total_num_frames=round(self.duration_s * 1000),
+            fps=1000,
+            duration=self.duration_s,
+            frames_indices=[round(time_s * 1000) for time_s in self.times_s],
+        )
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How one picture or video goes to the model, worked out from its size alone."""
+    """How one picture or video goes to the model, worked out without its pixels."""
 
     given: Scaled  # as handed to the processor
     seen: Scaled  # after the processor's own scaling
     tokens: str  # what replaces its placeholder
-    options: dict[str, Any] = field(default_factory=dict)  # for the family's `_process`
+    timing: Timing | None = None  # None for a picture
+    options: dict[str, Any] = field(default_factory=dict)  # for the processor
+    rows: dict[str, Any] = field(default_factory=dict)  # its entry in each argument of `generate`
 
 
 @dataclass(frozen=True)
@@ -40,12 +102,17 @@ class View:
     images: tuple[Image.Image, ...]
     layout: Layout
 
+    def drawn(self) -> list[Image.Image]:
+        given = self.layout.given
+        return [i if i.size == given.size == given.canvas else given.draw(i) for i in self.images]
+
 
 @dataclass(frozen=True)
 class Prompt:
     text: str
     token_ids: list[int]
     views: tuple[View, ...]
+    beside: dict[str, Any]  # what the model needs with the tokens, such as their types
 
 
 @dataclass(frozen=True)
@@ -62,32 +129,39 @@ class Features:
 class Family(ABC):
     """Holds no weights and changes nothing once made, so any thread may use it."""
 
+    tuned = False  # whether `encode` takes its views one at a time
+
     def __init__(self, traits: Traits, processor: Any, config: Any, context_limit: int) -> None:
         self.traits = traits
         self.processor = processor
         self.config = config
         self.title, self.single_picture = traits.title, traits.single_picture
+        self.continues = not config.is_encoder_decoder  # whose answer is no part of its prompt
         own_context = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.context_tokens: int = min(own_context or context_limit, context_limit)
-        placeholders: dict[Kind, str] = {"image": processor.image_token}
-        if getattr(processor, "video_processor", None) is not None:
-            placeholders["video"] = processor.video_token
-        self._placeholders = placeholders
-        self.vocabulary = Vocabulary(processor.tokenizer, placeholders.values())
-        self._template = Template(processor, placeholders)
+        self._template = Template(processor)
+        self.vocabulary = Vocabulary(processor, self._template.sample)
         self.end_of_turn = self.vocabulary.leading_control(self._template.after_answer)
         self.before_answer = self._template.before_answer  # the space after "Assistant:"
+        ids = (getattr(config, f"{kind}_token_id", None) for kind in ("image", "video"))
+        # The tokens whose embeddings the vision tower's features replace.
+        self._feature_tokens = self.vocabulary.added(ids)
+        self._layout = lru_cache(_REMEMBERED_LAYOUTS)(self._lay_out)
+        self._check_pictures_arrive()
 
     @cached_property
     def details(self) -> tuple[Detail, ...]:
-        return distinct_details(lambda size, detail: self._picture_layout(size, detail).seen)
+        return distinct_details(lambda size, detail: self._layout(size, detail, None).seen)
 
     @cached_property
     def max_frames(self) -> int:
         frame = Clip((Image.new("1", (1920, 1080)),), (0.0,), 1.0)
-        views = [p for p in self._pieces(frame, "high") if isinstance(p, View)]
-        cost = len(self.vocabulary.encode(views[0].layout.tokens))
-        return frames_within(self.context_tokens, cost, self.traits.frame_limit)
+        try:
+            [view] = (piece for piece in self._pieces(frame, "high") if isinstance(piece, View))
+        except InputError:
+            return 1  # enough to be refused
+        cost = len(self.vocabulary.encode(view.layout.tokens))
+        return frames_within(self.context_tokens, max(1, cost), self.traits.frame_limit)
 
     @cached_property
     def preprocessing(self) -> str:
@@ -98,12 +172,14 @@ class Family(ABC):
     def prepare(self, request: Request) -> Prepared:
         prompt = self.prompt(request)
         shapes = tuple(view.layout.seen for view in prompt.views for _ in view.images)
-        return Prepared(prompt.text, len(prompt.token_ids), shapes)
+        return Prepared(self.vocabulary.printable(prompt.text), len(prompt.token_ids), shapes)
 
     def prompt(self, request: Request) -> Prompt:
         """Everything about the model's input but the pixels."""
         if not request.turns:
             raise InputError("The conversation is empty; ask a question.")
+        if request.answer_prefix and not self.continues:
+            raise InputError(f"{self.title} cannot continue an answer; end with a question.")
         messages: list[Message] = []
         views: list[View] = []
         for turn in request.turns:
@@ -112,117 +188,113 @@ class Family(ABC):
                 (turn.role, [p if isinstance(p, str) else Slot(p.kind) for p in pieces])
             )
             views += [piece for piece in pieces if isinstance(piece, View)]
-        text = self._template.render(messages, self.vocabulary.disarm)
+        # Or a schema's JSON and a started answer would stand inside the model's thoughts.
+        may_think = not (request.sampling.json_schema or request.sampling.regex)
+        may_think = may_think and not request.answer_prefix
+        text = self._template.render(messages, self.vocabulary.disarm, may_think)
         if request.answer_prefix:
             text += self.before_answer + self.vocabulary.disarm(request.answer_prefix)
-        [expanded], _ = self.processor.get_text_with_replacements(
-            [text],
-            images_replacements=[view.layout.tokens for view in views if view.kind == "image"],
-            videos_replacements=[view.layout.tokens for view in views if view.kind == "video"],
-        )
-        token_ids = self.vocabulary.encode(expanded)
-        return Prompt(self.vocabulary.printable(text), token_ids, tuple(views))
-
-    def encode(self, model: Any, view: View, in_tiles: bool = False) -> Features:
-        """Run the vision tower on one view; `in_tiles` splits it up where the family can."""
-        images = [redraw(image, view.layout.given) for image in view.images]
-        inputs = self._process(view, images).to(device=model.device, dtype=model.dtype)
-        kind: Kind = "video" if "pixel_values_videos" in inputs else "image"
-        tower = getattr(model.model, f"get_{kind}_features")
-        embeddings: list[torch.Tensor] = []
-        for batch in self._split(inputs) if in_tiles else [inputs]:
-            output = tower(**batch, return_dict=True)
-            embeddings += list(output.pooler_output)
-        per_layer = tuple(torch.cat(list(f)) for f in output.get("deepstack_features") or ())
-        return Features(kind, torch.cat(embeddings), per_layer)
+        return self._tokenise(text, tuple(views))
 
     def places(self, prompt: Prompt) -> list[list[int]]:
         """For each view, where the tokens are that its features replace."""
-        free: dict[str, Iterator[int]] = {}
-        for kind, token in self._placeholders.items():
-            token_id = getattr(self.config, f"{kind}_token_id", None)
-            free[token] = iter([i for i, found in enumerate(prompt.token_ids) if found == token_id])
+        free = {
+            token: iter([i for i, found in enumerate(prompt.token_ids) if found == token_id])
+            for token_id, token in self._feature_tokens.items()
+        }
         return [
             [i for token in free for i in islice(free[token], view.layout.tokens.count(token))]
             for view in prompt.views
         ]
 
+    def text_inputs(self, prompt: Prompt) -> dict[str, torch.Tensor]:
+        """The arguments for `generate` that need no pixels, on the CPU."""
+        import torch
+
+        input_ids = torch.tensor([prompt.token_ids])
+        beside = {name: torch.as_tensor(values) for name, values in prompt.beside.items()}
+        return {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids), **beside}
+
     def positions(self, model: Any, prompt: Prompt) -> torch.Tensor:
         """As the rotary embedding takes them: (1, tokens), or (axes, 1, tokens)."""
+        import torch
+
+        if own := getattr(model.base_model, "get_rope_index", None):
+            return own(**taken_by(own, self.text_inputs(prompt)))[0]
         return torch.arange(len(prompt.token_ids))[None]
 
-    def model_inputs(
-        self, prompt: Prompt, features: Sequence[Features], device: torch.device
-    ) -> dict[str, Any]:
-        """Arguments for `generate`, given the features of each of the prompt's views."""
-        input_ids = torch.tensor([prompt.token_ids], device=device)
-        return {
-            "input_ids": input_ids,
-            "attention_mask": torch.ones_like(input_ids),
-            "mm_encoder_outputs": {
-                kind: self._encoder_output([f for f in features if f.kind == kind])
-                for kind in {f.kind for f in features}
-            },
-        }
+    def reset(self, model: Any) -> None:
+        """Clear the position that a generation leaves on the model object."""
+        if hasattr(model.base_model, "rope_deltas"):
+            model.base_model.rope_deltas = None
 
-    def reset(self, model: Any) -> None:  # noqa: B027 (most models keep nothing)
-        """Clear whatever a generation leaves on the model object."""
+    def encode(self, model: Any, view: View, in_tiles: bool = False) -> Features:
+        """Run the vision tower on one view; `in_tiles` splits it up where the family can."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def model_inputs(
+        self, model: Any, prompt: Prompt, features: Sequence[Features]
+    ) -> dict[str, Any]:
+        """Arguments for `generate`. A tuned family needs the features of the prompt's views."""
+
+    @abstractmethod
+    def _lay_out(self, size: Size, detail: Detail, timing: Timing | None) -> Layout:
+        """The same however many other pictures the conversation holds."""
+
+    @abstractmethod
+    def _tokenise(self, text: str, views: tuple[View, ...]) -> Prompt:
+        """`text` has one placeholder for each view."""
 
     def _pieces(self, part: Part, detail: Detail) -> Iterator[str | View]:
         if isinstance(part, str):
             yield part
         elif isinstance(part, Picture):
-            layout = self._picture_layout(part.image.size, detail)
+            layout = self._layout(part.image.size, detail, None)
             yield View("image", part.label, (part.image,), layout)
         elif not part.frames:
             raise InputError(f"There are no frames in {part.label}; choose another video.")
-        elif self._template.takes_video:
-            yield View("video", part.label, part.frames, self._video_layout(part, detail))
+        elif "video" in self._template.placeholders:
+            timing = Timing(part.times_s, part.duration_s)
+            layout = self._layout(part.frames[0].size, detail, timing)
+            yield View("video", part.label, part.frames, layout)
         else:
-            yield from self._timed_pictures(part)
+            yield from self._instead_of_video(part)
 
-    def _timed_pictures(self, clip: Clip) -> Iterator[str | View]:
-        layout = self._picture_layout(clip.frames[0].size, "low")
-        for index, (frame, time_s) in enumerate(zip(clip.frames, clip.times_s, strict=True)):
-            label = f"{clip.label}, frame {index + 1} of {len(clip.frames)}"
-            yield f"Frame at {time_s:.1f} s:"
-            yield View("image", label, (frame,), layout)
-            yield "\n"
-
-    @abstractmethod
-    def _picture_layout(self, size: Size, detail: Detail) -> Layout:
-        """The same however many other pictures the conversation holds."""
-
-    def _video_layout(self, clip: Clip, detail: Detail) -> Layout:
-        """Needed by the families whose processor takes video."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def _process(self, view: View, images: list[Image.Image]) -> Any:
-        """The vision tower's arguments, for images that are already in their `given` shape."""
-
-    def _split(self, inputs: Any) -> list[Any]:
-        """The tower's arguments in parts whose features only need joining."""
-        return [inputs]
-
-    def _process_video(self, frames: list[Image.Image], **options: Any) -> Any:
-        return self.processor.video_processor(
-            [frames],
-            do_sample_frames=False,
-            input_data_format="channels_last",  # or a height of 1 or 3 is taken for the channels
-            return_tensors="pt",
-            **options,
+    def _instead_of_video(self, clip: Clip) -> Iterator[str | View]:
+        raise InputError(
+            f"{self.title} models take no video, so {clip.label} cannot be shown; send stills"
+            " from it, or choose a model that does, such as a Qwen-VL."
         )
 
-    def _encoder_output(self, features: list[Features]) -> Any:
-        return BaseModelOutputWithPooling(pooler_output=[f.embeddings for f in features])
+    def _frame_count(self, timing: Timing | None) -> int:
+        """Some models read frames in pairs, and their processors refuse a single one."""
+        if timing is None:
+            return 1
+        group = getattr(self.processor.video_processor, "temporal_patch_size", None) or 1
+        return math.ceil(len(timing.times_s) / group) * group
+
+    def _frames(self, view: View) -> list[Image.Image]:
+        frames = view.drawn()
+        return frames + frames[-1:] * (self._frame_count(view.layout.timing) - len(frames))
+
+    def _check_pictures_arrive(self) -> None:
+        turn = PromptTurn("user", (Picture(Image.new("1", (224, 224))), "?"))
+        try:
+            arrives = any(self.places(self.prompt(Request((turn,), "low"))))
+        except InputError as error:
+            problem = f" ({str(error).rstrip('.')})"
+        else:
+            if arrives or not self._feature_tokens:
+                return
+            problem = ""
+        raise UnusableModelError(
+            f"The checkpoint has no chat template that places pictures{problem}; copy"
+            " chat_template.jinja or chat_template.json from its base model."
+        )
 
 
-def video_metadata(clip: Clip) -> VideoMetadata:
-    """Processors derive times from frame numbers, so number the frames by the millisecond."""
-    return VideoMetadata(
-        total_num_frames=round(clip.duration_s * 1000),
-        fps=1000,
-        duration=clip.duration_s,
-        frames_indices=[round(time_s * 1000) for time_s in clip.times_s],
-    )
+def taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the arguments that the function names."""
+    names = inspect.signature(function).parameters
+    return {name: value for name, value in arguments.items() if name in names}

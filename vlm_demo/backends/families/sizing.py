@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from PIL import Image
-
 from vlm_demo.backends.contract import Scaled, Size
 from vlm_demo.core.options import DETAILS, Detail
 from vlm_demo.media.geometry import fit_within
@@ -18,6 +16,8 @@ _MAX_PIXELS = 64_000_000
 _MAX_PADDED_SIDE = 4096
 # Qwen's checkpoints allow up to 16,384 tokens a picture, which exhausts even a large GPU.
 PICTURE_TOKENS: dict[Detail, int] = {"low": 256, "medium": 1024, "high": 2560}
+FRAME_TOKENS: dict[Detail, int] = {"low": 128, "medium": 256, "high": 512}  # for each pair
+_VIDEO_SHARE = 2 / 3  # of the context, leaving the rest for text
 _PIXELS: dict[Detail, int] = {"low": 512**2, "medium": 1024**2, "high": 2_000_000}
 _QWEN_ASPECT = 100  # Qwen refuses more than 200, and rounding the sides adds to it
 
@@ -52,8 +52,8 @@ def times(size: Size, scale: float) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def redraw(image: Image.Image, shape: Scaled) -> Image.Image:
-    return image if image.size == shape.size == shape.canvas else shape.draw(image)
+def frames_within(context_tokens: int, frame_tokens: int, limit: int) -> int:
+    return max(1, min(limit, int(context_tokens * _VIDEO_SHARE / frame_tokens)))
 
 
 @dataclass(frozen=True)
@@ -172,18 +172,6 @@ class Tiles(Square):
             return min(kept, math.prod(canvas)), -math.prod(grid)
 
         return max(self.grids, key=merit)
-
-
-@dataclass(frozen=True)
-class Stretched(Sizing):
-    """Enlarged to so many tiles along its longest side, beside one tile of the whole."""
-
-    along: int = 4
-    tile_tokens: int = 67
-
-    def tokens(self, canvas: Size) -> int:
-        across = math.ceil(self.along * min(canvas) / max(canvas))
-        return (self.along * across + 1) * self.tile_tokens
 
 
 def distinct_details(shape_at: Callable[[Size, Detail], Scaled]) -> tuple[Detail, ...]:

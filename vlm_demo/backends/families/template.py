@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from jinja2 import TemplateError
 
-from vlm_demo.core.errors import InputError, UnusableModelError, first_line
+from vlm_demo.core.errors import InputError, first_line
 
 Kind = Literal["image", "video"]
 
@@ -23,46 +23,59 @@ Piece = str | Slot
 Message = tuple[str, Sequence[Piece]]  # role, content
 
 _PROBE = "probe7c1e"  # text that no template contains
+_REFUSALS = (TemplateError, TypeError, ValueError)  # its own, a text-only one's, or there is none
 
 
 class Template:
-    def __init__(self, processor: Any, placeholders: dict[Kind, str]) -> None:
+    def __init__(self, processor: Any) -> None:
         self._processor = processor
-        self._placeholders = placeholders
         # None lets the processor choose: SmolVLM2's has a second template for video.
         self._source = None if processor.chat_template else processor.tokenizer.chat_template
-        picture = self._try(("user", [_PROBE, Slot("image")]))
-        if placeholders["image"] not in picture:
-            raise UnusableModelError(
-                "The checkpoint has no chat template that places pictures; copy"
-                " chat_template.jinja or chat_template.json from its base model."
-            )
-        self._moves_pictures = picture.find(placeholders["image"]) < picture.find(_PROBE)
-        self.takes_video = "video" in placeholders and (
-            placeholders["video"] in self._try(("user", [Slot("video"), "?"]))
-        )
-        system, question, answer = ("system", [_PROBE]), ("user", ["?"]), ("assistant", ["."])
-        self._takes_first_system = _PROBE in self._try(system, question)
-        self._takes_later_system = _PROBE in self._try(question, answer, system, question)
-        answered = self._try(question, ("assistant", [_PROBE]))
-        before, _, self.after_answer = answered.partition(_PROBE)
+        system, question, answer = ("system", [_PROBE]), ("user", ["?"]), ("assistant", [_PROBE])
+        # LLaVA's templates drop content that is a plain string; others take nothing else.
+        self._string_roles: set[str] = set()
+        for role, messages in {
+            "system": (system, question),
+            "assistant": (question, answer),
+        }.items():
+            if _PROBE not in (typed := self._try(*messages)) or f"'{_PROBE}'" in typed:
+                self._string_roles.add(role)
+        self.placeholders: dict[Kind, str] = {}  # those that the template writes
+        self._written: dict[Kind, str] = {}  # with what it puts around them
+        self._find_placeholder("image")
+        if getattr(processor, "video_processor", None) is not None:
+            self._find_placeholder("video")
+        labelled = self._try(("user", ["?", Slot("image"), _PROBE, Slot("image")]))
+        ahead = labelled.partition(_PROBE)[0]
+        self._moves_pictures = ahead.count(self.placeholders.get("image", _PROBE)) > 1
+        self._takes_system = {  # by whether it comes first, and whether there are pictures
+            (first, pictures): _PROBE in self._try(*earlier, system, ("user", [*slots, "?"]))
+            for first, earlier in {True: [], False: [question, ("assistant", ["."])]}.items()
+            for pictures, slots in {True: [Slot("image")], False: []}.items()
+        }
+        before, _, self.after_answer = self._try(question, answer).partition(_PROBE)
         # The space that follows "Assistant:" in a finished turn, but not in the cue for a new one.
-        cue = self._apply([question], add_generation_prompt=True)
+        cue = self._try(question, add_generation_prompt=True)
         self.before_answer = " " if before.endswith(" ") and not cue[-1:].isspace() else ""
+        parts = (self._try(system, question), before, self.after_answer, cue)
+        self.sample = "".join([*parts, *self._written.values()])
 
-    def render(self, messages: Sequence[Message], disarm: Callable[[str], str]) -> str:
+    def render(
+        self, messages: Sequence[Message], disarm: Callable[[str], str], may_think: bool = True
+    ) -> str:
         """The prompt, with one placeholder for each slot, in the slots' order."""
         arranged = [
             (role, self._keep_order(_join_text(pieces, disarm)))
             for role, pieces in self._fold_ignored_systems(messages)
         ]
+        options = {} if may_think else {"enable_thinking": False}
         try:
-            prompt = self._apply(arranged, add_generation_prompt=True)
-        except TemplateError as error:
+            prompt = self._apply(arranged, add_generation_prompt=True, **options)
+        except _REFUSALS as error:
             raise InputError(
                 f"The model's chat template refuses this conversation: {first_line(error)}."
             ) from error
-        for kind, placeholder in self._placeholders.items():
+        for kind, placeholder in self.placeholders.items():
             if prompt.count(placeholder) != sum(p.count(Slot(kind)) for _, p in messages):
                 raise InputError(
                     "The model's chat template has no place for a picture outside the user's"
@@ -70,13 +83,20 @@ class Template:
                 )
         return prompt
 
+    def _find_placeholder(self, kind: Kind) -> None:
+        placeholder = getattr(self._processor, f"{kind}_token", None)
+        shown, bare = (self._try(("user", [*slots, _PROBE])) for slots in ([Slot(kind)], []))
+        if placeholder and placeholder in shown:
+            self.placeholders[kind] = placeholder
+            self._written[kind] = shown.partition(_PROBE)[0].removeprefix(bare.partition(_PROBE)[0])
+
     def _fold_ignored_systems(self, messages: Sequence[Message]) -> list[Message]:
         """A system turn that the template would lose opens the next user turn instead."""
         kept: list[Message] = []
         waiting: list[Piece] = []
+        pictures = any(isinstance(piece, Slot) for _, pieces in messages for piece in pieces)
         for index, (role, pieces) in enumerate(messages):
-            taken = self._takes_later_system if index else self._takes_first_system
-            if role == "system" and not taken:
+            if role == "system" and not self._takes_system[index == 0, pictures]:
                 waiting += [*pieces, "\n\n"]
             elif role == "user":
                 kept.append((role, [*waiting, *pieces]))
@@ -92,26 +112,26 @@ class Template:
         lead = 0
         while lead < len(pieces) and isinstance(pieces[0], Slot) and pieces[lead] == pieces[0]:
             lead += 1
-        text = "".join(
-            p if isinstance(p, str) else self._placeholders[p.kind] + "\n" for p in pieces[lead:]
-        )
+        text = "".join(p if isinstance(p, str) else self._written[p.kind] for p in pieces[lead:])
         return [*pieces[:lead], text] if text else pieces
 
-    def _try(self, *messages: Message) -> str:
+    def _try(self, *messages: Message, **options: bool) -> str:
         try:
-            return self._apply(messages, add_generation_prompt=False)
-        except (TemplateError, TypeError, ValueError):  # refused, text-only, or no template
+            return self._apply(messages, **options)
+        except _REFUSALS:
             return ""
 
-    def _apply(self, messages: Sequence[Message], add_generation_prompt: bool) -> str:
-        # Always typed parts: LLaVA's templates silently drop content that is a plain string.
-        conversation = [
-            {"role": role, "content": [_typed(piece) for piece in pieces or [""]]}
-            for role, pieces in messages
+    def _apply(self, messages: Sequence[Message], **options: bool) -> str:
+        conversation = [{"role": role, "content": self._content(role, p)} for role, p in messages]
+        return self._processor.apply_chat_template(conversation, self._source, **options)
+
+    def _content(self, role: str, pieces: Sequence[Piece]) -> str | list[dict[str, str]]:
+        if role in self._string_roles:
+            return "".join(piece for piece in pieces if isinstance(piece, str))
+        return [
+            {"type": "text", "text": piece} if isinstance(piece, str) else {"type": piece.kind}
+            for piece in pieces or [""]
         ]
-        return self._processor.apply_chat_template(
-            conversation, chat_template=self._source, add_generation_prompt=add_generation_prompt
-        )
 
 
 def _join_text(pieces: Sequence[Piece], disarm: Callable[[str], str]) -> list[Piece]:
@@ -121,7 +141,3 @@ def _join_text(pieces: Sequence[Piece], disarm: Callable[[str], str]) -> list[Pi
         same = list(run)
         joined += [disarm("".join(map(str, same)))] if is_text else same
     return joined
-
-
-def _typed(piece: Piece) -> dict[str, str]:
-    return {"type": "text", "text": piece} if isinstance(piece, str) else {"type": piece.kind}

@@ -40,6 +40,7 @@ class LocalBackend:
             details=family.details,
             max_frames=frames if hardware.is_gpu else min(frames, _CPU_FRAMES),
             single_picture=family.single_picture,
+            continues=family.continues,
             notes=(*checkpoint.notes, *notes, *engine.notes),
             engine="fast" if engine.value == "fast" else "reference",
         )

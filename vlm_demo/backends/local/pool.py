@@ -15,7 +15,6 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
-from vlm_demo.backends.families.table import QWEN2_VL
 from vlm_demo.backends.local.load_planning import LoadPlanner, Setup, parameters_of
 from vlm_demo.backends.local.machine.hardware import GB, Hardware, fall_back
 from vlm_demo.backends.local.machine.placement import (
@@ -74,7 +73,7 @@ class ModelPool:
         """Decided once, so that it does not change with other programs' use of the GPU."""
         if self._default is None:
             roomy = self._planner.fitting() if self.hardware.device == "cuda" else []
-            names = (entry.name for entry in roomy if entry.family == QWEN2_VL.title)
+            names = (entry.name for entry in roomy if entry.family == "Qwen2-VL")
             self._default = next(names, SMALL_DEFAULT)
         return self._default
 
@@ -258,6 +257,7 @@ def _suited_to(name: str, family: "Family", setup: Setup) -> Setup:
 
     if setup.engine.value == "fast" and (
         why := config_obstacle(family.config, family.context_tokens)
+        or ("" if family.tuned else f"the {family.title} architecture")
     ):
         return replace(setup, engine=fall_back(name, why, setup.hardware, setup.quantize))
     return setup

@@ -51,7 +51,8 @@ def generate(
     prompt = family.prompt(request)
     stops = stop_ids(model, family)
     options = _options(model, request, answer_room(family, prompt, request), stops)
-    processors = LogitsProcessorList(choosers(request, len(prompt.token_ids), constraint, stops))
+    ahead = 1 if family.config.is_encoder_decoder else len(prompt.token_ids)
+    processors = LogitsProcessorList(choosers(request, ahead, constraint, stops))
     reason: FinishReason
     try:
         with (
@@ -101,13 +102,13 @@ def _read(
 ) -> dict[str, Any]:
     """Encode the pictures one at a time, which shows progress and bounds the memory."""
     features = []
-    for view in prompt.views:
+    for view in prompt.views if family.tuned else ():
         _stop_if(cancelled)
         streamer.send(Status(f"Reading {view.label}"))
         features.append(family.encode(model, view))
     _stop_if(cancelled)
     streamer.send(Status("Reading the question"))
-    return family.model_inputs(prompt, features, model.device)
+    return family.model_inputs(model, prompt, features)
 
 
 def _stop_if(cancelled: threading.Event) -> None:

@@ -4,7 +4,7 @@ import re
 import threading
 
 from vlm_demo.backends.contract import ModelStatus, Stream
-from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.remote.address import Address
 from vlm_demo.backends.remote.backend import RemoteBackend
 from vlm_demo.backends.remote.server import KEY_VARIABLE, Listed, Server, load_server_settings

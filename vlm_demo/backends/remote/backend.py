@@ -15,8 +15,8 @@ from llguidance import LLMatcher, LLTokenizer
 from PIL import Image
 
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
-from vlm_demo.backends.families.sizing import distinct_details
-from vlm_demo.backends.families.table import Traits, frames_within, traits_named
+from vlm_demo.backends.families import Traits, traits_named
+from vlm_demo.backends.families.sizing import distinct_details, frames_within
 from vlm_demo.backends.grammar import ConstraintError, checked_grammar, read_schema
 from vlm_demo.backends.remote.call import Answer, Call, body_for
 from vlm_demo.backends.remote.prompt import Pictures, Prompt

@@ -12,8 +12,8 @@ from typing import Any
 from PIL import Image
 
 from vlm_demo.backends.contract import Clip, Picture, Prepared, PromptTurn, Request, Scaled, Size
+from vlm_demo.backends.families import UNKNOWN, Traits
 from vlm_demo.backends.families.sizing import Patches, Square, Tiles
-from vlm_demo.backends.families.table import ONEVISION, UNKNOWN, Traits
 from vlm_demo.backends.remote.server import OLLAMA
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
@@ -69,7 +69,7 @@ class Pictures:
 
     def show(self, image: Image.Image, detail: Detail, several: bool) -> _Shown:
         sizing, is_untiled = self.sizing, self.owner not in _TILE_EACH_PICTURE
-        if several and is_untiled and self.traits is ONEVISION and isinstance(sizing, Tiles):
+        if several and is_untiled and self.traits.tiles_only_alone and isinstance(sizing, Tiles):
             return _in_tiles(image, detail, sizing)
         shape = sizing.shape(image.size, detail)
         least = _OLLAMA_PICTURE_TOKENS if self.owner == OLLAMA else 0

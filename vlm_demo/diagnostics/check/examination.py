@@ -21,8 +21,7 @@ from vlm_demo.diagnostics.check.speed import Ask, Stopwatch
 from vlm_demo.diagnostics.check.trials import Trials, tokens_of
 from vlm_demo.diagnostics.check.workload import Workload
 from vlm_demo.diagnostics.check.yardstick import Plain, Yardstick
-from vlm_demo.diagnostics.stand_ins.blueprints import write_stand_in
-from vlm_demo.diagnostics.stand_ins.sizes import Size
+from vlm_demo.diagnostics.stand_ins import Size, write_stand_in
 
 PLAIN = "plain transformers"
 WITHOUT_CUDNN = "plain, cuDNN attention off"

@@ -19,7 +19,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.check.examination import Examination, Observer, Subject
 from vlm_demo.diagnostics.check.results import Check, Results
-from vlm_demo.diagnostics.stand_ins.sizes import FULL_SIZE, MINIATURES, Size
+from vlm_demo.diagnostics.stand_ins import FULL_SIZE, MINIATURES, Size
 
 _MOST_PARAMETERS = 8.3e9  # of a full-size stand-in
 _YARDSTICK_BYTES = 13 * GB  # beside the weights: its float32 copies, and three pages

@@ -14,9 +14,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import TextIteratorStreamer
 
-from vlm_demo.backends.contract import Clip, Request
-from vlm_demo.backends.families.base import Family, video_metadata
-from vlm_demo.backends.families.sizing import redraw
+from vlm_demo.backends.contract import Request
+from vlm_demo.backends.families.base import Family
 from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.backends.progress import Progress
@@ -143,13 +142,13 @@ def plain_inputs(family: Family, request: Request) -> Any:
     prompt, processor = family.prompt(request), family.processor
     given: dict[str, Any] = {}
     for view in prompt.views:
-        images = [redraw(image, view.layout.given) for image in view.images]
+        images = view.drawn()
         given.setdefault(f"{view.kind}s", []).append(images if view.kind == "video" else images[0])
         if view.kind == "image" and "size" in view.layout.options:
             given["size"] = view.layout.options["size"]
     if "videos" in given:
-        clips = [p for turn in request.turns for p in turn.parts if isinstance(p, Clip)]
-        given |= {"video_metadata": list(map(video_metadata, clips)), "do_sample_frames": False}
+        metadata = [view.layout.timing.metadata() for view in prompt.views if view.layout.timing]
+        given |= {"video_metadata": metadata, "do_sample_frames": False}
     bos = processor.tokenizer.bos_token
     opened = bool(bos) and prompt.text.startswith(bos)
     return processor(

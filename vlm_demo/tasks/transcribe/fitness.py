@@ -3,8 +3,7 @@
 from contextlib import suppress
 
 from vlm_demo.backends.checkpoints import downloads, layout
-from vlm_demo.backends.families import traits_of
-from vlm_demo.backends.families.table import traits_named
+from vlm_demo.backends.families import traits_named, traits_of
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import VlmDemoError
 

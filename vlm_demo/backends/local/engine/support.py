@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from vlm_demo.backends.checkpoints.unmerged import base_of
-from vlm_demo.backends.families.table import FAMILIES
+from vlm_demo.backends.families import FAMILIES
 
 _TEXT_MODELS = {
     "llama",

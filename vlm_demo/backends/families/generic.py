@@ -1,0 +1,152 @@
+"""Any other model: its own processor reads the whole prompt, as in plain transformers.
+
+Nothing is assumed of how it scales, tiles or counts. Dry runs of the processor measure that.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from vlm_demo.backends.contract import Scaled, Size
+from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, Timing, View
+from vlm_demo.backends.families.sizing import FRAME_TOKENS, MAX_ASPECT, fitted, padded, resized
+from vlm_demo.backends.families.template import Slot
+from vlm_demo.core.errors import InputError, first_line
+from vlm_demo.core.options import Detail
+
+# Room for one, five and ten tiles of 256 tokens, with the markers between them.
+_PICTURE_TOKENS: dict[Detail, int] = {"low": 300, "medium": 1300, "high": 2600}
+_OWN_LIMIT = 4096  # a processor that keeps a photograph within this has its way at high detail
+_PHOTOGRAPH = padded((4032, 3024), MAX_ASPECT)
+_LEAST_SIDE = 64  # two rows of the largest patches
+_STEP = 16  # pixels, between the sizes that are tried
+_TWO_FRAMES = Timing((0.0, 1.0), 2.0)
+
+
+class Generic(Family):
+    def model_inputs(
+        self, model: Any, prompt: Prompt, features: Sequence[Features]
+    ) -> dict[str, Any]:
+        timings = [view.layout.timing for view in prompt.views]
+        inputs = self._process(prompt.text, timings, list(map(self._frames, prompt.views)))
+        return dict(inputs.to(device=model.device, dtype=model.dtype))
+
+    def _tokenise(self, text: str, views: tuple[View, ...]) -> Prompt:
+        inputs, _ = self._dry_run(text, [(v.layout.given.canvas, v.layout.timing) for v in views])
+        token_ids = inputs.pop("input_ids")
+        beside = {
+            name: values
+            for name, values in inputs.items()
+            if name.endswith("grid_thw") or getattr(values, "shape", ())[:2] == token_ids.shape
+        }
+        return Prompt(text, token_ids[0].tolist(), views, beside)
+
+    def _lay_out(self, size: Size, detail: Detail, timing: Timing | None) -> Layout:
+        if timing:
+            given = self._within(size, FRAME_TOKENS[detail], _TWO_FRAMES)
+        elif detail == "high" and self._limits_itself:
+            given = self._within(size, _OWN_LIMIT, None)
+        else:
+            given = self._within(size, _PICTURE_TOKENS[detail], None)
+        token_ids, sizes = self._alone(given.canvas, timing)
+        tokens = "".join(self._feature_tokens.get(token_id, "") for token_id in token_ids)
+        return Layout(given, self._seen(given, sizes, timing), tokens, timing)
+
+    @cached_property
+    def _limits_itself(self) -> bool:
+        return self._cost(_PHOTOGRAPH, None) <= _OWN_LIMIT
+
+    def _within(self, size: Size, budget: float, timing: Timing | None) -> Scaled:
+        """The picture as it is, or else as large as the budget, or its cheapest form, allows."""
+        whole = padded(size, MAX_ASPECT)
+        if self._cost(whole, timing) <= budget:
+            return whole
+        # Some processors choose their tiles by shape, so that only a square saves any.
+        costs = {shape: self._cost(_least(shape), timing) for shape in (whole, padded(size, 1))}
+        budget = max(budget, min(costs.values()))
+        shape = next(shape for shape, cost in costs.items() if cost <= budget)
+        if self._cost(shape, timing) <= budget:
+            return shape
+        sides = range(max(_least(shape).canvas) + _STEP, max(shape.canvas), _STEP)
+        smaller = [fitted(shape, (side, side)) for side in sides]
+        fitting = bisect_right(smaller, budget, key=lambda each: self._cost(each, timing))
+        return smaller[fitting - 1] if fitting else _least(shape)
+
+    def _cost(self, shape: Scaled, timing: Timing | None) -> float:
+        """In tokens; infinite for a shape that the processor refuses."""
+        if min(shape.canvas) <= 3:
+            return math.inf  # its rows could be taken for colours
+        try:
+            token_ids, _ = self._alone(shape.canvas, timing)
+        except InputError:
+            return math.inf
+        return len(token_ids) - len(self.vocabulary.encode(self._question(timing)))
+
+    def _seen(self, given: Scaled, sizes: list[Size], timing: Timing | None) -> Scaled:
+        from vlm_demo.backends.families.dry_run import largest
+
+        part = self.processor.video_processor if timing else self.processor.image_processor
+        scaled = largest(sizes, given.canvas)
+        if math.prod(scaled) < math.prod(given.canvas) and len(set(sizes)) == 1:
+            # It may be only the thumbnail, beside tiles that the picture fills exactly.
+            nearly = given.canvas[0] - 1, given.canvas[1]
+            sizes = [*sizes, *self._alone(nearly, timing)[1]]
+            scaled = largest(sizes, given.canvas)
+        seen = resized(given, scaled)
+        tiles = hasattr(part, "image_grid_pinpoints") and not timing
+        if getattr(part, "do_center_crop", False) and not tiles:
+            return replace(seen, canvas=(part.crop_size["width"], part.crop_size["height"]))
+        return seen
+
+    def _alone(self, canvas: Size, timing: Timing | None) -> tuple[list[int], list[Size]]:
+        inputs, sizes = self._dry_run(self._question(timing), [(canvas, timing)])
+        return inputs["input_ids"][0].tolist(), sizes
+
+    def _question(self, timing: Timing | None) -> str:
+        slot = Slot("video" if timing else "image")
+        return self._template.render([("user", [slot, "?"])], str)
+
+    def _dry_run(
+        self, text: str, views: Sequence[tuple[Size, Timing | None]]
+    ) -> tuple[Any, list[Size]]:
+        from vlm_demo.backends.families.dry_run import dry_run
+
+        timings = [timing for _, timing in views]
+        counts = [(canvas, self._frame_count(timing)) for canvas, timing in views]
+        try:
+            return dry_run(lambda frames: self._process(text, timings, frames), counts)
+        except (ValueError, TypeError, IndexError, RuntimeError) as error:
+            raise InputError(
+                f"The processor of {self.title} refuses this prompt: {first_line(error)}."
+            ) from error
+
+    def _process(self, text: str, timings: list[Timing | None], frames: list[Any]) -> Any:
+        """The call that `apply_chat_template` ends with."""
+        arguments: dict[str, Any] = {"text": [text], "return_tensors": "pt"}
+        if self.vocabulary.has_first_token(text):
+            arguments["add_special_tokens"] = False
+        views = list(zip(timings, frames, strict=True))
+        if pictures := [each[0] for timing, each in views if not timing]:
+            # GOT-OCR takes a nested list for the pages of a task of its own.
+            arguments["images"] = [pictures] if len(pictures) > 1 else pictures
+        if videos := [(timing, each) for timing, each in views if timing]:
+            arguments["videos"] = [[each for _, each in videos]]
+            arguments["video_metadata"] = [timing.metadata() for timing, _ in videos]
+            arguments["do_sample_frames"] = False
+        return self.processor(**arguments) if views else self._process_text(arguments)
+
+    def _process_text(self, arguments: dict[str, Any]) -> Any:
+        from transformers import BatchFeature
+
+        try:
+            return self.processor(**arguments)
+        except ValueError:  # it insists on a picture, but fitting counts a question alone too
+            return BatchFeature(dict(self.processor.tokenizer(**arguments)))
+
+
+def _least(shape: Scaled) -> Scaled:
+    side = math.ceil(_LEAST_SIDE * max(shape.canvas) / min(shape.canvas))
+    return fitted(shape, (side, side))
