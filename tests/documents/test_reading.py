@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from tests.support.files import text_picture, write_pdf
-from tests.support.scans import write_mixed_pdf
+from tests.support.scans import ScriptedOcr, write_mixed_pdf
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents
@@ -109,15 +109,14 @@ def test_a_long_footer_does_not_pass_for_the_text_of_a_pictured_page(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("turn", [0, 90, 180, 270])
 def test_a_turned_scan_is_read_in_order_with_words_where_it_shows_them(
-    opened, tmp_path, monkeypatch, turn
+    opened, tmp_path, monkeypatch
 ):
     lines = ["Invoice for repairs", "Total due 7731 euros", "Thank you for the order"]
     upright, font = Image.new("RGB", (700, 500), "white"), ImageFont.load_default(36)
     for row, line in enumerate(lines):
         ImageDraw.Draw(upright).text((40, 40 + 70 * row), line, "black", font)
-    upright.rotate(turn, expand=True).save(tmp_path / "a.png")
+    upright.rotate(270, expand=True).save(tmp_path / "a.png")
     monkeypatch.delattr("vlm_demo.documents.ocr.tesseract.recognise")  # Latin print needs none
     media, digest = opened(tmp_path / "a.png")
     documents = Documents()
@@ -140,8 +139,13 @@ def test_comments_outlive_a_layer_of_nonsense():
     assert page.with_ocr(scan).text == "Total 4821\nComment: paid"
 
 
-@pytest.mark.slow
-def test_a_font_with_no_unicode_map_is_read_by_ocr(opened, tmp_path):
+@pytest.mark.parametrize(("turn", "corner"), [(0, (0, 0)), (90, (0.9, 0)), (180, (0.9, 0.9))])
+def test_a_scans_boxes_are_turned_back_onto_the_page(turn, corner):
+    assert Scan([], (10, 10), turn).on_page((0, 0, 1, 1))[:2] == pytest.approx(corner)
+
+
+def test_a_font_with_no_unicode_map_is_read_by_ocr(opened, tmp_path, monkeypatch):
+    ScriptedOcr(monkeypatch, SENTENCE)
     with pymupdf.open() as document:
         page = document.new_page(width=500, height=300)
         font = page.insert_font("own", fontbuffer=pymupdf.Font("tiro").buffer)

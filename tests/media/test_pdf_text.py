@@ -49,6 +49,10 @@ def square(page, **style):
     note.update(**style)
 
 
+def frame(right):
+    return f"0 0 m {right} 0 l {right} 400 l 0 400 l 0 0 l h"
+
+
 TYPED = "BT /helv 11 Tf 100 200 Td (Fee: 9,275.) Tj ET"
 HIDDEN = {
     "white": lambda p: write(p, color=WHITE),
@@ -67,6 +71,10 @@ HIDDEN = {
     "annotation": lambda p: (write(p), square(p)),
     "clipped": lambda p: draw(p, f"0 0 99 400 re W n {TYPED}"),
     "clipped by a triangle": lambda p: draw(p, f"0 0 m 500 0 l 500 400 l h W n {TYPED}"),
+    "clipped by four drawn sides": lambda p: draw(p, f"{frame(99)} W n {TYPED}"),
+    "clipped by a bow tie": lambda p: draw(
+        p, f"0 0 m 500 400 l 0 400 l 500 0 l 0 0 l h W n {TYPED}"
+    ),
     "layer off": lambda p: write(p, oc=p.parent.add_ocg("Old prices", on=False)),
     "cropped": lambda p: (write(p), p.set_cropbox(pymupdf.Rect(50, 20, 450, 180))),
 }
@@ -108,6 +116,20 @@ def test_text_that_can_be_seen_is_read_once(page, how, rotation):
     SHOWN[how](page)
     page.set_rotation(rotation)
     assert text_of(page) == "Fee: 9,275."
+
+
+def test_plain_text_within_a_drawn_frame_needs_no_painting(page, monkeypatch):
+    draw(page, f"{frame(450)} W* n {TYPED}")
+    monkeypatch.delattr("pymupdf.mupdf.fz_new_draw_device")
+    assert text_of(page) == "Fee: 9,275."
+
+
+def test_words_tell_their_fonts(page):
+    for x, font in ((100, "tibo"), (130, "tiit"), (160, "helv")):
+        page.insert_text((x, 200), "word", fontname=font)
+    fonts = [word.font for line in read_sheet(reopened(page)).lines for word in line.words]
+    assert [(font.bold, font.italic) for font in fonts] == [(1, 0), (0, 1), (0, 0)]
+    assert fonts[2].name == "Helvetica"
 
 
 def test_a_correction_takes_the_place_of_what_it_covers(page):

@@ -90,11 +90,7 @@ def test_a_crash_names_the_page_and_the_next_one_works(make_reader, new_workers,
         with pytest.raises(InputError, match=r"Page 2 of a\.pdf crashed"):
             rendering.result()
     assert file.text(1) == "fine"
-
-
-def test_a_worker_that_died_while_idle_costs_nobody_a_page(make_reader, new_workers, endless_pdf):
-    file = make_reader().open(endless_pdf, "a.pdf")
-    (worker,) = new_workers()
+    (worker,) = new_workers()  # one that dies while it is idle costs nobody a page
     worker.kill()
     wait_until(lambda: has_ended(worker))
     assert file.text(1) == "fine"

@@ -128,7 +128,10 @@ def test_hdr_keeps_its_contrast(reader, tmp_path, curve, paper_white, dark_grey)
     signal[:32] = dark_grey
     frame = av.VideoFrame.from_ndarray((signal * 65535).astype(np.uint16), format="rgb48le")
     hdr = {"pix_fmt": "yuv420p10le", "color_trc": curve, "color_primaries": ColorPrimaries.BT2020}
-    picture = reader.open(encode(tmp_path / "a.mov", [frame], "libx265", **hdr), "a").picture(1)
+    # With fewer frames than it would hold back, x265 leaves the decoding time unset.
+    options = {"x265-params": "bframes=0:log-level=none"}
+    path = encode(tmp_path / "a.mov", [frame], "libx265", options=options, **hdr)
+    picture = reader.open(path, "a").picture(1)
     assert min(picture.getpixel((32, 56))) > 220
     assert 35 < max(picture.getpixel((32, 8))) < 60
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.files import write_video
+from tests.support.scans import ScriptedOcr
 from tests.support.scripted import ScriptedBackend
 from vlm_demo.backends.contract import Picture
 from vlm_demo.core.errors import InputError, PasswordError
@@ -77,7 +78,8 @@ def test_a_page_goes_as_a_picture_with_its_text_unless_pictures_only(plan, pdf):
     assert bare.prepared.prompt == "[user]report.pdf, page 2:\n<picture>\nTotal?"
 
 
-def test_a_page_with_no_text_layer_is_still_sent(plan, pdf):
+def test_a_page_with_no_text_layer_is_still_sent(plan, pdf, monkeypatch):
+    ScriptedOcr(monkeypatch)
     assert (
         plan(user("Total?", pdf(["7"], as_pictures=True))).prepared.prompt.count("<picture>") == 1
     )

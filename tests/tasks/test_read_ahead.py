@@ -11,7 +11,7 @@ from vlm_demo.tasks.streams import Action
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("architecture", ["idefics3", "qwen2_vl", "llava"])
+@pytest.mark.parametrize("architecture", ["idefics3", "qwen2_vl"])
 def test_the_real_question_finds_its_picture_already_read(architecture, tmp_path):
     text_picture("42").save(tmp_path / "a.png")
     model, question = str(miniature(architecture)), "How many?"

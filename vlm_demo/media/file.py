@@ -4,16 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import FileKind
 from vlm_demo.media.disk import cause_of
 from vlm_demo.media.geometry import Box, Size
 from vlm_demo.media.page_ranges import missing_page
+
+if TYPE_CHECKING:  # a PDF worker has no use for pydantic
+    from vlm_demo.core.limits import Limits
 
 
 class Frame(NamedTuple):
@@ -109,7 +111,7 @@ class MediaFile(ABC):
             raise missing_page(str(page), self.page_count, self.name)
 
 
-def check_file_size(name: str, size: int, limits: Limits) -> None:
+def check_file_size(name: str, size: int, limits: "Limits") -> None:
     if size == 0:
         raise InputError(f"{name} is empty (0 bytes); save or download it again.")
     if size > limits.file_bytes:
@@ -119,19 +121,19 @@ def check_file_size(name: str, size: int, limits: Limits) -> None:
         )
 
 
-def check_pixels(name: str, size: Size, limits: Limits) -> None:
+def check_pixels(name: str, size: Size, limits: "Limits") -> None:
     if size[0] * size[1] > limits.megapixels * 1e6:
         raise too_many_pixels(name, limits, f"{size[0]}×{size[1]} pixels")
 
 
-def too_many_pixels(name: str, limits: Limits, extent: str = "too large") -> InputError:
+def too_many_pixels(name: str, limits: "Limits", extent: str = "too large") -> InputError:
     return InputError(
         f"{name} is {extent}, over the limit of {limits.megapixels:,g} megapixels a picture; "
         "scale it down."
     )
 
 
-def check_page_count(name: str, page_count: int, limits: Limits) -> None:
+def check_page_count(name: str, page_count: int, limits: "Limits") -> None:
     if page_count > limits.pdf_pages:
         raise InputError(f"{name} is over the limit of {limits.pdf_pages:,} pages; split it.")
 

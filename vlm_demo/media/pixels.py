@@ -24,7 +24,8 @@ _MISLEADING_SHIFT = 20  # mean change of the mid-tones, out of 255
 _LOST_ON_BLACK, _LOST_ON_WHITE = 70, 215  # brightness
 _NEGLIGIBLE_SHARE = 0.05
 _SAMPLE_PIXELS = 1_000_000
-PQ, HLG = HDR_CURVES = (16, 18)  # by their numbers in ITU-T H.273
+_PQ, _HLG = 16, 18  # by their numbers in ITU-T H.273
+HDR_CURVES = (_PQ, _HLG)
 _BT2020_TO_SRGB = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]],
     dtype=np.float32,
@@ -90,7 +91,7 @@ def tone_map(rgb: np.ndarray, transfer: int) -> np.ndarray:
 
 def _nits(signal: np.ndarray, transfer: int) -> np.ndarray:
     """With the constants of ITU-R BT.2100. Phones record HLG, here for a 1,000-nit display."""
-    if transfer == HLG:
+    if transfer == _HLG:
         bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
         return 1000 * np.where(signal <= 0.5, signal**2 / 3, bright) ** 1.2
     power = signal ** (1 / 78.84375)

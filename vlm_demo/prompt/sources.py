@@ -1,9 +1,11 @@
 """A file as the pieces that a prompt keeps or drops whole: pages, or a video's frames."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from PIL import Image
 
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn, Request
@@ -11,7 +13,6 @@ from vlm_demo.core.options import Detail
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, unread_note
 from vlm_demo.media.page_ranges import name_pages
-from vlm_demo.media.strips import split_long_picture
 from vlm_demo.prompt.files import OpenFile
 from vlm_demo.prompt.page_search import Choice
 
@@ -21,6 +22,13 @@ _PAGE_PIXELS: dict[Detail, int] = {"low": 1_000_000, "medium": 2_000_000, "high"
 _FRAME_PIXELS = 1280 * 720
 _STRIP_COUNTS = (8, 4, 2)
 _SPLIT_BELOW_SCALE = 0.6
+_LONGEST_ORDINARY_SHAPE = 4
+_PAGE_SHAPE = math.sqrt(2)
+_LEGIBLE_SIDE = 1024  # pixels; a picture or part of this length is hardly scaled at all
+# As shares of a part's length:
+_CUT_LEEWAY = 0.12
+_LEAST_OVERLAP, _MOST_OVERLAP = 0.02, 0.08
+_GAP = 0.01
 
 
 @dataclass(frozen=True)
@@ -244,3 +252,38 @@ def _spread(count: int) -> list[int]:
         rest.remove(farthest)
         order.append(farthest)
     return order
+
+
+def split_long_picture(image: Image.Image, max_parts: int) -> list[Image.Image]:
+    """Overlapping parts that stay legible when a model scales them, or `[image]` if it will."""
+    breadth, length = sorted(image.size)
+    count = min(max_parts, math.ceil(length / max(breadth * _PAGE_SHAPE, _LEGIBLE_SIDE)))
+    if length <= breadth * _LONGEST_ORDINARY_SHAPE or count < 2:
+        return [image]
+    grey = np.asarray(image.convert("L"))
+    if image.height > image.width:
+        return [image.crop((0, start, breadth, end)) for start, end in _spans(grey, count)]
+    return [image.crop((start, 0, end, breadth)) for start, end in _spans(grey.T, count)]
+
+
+def _spans(rows: np.ndarray, count: int) -> list[tuple[int, int]]:
+    step = len(rows) / count
+    gap = max(1, round(step * _GAP))
+    ends = [
+        _blankest_row(rows, (part - _CUT_LEEWAY) * step, (part + _CUT_LEEWAY) * step, gap)
+        for part in range(1, count)
+    ]
+    starts = [
+        _blankest_row(rows, end - _MOST_OVERLAP * step, end - _LEAST_OVERLAP * step, gap)
+        for end in ends
+    ]
+    return list(zip([0, *starts], [*ends, len(rows)], strict=True))
+
+
+def _blankest_row(rows: np.ndarray, low: float, high: float, gap: int) -> int:
+    """The middle of the plainest `gap` rows in a range; among equals, the most central."""
+    band = rows[int(low) : int(high)].astype(np.int16)
+    detail = np.abs(np.diff(band, axis=1)).sum(axis=1)
+    around = np.convolve(detail, np.ones(gap, dtype=np.int64), mode="valid")
+    plainest = np.flatnonzero(around == around.min())
+    return int(low) + int(plainest[np.abs(plainest - len(around) / 2).argmin()]) + gap // 2

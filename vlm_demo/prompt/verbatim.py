@@ -1,7 +1,7 @@
 """Messages as their sender wrote them, each file in its place: nothing is added or dropped."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
 
@@ -58,17 +58,30 @@ def plan_verbatim(
 ) -> Plan:
     """`check` sees the request after each picture or page, so it can refuse a long file early."""
     spec, notes = backend.spec, list[str]()
-    if any(message.role == "system" for message in messages):
-        options = replace(options, system="")
+    has_system = any(message.role == "system" for message in messages)
+    options = replace(options, system="") if has_system else options
     request = blank_request(spec, options, passwords, framing)
 
     def read(shown: Shown) -> Iterator[Sequence[Part]]:
         if isinstance(shown, tuple):
             yield [_clip([planner.files.open(each, passwords) for each in shown], spec.max_frames)]
             return
-        file, with_text = planner.files.open(shown, passwords), not options.pictures_only
-        pages = PageSource(file, None, planner.documents, backend, request.detail, with_text)
-        notes.extend((yield from _read(pages, spec.max_frames)))
+        file = planner.files.open(shown, passwords)
+        if shown.kind == "image" and shown.page_count == 1:
+            with _DECODING:
+                image = file.picture(1, PHOTO_PIXELS)
+            yield [Picture(image, shown.name)]
+            notes.extend(file.media.notes)
+            return
+        source: Source
+        if shown.kind == "video":
+            with _DECODING:
+                source = VideoSource(file, spec.max_frames)
+        else:
+            with_text = not options.pictures_only
+            source = PageSource(file, None, planner.documents, backend, request.detail, with_text)
+        yield from _growing(source)
+        notes.extend(source.notes())
 
     for message in messages:
         parts: list[Part] = []
@@ -88,22 +101,12 @@ def _with_turn(request: Request, role: Role, parts: Sequence[Part]) -> Request:
     return replace(request, turns=(*request.turns, PromptTurn(role, tuple(parts))))
 
 
-def _read(source: Source, max_frames: int) -> Generator[Sequence[Part], None, Sequence[str]]:
-    """Yields the file's parts, again after each further page, and returns its notes."""
-    file, kind = source.file, source.file.attachment.kind
-    if kind == "image" and file.attachment.page_count == 1:
-        with _DECODING:
-            image = file.picture(1, PHOTO_PIXELS)
-        yield [Picture(image, file.attachment.name)]
-        return file.media.notes
-    if kind == "video":
-        with _DECODING:
-            source = VideoSource(file, max_frames)
+def _growing(source: Source) -> Iterator[Sequence[Part]]:
+    """The file's parts, again after each further page. A video comes whole."""
     for number in source.wanted:
         source.kept[number] = next(source.versions(number))
-        if kind != "video" or not source.dropped:  # a video goes whole
+        if isinstance(source, PageSource) or not source.dropped:
             yield on_own_lines(source.parts(labelled=False))
-    return source.notes()
 
 
 def _clip(files: Sequence[OpenFile], max_frames: int) -> Clip:

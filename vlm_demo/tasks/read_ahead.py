@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment, Message
@@ -15,8 +16,7 @@ from vlm_demo.tasks.streams import Action
 _ANY_QUESTION = "?"  # pictures come first in a prompt, so all before this is shared
 
 
-@dataclass(frozen=True)
-class Upcoming:
+class Upcoming(NamedTuple):
     model: str
     options: ChatOptions
     earlier: Sequence[Message] = ()
@@ -36,27 +36,15 @@ class ReadAhead:
     ) -> threading.Thread:
         """Returns at once. Nothing is downloaded, and any real request goes first."""
         question = Message("user", _ANY_QUESTION, attachments)
+        framing, chat = Framing(background=True), self.chat
 
         def read_all() -> None:
-            for each in upcoming:
+            for model, options, earlier in upcoming:
                 with suppress(VlmDemoError):  # the real question will meet it again, and say so
-                    self._read(each, question, passwords, action)
+                    if self.is_downloaded(model) and chat.backend_for(model).spec.engine == "fast":
+                        messages = [*earlier, question]
+                        list(chat.answer(model, messages, options, passwords, action, framing))
 
         thread = threading.Thread(target=read_all, name="vlm-demo-read-ahead", daemon=True)
         thread.start()
         return thread
-
-    def _read(
-        self,
-        upcoming: Upcoming,
-        question: Message,
-        passwords: Mapping[str, str],
-        action: Action,
-    ) -> None:
-        model = upcoming.model
-        if self.is_downloaded(model) and self.chat.backend_for(model).spec.engine == "fast":
-            messages, framing = [*upcoming.earlier, question], Framing(background=True)
-            for _ in self.chat.answer(
-                model, messages, upcoming.options, passwords, action, framing
-            ):
-                pass

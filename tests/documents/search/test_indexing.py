@@ -1,11 +1,16 @@
 import json
 import os
+import threading
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.files import write_pdf
 from tests.support.scans import ScriptedOcr, write_mixed_pdf
+from vlm_demo.core.errors import InputError
 from vlm_demo.documents.documents import Documents, IndexCache
+from vlm_demo.documents.page_text import PageText
+from vlm_demo.media.file import Survey
 
 
 @pytest.fixture
@@ -54,6 +59,40 @@ def test_one_callers_cancel_leaves_the_others_work_running(ocr, mixed):
     assert (second.status, ocr.calls) == ("Indexed 4 pages", 3)
 
 
+def test_a_long_document_is_read_two_pages_at_a_time():
+    together = threading.Barrier(2, timeout=30)
+
+    def survey(page):
+        together.wait()
+        return Survey(f"Sheet {page}")
+
+    indexing = Documents().index(SimpleNamespace(page_count=60, survey=survey), "digest")
+    assert indexing.wait(60)
+    assert indexing.status == "Indexed 60 pages"
+    assert indexing.contents.page_index().rank("Where is 37?").pages == (37,)
+
+
+def test_indexing_passes_over_a_bad_page_and_gives_up_after_several():
+    def survey(page):
+        if page == 2 or page > 4:
+            raise InputError(f"Page {page} is damaged.")
+        return Survey("Fine")
+
+    indexing = Documents().index(SimpleNamespace(page_count=20, survey=survey), "digest")
+    assert indexing.wait(30)
+    assert indexing.status == "Indexed 3 of 20 pages. Page 9 is damaged"
+
+
+def test_memory_keeps_the_documents_that_were_used_last():
+    documents, huge = Documents(), SimpleNamespace(page_count=1)
+    kept, dropped = (documents.contents(huge, digest) for digest in "ab")
+    kept.pages[1] = dropped.pages[1] = PageText("x" * 8_000_000)
+    for digest in "ac":
+        documents.contents(huge, digest)
+    assert documents.contents(huge, "a") is kept
+    assert documents.contents(huge, "b") is not dropped
+
+
 def test_a_second_start_reads_the_index_from_disk(ocr, mixed, tmp_path):
     indexed(tmp_path / "index", mixed)
     documents, _ = indexed(tmp_path / "index", mixed)
@@ -65,7 +104,7 @@ def test_a_second_start_reads_the_index_from_disk(ocr, mixed, tmp_path):
     "spoil",
     [
         lambda path: path.write_bytes(path.read_bytes()[:40]),
-        lambda path: path.write_text('{"format": 2, "pages": {"1": {"layer": 5}}}'),
+        lambda path: path.write_text('{"format": 4, "pages": {"1": {"layer": 5}}}'),
         lambda path: path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99})),
         lambda path: os.utime(path, (0, 0)),
     ],

@@ -138,6 +138,7 @@ class PlainSight:
 
     def __init__(self, rect: pymupdf.Rect) -> None:
         self.pictured = 0.0  # the area of pictures on the page
+        self.has_paths = False
         self._rect = rect
         self._clips: list[Box] = [tuple(rect)]
         self._windows: list[Box] = []  # for each print, where it is sure to leave dark ink
@@ -208,12 +209,14 @@ class PlainSight:
         self._mark(r)
 
     def _fill(self, path: Any, _: int, matrix: Any, space: Any, colour: Any, *__: Any) -> None:
+        self.has_paths = True
         if len(self._marks) <= _MOST_MARKS:
             r = mupdf.ll_fz_bound_path(path, None, matrix)
             is_plain = self._clips[-1] is not _NOWHERE
             self._mark(r, is_light=is_plain and self._brightness(space, colour) > _LIGHT)
 
     def _stroke(self, path: Any, pen: Any, matrix: Any, *_: Any) -> None:
+        self.has_paths = True
         if pen.linewidth * mupdf.ll_fz_matrix_max_expansion(matrix) >= _HAIRLINE:
             self._mark(mupdf.ll_fz_bound_path(path, pen, matrix))
 

@@ -92,7 +92,8 @@ def comments(page: pymupdf.Page) -> tuple[str, ...]:
 @lru_cache(maxsize=_SHEETS_KEPT)
 def _read(document: pymupdf.Document, number: int) -> Sheet:
     page = document[number]
-    canvas, drawings = Canvas(page), page.get_cdrawings()
+    canvas = Canvas(page)
+    drawings = page.get_cdrawings() if canvas.plain_sight.has_paths else []
     runs, turn, is_scan_layer = shown_glyphs(page, canvas, drawings)
     upright = upright_matrix(page.rect, turn)
     matrix = page.rotation_matrix * upright

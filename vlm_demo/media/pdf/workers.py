@@ -25,7 +25,7 @@ from vlm_demo.media.disk import FileVersion, cause_of
 Problem = Literal["locked", "xfa", "large", "damaged", "timeout", "crash"]
 
 # One file gets at most half of the workers, so its slow pages cannot hold up other people's.
-JOBS_A_FILE = min(2, usable_cores())
+_JOBS_A_FILE = min(2, usable_cores())
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _START_SECONDS = 60
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a page makes several for each glyph, and no cycles
@@ -54,7 +54,7 @@ class Job:
 
 class WorkerPool:
     def __init__(self, job_seconds: float) -> None:
-        self._workers = [_Worker(job_seconds) for _ in range(2 * JOBS_A_FILE)]
+        self._workers = [_Worker(job_seconds) for _ in range(2 * _JOBS_A_FILE)]
         # The latest is likeliest to be started, and to have the file open.
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for worker in self._workers:
@@ -81,7 +81,7 @@ class WorkerPool:
 
         def is_next() -> bool:
             same_file = [each for each in self._jobs if each.source.version == job.source.version]
-            return job in same_file[:JOBS_A_FILE]
+            return job in same_file[:_JOBS_A_FILE]
 
         try:
             with self._changed:
@@ -162,7 +162,7 @@ def serve(job_seconds: float) -> None:
     faulthandler.dump_traceback_later(_START_SECONDS, exit=True)
     reply: object = "ready"
     try:
-        from vlm_demo.media.pdf.jobs import run
+        from vlm_demo.media.pdf import jobs, text  # noqa: F401 (no page is charged for loading it)
     except Exception as error:
         reply = UnreadableError("crash", first_line(error))
     with suppress(EOFError):
@@ -172,4 +172,4 @@ def serve(job_seconds: float) -> None:
             replies.flush()
             job = pickle.load(sys.stdin.buffer)
             faulthandler.dump_traceback_later(job_seconds, exit=True)
-            reply = run(job)
+            reply = jobs.run(job)

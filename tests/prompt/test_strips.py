@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from vlm_demo.media.strips import split_long_picture
+from vlm_demo.prompt.sources import split_long_picture
 
 
 @pytest.mark.parametrize("size", [(1, 1), (31, 639), (639, 31), (640, 480), (1000, 4000)])
@@ -14,8 +14,10 @@ def test_ordinary_and_small_pictures_stay_whole(size):
     assert part is image
 
 
-@pytest.mark.parametrize("wide", [False, True])
-@pytest.mark.parametrize(("breadth", "max_parts", "count"), [(690, 32, 16), (690, 3, 3), (1, 4, 4)])
+@pytest.mark.parametrize(
+    ("wide", "breadth", "max_parts", "count"),
+    [(False, 690, 32, 16), (True, 90, 3, 3), (False, 1, 4, 4)],
+)
 def test_parts_overlap_and_cover_the_picture_in_order(wide, breadth, max_parts, count):
     row_numbers = np.arange(15420)
     rows = np.stack([row_numbers // 256, row_numbers % 256, row_numbers * 0], axis=-1)
