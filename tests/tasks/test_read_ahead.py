@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 
 from tests.support.files import text_picture
 from tests.support.miniatures import miniature
 from vlm_demo.core.messages import Message
+from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.read_ahead import ReadAhead, Upcoming
@@ -28,10 +31,8 @@ def test_the_real_question_finds_its_picture_already_read(architecture, tmp_path
 
 
 def test_a_model_that_is_not_on_disk_is_left_alone():
-    with Runtime(load_settings()) as runtime:
-        asked = []
-        ahead = ReadAhead(runtime.chat, lambda name: asked.append(name))
-        upcoming = Upcoming("qwen2-vl-7b", runtime.settings.chat_options)
-        ahead.start([upcoming], (), {}, Action()).join()
-        assert asked == ["qwen2-vl-7b"]
-        assert not runtime.pool._local._backends
+    chat, is_downloaded = Mock(), Mock(return_value=False)
+    upcoming = Upcoming("qwen2-vl-7b", ChatOptions())
+    ReadAhead(chat, is_downloaded).start([upcoming], (), {}, Action()).join()
+    is_downloaded.assert_called_once_with("qwen2-vl-7b")
+    assert not chat.mock_calls

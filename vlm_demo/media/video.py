@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import av
+from av.container import InputContainer
 from av.sidedata.sidedata import Type as SideData
 from av.stream import Disposition
 from av.video import VideoStream
@@ -90,7 +92,7 @@ class VideoFile(MediaFile):
             position = self._times[0] if reached is None else reached
             keyframes = self._keyframes[: bisect_right(self._keyframes, time)]
             if keyframes and keyframes[-1] > position:
-                stream.container.seek(keyframes[-1], stream=stream)
+                _container(stream).seek(keyframes[-1], stream=stream)
                 decoded = _decode_onwards(stream)
             frame = next((f for f in decoded if f.pts is not None and f.pts >= time), None)
             # AVI stores no times, so its packets give only a guess at those of its frames.
@@ -197,7 +199,7 @@ def _declared_seconds(stream: VideoStream) -> float:
     with suppress(KeyError, ValueError):  # WebM gives the time at which a track ends, as a tag
         hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
         return hours * 3600 + minutes * 60 + seconds - start_s
-    container = stream.container
+    container = _container(stream)
     if container.duration and len(container.streams) == 1:
         return container.duration / av.time_base - start_s
     return 0
@@ -212,4 +214,8 @@ def _decode_onwards(stream: VideoStream) -> Iterator[av.VideoFrame]:
 def _packets(stream: VideoStream) -> Iterator[av.Packet]:
     """As far as the file can be read."""
     with suppress(av.FFmpegError):
-        yield from (packet for packet in stream.container.demux(stream) if packet.size)
+        yield from (packet for packet in _container(stream).demux(stream) if packet.size)
+
+
+def _container(stream: VideoStream) -> InputContainer:
+    return cast(InputContainer, stream.container)
