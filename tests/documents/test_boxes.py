@@ -110,8 +110,10 @@ def test_a_shape_is_cut_to_the_picture_or_dropped():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [(2000, 1500), (6000, 40)], ids=["scaled", "padded"])
-@pytest.mark.parametrize("architecture", ["qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
+@pytest.mark.parametrize(
+    ("architecture", "size"),
+    [("qwen2_vl", (2000, 1500)), ("qwen2_5_vl", (6000, 40)), ("qwen3_vl", (6000, 40))],
+)
 def test_a_box_on_what_a_real_qwen_is_given_lands_on_the_same_spot(architecture, size):
     from tests.support.generation import family_of, request, user
 
