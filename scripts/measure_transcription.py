@@ -47,7 +47,7 @@ def score(cases: Path) -> None:
 
 def measure(data: Path, scorer: str, method: str, model: str | None) -> None:
     lines = (data / "tests.jsonl").read_text(encoding="utf-8").splitlines()
-    rows = [row for row in map(json.loads, filter(str.strip, lines)) if row["type"] != "math"]
+    rows = list(map(json.loads, filter(str.strip, lines)))
     wanted = list(dict.fromkeys((row["pdf"], row["page"]) for row in rows))
     began = time.perf_counter()
     texts = transcribe(data, wanted, method, model)
@@ -63,7 +63,8 @@ def measure(data: Path, scorer: str, method: str, model: str | None) -> None:
             print(f"failed: {row['id']} ({row['type']})")
     for kind, count in Counter(row["type"] for row in rows).items():
         print(f"{kind}: {passed[kind]} of {count}")
-    print(f"{passed.total()} of {len(rows)} non-maths assertions pass")
+    others = sum(row["type"] != "math" for row in rows)
+    print(f"{passed.total() - passed['math']} of {others} non-maths assertions pass")
     print(f"{seconds:.1f} s a page over {len(wanted)} pages, start-up included")
 
 
@@ -73,7 +74,7 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--scorer", default=sys.executable, help="a Python that has olmocr")
-    parser.add_argument("--method", default="auto", choices=["auto", "model", "layout"])
+    parser.add_argument("--method", default="auto", choices=["auto", "model", "docling", "layout"])
     parser.add_argument("--model")
     parser.add_argument("--score", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -27,6 +27,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("VLM_DEMO_")]:
         del os.environ[name]
     os.environ["VLM_DEMO_RERANKER"] = "none"  # only tests marked `real` may download it
+    os.environ["VLM_DEMO_DOCLING"] = "none"  # or this
 
 
 @pytest.fixture(scope="session", autouse=True)

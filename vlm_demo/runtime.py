@@ -42,18 +42,7 @@ class Runtime:
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
-        named = settings.model[0] if settings.model else None
-        loading = (settings.engine, settings.dtype, settings.quantize)
-        self.transcriber = Transcriber(
-            self.files,
-            self.pool,
-            self.pool.backend,
-            self.pool.default_model,
-            named,
-            loading,
-            adapter_identity=self.pool.adapter_identity,
-            default_is_judged=settings.server is not None,
-        )
+        self.transcriber = Transcriber(self.files, self.pool, settings)
 
     @property
     def served_models(self) -> list[str]:

@@ -10,7 +10,7 @@ import vlm_demo
 from tests.support.fake_server import CUT, Whole, delta, fake_server, says
 from tests.support.files import text_picture, write_pdf
 from tests.support.server import ROOT, fetch, serving
-from vlm_demo.tasks.transcribe.prompts import UPRIGHT_HEADER
+from vlm_demo.tasks.transcribe.olmocr import UPRIGHT_HEADER
 
 WORDS = "The ferry leaves the north pier at nine every morning"
 WITHOUT_TORCH = """

@@ -11,7 +11,7 @@ import pytest
 from PIL import ImageDraw
 
 from tests.support.files import write_pdf
-from tests.support.pages import SCRIPTS, printed, reply, scan
+from tests.support.pages import PROSE, SCRIPTS, printed, reply, scan
 from tests.support.scans import without_tesseract
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.backends.local.pool import ModelPool
@@ -20,6 +20,13 @@ from vlm_demo.documents.ocr import OcrError
 from vlm_demo.tasks.transcribe import folder
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _shared_pdf_workers(monkeypatch, user_files):
+    """Or each run would start its own."""
+    monkeypatch.setattr("vlm_demo.runtime.Files", lambda *_: user_files)
+    monkeypatch.setattr(user_files, "close", lambda: None)
 
 
 @pytest.fixture
@@ -193,6 +200,21 @@ def test_a_folder_of_the_first_release_keeps_its_names_and_model_pages(
     }
 
 
+def test_a_header_that_is_left_out_is_named_and_saved(command, tmp_path):
+    stamp = "Downloaded from quay.example on 3 May 2021"
+    with pymupdf.open() as document:
+        document.new_page().insert_textbox((72, 120, 520, 300), PROSE)
+        document[0].insert_text((72, 810), stamp, fontsize=8)
+        document.save(tmp_path / "a.pdf")
+    for _ in range(2):
+        result = command(
+            "transcribe", tmp_path / "a.pdf", "--out", tmp_path / "out", "--format=dolma"
+        )
+        assert f"page 1: Left out as a header or footer: “{stamp}”." in result.err
+    record = json.loads(outputs(tmp_path)["a.jsonl"])
+    assert (record["text"], record["attributes"]["left_out"]) == (PROSE.strip(), [[stamp]])
+
+
 def test_writing_that_cannot_be_read_fails_with_a_remedy_and_is_redone_after_it(
     command, tmp_path, monkeypatch
 ):
@@ -268,10 +290,11 @@ def test_a_file_is_no_output_folder(command, tmp_path):
     assert (result.status, result.err.count("\n")) == (2, 1)
 
 
-def test_auto_reads_a_tiff_without_torch_and_reports_a_page_with_no_text(tmp_path):
+def test_auto_reads_a_tiff_without_torch_and_reports_a_page_with_no_text(tmp_path, monkeypatch):
     drawing = scan([])
     ImageDraw.Draw(drawing).line((80, 600, 300, 100, 560, 500), "black", 5)
     scan(["First sheet"]).save(tmp_path / "fax.tiff", append_images=[drawing, scan(["Last sheet"])])
+    monkeypatch.delenv("VLM_DEMO_DOCLING")
     program = (
         "import sys; from vlm_demo.cli.main import main;"
         "print(main(sys.argv[1:]), 'torch' in sys.modules)"

@@ -8,6 +8,7 @@ LETTER = (
     "Bicycles travel free on every ferry.",
     "The last boat leaves before midnight.",
 )
+PROSE = "The harbour office answers letters in the order of their arrival. " * 6
 SCRIPTS = {
     "Russian": ("Выручка компании выросла на двенадцать процентов.", "Счёт 4821 оплачен в марте"),
     "Korean": ("항구 사무소는 아침 일곱 시에 문을 엽니다.", "총 금액은 4821 원입니다"),
@@ -40,3 +41,20 @@ def reply(text, language="en", valid=True, correction=0):
         f"---\nprimary_language: {language}\nis_rotation_valid: {valid}\n"
         f"rotation_correction: {correction}\nis_table: False\nis_diagram: False\n---\n{text}"
     )
+
+
+def with_formula(page):
+    """y = (a + 12) / b, as a fraction."""
+    pieces = [(222, 262, "y", "tiit"), (232, 262, "=", "tiro"), (247, 253, "a", "tiit")]
+    pieces += [(254, 253, " + 12", "tiro"), (262, 272, "b", "tiit")]
+    for x, y, text, font in pieces:
+        page.insert_text((x, y), text, fontname=font, fontsize=14)
+    page.draw_line((246, 258), (285, 258), width=0.6)
+
+
+def with_table(page):
+    rows = [("Pier", "Berths", "Fee"), ("North", "42", "< 180"), ("East", "37", "250")]
+    for y, row in enumerate([*rows, ("South", "55", "215")]):
+        for x, cell in enumerate(row):
+            page.draw_rect((100 + 120 * x, 300 + 24 * y, 220 + 120 * x, 324 + 24 * y))
+            page.insert_text((106 + 120 * x, 316 + 24 * y), cell)

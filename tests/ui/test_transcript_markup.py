@@ -1,7 +1,7 @@
 """A transcribed page's tables and formulas render, and nothing in it runs or is fetched."""
 
 from vlm_demo.ui.evidence import mark_not_found
-from vlm_demo.ui.tabs.transcribe.markup import transcript_html
+from vlm_demo.ui.tabs.transcribe.view import transcript_html
 from vlm_demo.ui.widgets.markdown import render_markdown
 
 

@@ -28,7 +28,11 @@ def transcribe(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="PDFs and pictures.")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets one file for each input.")],
     method: Annotated[
-        MethodChoice, Option(help="auto is model if the model is fit for it, otherwise layout.")
+        MethodChoice,
+        Option(
+            help="auto is model if the model is fit for it. Otherwise it is layout, with"
+            " Granite-Docling for formulas and scanned tables."
+        ),
     ] = "auto",
     file_format: Annotated[
         Literal["markdown", "dolma"], Option("--format", help="dolma is olmOCR's JSONL.")
@@ -57,7 +61,7 @@ def transcribe(
     options = TranscribeOptions(method, None, settings.chat_options, length)
     status = 0
     with Runtime(settings) as runtime:
-        reason = runtime.transcriber.method_for(method, None)[1]
+        reason = runtime.transcriber.choose(method, None).why
         for source in dict.fromkeys(files):
             try:
                 attachment = runtime.files.attach(source, str(source), password)

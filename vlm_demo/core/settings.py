@@ -83,6 +83,9 @@ class Settings(BaseSettings):
     reranker: str = Field(
         "cross-encoder/ms-marco-MiniLM-L6-v2", description="A BERT cross-encoder, or `none`"
     )
+    docling: str = Field(
+        "granite-docling-258m", description="Transcribes formulas and scanned tables, or `none`"
+    )
 
     title: str = "vlm-demo"
     description: str = "Try a vision-language model on your own images, PDFs and videos."

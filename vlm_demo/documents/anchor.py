@@ -1,11 +1,14 @@
 """olmOCR's anchor text: where a page's pictures and runs of text lie, within a budget."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from vlm_demo.documents.words import Box
+from vlm_demo.documents.layout.blocks import touching
+from vlm_demo.documents.page_text import needs_ocr
+from vlm_demo.media.file import MediaFile
+from vlm_demo.media.geometry import Box, bounds
+from vlm_demo.media.pdf.file import PdfFile
 
 BUDGET = 6000  # characters
 
@@ -31,6 +34,14 @@ class _Entry:
     line: str
 
 
+def placed_on(media: MediaFile, page: int) -> Placed:
+    if not isinstance(media, PdfFile):
+        width, height = media.size(page)
+        return Placed((width, height), ((0, 0, width, height),))
+    placed = media.run("vlm_demo.documents.anchor:locate", page)
+    return replace(placed, runs=()) if needs_ocr(media.survey(page)) == "nonsense" else placed
+
+
 def locate(page: Any) -> Placed:
     """Runs only in a PDF worker, on a `pymupdf.Page`."""
     import pymupdf
@@ -54,7 +65,7 @@ def anchor_text(placed: Placed, budget: int = BUDGET) -> str:
     heading = "Page dimensions: {:.1f}x{:.1f}\n".format(*placed.corner)
     pictures = [
         _Entry(box, "[Image {:.0f}x{:.0f} to {:.0f}x{:.0f}]\n".format(*box))
-        for box in _merged(placed.pictures)
+        for box in map(bounds, touching(placed.pictures, _touch))
     ]
     runs = [
         _Entry((x, y, x, y), f"[{x:.0f}x{y:.0f}]{text}\n")
@@ -84,19 +95,6 @@ def _outermost(entries: list[_Entry]) -> list[_Entry]:
         return []
     picks = enumerate((min, min, max, max))
     return [pick(entries, key=lambda entry: entry.box[side]) for side, pick in picks]
-
-
-def _merged(boxes: Sequence[Box]) -> list[Box]:
-    groups: list[list[Box]] = []
-    for box in boxes:
-        touched = [group for group in groups if any(_touch(box, other) for other in group)]
-        if not touched:
-            groups.append([box])
-            continue
-        touched[0] += [box, *(other for group in touched[1:] for other in group)]
-        groups = [group for group in groups if not any(group is gone for gone in touched[1:])]
-    sides = (list(zip(*group, strict=True)) for group in groups)
-    return [(min(x0), min(y0), max(x1), max(y1)) for x0, y0, x1, y1 in sides]
 
 
 def _touch(a: Box, b: Box) -> bool:

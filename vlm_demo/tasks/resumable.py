@@ -3,15 +3,14 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.media.disk import cause_of
 
-Item = TypeVar("Item")
 Record = dict[str, Any]
 
 
@@ -57,33 +56,6 @@ class Journal:
         with explained(self._path):
             self._path.unlink(missing_ok=True)
         self._records = None
-
-
-def resume(
-    journal: Journal,
-    items: Mapping[str, Item],
-    work: Callable[[dict[str, Item]], Iterable[tuple[str, Record]]],
-    is_finished: Callable[[Record], bool] = lambda _: True,
-) -> Iterator[tuple[Record, bool]]:
-    """Each item's record in the items' order, and whether an earlier run made it.
-
-    An item's key must change with anything that would change its record. `work` is given the
-    items that remain, and may finish them in any order. An unfinished record is passed on but not
-    kept, so the next run tries it again, as it does a kept one that no longer counts as finished.
-    If `work` ends early, so does this.
-    """
-    done = {key for key, record in journal.records.items() if key in items and is_finished(record)}
-    remaining = {key: item for key, item in items.items() if key not in done}
-    arrivals = iter(work(remaining) if remaining else ())
-    early: dict[str, Record] = {}
-    for key in items:
-        while key in remaining and key not in early:
-            if (arrival := next(arrivals, None)) is None:
-                return
-            early[arrival[0]] = arrival[1]
-            if is_finished(arrival[1]):
-                journal.add(*arrival)
-        yield (early.pop(key), False) if key in remaining else (journal.records[key], True)
 
 
 def write_whole(path: Path, content: str | Iterable[bytes]) -> None:

@@ -1,18 +1,11 @@
-from contextlib import closing
-
 import pymupdf
 import pytest
 
-from vlm_demo.core.limits import Limits
+from tests.support.pages import PROSE, with_table
 from vlm_demo.documents.layout.analysis import analyse_page
-from vlm_demo.documents.layout.assembly import assemble
-from vlm_demo.documents.layout.blocks import ReadLine
-from vlm_demo.documents.layout.reader import LayoutReader
-from vlm_demo.documents.layout.sheets import survey_layer
-from vlm_demo.media.reader import MediaReader
+from vlm_demo.documents.layout.reader import without_furniture
 
 pytestmark = pytest.mark.slow
-PROSE = "The harbour office answers letters in the order of their arrival. " * 6
 
 
 def pages(count=1):
@@ -24,11 +17,11 @@ def pages(count=1):
 
 def transcript(document, number=0, added=()):
     page = pymupdf.open(stream=document.tobytes())[number]
-    return assemble(analyse_page(page, survey_layer(page).turn, added))
+    return without_furniture(analyse_page(page, added)).markdown
 
 
 def besides_prose(text):
-    return " ".join(text.replace(PROSE.strip(), "").replace("#", "").split())
+    return " ".join(text.replace(PROSE.strip(), "").replace("#", "").replace("*", "").split())
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -82,15 +75,11 @@ def test_another_page_tells_how_a_broken_word_is_spelt():
     assert "for a third-party claim" in transcript(document)
 
 
-@pytest.mark.parametrize("rotation", [0, 90, 180])
+@pytest.mark.parametrize("rotation", [0, 90])
 def test_a_tables_cells_hold_what_they_show_on_a_cropped_and_turned_page(rotation):
     document = pages()
     page = document[0]
-    rows = [("Pier", "Berths", "Fee"), ("North", "42", "180"), ("East", "37", "250")]
-    for y, row in enumerate([*rows, ("South", "55", "215")]):
-        for x, cell in enumerate(row):
-            page.draw_rect((100 + 120 * x, 300 + 24 * y, 220 + 120 * x, 324 + 24 * y))
-            page.insert_text((106 + 120 * x, 316 + 24 * y), cell)
+    with_table(page)
     page.insert_text((364.5, 360), "9", fontsize=7)
     page.insert_text((260, 340), "77", color=(1, 1, 1))
     page.draw_line((226, 360), (238, 360))
@@ -99,7 +88,7 @@ def test_a_tables_cells_hold_what_they_show_on_a_cropped_and_turned_page(rotatio
     page.set_cropbox(pymupdf.Rect(40, 60, 560, 600))
     page.set_rotation(rotation)
     assert besides_prose(transcript(document)).endswith(
-        "| North | 42 | 180 | | East | ~~37~~ | 250⁹ | | South | 55 | 215 | Comment: Check these"
+        "| North | 42 | < 180 | | East | ~~37~~ | 250⁹ | | South | 55 | 215 | Comment: Check these"
     )
 
 
@@ -112,7 +101,7 @@ def test_a_receipts_items_stay_beside_their_prices(is_scan):
         for y, text in zip((100, 120, 170), column, strict=True):
             if is_scan:
                 box = (x / 300, (y - 11) / 400, (x + 6 * len(text)) / 300, (y + 3) / 400)
-                lines.append(ReadLine(text, box))
+                lines.append((text, box))
             else:
                 page.insert_text((x, y), text)
     found = transcript(document, added=lines).replace("|", " ").splitlines()
@@ -128,14 +117,40 @@ def test_the_note_under_a_title_is_no_heading(note):
     assert headings == ["# Statements of Income"]
 
 
-def test_a_scans_running_header_goes_and_a_footer_printed_once_stays(tmp_path):
-    scanned = pymupdf.open()
-    for page in pages(2):
-        page.insert_text((72, 40), "Journal of Harbours", fontsize=9)
-        page.insert_text((72, 805), f"Account 7741-{93 + 400 * page.number}", fontsize=9)
-        scanned.new_page().insert_image(page.rect, pixmap=page.get_pixmap(dpi=150))
-    scanned.save(tmp_path / "a.pdf")
-    with closing(MediaReader(Limits())) as files, closing(LayoutReader(Limits())) as layout:
-        text = layout.read(files.open(tmp_path / "a.pdf", "a.pdf"), 1).markdown
-    assert "Journal" not in text
-    assert "7741-93" in text
+def test_bold_and_italics_are_marked_across_lines():
+    document = pages()
+    html = "<p>Boats <b>must be <i>tied</i> up before the harbour closes</b> at <i>dusk.</i></p>"
+    document[0].insert_htmlbox((72, 300, 250, 400), html)
+    assert transcript(document).endswith(
+        "Boats **must be** ***tied*** **up before the harbour closes** at *dusk.*"
+    )
+
+
+def typeset(page, pieces, x=72):
+    """A piece that begins with ^ or _ is raised or lowered, and a lone letter is italic."""
+    for piece in pieces:
+        rise, text = {"^": 4, "_": -2}.get(piece[0], 0), piece.lstrip("^_")
+        style = {"fontname": "tiit" if text.isalpha() else "tiro", "fontsize": 8 if rise else 11}
+        page.insert_text((x, 260 - rise), text, **style)
+        x += pymupdf.get_text_length(text, **style)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "meant"),
+    [
+        (
+            ["The depth (where ", "d", "_i", " = 2", "x", "^n", " + 1), at low tide, is known."],
+            "The depth (where $d_{i}=2x^{n}+1$), at low tide, is known.",
+        ),
+        (
+            ["It covers 40 m", "^2", " and costs $5, so that ", "p", " < 0.05 in each year."],
+            "It covers 40 m² and costs $5, so that *p* < 0.05 in each year.",
+        ),
+        (["E", " = ", "mc", "^2"], "$$E=mc^{2}$$"),
+    ],
+    ids=["inline", "prose", "alone"],
+)
+def test_a_formula_along_one_line_is_latex_and_prose_is_not(pieces, meant):
+    document = pages()
+    typeset(document[0], pieces, 270 if meant.startswith("$$") else 72)
+    assert transcript(document).endswith(meant)

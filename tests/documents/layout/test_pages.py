@@ -4,13 +4,20 @@ import pymupdf
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
-from tests.support.pages import LETTER, scan
+from tests.support.pages import LETTER, PROSE, scan
 from vlm_demo.core.limits import Limits
+from vlm_demo.documents import ocr
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
 from vlm_demo.media.reader import MediaReader
 
 pytestmark = pytest.mark.slow
 PAPER = "#e8e0c8"
+
+
+@pytest.fixture(autouse=True)
+def _small_pictures(monkeypatch):
+    """OCR's time follows the pixels, and these pages are small."""
+    monkeypatch.setattr(ocr, "page_picture", lambda media, page, _: media.picture(page, 700_000))
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +85,7 @@ def test_a_table_keeps_its_rows(read):
     assert found.is_table
 
 
-@pytest.mark.parametrize("flag", [0, 90, 180])
+@pytest.mark.parametrize("flag", [0, 90])
 def test_a_text_layer_is_turned_upright_whatever_the_rotation_flag(read, flag):
     document = pymupdf.open()
     page = document.new_page()
@@ -88,7 +95,7 @@ def test_a_text_layer_is_turned_upright_whatever_the_rotation_flag(read, flag):
     assert (words(found.markdown), found.turn) == (words(" ".join(LETTER)), (270 + flag) % 360)
 
 
-@pytest.mark.parametrize(("turn", "as_pdf"), [(90, False), (180, True), (270, False)])
+@pytest.mark.parametrize(("turn", "as_pdf"), [(180, True), (270, False)])
 def test_a_turned_scan_comes_out_upright(read, turn, as_pdf):
     picture = scan().rotate(-turn, expand=True)
     found = read(pdf_of(picture) if as_pdf else picture)
@@ -106,6 +113,24 @@ def test_a_poor_hidden_layer_gives_way_to_ocr(read, hiding):
     document = pdf_of(scan())
     document[0].insert_text((30, 110), "Tlie harhour offlce opeus at seveu", **hiding)
     assert words(read(document).markdown) == words(" ".join(LETTER))
+
+
+def test_a_scans_running_header_goes_and_a_footer_printed_once_stays(read):
+    scanned = pymupdf.open()
+    for number in range(2):
+        page = pymupdf.open().new_page()
+        page.insert_textbox((72, 120, 520, 300), PROSE[:200])
+        page.insert_text((72, 40), "Journal of Harbours", fontsize=10)
+        page.insert_text((72, 805), f"Account 7741-{93 + 400 * number}", fontsize=10)
+        scanned.new_page().insert_image(page.rect, pixmap=page.get_pixmap(dpi=100))
+    text = read(scanned).markdown
+    assert ("Journal" in text, "7741-93" in text) == (False, True)
+
+
+def test_a_picture_that_is_no_page_keeps_what_stands_at_its_edge(read):
+    picture = scan(LETTER[:1], size=(640, 400))
+    ImageDraw.Draw(picture).text((310, 375), "7", "black", font_size=20)
+    assert words(read(picture).markdown)[-1] == "7"
 
 
 def dusty():

@@ -1,9 +1,8 @@
 import pytest
 
-from vlm_demo.documents.layout.assembly import assemble
-from vlm_demo.documents.layout.blocks import Block
-from vlm_demo.documents.layout.columns import split_columns
-from vlm_demo.documents.layout.paragraphs import paragraph, spellings_in
+from vlm_demo.documents.layout.blocks import Block, assemble
+from vlm_demo.documents.layout.paragraphs import paragraph, spellings_in, split_columns
+from vlm_demo.documents.layout.reader import without_furniture
 from vlm_demo.documents.layout.tables import Cell, grids_of, table_text
 from vlm_demo.media.pdf.lines import tidy, typed_line
 
@@ -120,6 +119,32 @@ def test_a_running_footer_goes_unless_it_is_all_there_is():
     footer = Block("page-footer", (0.1, 0.95, 0.4, 0.97), "Annual report", is_running=True)
     body = Block("text", (0.1, 0.2, 0.9, 0.5), "# 1 in sales")
     total = Block("page-footer", (0.1, 0.51, 0.4, 0.53), "Total 42")
-    assert assemble([body, total, footer]) == "\\# 1 in sales\n\nTotal 42"
-    assert assemble([footer]) == "Annual report"
-    assert assemble([body, footer], is_page=False).endswith("Annual report")
+    assert without_furniture([body, total, footer]).markdown == "\\# 1 in sales\n\nTotal 42"
+    assert without_furniture([footer]).markdown == "Annual report"
+
+
+@pytest.mark.parametrize(
+    ("text", "beside", "is_kept"),
+    [
+        ("Tides Quarterly 12 (2019) 345–360", "", False),
+        ("https://doi.org/10.1000/tq.2019.7", "", False),
+        ("Downloaded from quay.example on 3 May 2021", "", False),
+        ("Tides Quarterly, 2019", "14", False),
+        ("Research article", "Vol. 3, No. 2", False),
+        ("Harbour Office", "", True),
+        ("Harbour Office", "Page 1 of 2", True),
+        ("HB-20817", "1", True),
+        ("12 March 2024", "1", True),
+        ("Patient: Ada Okafor", "1", True),
+        ("Invoice 2019", "ISSN 1234-5678", True),
+        ("Downloaded from quay.example for account 7741", "", True),
+    ],
+)
+def test_a_line_printed_once_goes_only_if_it_is_plainly_furniture(text, beside, is_kept):
+    blocks = [
+        Block("text", (0.1, 0.2, 0.9, 0.5), "Body"),
+        Block("page-footer", (0.1, 0.95, 0.5, 0.97), text),
+        Block("page-footer", (0.7, 0.95, 0.9, 0.97), beside, is_running=beside[-1:].isdigit()),
+    ]
+    found = without_furniture(blocks)
+    assert (text in found.markdown, blocks[1] in found.furniture) == (is_kept, not is_kept)

@@ -1,6 +1,6 @@
 import pytest
 
-from vlm_demo.tasks.transcribe.loops import is_looping, words_of
+from vlm_demo.tasks.transcribe.page import is_looping, words_of
 
 ROW = "<tr><td>Bolt M8</td><td>0.40</td></tr>\n"
 PAGE = "Parts list\n" + "Bolt M8 0.40\n" * 40

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.pages import reply
-from vlm_demo.tasks.transcribe.response import could_become_response, parse_response
+from vlm_demo.tasks.transcribe.olmocr import could_become_response, parse_response
 
 FIELDS = {
     "primary_language": "en",

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vlm_demo.tasks.transcribe.response import could_become_response, parse_response
+from vlm_demo.tasks.transcribe.olmocr import could_become_response, parse_response
 
 PIECES = ["---", "\n", "```", "```json\n", "{", "}", '"', ": ", "\\ud800", "is_table", "90", " "]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=5)).map("".join)

@@ -8,14 +8,11 @@ from PIL import ImageChops, ImageOps
 
 from tests.support.pages import reply, scan
 from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.documents.layout.reader import LayoutReader
 from vlm_demo.tasks.streams import Action
-from vlm_demo.tasks.transcribe.export import as_dolma, as_markdown
-from vlm_demo.tasks.transcribe.result import PageResult, TranscribeOptions
-from vlm_demo.tasks.transcribe.task import Transcriber
+from vlm_demo.tasks.transcribe.result import PageResult, TranscribeOptions, as_dolma, as_markdown
 
 pytestmark = pytest.mark.slow
 
@@ -33,18 +30,18 @@ def olmocr_prompts(monkeypatch):
 
 
 @pytest.fixture
-def model(user_files):
+def model(transcriber):
     """A model that gives these replies in turn, and the last one ever after."""
 
     def make(*replies, name="olmocr-2-7b", **spec):
         backend = ScriptedBackend(
             lambda _: replies[min(len(backend.requests), len(replies)) - 1], **spec
         )
-        transcriber = Transcriber(user_files, Catalog.load(), lambda _: backend, lambda: name)
+        reader = transcriber(lambda _: backend)
 
         def run(attachment, action=None, **options):
             options = TranscribeOptions("model", name, **options)
-            events = transcriber.pages(attachment, options, {}, action or Action())
+            events = reader.pages(attachment, options, {}, action or Action())
             return [event for event in events if isinstance(event, PageResult)]
 
         backend.run = run
@@ -193,19 +190,21 @@ def test_stop_ends_the_page_without_a_fallback(model, pdf):
 @pytest.mark.parametrize(
     ("choice", "name", "method", "reason"),
     [
-        ("auto", None, "layout", "Qwen2.5-VL"),
-        ("auto", "smolvlm-500m", "layout", "drops tables"),
-        ("auto", "lab/unknown", "layout", "not known"),
+        ("auto", None, "auto", "granite-docling-258m for formulas"),
+        ("auto", "smolvlm-500m", "auto", "drops tables"),
+        ("auto", "lab/unknown", "auto", "not known"),
+        ("auto", "lab/granite-docling-tuned", "docling", "docling-tuned reads"),
+        ("docling", "olmocr-2-7b", "docling", "granite-docling-258m reads"),
         ("auto", "olmocr-2-7b", "model", "olmocr-2-7b"),
         ("auto", "qwen3-vl-2b", "model", "qwen3-vl-2b"),
         ("model", "llava-1.5-7b", "model", "repeats itself; olmOCR"),
         ("layout", "olmocr-2-7b", "layout", "no language model"),
     ],
 )
-def test_the_method_is_chosen_without_opening_a_model(user_files, choice, name, method, reason):
-    found = Transcriber(user_files, Catalog.load(), None, None).method_for(choice, name)
-    assert found[0] == method
-    assert reason in found[1]
+def test_the_method_is_chosen_without_opening_a_model(transcriber, choice, name, method, reason):
+    found = transcriber().choose(choice, name)
+    assert found.method == method
+    assert reason in found.why
 
 
 def test_dolma_spans_cover_the_text_and_markdown_holds_nothing_else():
@@ -225,11 +224,8 @@ def test_dolma_spans_cover_the_text_and_markdown_holds_nothing_else():
     assert as_markdown(pages) == "Café\n\nTwo\u2028lines\n"
 
 
-def test_pages_are_not_reused_once_an_adapter_given_as_the_model_is_retrained(user_files):
+def test_pages_are_not_reused_once_an_adapter_given_as_the_model_is_retrained(transcriber):
     def fingerprint(weights):
-        transcriber = Transcriber(
-            user_files, Catalog.load(), None, lambda: "me/lora", adapter_identity=lambda _: weights
-        )
-        return transcriber.fingerprint(TranscribeOptions(method="model"))
+        return transcriber(adapter=weights).fingerprint(TranscribeOptions("model", "me/lora"))
 
     assert fingerprint("first") == fingerprint("first") != fingerprint("second")

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vlm_demo.media.geometry import Box, bounds
 from vlm_demo.media.pdf.bidi import leans_right
-from vlm_demo.media.pdf.lines import Box, Line, bounds
+from vlm_demo.media.pdf.lines import Line
 from vlm_demo.media.pdf.rows import are_amounts, rows_of
 
 _ROW = re.compile(r"<tr\b[^>]*>(.*?)</tr>", re.DOTALL)
@@ -61,7 +62,7 @@ def table_text(
             for row in grid
             for part in _true_rows(row, held, can_part=all(cell.rows == 1 for cell in cells))
         ]
-        texts.append(_formatted(rows))
+        texts.append(formatted(rows))
     return "\n\n".join(filter(None, texts))
 
 
@@ -95,7 +96,7 @@ def _distance(word: Box, cell: Box) -> float:
     return max(cell[0] - x, x - cell[2], cell[1] - y, y - cell[3], 0)
 
 
-def _formatted(rows: Grid) -> str:
+def formatted(rows: Grid) -> str:
     cells = [cell for row in rows for cell in row]
     if not any(cell.text for cell in cells):
         return ""

@@ -13,8 +13,7 @@ from PIL import Image, ImageOps
 
 from vlm_demo.core.cgroups import usable_cores
 from vlm_demo.core.errors import first_line
-from vlm_demo.documents.ocr.scan import OcrError
-from vlm_demo.documents.ocr.strips import Piece, Reading, Strip, is_ideographic
+from vlm_demo.documents.ocr.strips import OcrError, Piece, Reading, Strip, is_ideographic
 
 _LONGEST_SIDE = 2000
 _SHORTEST_SIDE = 736  # the detector enlarges anything narrower, which a long strip cannot afford

@@ -1,19 +1,21 @@
 """A line of writing that has been cut out of a page, and what a recogniser makes of it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
-from vlm_demo.documents.ocr.scan import Line
-from vlm_demo.documents.words import Box, Word
+from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.media.file import Word
+from vlm_demo.media.geometry import Box
 
 _SURE, _POOR, _NOISE = 0.9, 0.8, 0.6
 _LINE_SHAPE = 1.8  # a squarer strip may be a tick, a bullet or a logo
 _LONG_SHAPE = 5  # and a shorter one, a smudge or a signature
+_TRIAL_SHAPE = 10
 _MARGIN = 3  # pixels
 # In heights of a strip:
 _STROKE = 0.12  # less ink in a column is a rule or a dot leader
@@ -23,6 +25,19 @@ _SKIPPED_SHARE = 0.35
 _GREEK_WORD = re.compile("[α-ω]{3}")  # RapidOCR has these for formulas, and drops accented ones
 
 Piece = tuple[str, float, float]  # a character or word, from and to a share of the strip's length
+
+
+class OcrError(VlmDemoError):
+    """OCR cannot run on this machine, or failed on a picture."""
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str  # in the order of reading, whichever way its script runs
+    box: Box  # in pixels of the upright page, like the words' boxes
+    confidence: float  # up to 1
+    words: tuple[Word, ...]  # what stands between spaces; in Chinese and Japanese, characters
+    turn: int = 0  # degrees anticlockwise that make it upright, where it differs from the page
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +56,6 @@ class Strip:
 
     def flipped(self) -> "Strip":
         return Strip(self.image.rotate(180), np.roll(self.corners, 2, 0), (self.turn + 180) % 360)
-
-    def start(self, shape: float) -> "Strip":
-        """At most so many heights of it, for a trial."""
-        return self.part(0, min(self.image.width, int(shape * self.image.height)))
 
     def trimmed(self) -> "Strip":
         inked = np.flatnonzero(self.ink).tolist() or [0, self.image.width]
@@ -136,6 +147,12 @@ class Reading:
             position = found + len(piece)
         if word:
             yield word, first, last
+
+
+def sample(strips: Iterable[Strip], count: int) -> list[Strip]:
+    """The starts of the longest, which are enough for a trial."""
+    longest = sorted(strips, key=lambda each: -each.image.width)[:count]
+    return [s.part(0, min(s.image.width, _TRIAL_SHAPE * s.image.height)) for s in longest]
 
 
 def is_ideographic(text: str) -> bool:

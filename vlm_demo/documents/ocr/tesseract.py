@@ -8,12 +8,10 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
-from vlm_demo.documents.ocr.scan import OcrError
+from PIL import ImageOps
 
-if TYPE_CHECKING:
-    from vlm_demo.documents.ocr.strips import Reading, Strip
+from vlm_demo.documents.ocr.strips import OcrError, Reading, Strip
 
 # With the languages that help them: Cyrillic has no Latin letters, and Arabic leans to Persian.
 _USUAL = {"Cyrillic": "{}+eng", "Hangul": "{}", "Arabic": "ara+{}"}
@@ -54,10 +52,8 @@ def remedy() -> str:
     )
 
 
-def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
+def recognise(strips: Sequence[Strip], script: str) -> list[Reading]:
     """All in one run, as the pages of a TIFF that never reaches the disk."""
-    from PIL import ImageOps
-
     strips = [strip.trimmed() for strip in strips]  # it reads stray marks into a margin
     first, *rest = (ImageOps.autocontrast(strip.image.convert("L")) for strip in strips)
     tiff = io.BytesIO()
@@ -85,9 +81,7 @@ def recognise(strips: Sequence["Strip"], script: str) -> list["Reading"]:
     ]
 
 
-def _reading(strip: "Strip", script: str, rows: list[list[str]], text: str) -> "Reading":
-    from vlm_demo.documents.ocr.strips import Reading
-
+def _reading(strip: Strip, script: str, rows: list[list[str]], text: str) -> Reading:
     pieces, score, length = [], 0.0, strip.image.width
     for *_, left, _, width, _, confidence, word in rows:
         pieces.append((word.strip(), int(left) / length, (int(left) + int(width)) / length))

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -14,10 +14,15 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment
 from vlm_demo.media.disk import cause_of
 from vlm_demo.media.page_ranges import format_pages
-from vlm_demo.tasks.resumable import Journal, Record, explained, resume, write_whole
+from vlm_demo.tasks.resumable import Journal, explained, write_whole
 from vlm_demo.tasks.streams import Action
-from vlm_demo.tasks.transcribe.export import as_dolma, as_markdown, undated
-from vlm_demo.tasks.transcribe.result import PageResult, TranscribeOptions
+from vlm_demo.tasks.transcribe.result import (
+    PageResult,
+    TranscribeOptions,
+    as_dolma,
+    as_markdown,
+    undated,
+)
 from vlm_demo.tasks.transcribe.task import Transcriber, is_current
 
 Format = Literal["markdown", "dolma"]
@@ -68,29 +73,28 @@ class OutputFolder:
     ) -> Written:
         prefix = f"{attachment.digest}/{transcriber.fingerprint(options)}/"
         passwords = {attachment.digest: password} if password else {}
-
-        def work(remaining: dict[str, int]) -> Iterator[tuple[str, Record]]:
-            picked = replace(attachment, pages=tuple(remaining.values()))
+        journal = Journal(self._state / f"{next(self._stems_for(source)).casefold()}.pages")
+        saved = [PageResult(**r) for key, r in journal.records.items() if key.startswith(prefix)]
+        done = {result.page: result for result in saved if is_current(result)}
+        numbers = attachment.pages or range(1, attachment.page_count + 1)
+        if remaining := tuple(number for number in numbers if number not in done):
+            picked = replace(attachment, pages=remaining)
             for event in transcriber.pages(picked, options, passwords, Action()):
                 if isinstance(event, Status):
                     report(f"{attachment.name}: {event.text}")
-                else:
-                    yield f"{prefix}{event.page}", event.to_record()
-
-        stem = next(self._stems_for(source))
-        numbers = attachment.pages or range(1, attachment.page_count + 1)
-        pages = {f"{prefix}{number}": number for number in numbers}
-        journal = Journal(self._state / f"{stem.casefold()}.pages")
-        done = list(resume(journal, pages, work, lambda r: is_current(PageResult.from_record(r))))
-        results = [PageResult.from_record(record) for record, _ in done]
+                    continue
+                done[event.page] = event
+                if is_current(event):
+                    journal.add(f"{prefix}{event.page}", asdict(event))
+        results = [done[number] for number in numbers]
         output = self._write(source, results, attachment.page_count)
         # Pages outside a picked range are the progress of a longer run.
-        has_others = any(key.startswith(prefix) and key not in pages for key in journal.records)
+        has_others = any(result.page not in numbers for result in saved)
         is_complete = all(result.finished for result in results) and not has_others
         if is_complete and password and transcriber.is_locked(attachment):
             journal.delete()
         notes = transcriber.notes(attachment, passwords)
-        return Written(output, results, sum(old for _, old in done), notes)
+        return Written(output, results, len(numbers) - len(remaining), notes)
 
     def _write(self, source: Path, results: list[PageResult], page_count: int) -> Output | None:
         if all(result.error and not result.markdown for result in results):

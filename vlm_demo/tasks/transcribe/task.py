@@ -3,15 +3,21 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Protocol
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cachetools import LRUCache
 
+from vlm_demo.backends.checkpoints import downloads, layout
 from vlm_demo.backends.contract import Backend, Request
+from vlm_demo.backends.families import traits_named, traits_of
+from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import (
+    BusyError,
     InputError,
     PasswordError,
     UnusableModelError,
@@ -21,87 +27,82 @@ from vlm_demo.core.errors import (
 from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, cache_key
 from vlm_demo.core.options import Sampling
+from vlm_demo.core.settings import Settings
 from vlm_demo.documents import ocr
-from vlm_demo.documents.layout.reader import LayoutReader, is_blank
+from vlm_demo.documents.layout.reader import LaidOut, LayoutReader, is_blank
 from vlm_demo.media.file import MediaFile
 from vlm_demo.prompt.files import Files
 from vlm_demo.tasks.streams import Action
-from vlm_demo.tasks.transcribe import fitness
-from vlm_demo.tasks.transcribe.asking import Asker
-from vlm_demo.tasks.transcribe.attempts import Attempts
-from vlm_demo.tasks.transcribe.prompts import recipe_for
-from vlm_demo.tasks.transcribe.result import Method, MethodChoice, PageResult, TranscribeOptions
-from vlm_demo.tasks.transcribe.source import SourcePage
+from vlm_demo.tasks.transcribe import docling, olmocr
+from vlm_demo.tasks.transcribe.page import Page
+from vlm_demo.tasks.transcribe.result import MethodChoice, PageResult, TranscribeOptions
 
 _REVISION = 2  # raise it whenever a model would be asked or judged differently
-_LAYOUT_REVISION = 1  # and this whenever the layout method would read a page differently
+_LAYOUT_REVISION = 2  # and this whenever the layout or docling method would read a page differently
 _REMEMBERED_CHARACTERS = 30_000_000
-_LONGEST_SHAPE = 4  # of a page that a model can still read once it is scaled down
+_LONGEST_SHAPE, _LONGEST_SIDE = 4, 1288  # of a page that a model can still read once it is scaled
+_ADVICE = "olmOCR, Qwen2.5-VL and Qwen3-VL suit transcription"
+# A page's result so far, with its blocks where a model has changed them.
+_Reading = Generator[Status, None, tuple[PageResult, LaidOut | None]]
 _log = logging.getLogger(__name__)
 
 
-class Entries(Protocol):
-    def resolve(self, name: str) -> ModelEntry: ...
+@dataclass(frozen=True)
+class Choice:
+    method: MethodChoice  # "auto" is the layout method, with `model` for its regions
+    model: str
+    why: str
 
 
 class Transcriber:
-    def __init__(
-        self,
-        files: Files,
-        catalog: Entries,
-        backend_for: Callable[[str], Backend],
-        default_model: Callable[[], str],
-        named_model: str | None = None,
-        loading: tuple[str, ...] = (),
-        adapter_identity: Callable[[str], str] = lambda name: "",
-        default_is_judged: bool = False,
-    ) -> None:
-        """`named_model` is the operator's. `default_model` may import torch, so it is put off.
-
-        `loading` is the settings by which `backend_for` could give other replies from one model.
-        `default_is_judged` says that the default is a server's, which may well be fit.
-        """
+    def __init__(self, files: Files, models: ModelRouter, settings: Settings) -> None:
         self._files = files
-        self._catalog = catalog
-        self._backend_for = backend_for
-        self._default_model = default_model
-        self._named_model = named_model
-        self._loading = loading
-        self._adapter_identity = adapter_identity
-        self._default_is_judged = default_is_judged
+        self._models = models
+        self._settings = settings
         self._layout = LayoutReader(files.limits)
         self._lock = threading.Lock()
         self._done: LRUCache[tuple[str, str, int], PageResult] = LRUCache(
             _REMEMBERED_CHARACTERS, getsizeof=lambda result: 1000 + len(result.markdown)
         )
 
-    def method_for(self, method: MethodChoice, model: str | None) -> tuple[Method, str]:
-        """The method that will be used, and a sentence on why. Downloads nothing."""
+    def choose(self, method: MethodChoice, model: str | None) -> Choice:
+        """Downloads nothing. The hardware's default is put off, as finding it imports torch."""
         if method == "layout":
-            return "layout", "Layout analysis and OCR, with no language model."
-        model = model or self._named_model
-        if model is None and self._default_is_judged:
-            model = self._default_model()
-        # Neither of the models that the hardware may choose is fit.
-        weakness = fitness.weakness(self._catalog.resolve(model)) if model else "is not made for it"
+            return Choice("layout", "", "Layout analysis and OCR, with no language model.")
+        settings, helper = self._settings, self._settings.docling
+        model = model or next(iter(settings.model), None)
+        if model is None and (method == "model" or (method == "auto" and settings.server)):
+            model = self._models.default_model()
+        entry = self._models.resolve(model) if model else None
+        if entry and _writes_doctags(entry):
+            method, helper = "docling", entry.name
+        if method == "docling":
+            helper = Settings.model_fields["docling"].default if helper == "none" else helper
+            return Choice("docling", helper, f"{helper} reads each page, checked against its text.")
+        weakness = _weakness(entry) if entry else "is not made for it"
         name = model or "The default model"
         if weakness is None:
-            return "model", f"{name} reads each page."
+            return Choice("model", name, f"{name} reads each page.")
         if method == "model":
-            return "model", f"{name} reads each page, but {weakness}; {fitness.ADVICE}."
-        return "layout", f"{name} {weakness}, so the layout method is used; {fitness.ADVICE}."
+            return Choice("model", name, f"{name} reads each page, but {weakness}; {_ADVICE}.")
+        why = f"{name} {weakness}, so the layout method is used"
+        if helper == "none":
+            return Choice("layout", "", f"{why}; {_ADVICE}.")
+        return Choice("auto", helper, f"{why}, with {helper} for formulas and scanned tables.")
 
     def fingerprint(self, options: TranscribeOptions) -> str:
         """Equal for options that would give the same pages."""
-        settings: tuple[object, ...] = (_REVISION,)
-        if self.method_for(options.method, options.model)[0] == "model":
-            chat = options.chat_options
+        choice, chat = self.choose(options.method, options.model), options.chat_options
+        facts: tuple[object, ...] = (_REVISION,)
+        loading = (self._settings.engine, self._settings.dtype, self._settings.quantize)
+        if choice.method == "auto":
+            facts += (choice.model, loading)
+        elif choice.model:
             chat = replace(chat, sampling=replace(chat.sampling, max_tokens=0))
-            entry = self._catalog.resolve(self._model(options))
-            settings += (entry, self._loading, chat, options.max_tokens)
-            if adapter := self._adapter_identity(entry.name):  # retraining keeps its name
-                settings += (adapter,)
-        return hashlib.sha256(ascii(settings).encode()).hexdigest()
+            facts += (self._models.resolve(choice.model), loading, chat, options.max_tokens)
+            if adapter := self._models.adapter_identity(choice.model):  # retraining keeps its name
+                facts += (adapter,)
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def pages(
         self,
@@ -111,24 +112,17 @@ class Transcriber:
         action: Action,
     ) -> Iterator[Status | PageResult]:
         """The picked pages, or all. Raises for a file or model that is unusable, never a page."""
-        media = self._open(attachment, passwords)
-        fingerprint, asker = self.fingerprint(options), None
+        media, fingerprint = self._open(attachment, passwords), self.fingerprint(options)
+        run = self._run(options)
         for number in attachment.pages or range(1, attachment.page_count + 1):
-            if action.cancelled:
-                return
             key = cache_key(attachment.digest, passwords), fingerprint, number
             with self._lock:
                 result = self._done.get(key)
-            if result is None:
-                where = f"Page {number} of {attachment.page_count}"
-                yield Status(where)
-                if not asker and self.method_for(options.method, options.model)[0] == "model":
-                    asker = self._asker(self._backend_for(self._model(options)), options)
-                work = self._page(SourcePage(media, number, self._layout), asker, action)
-                result = yield from _prefixed(where, work)
-            if result is None:
+            if result is None and not action.cancelled:
+                result = yield from run.read(Page(media, number, self._layout, action))
+            if result is None or action.cancelled:
                 return
-            if result.finished:
+            if is_current(result):
                 with self._lock:
                     self._done[key] = result
             yield result
@@ -141,12 +135,14 @@ class Transcriber:
         backend: Backend,
     ) -> tuple[Request, list[str]]:
         """What the model is first asked about the first picked page, but greedy; and notes."""
-        first = attachments[0]
+        first, run = attachments[0], self._run(replace(options, method="model"))
         numbers = first.pages or range(1, first.page_count + 1)
-        page = SourcePage(self._open(first, passwords), numbers[0], self._layout)
+        page = Page(self._open(first, passwords), numbers[0], self._layout, Action())
         is_all = len(attachments) == len(numbers) == 1
         notes = [] if is_all else [f"Only page {page.number} of {first.name} is used."]
-        return self._asker(backend, options).request(page, Sampling()), notes
+        if run.choice.method == "docling":
+            return run.docling_request(page), notes
+        return run.asker(backend).request(page, Sampling()), notes
 
     def notes(self, attachment: Attachment, passwords: Mapping[str, str]) -> tuple[str, ...]:
         """What the file says of itself, such as that only its first pages can be read."""
@@ -167,81 +163,141 @@ class Transcriber:
             raise InputError(f"{attachment.name} is a video; transcribe a PDF or a picture.")
         return self._files.open(attachment, passwords).media
 
-    def _model(self, options: TranscribeOptions) -> str:
-        return options.model or self._named_model or self._default_model()
+    def _run(self, options: TranscribeOptions) -> "_Run":
+        choice = self.choose(options.method, options.model)
+        return _Run(self._models, choice, options, self._files.limits.new_tokens)
 
-    def _asker(self, backend: Backend, options: TranscribeOptions) -> Asker:
-        recipe = recipe_for(self._catalog.resolve(self._model(options)))
-        return Asker(backend, recipe, options, self._files.limits.new_tokens)
 
-    def _page(
-        self, page: SourcePage, asker: Asker | None, action: Action
-    ) -> Generator[Status, None, PageResult | None]:
-        """None if it was cancelled."""
-        result = PageResult(page.number)
+@dataclass
+class _Run:
+    """Reads one file's pages, and opens the model when the first of them needs it."""
+
+    models: ModelRouter
+    choice: Choice
+    options: TranscribeOptions
+    token_limit: int  # the operator's
+    failure: VlmDemoError | None = None  # of the model for regions, which is then not tried again
+
+    @cached_property
+    def backend(self) -> Backend:
+        return self.models.backend(self.choice.model)
+
+    def asker(self, backend: Backend) -> olmocr.Asker:
+        recipe = olmocr.recipe_for(self.models.resolve(self.choice.model))
+        return olmocr.Asker(backend, recipe, self.options, self.token_limit)
+
+    def docling_request(self, page: Page) -> Request:
+        tokens = min(self.options.max_tokens or docling.PAGE_TOKENS, self.token_limit)
+        return docling.page_request(page, self.options.chat_options.detail, tokens)
+
+    def read(self, page: Page) -> Generator[Status, None, PageResult]:
+        yield page.status()
+        if self.choice.method in ("model", "docling"):
+            _ = self.backend  # one that cannot be opened ends the run
+        asker = self.asker(self.backend) if self.choice.method == "model" else None
+        result = PageResult(page.number, edition=_edition())
         try:
             if is_blank(page.media, page.number):
-                return replace(result, blank=True, edition=_layout_edition())
-            breadth, length = sorted(page.media.size(page.number))
-            if asker and length > max(_LONGEST_SHAPE * breadth, asker.recipe.longest_side):
-                note = "The page is too long for a model to read, so the layout method was used."
-                result = replace(result, fallback=True, notes=(note,))
-            elif asker:
-                result = yield from Attempts(asker, page, action).run()
-                if not result.fallback:
-                    markdown = "\n\n".join((result.markdown, *page.comments()))
-                    return replace(result, markdown=markdown)
-            if action.cancelled:
-                return None
-            result = replace(result, method="layout")
-            return _by_layout(page, result)
+                return replace(result, blank=True)
+            result, laid_out = yield from self._by_model(page, asker, result)
+            if result.method != "model" and not page.action.cancelled:
+                result = _with_text(result, laid_out or page.laid_out)
         except UnusableModelError:
             raise
         except VlmDemoError as error:
-            return replace(result, error=str(error))
+            result = replace(result, error=str(error))
         except Exception as error:
             _log.debug("Transcribing a page failed", exc_info=True)
-            return replace(result, error=f"The page could not be read ({first_line(error)}).")
+            result = replace(result, error=f"The page could not be read ({first_line(error)}).")
+        used = page.prompt_tokens, page.completion_tokens
+        return replace(result, prompt_tokens=used[0], completion_tokens=used[1])
+
+    def _by_model(self, page: Page, asker: olmocr.Asker | None, result: PageResult) -> _Reading:
+        if self.choice.method == "auto" and page.laid_out.regions:
+            return (yield from self._with_regions(page, result))
+        if self.choice.method in ("auto", "layout"):
+            return result, None
+        breadth, length = sorted(page.media.size(page.number))
+        if length > max(_LONGEST_SHAPE * breadth, _LONGEST_SIDE):
+            note = "The page is too long for a model to read, so the layout method was used."
+            return replace(result, fallback=True, notes=(note,)), None
+        if asker:
+            return replace((yield from asker.read(page)), edition=result.edition), None
+        failure = None
+        try:
+            outcome = yield from docling.read_page(page, self.backend, self.docling_request(page))
+        except UnusableModelError:
+            raise
+        except VlmDemoError as error:
+            outcome, failure = "error", error
+        if isinstance(outcome, LaidOut):
+            return replace(result, method="docling"), outcome
+        given_up = page.given_up(self.backend, Counter([outcome]), failure)
+        return replace(given_up, edition=result.edition), None
+
+    def _with_regions(self, page: Page, result: PageResult) -> _Reading:
+        name, regions = self.choice.model, page.laid_out.regions
+        if self.failure is None or isinstance(self.failure, BusyError):
+            try:
+                yield page.status(f"Opening {name}")
+                written = yield from docling.read_regions(page, self.backend, self.token_limit)
+            except VlmDemoError as error:
+                self.failure = error
+            else:
+                kinds = Counter(region.kind for region in regions if region not in written)
+                missed = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in kinds.items())
+                note = f"{name} misread {missed}, so the page's own characters were kept."
+                result = replace(result, notes=(note,) if missed else ())
+                method = "layout+docling" if written else result.method
+                return replace(result, method=method), page.laid_out.filled(written)
+        note = f"Formulas and scanned tables are by the layout method alone, since {name} failed:"
+        return replace(result, notes=(f"{note} {self.failure}",), edition=""), None
 
 
 def is_current(result: PageResult) -> bool:
     """Whether a saved page still stands."""
-    return result.finished and (result.method == "model" or result.edition == _layout_edition())
+    return result.finished and (result.method == "model" or result.edition == _edition())
 
 
-def _layout_edition() -> str:
+def _edition() -> str:
     return " ".join((str(_LAYOUT_REVISION), *ocr.scripts()))
 
 
-def _by_layout(page: SourcePage, result: PageResult) -> PageResult:
-    laid_out = page.laid_out
-    notes, error = list(result.notes), laid_out.error
+def _writes_doctags(entry: ModelEntry) -> bool:
+    """A folder or a server's model has only its name to tell by."""
+    own_name = "/".join(entry.source.casefold().split("/")[-3:])
+    by_name = "granite-docling" in own_name or "smoldocling" in own_name
+    return entry.transcribe_prompt == "doctags" or (not entry.transcribe_prompt and by_name)
+
+
+def _weakness(entry: ModelEntry) -> str | None:
+    """Why the model is unfit, to follow its name. Reads only what is already on disk."""
+    if entry.transcribe_prompt:
+        return None
+    with suppress(VlmDemoError):
+        if not entry.server and (snapshot := downloads.find_on_disk(entry)):
+            return traits_of(layout.read_json(snapshot.folder / layout.CONFIG), entry.name).weakness
+    return traits_named(entry.family).weakness
+
+
+def _with_text(result: PageResult, laid_out: LaidOut) -> PageResult:
+    notes, error, markdown = list(result.notes), laid_out.error, laid_out.markdown
     if laid_out.unread == "most":
         error = ocr.unread_note(laid_out.unread)
     elif laid_out.unread:
         notes.append(ocr.unread_note(laid_out.unread))
-    no_text = not (laid_out.markdown or error)
-    if no_text:
+    if not (markdown or error):
         notes.append("The page is not blank, but no text was found on it.")
+    left_out = {" ".join(b.filled({}).text.split()): b.is_running for b in laid_out.furniture}
+    if once := [f"“{text}”" for text, is_running in left_out.items() if not is_running]:
+        notes.append(f"Left out as a header or footer: {', '.join(once)}.")
     return replace(
         result,
-        markdown=laid_out.markdown,
+        markdown=markdown,
         rotation=laid_out.turn,
         is_table=laid_out.is_table,
         notes=tuple(notes),
-        no_text=no_text,
+        no_text=not (markdown or error),
         error=error,
-        edition=_layout_edition(),
+        left_out=tuple(left_out),
     )
-
-
-def _prefixed(
-    where: str, work: Generator[Status, None, PageResult | None]
-) -> Generator[Status, None, PageResult | None]:
-    try:
-        while True:
-            yield Status(f"{where} · {next(work).text}")
-    except StopIteration as finished:
-        return finished.value
-    finally:
-        work.close()

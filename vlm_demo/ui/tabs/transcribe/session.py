@@ -113,12 +113,10 @@ class TranscribeSession(Job):
     def turn_to(self, click: Click) -> None:
         if click.name == "last":
             self.show_row(len(self.rows()) - 1)
-            return
-        value = click.value.strip()
-        number = int(value) if value.isdecimal() and len(value) < 10 else None
-        if number is None:
+        elif click.number is None:
             raise InputError("Type the number of a page.")
-        (self.show_page if click.name == "jump" else self.show_row)(number)
+        else:
+            (self.show_page if click.name == "jump" else self.show_row)(click.number)
 
     def show_row(self, row: int) -> None:
         self.first_shown = max(0, row - row % WINDOW)

@@ -34,13 +34,13 @@ class TranscribeTab(JobTab[TranscribeSession]):
         super().__init__(page, runtime, lambda: TranscribeSession(runtime))
         choices = [self._method, self._picker.dropdown]
         changes = [choice.change for choice in choices]
-        gr.on(changes, self._advice, choices, self._method_card, **EVERY_TIME)
+        gr.on(changes, self._advise, set(choices), self._method_card, **EVERY_TIME)
         self._markers.input(self._mark_pages, self._markers, self._progress, **EVERY_TIME)
 
     def _main_column(self) -> list:
         self._welcome = welcome_html(
             "Turn pages into Markdown",
-            "Reports, scans and photos of pages, with their tables. Add a file"
+            "Reports, scans and photos of pages, with their tables and formulas. Add a file"
             + (", or try an example." if self.examples else "."),
             self.examples,
         )
@@ -52,7 +52,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
     def _side_column(self) -> set:
         with gr.Column(elem_classes="panel-card"):
             self._method = gr.Radio(
-                ["auto", "model", "layout"],
+                ["auto", "model", "docling", "layout"],
                 value="auto",
                 label="Method",
                 elem_id="transcribe-method",
@@ -61,12 +61,18 @@ class TranscribeTab(JobTab[TranscribeSession]):
             self._method_card = html_area(advice, elem_id="transcribe-advice")
             self._markers.render()
         with gr.Column(elem_classes="panel-card"):
-            self._picker = ModelPicker(self.runtime, "transcribe-model")
+            self._picker = ModelPicker(self.runtime, "transcribe-model", transcribes=True)
         self._files = html_area(_NO_FILES, elem_id="transcribe-files", elem_classes="files-panel")
         return {self._method, self._picker.dropdown}
 
+    def _advise(self, values: Values) -> str:
+        try:
+            return self._advice(values[self._method], self._picker.read(values))
+        except InputError:
+            return ""  # the model's card says why
+
     def _advice(self, method: MethodChoice, model: str) -> str:
-        _, why = self.runtime.transcriber.method_for(method, model)
+        why = self.runtime.transcriber.choose(method, model).why
         return f'<p class="hint">{plain(why)}</p>'
 
     def _draw(self, session: TranscribeSession) -> dict:
@@ -112,7 +118,7 @@ class TranscribeTab(JobTab[TranscribeSession]):
     def _work(self, session: TranscribeSession, values: Values, action: Action) -> Iterator[dict]:
         """One file after another. A file that fails leaves the rest to go on."""
         chat = self.runtime.settings.chat_options
-        options = TranscribeOptions(values[self._method], values[self._picker.dropdown], chat)
+        options = TranscribeOptions(values[self._method], self._picker.read(values), chat)
         files = filter(None, (each.remaining for each in session.transcripts()))
         action.expect(sum(len(file.pages or ()) for file in files), chat.sampling.max_tokens)
         session.status, session.problems = "", []

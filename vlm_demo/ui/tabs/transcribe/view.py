@@ -1,27 +1,51 @@
 """Transcribed pages as HTML: the progress, the downloads, and a few pages beside their text."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from html import unescape
 from itertools import count
 from pathlib import PurePath
 
+import nh3
+
 from vlm_demo.core.messages import Attachment
-from vlm_demo.tasks.transcribe.export import as_dolma, as_markdown
-from vlm_demo.tasks.transcribe.result import PageResult
+from vlm_demo.tasks.transcribe.result import PageResult, as_dolma, as_markdown
 from vlm_demo.ui.previews import Previews
-from vlm_demo.ui.tabs.transcribe.markup import transcript_html
 from vlm_demo.ui.tabs.transcribe.session import WINDOW, TranscribeSession, Transcript
 from vlm_demo.ui.widgets.controls import (
     action_button,
     action_form,
     actions_html,
     copy_button,
+    download_link,
     notes_html,
     notice_html,
+    original_html,
+    pager_html,
+    progress_line,
+    thumbnail_html,
 )
 from vlm_demo.ui.widgets.files_view import describe_file
-from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.markdown import plain, render_markdown
 from vlm_demo.ui.widgets.tray import Tray
+
+_TABLE_START = re.compile(
+    r"(?:```\w*\s*)?(<table\b[^<>]*>)(?=\s*<(?:t[rhd]|thead|tbody|caption|col))", re.IGNORECASE
+)
+_TABLE_TAG = re.compile(r"<(/?)table\b[^<>]*>", re.IGNORECASE)
+_SPANS = {"colspan", "rowspan"}
+_CLEANER = nh3.Cleaner(
+    tags={"table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td", "p", "ul", "ol", "li"}
+    | {"br", "b", "strong", "i", "em", "u", "sub", "sup"},
+    attributes={"*": set(), "th": _SPANS, "td": _SPANS},
+    attribute_filter=lambda tag, name, value: value if re.fullmatch(r"\d{1,3}", value) else None,
+)
+# Markdown has no other way to write these, so transcribers use them outside HTML tables too.
+_BREAK = re.compile(r"&lt;br ?/?&gt;")
+_INLINE_PAIR = re.compile(r"&lt;(sup|sub|u)&gt;((?:[^<>]|</?(?:em|strong)>){0,500}?)&lt;/\1&gt;")
+_CODE = re.compile(r"(<code.*?</code>)")
 
 
 def progress_html(session: TranscribeSession) -> str:
@@ -37,11 +61,7 @@ def progress_html(session: TranscribeSession) -> str:
         after = f'<p class="working">{plain(session.status or "Starting")}</p>'
     else:
         after = actions_html(_downloads(transcripts, session.previews, session.page_markers))
-    return (
-        f'<div class="progress-line"><p role="status"><b>{done}</b></p>{after}'
-        f'<progress max="{total}" value="{total - left}" aria-label="Pages done"></progress>'
-        f"</div>{problems}"
-    )
+    return progress_line(f"<b>{done}</b>", after, total - left, total, "Pages done") + problems
 
 
 def _waiting(session: TranscribeSession) -> str:
@@ -65,7 +85,7 @@ def _downloads(
     dolma = "".join(as_dolma(each.file.name, each.pages) for each in done)
     forms.append(("Dolma JSONL", f"{stems[0] if len(done) == 1 else 'transcripts'}.jsonl", dolma))
     return [
-        f'<a class="action" href="{url}" download="{plain(name)}">Download {plain(label)}</a>'
+        download_link(url, name, label)
         for label, name, text in forms
         if (url := previews.download_url(name, text))
     ]
@@ -102,19 +122,13 @@ def _pager(first: int, total: int) -> str:
     back = action_button("show", "", "‹ Earlier", first - 1, enabled=first > 0)
     on = action_button("show", "", "Later ›", end, enabled=end < total)
     last = action_button("last", "", "Last »", enabled=end < total)
-    shown = f'<span class="hint">{first + 1:,}–{end:,}</span>'
-    return f'<nav class="pager" aria-label="Transcribed pages">{back}{shown}{on}{last}</nav>'
+    return pager_html("Transcribed pages", back, f"{first + 1:,}–{end:,}", on, last)
 
 
 def _page(tray: Tray, file: Attachment, result: PageResult) -> str:
-    title = plain(f"{file.name}, page {result.page}" if file.page_count > 1 else file.name)
-    picture = '<span class="no-preview">No preview</span>'
-    if large := tray.large_page(file, result.page, result.rotation):
-        url, shape = large
-        picture = (
-            f'<a href="{url}" target="_blank" class="original"><img src="{url}" alt="{title}"'
-            f' loading="lazy" style="aspect-ratio:{shape:.4f}"></a>'
-        )
+    title = f"{file.name}, page {result.page}" if file.page_count > 1 else file.name
+    large = tray.large_page(file, result.page, result.rotation)
+    picture = original_html(large, title) if large else thumbnail_html(None)
     text = notice_html(result.error or "") + notes_html(result.notes)
     if result.markdown:
         text += (
@@ -123,7 +137,7 @@ def _page(tray: Tray, file: Attachment, result: PageResult) -> str:
             f"<pre>{plain(result.markdown)}</pre></details>"
         )
     return (
-        f'<section class="pane transcript"><header><h3>{title}</h3>{_marks(result)}'
+        f'<section class="pane transcript"><header><h3>{plain(title)}</h3>{_marks(result)}'
         f"{actions_html(copy_button(result.markdown))}</header>"
         f"{picture}<div>{text}</div></section>"
     )
@@ -131,7 +145,10 @@ def _page(tray: Tray, file: Attachment, result: PageResult) -> str:
 
 def _marks(result: PageResult) -> str:
     marks = {
-        f"Made by {result.method}": ("", not (result.error or result.blank or result.no_text)),
+        f"Made by {result.method.replace('+', ' and ')}": (
+            "",
+            not (result.error or result.blank or result.no_text),
+        ),
         "Blank page": ("", result.blank),
         "No text found": (" caution", result.no_text),
         f"Turned {result.rotation}°": ("", bool(result.rotation)),
@@ -141,3 +158,45 @@ def _marks(result: PageResult) -> str:
     return "".join(
         f'<span class="badge{kind}">{text}</span>' for text, (kind, holds) in marks.items() if holds
     )
+
+
+@lru_cache(maxsize=64)
+def transcript_html(markdown: str) -> str:
+    """Safe HTML. Unlike an answer, a page may hold HTML tables."""
+    html, position = "", 0
+    while start := _TABLE_START.search(markdown, position):
+        end = _end_of_table(markdown, start.start(1))
+        html += _prose(markdown[position : start.start()]) + _table(markdown[start.start(1) : end])
+        fence = start.start() < start.start(1) and re.match(r"\s*```", markdown[end:])
+        position = end + (fence.end() if fence else 0)
+    return html + _prose(markdown[position:])
+
+
+def _end_of_table(text: str, start: int) -> int:
+    depth = 0
+    for tag in _TABLE_TAG.finditer(text, start):
+        depth += -1 if tag[1] else 1
+        if not depth:
+            return tag.end()
+    return len(text)  # cut short; the cleaner closes it
+
+
+def _prose(markdown: str) -> str:
+    pieces = _CODE.split(render_markdown(markdown.strip()))
+    pieces[::2] = [_INLINE_PAIR.sub(r"<\1>\2</\1>", _BREAK.sub("<br>", p)) for p in pieces[::2]]
+    return "".join(pieces)
+
+
+def _table(html: str) -> str:
+    pieces = re.split(r"(<[^>]*>)", _CLEANER.clean(html))
+    pieces[::2] = [_cell_text(unescape(piece)) for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def _cell_text(text: str) -> str:
+    text = re.sub(r"\s+", " ", text)
+    if re.search(r"\$|\\[(\[]", text):
+        rendered = render_markdown(text.strip())
+        if 'class="formula"' in rendered:
+            return f" {rendered.removeprefix('<p>').removesuffix('</p>')} "
+    return plain(text)
