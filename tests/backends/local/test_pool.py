@@ -7,7 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.support.hosting import Gate, answer, copy_of, eventually, question, read_until, text_of
+from tests.support.hosting import (
+    Gate,
+    answer,
+    copy_of,
+    edit_json,
+    eventually,
+    question,
+    read_until,
+    text_of,
+)
 from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.local.engine.scheduler import Scheduler
@@ -35,11 +44,13 @@ def loads(monkeypatch):
     """For each load, the model's name and those whose weights were then still in memory."""
     history, weights, load = [], [], loading.load_model
 
-    def record(folder, *rest):
+    def record(folder, plan, progress):
+        if plan.placement.device == "meta":
+            return load(folder, plan, progress)
         history.append(
             (folder.name, sorted(name for name, tensor in weights if tensor() is not None))
         )
-        loaded = load(folder, *rest)
+        loaded = load(folder, plan, progress)
         weights.append((folder.name, weakref.ref(loaded.model.get_input_embeddings().weight)))
         return loaded
 
@@ -201,6 +212,15 @@ def test_weights_are_gone_before_the_next_model_loads(pool_for, loads, engine):
         assert text_of(streams[-1])
     assert loads == [("a", []), ("b", []), ("a", [])]
     assert pool.status("b").fits and not pool.status("b").loaded
+
+
+def test_no_model_is_freed_for_one_whose_weights_are_faulty(pool_for, loads, tmp_path):
+    edit_json(tmp_path / "b" / "config.json", vision_feature_layer=[0, 1])
+    pool = pool_for(1)
+    answer(pool.backend("a"))
+    with pytest.raises(UnusableModelError, match="not of the shape"):
+        answer(pool.backend("b"))
+    assert pool.status("a").loaded and loads == [("a", [])]
 
 
 def test_the_least_recently_used_model_is_freed(pool_for, loads):

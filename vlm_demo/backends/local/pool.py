@@ -10,16 +10,17 @@ from weakref import WeakValueDictionary
 from cachetools.func import ttl_cache
 
 from vlm_demo.backends import IMPORTING
-from vlm_demo.backends.checkpoints import adapters, downloads
+from vlm_demo.backends.checkpoints import adapters, downloads, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
 from vlm_demo.backends.local.load_planning import LoadPlanner, Setup, parameters_of
-from vlm_demo.backends.local.machine.hardware import GB, Hardware, fall_back
+from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Hardware, fall_back
 from vlm_demo.backends.local.machine.placement import (
     Bytes,
     MemoryLedger,
+    Placement,
     best_placements,
     placements,
 )
@@ -60,6 +61,7 @@ class ModelPool:
         self._opened: dict[str, _Opened] = {}
         self._unopened: set[str] = set()  # the names whose latest opening failed
         self._workers: dict[_Weights, Worker] = {}
+        self._rehearsed: set[Path] = set()
         self._closed = False
 
     @property
@@ -225,6 +227,8 @@ class ModelPool:
         options = partial(self._planner.options, progress.name, snapshot.parameters(), setup)
         options(self._planner.capacity())  # refuses a model that is too big before it is downloaded
         downloads.fetch_weights(snapshot, replace(progress, wanted=lambda: not worker.idle))
+        if not (worker.idle or settings.trust_remote_code):
+            self._rehearse(snapshot, setup, progress)
         placement = self._memory.claim(worker, options, progress)
         plan = loading.LoadPlan(
             placement,
@@ -239,6 +243,18 @@ class ModelPool:
         return runners.host(
             progress.name, loaded, setup.engine, placement, setup.hardware, settings
         )
+
+    def _rehearse(self, snapshot: Snapshot, setup: Setup, progress: Progress) -> None:
+        """Load onto the meta device, which takes no memory, so that no model leaves for one whose
+        files are faulty. Adapters and packed weights need real tensors."""
+        from vlm_demo.backends.checkpoints import loading
+
+        crowded = any(worker.loaded for worker in list(self._workers.values()))
+        packed = "quantization_config" in layout.read_json(snapshot.folder / layout.CONFIG)
+        if crowded and not (snapshot.adapter or packed or snapshot.folder in self._rehearsed):
+            plan = loading.LoadPlan(Placement({"meta": 0}, 0), setup.dtype.value, Choice(SDPA))
+            loading.load_model(snapshot.folder, plan, replace(progress, report=lambda _: None))
+            self._rehearsed.add(snapshot.folder)
 
 
 def _weights(snapshot: Snapshot, setup: Setup) -> _Weights:
