@@ -1,6 +1,5 @@
 """Builds the long-lived parts from the settings and hands them to the tasks."""
 
-from types import TracebackType
 from typing import Self
 
 from vlm_demo.backends.families import traits_named
@@ -92,10 +91,5 @@ class Runtime:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

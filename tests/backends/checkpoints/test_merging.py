@@ -185,6 +185,7 @@ OLD_LLAVA = {
     [
         ("qwen2_vl", OLD_QWEN),
         ("llava", OLD_LLAVA),
+        ("gemma3", OLD_LLAVA),
         ("llava", {"model.vision_tower.": "model.vision_tower.vision_model."}),
     ],
 )

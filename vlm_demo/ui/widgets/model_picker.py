@@ -7,6 +7,7 @@ from typing import Any
 import gradio as gr
 
 from vlm_demo.backends.contract import ModelStatus
+from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.local.machine.hardware import GB
 from vlm_demo.backends.local.machine.placement import size_text
 from vlm_demo.core.errors import InputError, VlmDemoError
@@ -33,13 +34,7 @@ class ModelPicker:
         default = default or runtime.pool.default_model()
         typing = runtime.settings.takes_typed_models
         self.dropdown = gr.Dropdown(
-            self.choices(),
-            value=default,
-            label=label,
-            info="Choose one, or type a Hub id and press Enter." if typing else None,
-            allow_custom_value=typing,  # without it, Gradio refuses all but the choices
-            filterable=typing,
-            elem_id=elem_id,
+            value=default, label=label, elem_id=elem_id, **self._listing(typing)
         )
         self.card = html_area(self._card(default), elem_classes="model-card")
         self.dropdown.change(self._describe, self.dropdown, self.card, **QUIETLY)
@@ -60,9 +55,7 @@ class ModelPicker:
 
     def refresh_after(self, event: gr.events.Dependency) -> None:
         """A download or a load changes what the picker should say."""
-        listed = event.then(
-            lambda: gr.update(choices=self.choices()), None, self.dropdown, **QUIETLY
-        )
+        listed = event.then(self._relist, None, self.dropdown, **QUIETLY)
         listed.then(self._describe, self.dropdown, self.card, **QUIETLY)
 
     def choices(self) -> list[tuple[str, str]]:
@@ -75,6 +68,17 @@ class ModelPicker:
             # Such a model answers every question with markup, which only Transcribe reads.
             if self._transcribes or status.entry.transcribe_prompt != "doctags"
         ]
+
+    def _listing(self, typing: bool) -> dict[str, Any]:
+        return {
+            "choices": self.choices(),
+            "info": "Choose one, or type a Hub id and press Enter." if typing else "",
+            "allow_custom_value": typing,  # without it, Gradio refuses all but the choices
+            "filterable": typing,
+        }
+
+    def _relist(self) -> dict:
+        return gr.update(**self._listing(self._may_type()))
 
     def _may_type(self) -> bool:
         settings, request = self._runtime.settings, current_request()
@@ -154,7 +158,7 @@ class ModelPicker:
                 f"This model needs about {status.memory_gb:.0f} GB of memory, more than is here."
             ]
         chosen_for_us = not self._runtime.settings.model and name == pool.default_model()
-        if chosen_for_us and status.entry.family == "SmolVLM":
+        if chosen_for_us and traits_named(status.entry.family).small:
             return [
                 "This is a small model, chosen for this hardware."
                 " Qwen2-VL and LLaVA answer better, but want a CUDA GPU."
