@@ -25,14 +25,14 @@ class Started:
         return self.tab.sessions.get(ADA)
 
     def entries(self):
-        entries = self.saving.saved_files.history.entries("user:ada")
+        entries = self.saving.history.entries("user:ada")
         return [entry.id for entry in entries if entry.kind == self.tab.name]
 
     def open(self):
         return self.tab.open(ADA, self.entries()[0])
 
     def stored(self):
-        return self.saving.saved_files.history.load("user:ada", self.session.entry.id)[1]
+        return self.saving.history.load("user:ada", self.session.entry.id)[1]
 
     def ask(self, text, *files):
         self.values[self.tab.composer.sent] = {"text": text, "files": list(map(str, files))}

@@ -50,8 +50,8 @@ def test_a_picture_read_at_upload(runtime, tmp_path):
     text_picture("42").save(tmp_path / "a.png")
     (ada, file), (bob, _) = (upload(runtime, user, tmp_path / "a.png") for user in ("ada", "bob"))
     upcoming = [Upcoming(str(miniature("llava")), runtime.settings.chat_options)]
-    with ada.reading() as action:
-        runtime.read_ahead.start(upcoming, (file,), ada.passwords, action).join()
+    ada.tray.sync([str(tmp_path / "a.png")])
+    ada.read_ahead(upcoming)
     assert ask(bob, file).usage.cached_tokens == 0 < ask(ada, file).usage.cached_tokens
     first, again, other = (
         runtime.files.open(file, each.passwords).picture(1, 9999) for each in (ada, ada, bob)

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 # Written by the first release that saved anything. Never change or regenerate it.
 VERSION_1 = Path(__file__).parents[1] / "history" / "version-1"
 REVISED = VERSION_1.with_name("version-1-revised")  # by the same release, with its JSON downloads
+VERSION_2 = VERSION_1.with_name("version-2")  # with its JSON and Markdown downloads
 
 
 def holds(written, stored):
@@ -70,6 +71,38 @@ def test_revised_version_1_work_downloads_as_it_did(start, backends, tmp_path, k
     ]
     list(server.ask("And now?"))
     assert [used.page for used in server.replies()[-1].pages] == page
+
+
+def test_editing_a_version_1_comparison_brings_back_no_removed_file(start, backends, tmp_path):
+    shutil.copytree(REVISED, tmp_path / "history")
+    server = start(CompareTab)
+    server.open()
+    first = server.session.conversation.path[0]
+    assert [file.name for file in first.question.attachments] == ["chart.png"]
+    list(server.click("edit", "2", "Something else?"))
+    assert {used.file for used in server.replies()[-1].pages} == {"report.pdf"}
+    assert [card.name for card in server.session.tray.sent] == ["report.pdf"]
+
+
+@pytest.mark.parametrize("kind", [ChatTab, ReasonTab, CompareTab])
+def test_version_2_work_downloads_and_is_stored_again_as_it_was(start, backends, tmp_path, kind):
+    shutil.copytree(VERSION_2, tmp_path / "history")
+    server = start(kind)
+    server.open()
+    then = json.loads((VERSION_2 / "downloads.json").read_text())[kind.name]
+    assert holds(json.loads(server.download("json")), then["json"])
+    assert server.download("md") == then["md"]
+    stored = server.stored()
+    list(server.click("summarise" if kind is ReasonTab else "retry"))
+    assert holds(server.stored()["turns"][:-1], stored["turns"])
+    assert len(server.stored()["turns"]) > 2
+
+
+def test_boxes_in_unknown_coordinates_stay_text_and_the_page_says_why(start, backends, chart):
+    backends["first"] = ScriptedBackend(lambda _: '[{"bbox_2d": [1, 2, 30, 40], "label": "sign"}]')
+    server = start()
+    shown = list(server.ask("Where?", chart))[-1][server.tab.log][-1]["content"]
+    assert "Boxes are not drawn for Scripted" in shown and 'class="sheet"' not in shown
 
 
 def test_a_withdrawn_model_is_named_and_never_run(start, backends, tmp_path):
@@ -147,7 +180,7 @@ def test_each_question_on_the_reason_tab_is_kept(start, backends):
     server = start(ReasonTab)
     list(server.ask("One"))
     list(server.ask("Two"))
-    assert [e.title for e in server.saving.saved_files.history.entries("user:ada")] == [
+    assert [e.title for e in server.saving.history.entries("user:ada")] == [
         "Two",
         "One",
     ]
@@ -168,10 +201,11 @@ def test_an_example_that_has_given_way_is_not_offered_for_asking_again(start, ba
     (number,) = (n for n, each in enumerate(server.tab.examples) if each.file.suffix == ".pdf")
     list(server.click("example", str(number)))
     session = server.session
-    page = OpenPage(session.evidence.get(server.replies()[0].seen.id), 0, 1, session.tray)
-    assert "Ask again" in page.frame()["form"]
+    evidence = session.evidence.get(server.replies()[0].seen.id)
+    page = OpenPage(session, evidence, evidence.documents[0], 1)
+    assert "Ask again" in page.parts()["form"]
     list(server.ask("And this?", chart))
-    assert "Ask again" not in page.frame()["form"]
+    assert "Ask again" not in page.parts()["form"]
 
 
 def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
@@ -181,7 +215,7 @@ def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
         return {path for path in tmp_path.glob("*/**/*") if path.is_file()}
 
     server, pictures = start(ReasonTab), tmp_path_factory.mktemp("pictures")
-    saved_files, stages = server.saving.saved_files, [stored()]
+    history, stages = server.saving.history, [stored()]
     for word in ("One", "Two"):
         text_picture(word).save(pictures / f"{word}.png")
         list(server.ask(word, pictures / f"{word}.png"))
@@ -190,10 +224,10 @@ def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
     assert len(of_first) > 2  # the two copies, and previews
     delete = History.delete  # on a full disk, a row can change only once the files have gone
     monkeypatch.setattr(History, "delete", lambda *a: full() if of_first & stored() else delete(*a))
-    first = saved_files.history.entries("user:ada")[-1]
-    delete_conversation(server.tab.runtime, saved_files, "user:ada", first.id)
+    first = history.entries("user:ada")[-1]
+    delete_conversation(server.tab.runtime, history, "user:ada", first.id)
     assert stored() == stages[2] - of_first
-    assert [entry.title for entry in saved_files.history.entries("user:ada")] == ["Two"]
+    assert [entry.title for entry in history.entries("user:ada")] == ["Two"]
 
 
 def full(*_):
@@ -209,7 +243,7 @@ def test_a_turn_that_found_no_room_is_saved_at_a_reload_or_when_its_tab_closes(
         patch.setattr(History, "save", full)
         list(server.ask("One"))
     if closes:
-        server.tab.sessions._leave(ADA)
+        server.tab.sessions.leave(ADA)
     else:
         server.tab.resume(ADA, "", "")
     after = start()

@@ -70,7 +70,7 @@ class Person:
         self.backends.update({m: ScriptedBackend(script, delay_s) for m in ("first", "second")})
         if ending.startswith("stop"):
             run_until(steps, "Reading" if ending == "stop" else "Writing")
-            self.server.tab.stop(ADA)
+            self.server.tab.sessions.stop(ADA)
         self.see(steps)
         if ending == "finish" and self.kind is ChatTab:
             prompt = prompt_of(self.backends["first"].requests[-1])

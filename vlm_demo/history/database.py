@@ -2,6 +2,7 @@
 
 import errno
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -47,6 +48,7 @@ _DAMAGED = "The file of saved conversations is damaged, and has been left as it 
 class Database:
     def __init__(self, path: Path, before_creating: Callable[[], None]) -> None:
         self._path = path
+        self.lock = threading.RLock()  # for whoever changes rows and files together
         with _explained():
             if not (path.exists() and path.stat().st_size):
                 before_creating()
@@ -62,6 +64,7 @@ class Database:
         """All of it is on disk when the block ends, or none of it."""
         address = f"{self._path.resolve().as_uri()}?mode=rw"
         with (
+            self.lock,
             _explained(),
             closing(sqlite3.connect(address, uri=True, isolation_level=None)) as connection,
         ):

@@ -19,21 +19,25 @@ def _to_tree(kind: str, body: Json) -> Json:
 
 
 def _exchanges(body: Json) -> tuple[list[Json], list[Json]]:
-    turns: list[Json] = []
-    asked: list[Json] = []
-    in_use: list[Json] = []
+    """When a file was removed was not kept: it counts as gone after the last turn that saw it."""
+    turns, in_use, asked, last_seen = [], [], [], {}
     for depth, old in enumerate(body["turns"]):
-        asked = [*asked, *_sent(old["question"]["files"], old["files"], depth)]
+        asked += _sent(old["question"]["files"], old["files"], depth)
         in_use += _sent(old["files"], old["files"], depth)
-        sides = [
-            {
-                "settings": side["settings"],
-                "reply": _with_seen(side["reply"], side["seen"], side.get("higher_detail")),
-            }
-            for side in old.get("sides", [old])
-        ]
+        sides = []
+        for side in old.get("sides", [old]):
+            reply = _with_seen(side["reply"], side["seen"], side.get("higher_detail"))
+            sides.append({"settings": side["settings"], "reply": reply})
+            for picture in side["seen"]["pictures"] if side["seen"] else ():
+                last_seen[picture["sha256"]] = depth
         turn = {"parent": depth - 1 if depth else None, "question": old["question"]["text"]}
-        turns.append(turn | {"files": asked, "sides": sides, "in_turn": old.get("in_turn", False)})
+        turns.append(turn | {"files": [], "sides": sides, "in_turn": old.get("in_turn", False)})
+    kept = {(file["sha256"], file["depth"]) for file in in_use}
+    for file in asked:
+        digest, first = file["sha256"], file["depth"]
+        last = len(turns) if (digest, first) in kept else max(first, last_seen.get(digest, 0))
+        for turn in turns[first : last + 1]:
+            turn["files"].append(file)
     return turns, in_use
 
 

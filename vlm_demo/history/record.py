@@ -1,8 +1,7 @@
-"""A piece of finished work, and its export as Markdown, JSON or a web page."""
+"""A piece of finished work, and its export as Markdown or as a web page."""
 
 import base64
 import io
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,50 +15,6 @@ from vlm_demo.core.messages import Attachment
 # What would run, fetch, or pass for one of our own headings in a Markdown viewer.
 _ACTIVE = re.compile(r"<|!\[|^ {0,3}(?:#|```|~~~|[=-]+\s*$)", re.MULTILINE)
 _PUNCTUATION = re.compile(r"([\\`*_\[\]<>#])")
-
-
-@dataclass(frozen=True)
-class Section:
-    heading: str
-    text: str = ""  # a user's or a model's, exported unchanged
-    remarks: tuple[str, ...] = ()
-    children: tuple["Section", ...] = ()
-    files: tuple[Attachment, ...] = ()
-    role: Literal["", "turn", "question"] = ""  # a turn is a question and its answers
-    html: str = ""  # escaped, and shown in place of `text` on a web page
-
-
-@dataclass(frozen=True)
-class Record:
-    outline: Section
-    data: dict[str, Any]
-
-    def as_json(self) -> str:
-        return json.dumps(self.data, ensure_ascii=False, indent=2) + "\n"
-
-    def as_markdown(self) -> str:
-        return "\n\n".join(_blocks(self.outline, depth=1)) + "\n"
-
-
-def _blocks(section: Section, depth: int) -> Iterator[str]:
-    yield f"{'#' * depth} {_literal(section.heading)}"
-    if section.text:
-        yield _fenced(section.text) if _ACTIVE.search(section.text) else section.text
-    if remarks := [*(f"File: {file.name}" for file in section.files), *section.remarks]:
-        yield "\n".join(f"> - {_literal(remark)}" for remark in remarks)
-    for child in section.children:
-        yield from _blocks(child, depth + 1)
-
-
-def _literal(text: str) -> str:
-    return _PUNCTUATION.sub(r"\\\1", " ".join(text.split()))
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
-
-
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 :root { color-scheme: light dark; --page: #f8fafc; --card: #fff; --text: #0f172a;
@@ -103,20 +58,56 @@ mark { border-bottom: 2px solid var(--accent); background: rgb(99 102 241 / 22%)
 .formula { font-family: ui-monospace, monospace; font-size: 0.9em; }
 """
 
-
-@dataclass(frozen=True)
-class Figure:
-    caption: str
-    image: Image.Image | None = None  # without one, the caption says what is missing
+Figure = tuple[str, Image.Image | None]  # without a picture, the caption says what is missing
+Figures = Callable[[Attachment], Sequence[Figure]]
 
 
 @dataclass(frozen=True)
-class WebPage:
-    render: Callable[[str], str]  # a model's Markdown as HTML that is safe to show
-    figures: Callable[[Attachment], Sequence[Figure]]
+class Section:
+    heading: str
+    text: str = ""  # a user's or a model's, exported unchanged
+    remarks: tuple[str, ...] = ()
+    children: tuple["Section", ...] = ()
+    files: tuple[Attachment, ...] = ()
+    role: Literal["", "turn", "question"] = ""  # a turn is a question and its answers
+    html: str = ""  # escaped, and shown in place of `text` on a web page
 
-    def of(self, record: Record, title: str, byline: str) -> str:
-        sections = "\n".join(self._section(child, 2) for child in record.outline.children)
+    def markdown_blocks(self, depth: int) -> Iterator[str]:
+        yield f"{'#' * depth} {_literal(self.heading)}"
+        if self.text:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.text))])
+            yield f"{fence}\n{self.text}\n{fence}" if _ACTIVE.search(self.text) else self.text
+        if remarks := [*(f"File: {file.name}" for file in self.files), *self.remarks]:
+            yield "\n".join(f"> - {_literal(remark)}" for remark in remarks)
+        for child in self.children:
+            yield from child.markdown_blocks(depth + 1)
+
+    def as_html(self, depth: int, render: Callable[[str], str], figures: Figures) -> str:
+        parts = [f'<h{depth} class="heading">{escape(self.heading)}</h{depth}>']
+        if pictures := "".join(_figure(*each) for file in self.files for each in figures(file)):
+            parts.append(f'<div class="pictures">{pictures}</div>')
+        if self.text:
+            show = escape if self.role == "question" else render
+            parts.append(f'<div class="text" dir="auto">{self.html or show(self.text)}</div>')
+        parts += [child.as_html(depth + 1, render, figures) for child in self.children]
+        if remarks := "".join(f"<li>{escape(remark)}</li>" for remark in self.remarks):
+            parts.append(f'<ul class="remarks">{remarks}</ul>')
+        return f'<section class="{self.role}">{"".join(parts)}</section>'
+
+
+@dataclass(frozen=True)
+class Record:
+    outline: Section
+    data: dict[str, Any]  # the same, for JSON
+
+    def as_markdown(self) -> str:
+        return "\n\n".join(self.outline.markdown_blocks(1)) + "\n"
+
+    def as_html(
+        self, title: str, byline: str, render: Callable[[str], str], figures: Figures
+    ) -> str:
+        """One file that runs and fetches nothing. `render` makes a model's Markdown safe HTML."""
+        sections = "\n".join(child.as_html(2, render, figures) for child in self.outline.children)
         return (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
@@ -124,28 +115,21 @@ class WebPage:
             '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
             f"<title>{escape(title)}</title><style>{_STYLE}</style></head>\n"
             f"<body><header><h1>{escape(title)}</h1>"
-            f"<p>{escape(record.outline.heading)} · {escape(byline)}</p></header>\n"
+            f"<p>{escape(self.outline.heading)} · {escape(byline)}</p></header>\n"
             f"<main>{sections}</main></body></html>\n"
         )
 
-    def _section(self, section: Section, depth: int) -> str:
-        parts = [f'<h{depth} class="heading">{escape(section.heading)}</h{depth}>']
-        if figures := [_figure(each) for file in section.files for each in self.figures(file)]:
-            parts.append(f'<div class="pictures">{"".join(figures)}</div>')
-        if section.text:
-            show = escape if section.role == "question" else self.render
-            parts.append(f'<div class="text" dir="auto">{section.html or show(section.text)}</div>')
-        parts += [self._section(child, depth + 1) for child in section.children]
-        if remarks := "".join(f"<li>{escape(remark)}</li>" for remark in section.remarks):
-            parts.append(f'<ul class="remarks">{remarks}</ul>')
-        return f'<section class="{section.role}">{"".join(parts)}</section>'
+
+def data_url(image: Image.Image) -> str:
+    data = io.BytesIO()
+    image.save(data, "JPEG", quality=85, subsampling=0, comment=b"")
+    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def _figure(figure: Figure) -> str:
-    caption, picture = escape(figure.caption), ""
-    if figure.image:
-        data = io.BytesIO()
-        figure.image.save(data, "JPEG", quality=85, subsampling=0, comment=b"")
-        address = f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
-        picture = f'<img src="{address}" alt="{caption}">'
-    return f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
+def _figure(caption: str, image: Image.Image | None) -> str:
+    picture = f'<img src="{data_url(image)}" alt="{escape(caption)}">' if image else ""
+    return f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def _literal(text: str) -> str:
+    return _PUNCTUATION.sub(r"\\\1", " ".join(text.split()))

@@ -7,10 +7,9 @@ import secrets
 import shutil
 import sqlite3
 import textwrap
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,11 @@ from vlm_demo.history.migrations import read_body
 
 TITLE_CHARS = 120
 _ENTRIES = "SELECT id, kind, title, updated, revision FROM conversations WHERE owner = ?"
+_USED = """
+SELECT count(*), (total(bytes) + (SELECT total(bytes) FROM (
+    SELECT DISTINCT digest, files.bytes FROM files JOIN conversations ON id = conversation WHERE {0}
+))) / 1e6 FROM conversations WHERE {0}
+"""
 _log = logging.getLogger(__name__)
 
 
@@ -51,17 +55,16 @@ class History:
         self._limits = limits or Limits()
         self._files = folder / "files"
         self._database = Database(folder / "history.sqlite3", before_creating=self._set_files_aside)
-        self._lock = threading.RLock()  # rows and files change together
         self._release(path.name for path in self._files.glob("*"))  # what a crash left
 
     def entries(self, owner: str) -> list[Entry]:
         """The most recently changed first."""
-        with self._transaction() as connection:
+        with self._database.transaction() as connection:
             rows = connection.execute(f"{_ENTRIES} ORDER BY updated DESC", (owner,))
             return [Entry(*row) for row in rows]
 
     def load(self, owner: str, entry_id: str) -> tuple[Entry, dict[str, Any]]:
-        with self._transaction() as connection:
+        with self._database.transaction() as connection:
             entry = _require(connection, owner, entry_id)
             try:
                 return entry, read_body(connection, entry_id)
@@ -69,7 +72,7 @@ class History:
                 raise DamagedError(entry) from error
 
     def file(self, owner: str, entry_id: str, digest: str) -> Path | None:
-        with self._transaction() as connection:
+        with self._database.transaction() as connection:
             _require(connection, owner, entry_id)
             return self._files / digest if digest in _sizes(connection, entry_id) else None
 
@@ -88,15 +91,15 @@ class History:
         """
         text = json.dumps(body, separators=(",", ":"), allow_nan=False)
         before: dict[str, int] = {}
-        with self._lock:
+        with self._database.lock:
             try:
-                with self._transaction() as connection:
-                    stored = over and _find(connection, owner, over.id)
-                    entry = _successor(stored, over, kind, title)
-                    before = _sizes(connection, entry.id)
-                    sizes = self._measure(files)
+                with self._database.transaction() as connection:
+                    entry = _successor(
+                        over and _find(connection, owner, over.id), over, kind, title
+                    )
+                    before, sizes = _sizes(connection, entry.id), self._measure(files)
                     if _write(connection, owner, entry, text, sizes) or sizes.keys() - before:
-                        check_room(connection, self._limits, owner, is_new=entry.revision == 1)
+                        self._check_quota(connection, owner, is_new=entry.revision == 1)
                     for digest in sizes:
                         self._keep(digest, files[digest])
             finally:
@@ -109,7 +112,7 @@ class History:
             raise InputError("The name is empty.")
         if len(title) > TITLE_CHARS:
             raise InputError(f"A name can have up to {TITLE_CHARS} characters.")
-        with self._transaction() as connection:
+        with self._database.transaction() as connection:
             _require(connection, owner, entry_id)
             query = "UPDATE conversations SET title = ? WHERE id = ?"
             connection.execute(query, (_tidy(title), entry_id))
@@ -123,7 +126,7 @@ class History:
             "SELECT owner FROM files JOIN conversations ON id = conversation"
             " WHERE digest = ? AND id != ?"
         )
-        with self._transaction() as connection:
+        with self._database.transaction() as connection:
             _require(connection, owner, entry_id)
             sizes = _sizes(connection, entry_id)
             others = {d: connection.execute(users, (d, entry_id)).fetchall() for d in sizes}
@@ -133,18 +136,30 @@ class History:
         return {digest: size for digest, size in sizes.items() if (owner,) not in others[digest]}
 
     def delete(self, owner: str, entry_id: str) -> None:
-        with self._lock:
+        with self._database.lock:
             self.delete_files(owner, entry_id)
-            with self._transaction() as connection:
+            with self._database.transaction() as connection:
                 connection.execute("DELETE FROM conversations WHERE id = ?", (entry_id,))
 
     def holds(self, digest: str) -> bool:
         return (self._files / digest).exists()
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._database.transaction() as connection:
-            yield connection
+    def _check_quota(self, connection: sqlite3.Connection, owner: str, is_new: bool) -> None:
+        """Raise if what the open transaction has added does not fit."""
+        limits, advice = self._limits, "delete some under Saved work."
+        count, own_mb = connection.execute(
+            _USED.format("owner = :owner"), {"owner": owner}
+        ).fetchone()
+        _, total_mb = connection.execute(_USED.format("true")).fetchone()
+        if is_new and count > (most := limits.saved_conversations):
+            raise HistoryError(f"You are at the limit of {most:,} saved conversations: {advice}")
+        if own_mb > (mb := limits.saved_mb):
+            raise HistoryError(f"Your saved work would pass the limit of {mb:,g} MB: {advice}")
+        if total_mb > limits.saved_total_mb:
+            raise HistoryError(
+                f"This server's {limits.saved_total_mb:,g} MB for saved work are used up:"
+                " delete some of yours, or tell its operator."
+            )
 
     def _set_files_aside(self) -> None:
         """Their database may only be away for repair, and a new one would have them deleted."""
@@ -176,7 +191,7 @@ class History:
 
     def _release(self, digests: Iterable[str]) -> None:
         """Delete those of these files that no conversation has."""
-        with self._transaction() as connection:
+        with self._database.transaction() as connection:
             for digest in digests:
                 users = connection.execute("SELECT 1 FROM files WHERE digest = ?", (digest,))
                 if not users.fetchone():
@@ -232,34 +247,3 @@ def title_from(question: str) -> str:
 
 def _tidy(text: str) -> str:
     return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
-
-
-_BYTES = """
-SELECT (SELECT total(bytes) FROM conversations WHERE {0}) + (SELECT total(bytes) FROM (
-    SELECT DISTINCT digest, files.bytes FROM files JOIN conversations ON id = conversation WHERE {0}
-))
-"""
-
-
-def check_room(connection: sqlite3.Connection, limits: Limits, owner: str, is_new: bool) -> None:
-    """Raise if what the open transaction has added does not fit."""
-
-    def number(query: str, *values: str) -> float:
-        return connection.execute(query, values).fetchone()[0]
-
-    count = number("SELECT count(*) FROM conversations WHERE owner = ?", owner)
-    if is_new and count > limits.saved_conversations:
-        raise HistoryError(
-            f"You are at the limit of {limits.saved_conversations:,} saved conversations:"
-            " delete some under Saved work."
-        )
-    if number(_BYTES.format("owner = ?"), owner, owner) > limits.saved_mb * 1e6:
-        raise HistoryError(
-            f"Your saved work would pass the limit of {limits.saved_mb:,g} MB:"
-            " delete some under Saved work."
-        )
-    if number(_BYTES.format("true")) > limits.saved_total_mb * 1e6:
-        raise HistoryError(
-            f"This server's {limits.saved_total_mb:,g} MB for saved work are used up:"
-            " delete some of yours, or tell its operator."
-        )

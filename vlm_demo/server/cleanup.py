@@ -11,14 +11,14 @@ from pathlib import Path
 
 from vlm_demo.media.disk import delete_if_unused, trim
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.previews import HELD_FOLDERS, uploads_root
+from vlm_demo.ui.identity import GRADIOS_COPIES, HELD_FOLDERS, uploads_root
 from vlm_demo.ui.visitor import KEEP_FILES_S, files_in_use
 
 _EVERY_S = 60
 _SLACK = 0.9  # trimming goes a little further, or the next few bytes would start it again
 _KEEP_EMPTY_S = 600  # a new folder is about to be written to
 # Gradio adds copies under a digest, and temporary files. Anything else there is not ours.
-_IN_UPLOADS = (*HELD_FOLDERS, "[0-9a-f]" * 64, "tmp" + "?" * 8)
+_IN_UPLOADS = (*HELD_FOLDERS, GRADIOS_COPIES, "tmp" + "?" * 8)
 
 
 class Cleanup:

@@ -21,8 +21,7 @@ from vlm_demo.media.disk import cause_of
 from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.server.http import RefusedError, bounded_chunks, media_type
 from vlm_demo.ui.gradio_internals import GradioMultiPartParser
-from vlm_demo.ui.identity import UNLISTED
-from vlm_demo.ui.previews import HELD_FOLDERS, RECEIVED
+from vlm_demo.ui.identity import HELD_FOLDERS, RECEIVED, UNLISTED
 
 _FRAMING_BYTES = 1_000_000  # the names and boundaries between files
 _LONGEST_NAME_BYTES = 200

@@ -5,7 +5,7 @@ import json
 import re
 import socket
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from urllib.parse import urlencode, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
@@ -13,11 +13,11 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import Settings
 from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.server.files import VisitorFiles
 from vlm_demo.server.http import (
+    UNCACHED,
     RefusedError,
     bounded_body,
     browser_cookie,
@@ -26,8 +26,7 @@ from vlm_demo.server.http import (
     with_headers,
 )
 from vlm_demo.server.login import Credentials, Login
-from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of
-from vlm_demo.ui.previews import uploads_root
+from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of, uploads_root
 
 # Of Gradio's many routes, the ones that the page and gradio_client use.
 _STATIC = re.compile(
@@ -38,16 +37,12 @@ _EVENT = re.compile(r"/gradio_api/(queue/join|cancel|reset|(run|api)/[^/]+)/?")
 _FILE = "/gradio_api/file="
 _UPLOAD = "/gradio_api/upload"
 _HEARTBEAT = "/gradio_api/heartbeat/"
+_PAGE = ("/", "/config", "/config/")
+_NOTHING_HERE = "There is nothing at this address."
+_FORWARDING = ("x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "forwarded")
+_BYTES_A_CHARACTER = 40  # a question, a system prompt and a chain, all in JSON's longest escapes
+_OTHER_BYTES = 1_000_000
 _USER = "user"  # where Starlette's own authentication would put it
-
-
-@dataclass(frozen=True)
-class _Onward:
-    """A request that may go on to the app, perhaps changed."""
-
-    scope: Scope
-    receive: Receive
-    set_cookie: str | None = None
 
 
 def logged_in_user(request: Request) -> str | None:
@@ -89,18 +84,19 @@ class Guard:
         except ClientDisconnect:
             verdict = Response(status_code=400)
         if isinstance(verdict, Response):
-            await verdict(request.scope, request.receive, with_headers(send))
+            await verdict(request.scope, request.receive, with_headers(send, {}))
             return
         # With an Origin, Gradio would add headers that let that origin read the answer.
         headers = [pair for pair in verdict.scope["headers"] if pair[0] != b"origin"]
-        scope = {**verdict.scope, "headers": headers}
-        await app(scope, verdict.receive, with_headers(send, verdict.set_cookie))
+        send = with_headers(send, _own_headers(request, path))
+        await app({**verdict.scope, "headers": headers}, verdict.receive, send)
 
-    async def _judge(self, request: Request, path: str, for_api: bool) -> Response | _Onward:
+    async def _judge(self, request: Request, path: str, for_api: bool) -> Response | Request:
+        """Our own answer, or the request as it may go on to the app."""
         if (path == "/health" and request.method in ("GET", "HEAD")) or (
             path == "/gradio_api/startup-events" and self.starting
         ):
-            return _Onward(request.scope, request.receive)
+            return request
         self._check_site(request, path)
         if for_api:
             return self._to_api(request)
@@ -117,19 +113,20 @@ class Guard:
         raise RefusedError(401, "You are not logged in: reload the page.")
 
     def _check_site(self, request: Request, path: str) -> None:
-        is_link_to_us = path in ("/", "/login") and is_navigation(request)
-        if is_cross_site(request) and not is_link_to_us:
+        # The other site cannot read what its link or frame leads to.
+        is_link = request.method == "GET" and request.headers.get("sec-fetch-mode") == "navigate"
+        if _is_cross_site(request) and not (is_link and path in ("/", "/login")):
             raise RefusedError(403, "Requests from other websites are refused.")
         settings = self._settings
         is_private = settings.is_loopback and not settings.has_login
-        if is_private and is_rebound(request, settings.host, settings.port):
+        if is_private and _is_rebound(request, settings.host, settings.port):
             raise RefusedError(
                 403,
                 "This server has no login, so it answers only as localhost,"
                 " or through a proxy that sends X-Forwarded-For.",
             )
 
-    def _to_api(self, request: Request) -> _Onward:
+    def _to_api(self, request: Request) -> Request:
         user = self._credentials.check_api(request) if self._settings.has_login else None
         if not self._settings.api:
             raise RefusedError(404, "The API is off here; VLM_DEMO_API=1 turns it on.", "api_off")
@@ -137,43 +134,71 @@ class Guard:
         if is_text and not self._settings.has_login:
             # Any website's form can send that type, with JSON inside.
             raise RefusedError(415, "Send `Content-Type: application/json`.")
-        return _Onward({**request.scope, _USER: user}, request.receive)
+        request.scope[_USER] = user
+        return request
 
-    async def _to_page(self, request: Request, path: str, user: str | None) -> Response | _Onward:
+    async def _to_page(self, request: Request, path: str, user: str | None) -> Response | Request:
         holder = holder_of(user, request.cookies.get(BROWSER_COOKIE))
-        scope = {**request.scope, _USER: user}
+        request.scope[_USER] = user
         if request.method in ("GET", "HEAD"):
-            return self._to_read(Request(scope, request.receive), path, holder)
+            return self._to_read(request, path, holder)
         if request.method == "POST":
             if path == _UPLOAD:
                 return await self._files.receive(request, holder)
             if path == "/login":  # a client may bring a password that is not needed
                 return JSONResponse({"success": True})
             if _EVENT.fullmatch(path):
-                body = await checked_event(request, holder, self._files, self._settings.limits)
-                return _Onward(scope, replay(body, request.receive))
-        raise _not_found()
+                return replay(request, await self._checked_event(request, holder))
+        raise RefusedError(404, _NOTHING_HERE)
 
-    def _to_read(self, request: Request, path: str, holder: str) -> Response | _Onward:
-        scope = dict(request.scope)
-        if path in ("/", "/config", "/config/"):
-            scope["query_string"] = b""  # it could name a file for Gradio to build the page from
-            return _Onward(scope, request.receive, browser_cookie(request))
+    def _to_read(self, request: Request, path: str, holder: str) -> Response | Request:
         if path.startswith(_FILE):
             return self._files.send(path.removeprefix(_FILE), holder)
         if path == "/gradio_api/upload_progress":
             return Response(status_code=204)  # tells the browser to stop asking
         if path == "/login":
             return RedirectResponse("./", 303)
-        if path == "/gradio_api/queue/data":
-            session = own_session(holder, request.query_params.get("session_hash"))
+        scope = dict(request.scope)
+        if path in _PAGE:
+            scope["query_string"] = b""  # it could name a file for Gradio to build the page from
+        elif path == "/gradio_api/queue/data":
+            session = _own_session(holder, request.query_params.get("session_hash"))
             scope["query_string"] = urlencode({"session_hash": session}).encode()
         elif path.startswith(_HEARTBEAT):
-            session = own_session(holder, path.removeprefix(_HEARTBEAT))
+            session = _own_session(holder, path.removeprefix(_HEARTBEAT))
             scope["path"] = scope["path"].removesuffix(path) + _HEARTBEAT + session
         elif not _STATIC.fullmatch(path):
-            raise _not_found()
-        return _Onward(scope, request.receive)
+            raise RefusedError(404, _NOTHING_HERE)
+        return Request(scope, request.receive)
+
+    async def _checked_event(self, request: Request, holder: str) -> bytes:
+        """What the page sends to Gradio's queue, in the holder's own session."""
+        if media_type(request) != "application/json":
+            raise RefusedError(415, "Send application/json.")
+        chars = self._settings.limits.message_chars
+        advice = f"That is over the limit of {chars:,} characters a message."
+        body = await bounded_body(request, chars * _BYTES_A_CHARACTER + _OTHER_BYTES, advice)
+        try:
+            event = json.loads(body)
+            event["session_hash"] = _own_session(holder, event.get("session_hash"))
+            for path in _paths(event):
+                self._files.check(path, holder)
+            return json.dumps(event).encode()
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise RefusedError(400, "The body is not a JSON object.") from error
+
+
+def _own_headers(request: Request, path: str) -> dict[str, str]:
+    if path in _PAGE:  # a proxy that cached it could hand the cookie to the next person
+        return {"set-cookie": browser_cookie(request), **UNCACHED}
+    if path.startswith("/assets/"):  # named by their digests; Gradio would compress them anew
+        return {"cache-control": "private, max-age=31536000, immutable"}
+    return {}
+
+
+def _own_session(holder: str, session_hash: object) -> str:
+    """The browser picks the hash, so the same one must mean another session to anyone else."""
+    return f"{holder}-{str(session_hash)[:64]}"
 
 
 def _route_path(scope: Scope) -> str:
@@ -184,14 +209,7 @@ def _route_path(scope: Scope) -> str:
     return path
 
 
-def _not_found() -> RefusedError:
-    return RefusedError(404, "There is nothing at this address.")
-
-
-_FORWARDING = ("x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "forwarded")
-
-
-def is_cross_site(request: Request) -> bool:
+def _is_cross_site(request: Request) -> bool:
     """Whether another origin's page made the request. Programs send neither header."""
     headers = request.headers
     if site := headers.get("sec-fetch-site"):  # sent only to https and to this machine
@@ -204,19 +222,17 @@ def is_cross_site(request: Request) -> bool:
     return not name or not any(_name_and_port(h) in ((name, port), (name, None)) for h in hosts)
 
 
-def is_navigation(request: Request) -> bool:
-    """A link or a frame, whose content the other site cannot read."""
-    return request.method == "GET" and request.headers.get("sec-fetch-mode") == "navigate"
-
-
-def is_rebound(request: Request, own_name: str, own_port: int) -> bool:
+def _is_rebound(request: Request, own_name: str, own_port: int) -> bool:
     """Whether a loopback server was reached under a name that a stranger may have pointed at it.
 
     Such a page can forge a proxy's headers, but not the port in Host, which is then our own.
     """
     name, port = _name_and_port(request.headers.get("host", "localhost"))
     known = ("localhost", "host.docker.internal", own_name.lower(), socket.gethostname().lower())
-    if name in known or name.endswith(".localhost") or _is_address(name):
+    if name in known or name.endswith(".localhost"):
+        return False
+    with suppress(ValueError):
+        ipaddress.ip_address(name)
         return False
     proxied = request.scope.get("root_path") or any(h in request.headers for h in _FORWARDING)
     return not proxied or (port or 80) == own_port
@@ -228,41 +244,6 @@ def _name_and_port(authority: str) -> tuple[str, int | None]:
         return parts.hostname or "", parts.port
     except ValueError:
         return "", None
-
-
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
-
-
-_BYTES_A_CHARACTER = 40  # a question, a system prompt and a chain, all in JSON's longest escapes
-_OTHER_BYTES = 1_000_000
-
-
-def own_session(holder: str, session_hash: object) -> str:
-    """The browser picks the hash, so the same one must mean another session to anyone else."""
-    return f"{holder}-{str(session_hash)[:64]}"
-
-
-async def checked_event(
-    request: Request, holder: str, files: VisitorFiles, limits: Limits
-) -> bytes:
-    if media_type(request) != "application/json":
-        raise RefusedError(415, "Send application/json.")
-    most = limits.message_chars * _BYTES_A_CHARACTER + _OTHER_BYTES
-    advice = f"That is over the limit of {limits.message_chars:,} characters a message."
-    body = await bounded_body(request, most, advice)
-    try:
-        event = json.loads(body)
-        event["session_hash"] = own_session(holder, event.get("session_hash"))
-        for path in _paths(event):
-            files.check(path, holder)
-        return json.dumps(event).encode()
-    except (ValueError, AttributeError, RecursionError) as error:
-        raise RefusedError(400, "The body is not a JSON object.") from error
 
 
 def _paths(value: object) -> Iterator[str]:

@@ -2,12 +2,12 @@
 
 import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import Message, Receive, Send
+from starlette.types import Message, Send
 
 from vlm_demo.core.settings import on_space
 from vlm_demo.ui.identity import BROWSER_COOKIE
@@ -15,6 +15,17 @@ from vlm_demo.ui.identity import BROWSER_COOKIE
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 PAUSE_S = 60  # after too many wrong tries
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(PAUSE_S)}}
+_LONGEST_COOKIE_S = 400 * 24 * 3600  # browsers allow no more
+# Gradio needs inline and evaluated script, but nothing may come from or go to another host.
+_DEFAULT_HEADERS = {
+    "content-security-policy": (
+        "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval' blob:; "
+        "style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'self'; form-action 'self'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+}
+UNCACHED = {"cache-control": "no-store"}
 
 
 class RefusedError(Exception):
@@ -53,31 +64,18 @@ async def bounded_body(request: Request, most_bytes: int, advice: str) -> bytes:
     return b"".join([chunk async for chunk in bounded_chunks(request, most_bytes, advice)])
 
 
-def replay(body: bytes, receive: Receive) -> Receive:
+def replay(request: Request, body: bytes) -> Request:
     """Hands on a body that has been read, and then news of a disconnect."""
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
+        return unread.pop() if unread else await request.receive()
 
-    return receive_again
+    return Request(request.scope, receive_again)
 
 
 def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
-
-
-_LONGEST_COOKIE_S = 400 * 24 * 3600  # browsers allow no more
-# Gradio needs inline and evaluated script, but nothing may come from or go to another host.
-_PAGE_POLICY = (
-    "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval' blob:; "
-    "style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'self'; form-action 'self'"
-)
-_DEFAULTS = {
-    "content-security-policy": _PAGE_POLICY,
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "same-origin",
-}
 
 
 def cookie(request: Request, name: str, value: str, lifetime_s: int) -> str:
@@ -99,16 +97,14 @@ def browser_cookie(request: Request) -> str:
     return cookie(request, BROWSER_COOKIE, secret, _LONGEST_COOKIE_S)
 
 
-def with_headers(send: Send, set_cookie: str | None = None) -> Send:
+def with_headers(send: Send, on_success: Mapping[str, str]) -> Send:
     async def send_with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
             message.setdefault("headers", [])
             headers = MutableHeaders(scope=message)
-            for name, value in _DEFAULTS.items():
+            for name, value in _DEFAULT_HEADERS.items():
                 headers.setdefault(name, value)
-            if set_cookie:
-                headers.append("set-cookie", set_cookie)
-                headers["cache-control"] = "no-store"  # or a proxy could hand it to the next person
+            headers.update(on_success if message["status"] == 200 else {})
         await send(message)
 
     return send_with_headers

@@ -19,13 +19,17 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 
 from vlm_demo.core.settings import Settings
 from vlm_demo.media.disk import delete_if_unused
-from vlm_demo.server.http import PAUSE_S, RefusedError, bounded_body, cookie, replay
+from vlm_demo.server.http import PAUSE_S, UNCACHED, RefusedError, bounded_body, cookie, replay
 from vlm_demo.ui.assets import ASSETS
 
 KEY_HOLDER = ""  # the user's name when the key is all there is to log in with
 MOST_GUESSES = 10
 MOST_GUESSES_AT_A_NAME = 60  # from all addresses together, since a guesser may have many
 _REMEMBERED_ADDRESSES = 100_000
+LIFETIME_S = 30 * 24 * 3600  # of a login
+_SECRET_BYTES = 32
+_TICKET = re.compile(r"([0-9a-f]{32})\.([0-9]{1,12})\.([0-9a-f]{64})")  # id, expiry, signature
+_FORM_BYTES = 16_384
 
 
 class Credentials:
@@ -94,12 +98,9 @@ def _same(given: str, right: str) -> bool:
     return hmac.compare_digest(first, second)
 
 
-LIFETIME_S = 30 * 24 * 3600
-_SECRET_BYTES = 32
-_TICKET = re.compile(r"([0-9a-f]{32})\.([0-9]{1,12})\.([0-9a-f]{64})")  # id, expiry, signature
-
-
 class Tickets:
+    """The signed cookie that says who logged in. It outlasts a restart, but not a new password."""
+
     def __init__(self, folder: Path, passwords: Mapping[str, str]) -> None:
         self._passwords = passwords
         self._withdrawn = folder / "ended"
@@ -148,11 +149,9 @@ def _lasting_secret(path: Path) -> bytes:
     return secret
 
 
-_FORM_BYTES = 16_384
-_UNCACHED = {"cache-control": "no-store"}
-
-
 class Login:
+    """The login page. It stands alone, so that none of Gradio's files need be open."""
+
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         self._credentials = credentials
         self._tickets = Tickets(settings.data_dir / "logins", credentials.passwords)
@@ -175,7 +174,7 @@ class Login:
             theme=request.query_params.get("__theme"),
             **shown,
         )
-        return HTMLResponse(html, status, _UNCACHED)
+        return HTMLResponse(html, status, UNCACHED)
 
     async def log_in(self, request: Request) -> Response:
         if request.method != "POST":
@@ -204,14 +203,14 @@ class Login:
 
     def _with_ticket(self, request: Request, response: Response, ticket: str, age: int) -> Response:
         response.headers.append("set-cookie", cookie(request, self._tickets.cookie, ticket, age))
-        response.headers.update(_UNCACHED)
+        response.headers.update(UNCACHED)
         return response
 
 
 async def _fields(request: Request) -> tuple[str, str]:
     body = await bounded_body(request, _FORM_BYTES, "That is too long for a login.")
     try:
-        form = await Request(request.scope, replay(body, request.receive)).form(max_files=0)
+        form = await replay(request, body).form(max_files=0)
     except (MultiPartException, HTTPException, ValueError) as error:
         raise RefusedError(400, "Send username and password as form fields.") from error
     return str(form.get("username", "")), str(form.get("password", ""))

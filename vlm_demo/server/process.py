@@ -23,9 +23,12 @@ _NO_TELEMETRY = {
 # After each event, Gradio would go through the last 10,000 for a monitoring page that is closed.
 _NO_STATISTICS = {"GRADIO_ANALYTICS_MAX_EVENTS": "1", "GRADIO_ANALYTICS_CACHE_FREQUENCY": "9" * 18}
 _THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")  # NumPy's and the tokenizers'
+_GRACE_S = 6  # a long prefill or a load of weights cannot be interrupted, and is left behind
+_POLL_S = 0.1
 
 
 def prepare_environment(settings: Settings) -> None:
+    """Sets the variables that libraries read as they are imported."""
     os.environ.update(_NO_TELEMETRY, GRADIO_TEMP_DIR=str((settings.data_dir / "uploads").resolve()))
     os.environ.update(_NO_STATISTICS)
     if cpu_quota():
@@ -66,12 +69,8 @@ def _print_thread_failure(failure: threading.ExceptHookArgs) -> None:
         traceback.print_exception(failure.exc_value)
 
 
-_GRACE_S = 6  # a long prefill or a load of weights cannot be interrupted, and is left behind
-_POLL_S = 0.1
-
-
 class StopSignals:
-    """After a signal, leaving the block ends the process."""
+    """After SIGTERM or Ctrl+C, the process ends with the block, or within ten seconds at most."""
 
     def __init__(self) -> None:
         self._serving = False

@@ -1,7 +1,6 @@
 """Answer the last message of a conversation."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
 from vlm_demo.backends.contract import Backend
@@ -68,10 +67,14 @@ class ChatTask:
         """If a server finds the plan too long before it writes, a smaller plan follows."""
         begun = False
         try:
-            with closing(self._attempt(model, plan, action)) as events:
-                for event in events:
+            stream = action.start(self.backend_for(model), plan.request)
+            try:
+                yield plan
+                for event in stream:
                     begun |= isinstance(event, Text | Token)
                     yield event
+            finally:
+                stream.cancel()
         except TooLongError as refusal:
             if begun or plan.within is None or plan.spec.engine != "server":
                 raise
@@ -82,14 +85,6 @@ class ChatTask:
                 raise refusal from None  # there is nothing more to leave out
             if smaller is not None:
                 yield from self.generate(model, smaller, action)
-
-    def _attempt(self, model: str, plan: Plan, action: Action) -> Generator[ChatEvent, None, None]:
-        stream = action.start(self.backend_for(model), plan.request)
-        try:
-            yield plan
-            yield from stream
-        finally:
-            stream.cancel()
 
 
 def _until_cancelled(

@@ -47,6 +47,10 @@ class Turn:
     def has_text(self) -> bool:
         return any(reply.text for reply in self.replies)
 
+    @property
+    def endings(self) -> list[object]:
+        return [reply.error or reply.done for reply in self.replies]
+
     def messages(self, side: int = 0) -> list[Message]:
         """What one side is given to answer."""
         return [*history(path_to(self.parent), self.files, side), self.question]

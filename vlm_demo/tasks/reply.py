@@ -1,7 +1,7 @@
 """An answer as it builds up from a stream, and as it is finally reported."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,13 +9,12 @@ from vlm_demo.backends.contract import Scaled
 from vlm_demo.backends.remote.prompt import guess_tokens
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
-from vlm_demo.core.messages import Message
-from vlm_demo.core.options import ChatOptions, Detail
-from vlm_demo.history.record import Section
-from vlm_demo.media.page_ranges import format_pages
+from vlm_demo.core.options import Detail
 from vlm_demo.prompt.planning import Plan
+from vlm_demo.tasks.streams import Action, merge
 
 ChatEvent = Event | Plan
+_ENDINGS = {"stop": "complete", "length": "cut short at the length limit", "cancelled": "stopped"}
 
 
 @dataclass(frozen=True)
@@ -48,20 +47,16 @@ class SeenPicture:
 
 
 @dataclass(frozen=True)
-class SeenPrompt:
-    text: str
-    context_tokens: int
-    detail: Detail
-
-
-@dataclass(frozen=True)
 class Seen:
     """What the model saw: a plan, without its decoded pictures."""
 
     family: str
     pictures: tuple[SeenPicture, ...]
     higher_detail: Detail | None
-    prompt: SeenPrompt | None = None  # never saved, as it can hold the text of a locked PDF
+    # The rest is never saved, as the prompt can hold the text of a locked PDF.
+    prompt: str | None = None
+    context_tokens: int = 0
+    detail: Detail | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(6), compare=False)
 
     @classmethod
@@ -70,8 +65,8 @@ class Seen:
             SeenPicture(view.digest, view.page, view.printed, view.caption, scaled)
             for view, scaled in zip(plan.views, plan.prepared.pictures, strict=False)
         )
-        prompt = SeenPrompt(plan.prepared.prompt, plan.spec.context_tokens, plan.request.detail)
-        return cls(plan.spec.family, pictures, plan.higher_detail, prompt)
+        unsaved = plan.prepared.prompt, plan.spec.context_tokens, plan.request.detail
+        return cls(plan.spec.family, pictures, plan.higher_detail, *unsaved)
 
 
 @dataclass
@@ -123,8 +118,9 @@ class Reply:
             case VlmDemoError():
                 self.error = event
 
-    def start_over(self) -> None:
-        vars(self).update(vars(Reply(self.model)))
+    def become(self, other: "Reply") -> None:
+        if not self.closed:
+            vars(self).update(vars(other))
 
     def stop(self) -> None:
         """Close it for good, even if its reader did not wait for the stream's last event."""
@@ -148,17 +144,12 @@ class Reply:
         )
 
 
-@dataclass(frozen=True)
-class Annotations:
-    """What the page shows with an answer beyond the reply itself, so that its downloads can too."""
-
-    remarks: tuple[str, ...] = ()
-    data: Mapping[str, Any] = field(default_factory=dict)  # the same, as fields of its JSON
-    html: str = ""  # the text with marks on it
-
-    def __add__(self, other: "Annotations") -> "Annotations":
-        data = {**self.data, **other.data}
-        return Annotations(self.remarks + other.remarks, data, other.html or self.html)
+def follow(work: Sequence[tuple[Any, Iterable[Any]]], action: Action) -> Iterator[list[Plan]]:
+    """`apply` each stream's events to its reply. Yields several times a second, with new plans."""
+    for arrivals in merge({index: events for index, (_, events) in enumerate(work)}, action):
+        for index, event in arrivals:
+            work[index][0].apply(event)
+        yield [event for _, event in arrivals if isinstance(event, Plan)]
 
 
 def as_json(answer: Answer) -> dict[str, Any]:
@@ -188,59 +179,4 @@ def summarise_run(done: Done) -> str:
         facts.append(f"first token in {done.timings.first_token_s:.1f} s")
     if done.timings.tokens_per_s:
         facts.append(f"{done.timings.tokens_per_s:.1f} tokens/s")
-    endings = {
-        "stop": "complete",
-        "length": "cut short at the length limit",
-        "cancelled": "stopped",
-    }
-    return " · ".join([*facts, endings[done.finish_reason]])
-
-
-def reply_json(reply: Reply) -> dict[str, Any]:
-    """What a reply cost and what it saw, or why it failed; without its text."""
-    if reply.error:
-        return {"model": reply.model, "error": str(reply.error)}
-    return {name: value for name, value in as_json(reply.answer()).items() if name != "answer"}
-
-
-def question_json(question: Message) -> dict[str, Any]:
-    files = question.attachments
-    return {
-        "question": question.text,
-        "files": [file.name for file in files],
-        "picked": [{"file": file.name, "pages": list(file.pages)} for file in files if file.pages],
-    }
-
-
-def answer_json(reply: Reply, options: ChatOptions, shown: Annotations) -> dict[str, Any]:
-    settings = settings_json(options)
-    return {"answer": reply.text, **reply_json(reply), "settings": settings, **shown.data}
-
-
-def settings_json(options: ChatOptions) -> dict[str, Any]:
-    """Both exported and saved, so no field may ever go."""
-    return {
-        "detail": options.detail,
-        "system": options.system,
-        "pictures_only": options.pictures_only,
-        "max_tokens": options.sampling.max_tokens,
-        "temperature": options.sampling.temperature,
-        "top_p": options.sampling.top_p,
-        "seed": options.sampling.seed,
-    }
-
-
-def describe_ending(reply: Reply) -> tuple[str, ...]:
-    ending = reply.error or (reply.done and summarise_run(reply.done))
-    return (f"{reply.model} · {ending}",) if ending else ()
-
-
-def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
-    files = question.attachments
-    picked = [f"Pages picked in {f.name}: {format_pages(f.pages)}" for f in files if f.pages]
-    return Section("Question", question.text, (*picked, *notes), files=files, role="question")
-
-
-def answer_section(heading: str, reply: Reply, shown: Annotations, *notes: str) -> Section:
-    remarks = (*shown.remarks, *describe_ending(reply), *notes)
-    return Section(heading, reply.text, remarks, html=shown.html)
+    return " · ".join([*facts, _ENDINGS[done.finish_reason]])

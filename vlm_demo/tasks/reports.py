@@ -1,59 +1,90 @@
-"""The turns on view in a chat or a comparison, as JSON and as a document."""
+"""Questions and answers as JSON and as the sections of a document."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.history.record import Record, Section
-from vlm_demo.tasks.compare import IN_TURN
+from vlm_demo.media.page_ranges import format_pages
+from vlm_demo.tasks.compare import IN_TURN, SIDE_NAMES
 from vlm_demo.tasks.conversation import Conversation, Turn
-from vlm_demo.tasks.reply import (
-    Annotations,
-    answer_json,
-    answer_section,
-    question_json,
-    question_section,
-)
-
-SIDE_NAMES = ("A", "B")
-Annotate = Callable[[Turn], Sequence[Annotations]]  # one for each side
+from vlm_demo.tasks.reply import Reply, as_json, summarise_run
+from vlm_demo.tasks.saving import Json, settings_json
 
 
-def chat_record(conversation: Conversation, annotate: Annotate) -> Record:
+@dataclass(frozen=True)
+class Annotations:
+    """What the page shows with an answer beyond the reply itself, so that its downloads can too."""
+
+    remarks: tuple[str, ...] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)  # the same, as fields of its JSON
+    html: str = ""  # the text with marks on it
+
+    def __add__(self, other: "Annotations") -> "Annotations":
+        data = {**self.data, **other.data}
+        return Annotations(self.remarks + other.remarks, data, other.html or self.html)
+
+
+def conversation_record(
+    conversation: Conversation, annotate: Callable[[Turn], Sequence[Annotations]]
+) -> Record:
+    """The turns on view in a chat or a comparison. `annotate` gives one for each side."""
+    compared = len(conversation.turns[0].sides) > 1
     sections, turns, system = [], [], ""
     for turn in conversation.path:
-        ((options, reply),), (shown,) = turn.sides, annotate(turn)
-        changed, system = options.system.strip() != system, options.system.strip()
-        asked = question_section(turn.question, [f"System prompt: {system or 'none'}"] * changed)
-        answer = answer_section("Answer", reply, shown, *reply.notes)
-        sections.append(_turn_section(conversation, turn, asked, answer))
-        turns.append(_turn_json(conversation, turn) | answer_json(reply, options, shown))
-    return Record(Section("Conversation", children=tuple(sections)), {"turns": turns})
+        notes = [IN_TURN] * turn.in_turn
+        if not compared and system != (system := turn.sides[0].options.system.strip()):
+            notes.append(f"System prompt: {system or 'none'}")
+        children, answers = [question_section(turn.question, notes)], []
+        for index, shown in enumerate(annotate(turn)):
+            options, reply = turn.sides[index]
+            heading = f"Answer {SIDE_NAMES[index]}" if compared else "Answer"
+            setup = [describe_options(options)] * compared
+            children.append(answer_section(heading, reply, shown, *setup, *reply.notes))
+            answer = {"answer": reply.text, **reply_json(reply), "settings": settings_json(options)}
+            answers.append({**answer, **shown.data})
+        number, count = conversation.version(turn)
+        heading = f"Turn {turn.depth + 1}" + f", version {number} of {count}" * (count > 1)
+        sections.append(Section(heading, children=tuple(children), role="turn"))
+        asked = question_json(turn.question) | {"version": number, "versions": count}
+        answered = {"in_turn": turn.in_turn, "sides": answers} if compared else answers[0]
+        turns.append(asked | answered)
+    title = "Comparison" if compared else "Conversation"
+    return Record(Section(title, children=tuple(sections)), {"turns": turns})
 
 
-def compare_record(conversation: Conversation, annotate: Annotate) -> Record:
-    sections, turns = [], []
-    for turn in conversation.path:
-        children, results = [question_section(turn.question, [IN_TURN] * turn.in_turn)], []
-        for name, (options, reply), shown in zip(
-            SIDE_NAMES, turn.sides, annotate(turn), strict=True
-        ):
-            notes = (describe_options(options), *reply.notes)
-            children.append(answer_section(f"Answer {name}", reply, shown, *notes))
-            results.append(answer_json(reply, options, shown))
-        sections.append(_turn_section(conversation, turn, *children))
-        turns.append(_turn_json(conversation, turn) | {"in_turn": turn.in_turn, "sides": results})
-    return Record(Section("Comparison", children=tuple(sections)), {"turns": turns})
+def question_json(question: Message) -> Json:
+    files = question.attachments
+    return {
+        "question": question.text,
+        "files": [file.name for file in files],
+        "picked": [{"file": file.name, "pages": list(file.pages)} for file in files if file.pages],
+    }
 
 
-def _turn_section(conversation: Conversation, turn: Turn, *children: Section) -> Section:
-    number, count = conversation.version(turn)
-    heading = f"Turn {turn.depth + 1}" + f", version {number} of {count}" * (count > 1)
-    return Section(heading, children=children, role="turn")
+def reply_json(reply: Reply) -> Json:
+    """What a reply cost and what it saw, or why it failed; without its text."""
+    if reply.error:
+        return {"model": reply.model, "error": str(reply.error)}
+    return {name: value for name, value in as_json(reply.answer()).items() if name != "answer"}
 
 
-def _turn_json(conversation: Conversation, turn: Turn) -> dict[str, object]:
-    number, count = conversation.version(turn)
-    return question_json(turn.question) | {"version": number, "versions": count}
+def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
+    files = question.attachments
+    picked = [f"Pages picked in {f.name}: {format_pages(f.pages)}" for f in files if f.pages]
+    return Section("Question", question.text, (*picked, *notes), files=files, role="question")
+
+
+def answer_section(heading: str, reply: Reply, shown: Annotations, *notes: str) -> Section:
+    remarks = (*shown.remarks, *describe_ending(reply), *notes)
+    return Section(heading, reply.text, remarks, html=shown.html)
+
+
+def describe_ending(reply: Reply) -> tuple[str, ...]:
+    ending = reply.error or (reply.done and summarise_run(reply.done))
+    return (f"{reply.model} · {ending}",) if ending else ()
 
 
 def describe_options(options: ChatOptions) -> str:

@@ -1,25 +1,37 @@
 """The stored JSON of a conversation, as docs/saved.md describes it.
 
-Every later release must read this. Each field is spelt out, so that changing a class cannot
-change the format; a new field is optional when it is read, or comes with a migration.
+Every later release must read this, so a new field has a default, or comes with a migration.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
-from vlm_demo.backends.contract import Scaled
+from pydantic import TypeAdapter
+
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Timings, Token, Usage
 from vlm_demo.core.messages import Attachment
-from vlm_demo.core.options import ChatOptions, Sampling
+from vlm_demo.core.options import ChatOptions
 from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn
-from vlm_demo.tasks.reason.chain import Chain, Step
+from vlm_demo.tasks.reason.chain import Chain
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
-from vlm_demo.tasks.reply import PageUsed, Reply, Seen, SeenPicture, settings_json
+from vlm_demo.tasks.reply import PageUsed, Reply, Seen
 
 Json = dict[str, Any]
 _IMPOSSIBLE = -9999.0  # JSON has no minus infinity
+_adapter = cache(TypeAdapter)
+
+
+def _fields(source: object, *names: str) -> Json:
+    """They are named, so that a class can gain a field without changing the format."""
+    return {name: getattr(source, name) for name in names}
+
+
+def _build(kind: type, form: Json, **renamed: object) -> Any:
+    """Each class takes the fields that it knows, so one flat form can fill several nested ones."""
+    return _adapter(kind).validate_python(form | renamed)
 
 
 def write_conversation(conversation: Conversation, files: Iterable[SentFile]) -> Json:
@@ -39,58 +51,40 @@ def read_conversation(body: Json) -> tuple[Conversation, tuple[SentFile, ...]]:
 
 
 def _write_turn(turn: Turn) -> Json:
-    compared = len(turn.sides) > 1
-    return {
-        "question": turn.text,
-        "files": _write_files(turn.files),
-        "sides": [
-            {"settings": settings_json(options), "reply": _write_reply(reply, with_tokens=compared)}
-            for options, reply in turn.sides
-        ],
-        "in_turn": turn.in_turn,
-        **({"run": _write_run(turn.run)} if turn.run else {}),
-    }
+    sides = [
+        {"settings": settings_json(options), "reply": _write_reply(reply, len(turn.sides) > 1)}
+        for options, reply in turn.sides
+    ]
+    form = {"question": turn.text, "files": _write_files(turn.files), "in_turn": turn.in_turn}
+    return form | {"sides": sides} | ({"run": _write_run(turn.run)} if turn.run else {})
 
 
 def _read_turn(form: Json) -> Turn:
-    sides = (Side(_read_settings(s["settings"]), _read_reply(s["reply"])) for s in form["sides"])
-    turn = Turn(form["question"], tuple(sides), _read_files(form["files"]), in_turn=form["in_turn"])
+    sides = tuple(
+        Side(_build(ChatOptions, s["settings"], sampling=s["settings"]), _read_reply(s["reply"]))
+        for s in form["sides"]
+    )
+    turn = Turn(form["question"], sides, _read_files(form["files"]), in_turn=form["in_turn"])
     return replace(turn, run=_read_run(form["run"], turn)) if "run" in form else turn
+
+
+def settings_json(options: ChatOptions) -> Json:
+    sampling = _fields(options.sampling, "max_tokens", "temperature", "top_p", "seed")
+    return _fields(options, "detail", "system", "pictures_only") | sampling
 
 
 def _write_files(files: Iterable[SentFile]) -> list[Json]:
     return [
-        {
-            "sha256": file.digest,
-            "name": file.name,
-            "kind": file.kind,
-            "page_count": file.page_count,
-            "pages": list(file.pages) if file.pages else None,
-            "depth": depth,
-            "example": example,
-        }
+        _fields(file, "name", "kind", "page_count", "pages")
+        | {"sha256": file.digest, "depth": depth, "example": example}
         for file, depth, example in files
     ]
 
 
 def _read_files(forms: Iterable[Json]) -> tuple[SentFile, ...]:
-    def attachment(form: Json) -> Attachment:
-        pages = tuple(form["pages"]) if form["pages"] else None
-        return Attachment(form["sha256"], form["name"], form["kind"], form["page_count"], pages)
-
-    return tuple(SentFile(attachment(form), form["depth"], form["example"]) for form in forms)
-
-
-def _read_settings(form: Json) -> ChatOptions:
-    """The reverse of `settings_json`."""
-    sampling = Sampling(
-        max_tokens=form["max_tokens"],
-        temperature=form["temperature"],
-        top_p=form["top_p"],
-        seed=form["seed"],
-    )
-    return ChatOptions(
-        sampling, detail=form["detail"], system=form["system"], pictures_only=form["pictures_only"]
+    return tuple(
+        SentFile(_build(Attachment, form, digest=form["sha256"]), form["depth"], form["example"])
+        for form in forms
     )
 
 
@@ -98,67 +92,50 @@ def _write_reply(reply: Reply, with_tokens: bool = False) -> Json:
     """One that is still being written is stored as stopped, which it would be after a crash."""
     failed = Done("cancelled", Usage(reply.prompt_tokens, 0), Timings())
     done = failed if reply.error else reply.done or reply.as_stopped()
-    form: Json = {
+    form = {
         "model": reply.model,
         "text": reply.streamed,
         "error": str(reply.error) if reply.error else None,
         "finish_reason": done.finish_reason,
-        "prompt_tokens": done.usage.prompt_tokens,
-        "completion_tokens": done.usage.completion_tokens,
-        "first_token_s": done.timings.first_token_s,
-        "tokens_per_s": done.timings.tokens_per_s,
-        "pages": [{"file": p.file, "page": p.page, "time_s": p.time_s} for p in reply.pages],
+        **_fields(done.usage, "prompt_tokens", "completion_tokens"),
+        **_fields(done.timings, "first_token_s", "tokens_per_s"),
+        "pages": [_fields(page, "file", "page", "time_s") for page in reply.pages],
         "notes": list(reply.notes),
         "seen": reply.seen and _write_seen(reply.seen),
     }
     if with_tokens:
-        form["tokens"] = [
-            [start, *map(_write_token, (token, *token.alternatives))]
-            for start, token in reply.tokens
-        ]
+        form["tokens"] = [[at, *map(_write_token, (t, *t.alternatives))] for at, t in reply.tokens]
     return form
 
 
 def _read_reply(form: Json) -> Reply:
-    reply = Reply(
+    failed = form["error"] is not None
+    return Reply(
         model=form["model"],
         streamed=form["text"],
         tokens=[(start, _read_token(*tokens)) for start, *tokens in form.get("tokens", [])],
         prompt_tokens=form["prompt_tokens"],
-        pages=tuple(PageUsed(p["file"], p["page"], p["time_s"]) for p in form["pages"]),
+        pages=tuple(_build(PageUsed, page) for page in form["pages"]),
         notes=list(form["notes"]),
+        done=None if failed else _build(Done, form, usage=form, timings=form),
+        error=VlmDemoError(form["error"]) if failed else None,
         seen=form["seen"] and _read_seen(form["seen"]),
     )
-    if form["error"] is None:
-        usage = Usage(form["prompt_tokens"], form["completion_tokens"])
-        timings = Timings(form["first_token_s"], form["tokens_per_s"])
-        reply.done = Done(form["finish_reason"], usage, timings)
-    else:
-        reply.error = VlmDemoError(form["error"])
-    return reply
 
 
 def _write_seen(seen: Seen) -> Json:
     pictures = [
-        {
-            "sha256": picture.digest,
-            "page": picture.page,
-            "printed": picture.printed,
-            "caption": picture.caption,
-            "size": list(picture.scaled.size),
-            "canvas": list(picture.scaled.canvas),
-        }
+        {"sha256": picture.digest}
+        | _fields(picture, "page", "printed", "caption")
+        | _fields(picture.scaled, "size", "canvas")
         for picture in seen.pictures
     ]
-    return {"family": seen.family, "pictures": pictures, "higher_detail": seen.higher_detail}
+    return _fields(seen, "family", "higher_detail") | {"pictures": pictures}
 
 
 def _read_seen(form: Json) -> Seen:
-    def picture(each: Json) -> SeenPicture:
-        scaled = Scaled(tuple(each["size"]), tuple(each["canvas"]))
-        return SeenPicture(each["sha256"], each["page"], each["printed"], each["caption"], scaled)
-
-    return Seen(form["family"], tuple(map(picture, form["pictures"])), form["higher_detail"])
+    pictures = [each | {"digest": each["sha256"], "scaled": each} for each in form["pictures"]]
+    return _build(Seen, form, pictures=pictures)
 
 
 def _write_token(token: Token) -> list[Any]:
@@ -171,29 +148,23 @@ def _read_token(form: list[Any], *alternatives: list[Any]) -> Token:
 
 
 def _write_run(run: ReasonRun) -> Json:
-    return {
-        "origin": run.origin,
-        "chains": [
-            {
-                "steps": [{"title": s.title, "content": s.content} for s in draft.chain.steps],
-                "answer": draft.chain.answer,
-                "opening": draft.opening,
-                "reply": draft.reply and _write_reply(draft.reply),
-            }
-            for draft in run.drafts
-        ],
-        "summary": run.summary and _write_reply(run.summary),
-    }
+    chains = [
+        {
+            "steps": [_fields(step, "title", "content") for step in draft.chain.steps],
+            "answer": draft.chain.answer,
+            "opening": draft.opening,
+            "reply": draft.reply and _write_reply(draft.reply),
+        }
+        for draft in run.drafts
+    ]
+    summary = run.summary and _write_reply(run.summary)
+    return {"origin": run.origin, "chains": chains, "summary": summary}
 
 
 def _read_run(form: Json, turn: Turn) -> ReasonRun:
     drafts = [
-        Draft(
-            chain=Chain(tuple(Step(s["title"], s["content"]) for s in c["steps"]), c["answer"]),
-            reply=c["reply"] and _read_reply(c["reply"]),
-            opening=c["opening"],
-        )
-        for c in form["chains"]
+        Draft(_build(Chain, each), each["reply"] and _read_reply(each["reply"]), each["opening"])
+        for each in form["chains"]
     ]
     summary = form["summary"] and _read_reply(form["summary"])
     return ReasonRun(turn.question, turn.sides[0].reply, drafts, summary, form["origin"])

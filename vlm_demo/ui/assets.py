@@ -1,7 +1,5 @@
 """The page's own files: style, script and examples."""
 
-import base64
-import io
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import TabName
 from vlm_demo.core.text import read_toml
+from vlm_demo.history.record import data_url
 from vlm_demo.media.reader import MediaReader
 from vlm_demo.ui.widgets.controls import thumbnail_html
 from vlm_demo.ui.widgets.markdown import plain
@@ -21,6 +20,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parent / "assets"
 STYLES = ("style.css", "controls.css", "boards.css", "documents.css", "saved.css", "batch.css")
 SCRIPTS = ("page.js", "draft.js", "keyboard.js", "documents.js", "saved.js", "batch.js")
+_THUMBNAIL_PIXELS = 120_000
 _FIELDS = ("file", "question", "thumbnail", "answer")
 
 
@@ -64,9 +64,6 @@ def _example(entry: object, folder: Path, where: str) -> Example:
     return Example(file, thumbnail, entry["question"], entry.get("answer"))
 
 
-_THUMBNAIL_PIXELS = 120_000
-
-
 def welcome_html(heading: str, invitation: str, examples: Sequence[Example]) -> str:
     with closing(MediaReader(Limits())) as reader:
         cards = "".join(
@@ -86,6 +83,4 @@ def _inline(example: Example, reader: MediaReader) -> str | None:
         image = reader.open(example.thumbnail, example.thumbnail.name).picture(1, _THUMBNAIL_PIXELS)
     except VlmDemoError:
         return None
-    data = io.BytesIO()
-    image.save(data, "JPEG", quality=88, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
+    return data_url(image)

@@ -9,20 +9,19 @@ from gradio.route_utils import GradioMultiPartParser
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-__all__ = [
-    "Block",
-    "BlockContext",
-    "GradioMultiPartParser",
-    "WholeUpdates",
-    "current_request",
-    "hang_up",
-    "naming_the_caller",
-]
+__all__ = ["Block", "BlockContext", "GradioMultiPartParser"]  # beside what is defined here
 
 
 def current_request() -> gr.Request | None:
     """That of the event which this thread is handling."""
     return LocalContext.request.get(None)
+
+
+def start_queue(page: gr.Blocks) -> gr.Blocks:
+    """It holds nobody back: models have their own, which can tell a visitor where they stand."""
+    page.queue(default_concurrency_limit=None)
+    page._queue.sleep_when_free = 0.01  # at Gradio's own rate, an idle server uses 5% of a core
+    return page
 
 
 def hang_up(page: gr.Blocks) -> None:

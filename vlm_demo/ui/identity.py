@@ -1,6 +1,7 @@
-"""Whose request this is: the logged-in user's, or else the browser's."""
+"""Whose request this is, and the folders that only they can open."""
 
 import hashlib
+from pathlib import Path
 
 import gradio as gr
 
@@ -8,9 +9,18 @@ from vlm_demo.ui.gradio_internals import current_request
 
 BROWSER_COOKIE = "vlm-demo-browser"
 UNLISTED = "unlisted"  # holds files for browsers that keep no cookies, under random names
+# In `uploads_root`. Each has a folder for every holder.
+HELD_FOLDERS = RECEIVED, PREVIEWS = "received", "previews"
+GRADIOS_COPIES = "[0-9a-f]" * 64  # beside them
+
+
+def uploads_root(data_dir: Path) -> Path:
+    """Gradio's folder. Only what lies in it can be sent to a browser."""
+    return (data_dir / "uploads").resolve()
 
 
 def owner_of(request: gr.Request) -> str:
+    """The logged-in user, or else the browser."""
     if request.username:
         return f"user:{request.username}"
     secret = request.cookies.get(BROWSER_COOKIE) or request.session_hash or ""
@@ -26,9 +36,8 @@ def holder_of(user: str | None, browser_secret: str | None) -> str:
     return hashlib.sha256(ascii(known_as).encode()).hexdigest()[:32]
 
 
-def current_holder() -> str:
-    """The holder whose event this thread is handling."""
+def own_folder(data_dir: Path, kind: str) -> Path:
+    """Of the holder whose event this thread is handling."""
     request = current_request()
-    if request is None:
-        return UNLISTED
-    return holder_of(request.username, request.cookies.get(BROWSER_COOKIE))
+    name = holder_of(request.username, request.cookies.get(BROWSER_COOKIE)) if request else UNLISTED
+    return uploads_root(data_dir) / kind / name

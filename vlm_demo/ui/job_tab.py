@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import gradio as gr
 
@@ -11,11 +11,16 @@ from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import load_examples
 from vlm_demo.ui.visitor import Sessions, Visitor
-from vlm_demo.ui.widgets.controls import QUIETLY, action_relay, html_area, notice_html
+from vlm_demo.ui.widgets.controls import (
+    EVERY_TIME,
+    OPENING_FILES,
+    QUIETLY,
+    Values,
+    action_relay,
+    html_area,
+    notice_html,
+)
 from vlm_demo.ui.widgets.model_picker import ModelPicker
-
-EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
-Values = dict[Any, Any]  # by component
 
 
 class Job(Visitor):
@@ -114,7 +119,7 @@ class JobTab(ABC, Generic[Session]):
         ]
         for event in runs:
             self._picker.refresh_after(event)
-        self._stop.click(self._halt, queue=False, **EVERY_TIME)
+        self._stop.click(self.sessions.stop, queue=False, **EVERY_TIME)
         self._upload.upload(self._add, self._upload, everything, **EVERY_TIME)
         action_relay(f"{self.name}-files").click(self._click_file, None, everything, **EVERY_TIME)
         self._clear.click(self._forget, None, everything, **QUIETLY)
@@ -130,7 +135,7 @@ class JobTab(ABC, Generic[Session]):
         return {
             **self._draw(session),
             self._files: self._files_html(session),
-            self._notice: notice_html(str(problem)),
+            self._notice: notice_html(problem),
             self._start: gr.update(value=label, variant=variant, visible=not busy),
             self._resume: gr.update(
                 value=session.resume_label, visible=begun and session.has_more and not busy
@@ -139,11 +144,13 @@ class JobTab(ABC, Generic[Session]):
         }
 
     def _reload(self, request: gr.Request, secret: str) -> dict:
-        return self._redraw(self.sessions.resume(request, secret or ""))
+        session = self.sessions.resume(request, secret)
+        session.reloaded()
+        return self._redraw(session)
 
     def _add(self, request: gr.Request, uploads: list[str] | None) -> Iterator[dict]:
         session = self.sessions.get(request)
-        yield {self._notice: '<p class="working" role="status">Opening files</p>'}
+        yield {self._notice: OPENING_FILES}
         try:
             session.add(uploads or [])
         except InputError as error:
@@ -155,9 +162,6 @@ class JobTab(ABC, Generic[Session]):
         session = self.sessions.get(request)
         session.clear()
         return self._redraw(session)
-
-    def _halt(self, request: gr.Request) -> None:
-        self.sessions.get(request).stop()
 
     def _run(self, session: Session, values: Values, ready: Callable[[], None]) -> Iterator[dict]:
         """`ready` prepares the session, or says why it cannot run."""

@@ -1,17 +1,19 @@
-"""Assembles the tabs."""
+"""Assembles the tabs, and keeps what is chosen on them across a reload, in assets/draft.js."""
 
-from collections.abc import Callable
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 import gradio as gr
 
 from vlm_demo.runtime import Runtime
-from vlm_demo.ui.draft import keep_controls, keep_selected
-from vlm_demo.ui.gradio_internals import WholeUpdates
-from vlm_demo.ui.job_tab import JobTab
+from vlm_demo.ui.gradio_internals import Block, BlockContext, WholeUpdates, start_queue
+from vlm_demo.ui.saved_tab import SavedTab
 from vlm_demo.ui.saved_work import Saving
 from vlm_demo.ui.sidebar import OPENER, Sidebar
-from vlm_demo.ui.tab import Tab
-from vlm_demo.ui.tabs.batch.tab import BatchTab
+from vlm_demo.ui.tabs.batch import BatchTab
 from vlm_demo.ui.tabs.chat import ChatTab
 from vlm_demo.ui.tabs.compare import CompareTab
 from vlm_demo.ui.tabs.reason import ReasonTab
@@ -19,21 +21,19 @@ from vlm_demo.ui.tabs.transcribe.tab import TranscribeTab
 from vlm_demo.ui.widgets.controls import html_area
 from vlm_demo.ui.widgets.markdown import plain
 
-_CONVERSATIONS: dict[str, Callable[[gr.Blocks, Runtime, Saving], Tab]] = {
-    "chat": ChatTab,
-    "reason": ReasonTab,
-    "compare": CompareTab,
-}
-_OTHERS: dict[str, Callable[[gr.Blocks, Runtime], JobTab]] = {
-    "transcribe": TranscribeTab,
-    "batch": BatchTab,
+_CONVERSATIONS: dict[str, Any] = {tab.name: tab for tab in (ChatTab, ReasonTab, CompareTab)}
+_JOBS: dict[str, Any] = {tab.name: tab for tab in (TranscribeTab, BatchTab)}
+_DRAFTED: dict[type, str] = {
+    gr.MultimodalTextbox: "message",
+    gr.Textbox: "text",
+    **dict.fromkeys((gr.Dropdown, gr.Radio, gr.Checkbox, gr.Slider, gr.Number, gr.File), "other"),
 }
 
 
 def build_page(runtime: Runtime) -> gr.Blocks:
     settings = runtime.settings
     saving = Saving(runtime) if _CONVERSATIONS.keys() & settings.tabs else None
-    conversations: dict[str, Tab] = {}
+    conversations: dict[str, SavedTab] = {}
     # No delete_cache: it would remove uploads that are in use, and all of them at a shutdown.
     with WholeUpdates(title=settings.title, analytics_enabled=False) as page:
         html_area(
@@ -43,14 +43,42 @@ def build_page(runtime: Runtime) -> gr.Blocks:
         with gr.Tabs() as strip:
             for name in settings.tabs:
                 with gr.Tab(name.capitalize(), id=name) as panel:
-                    if saving and name in _CONVERSATIONS:
-                        conversations[name] = _CONVERSATIONS[name](page, runtime, saving)
-                        opened = conversations[name].opened
+                    if name in _CONVERSATIONS:
+                        tab = conversations[name] = _CONVERSATIONS[name](page, runtime, saving)
                     else:
-                        opened = _OTHERS[name](page, runtime).opened
-                keep_controls(panel, opened)
-        keep_selected(page, strip)
+                        tab = _JOBS[name](page, runtime)
+                panel.select(None, js=f"() => vlmDemo.draft.showing('{name}')")
+                _keep_controls(panel, tab.opened)
+        page.load(None, None, strip, js=f"() => vlmDemo.draft.reopen({json.dumps(settings.tabs)})")
         if saving:
             Sidebar(runtime, saving, strip, conversations)
-    # Models have their own queues, which can tell a visitor where they stand.
-    return page.queue(default_concurrency_limit=None)
+    return start_queue(page)
+
+
+def _keep_controls(tab: gr.Tab, opened: gr.events.Dependency) -> None:
+    """They are restored once the tab is `opened`: the draft is newer than any saved settings, and
+    a change that reached the server sooner would begin a session in place of the old one."""
+    controls, names, described = list(_controls_in(tab)), Counter[str](), []
+    for control in controls:
+        name = "-".join(re.findall(r"\w+", f"{tab.id} {control.label} control".lower()))
+        names[name] += 1
+        control.elem_id = control.elem_id or f"{name}-{names[name]}"
+        control.elem_classes = [*control.elem_classes, "drafted"]
+        about = {"id": control.elem_id, "kind": _DRAFTED[type(control)], "initial": control.value}
+        # After a restart, a model that was chosen may no longer be among the choices.
+        if hasattr(control, "choices") and not getattr(control, "allow_custom_value", False):
+            about["choices"] = [value for _, value in control.choices]
+        described.append(about)
+    call = f"({json.dumps(described)}, values)"
+    opened.then(None, controls, controls, js=f"(...values) => vlmDemo.draft.restore{call}")
+    changes = [control.change for control in controls]
+    gr.on(changes, None, controls, js=f"(...values) => vlmDemo.draft.keep{call}")
+
+
+def _controls_in(block: Block) -> Iterator[Any]:
+    is_password = isinstance(block, gr.Textbox) and block.type == "password"
+    if isinstance(block, BlockContext):
+        for child in block.children:
+            yield from _controls_in(child)
+    elif type(block) in _DRAFTED and block.visible is True and not is_password:
+        yield block

@@ -1,45 +1,60 @@
 """A visitor's conversation on one tab: it is saved as it goes, and can be put back on the page."""
 
+import logging
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment
-from vlm_demo.history.store import DamagedError, Entry, GoneError
+from vlm_demo.history.database import HistoryError
+from vlm_demo.history.store import DamagedError, Entry, GoneError, History
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Conversation, Turn, path_to
 from vlm_demo.tasks.evidence import EvidenceTask
+from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.saved_files import SavedFiles, open_saved_files
 from vlm_demo.tasks.saving import Json, read_conversation, write_conversation
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.advice import reword
 from vlm_demo.ui.evidence import EvidenceBook
 from vlm_demo.ui.identity import BROWSER_COOKIE
 from vlm_demo.ui.visitor import Visitor
-from vlm_demo.ui.widgets.cards import FileCard, sent_files
+from vlm_demo.ui.widgets.controls import Click, notice_html
+from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.tray import FileCard, sent_files
 
-_NO_COOKIE = "This browser refuses the cookie by which your work would be found again."
 # For a page that has outlived its session, as after a restart or a night's sleep.
 NOT_OPEN = "The server no longer has this work open: reload the page."
 _COPIED = (
     "This conversation has also changed in another tab, so it goes on here as a copy."
     " Both are under Saved work."
 )
+_log = logging.getLogger(__name__)
 
 
 class Saving:
-    def __init__(self, runtime: Runtime) -> None:
-        self.saved_files, self._reason = open_saved_files(runtime.settings, runtime.files.store)
+    """The server's history, or else the reason why nothing is saved. The rest works either way."""
 
-    def for_visitor(self, request: gr.Request) -> tuple[SavedFiles | None, str]:
-        """The saved files, or else the reason why nothing is saved."""
-        if self.saved_files and not (request.username or request.cookies.get(BROWSER_COOKIE)):
-            return None, _NO_COOKIE
-        return self.saved_files, self._reason
+    def __init__(self, runtime: Runtime) -> None:
+        settings, folder = runtime.settings, runtime.settings.data_dir / "history"
+        self.history: History | None = None
+        self._reason = "Saving is turned off on this server."
+        try:
+            if settings.save:
+                self.history, self._reason = History(folder, settings.limits), ""
+        except HistoryError as error:
+            _log.warning("Nothing will be saved. %s To start afresh, move %s away.", error, folder)
+            self._reason = str(error)
+
+    def for_visitor(self, request: gr.Request) -> tuple[History | None, str]:
+        if self.history and not (request.username or request.cookies.get(BROWSER_COOKIE)):
+            return None, "This browser refuses the cookie by which your work would be found again."
+        return self.history, self._reason
 
 
 @dataclass(frozen=True)
@@ -62,33 +77,74 @@ class _Attempt:
 class SavedWork(Visitor):
     def __init__(self, runtime: Runtime, kind: str) -> None:
         super().__init__(runtime)
+        self.tray.indexes = True
         self.kind = kind  # its tab
-        self.conversation = Conversation()
         task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
         self.evidence = EvidenceBook(task, self.tray, self.previews)
         self.mark_words = self.shade_tokens = False  # Compare's switches
-        self.saved_files: SavedFiles | None = None  # None while nothing may be saved
+        self.history: History | None = None  # None while nothing may be saved
         self.greeted = False  # whether it has been told what its page last showed
-        self.entry: Entry | None = None
-        self.problem = ""  # why the last save failed
-        self.remark = self.failure = ""  # for the next redraw only
-        self._attempt: _Attempt | None = None
-        self._saved: Json | None = None
-        self._warned = False
+        self.remark = self._failure = ""  # for the next redraw only
+        self._reading = Action()
         self._saving = threading.RLock()
+        self.begin_anew()
 
-    def make_ready(self) -> None:
-        """For another turn. One that was just stopped may not have been settled yet."""
-        self.settle()
-        self.fetch_files()
-        self.tray.check_unlocked()
+    def begin_anew(self) -> None:
+        """Whatever is asked next is a conversation of its own. The files stay."""
+        with self._saving:
+            self.conversation = Conversation()
+            self.entry: Entry | None = None
+            self.problem = ""  # why the last save failed
+            self._attempt: _Attempt | None = None
+            self._saved: Json | None = None
+            self._warned = False
+            self.evidence.clear()
 
-    def follow_up(self, turn: Turn, cards: Sequence[FileCard]) -> Turn:
-        """Add a question to those on view. `cards` are the files that came with it."""
-        conversation = self.conversation
-        for card in cards:
-            card.depth = len(conversation.path)
-        return self.add(replace(turn, files=sent_files(self.tray.sent)), conversation.leaf)
+    @property
+    def entry_id(self) -> str:
+        return self.entry.id if self.entry else ""
+
+    def greet(self, history: History | None, bookmark: str | None) -> None:
+        if self.greeted:
+            return
+        self.history = history
+        try:
+            with suppress(GoneError):
+                if bookmark:
+                    self.open(bookmark)
+        except VlmDemoError as error:
+            self.remark = str(error)
+        self.greeted = True
+
+    def news_html(self) -> str:
+        """A remark or a failure is shown until the answer has ended, and then once more."""
+        remark = plain(self.remark.strip())
+        html = notice_html(self.problem) + notice_html(self._failure)
+        if not self.busy:
+            self.remark = self._failure = ""
+        return html + (remark and f'<p class="remark" role="status">{remark}</p>')
+
+    def read_ahead(self, upcoming: Sequence[Upcoming]) -> None:
+        """Let the models look at the files now in the box while their owner types."""
+        files = tuple(card.attachment for card in self.tray.waiting if card.attachment)
+        with self._lock:
+            self._reading.cancel()
+            if not files:
+                return
+            self._reading = action = self.runtime.begin(self.owner)
+        try:
+            self.runtime.read_ahead.start(upcoming, files, self.passwords, action).join()
+        finally:
+            action.cancel()
+
+    @contextmanager
+    def run(self) -> Iterator[Action]:
+        with super().run() as action:
+            self.settle()  # a turn that was just stopped may not have been yet
+            self.fetch_files()
+            if locked := next((card for card in self.tray.sent if card.locked), None):
+                raise InputError(f"{locked.name} is locked: enter its password under Files.")
+            yield action
 
     def add(self, turn: Turn, parent: Turn | None) -> Turn:
         """Put a turn on view, to be answered and then settled."""
@@ -108,63 +164,57 @@ class SavedWork(Visitor):
             attempt = self._attempt
             if attempt is None or turn not in (None, attempt.turn):
                 return
-            self._attempt = None
             for reply in attempt.replies:
                 reply.stop()
                 reword(reply)
+            self.conversation.leaf, self.tray.sent = self._lasting_view()
+            self._attempt = None
             if attempt.in_vain:
-                self.conversation.leaf = attempt.leaf
-                self.tray.sent = self.tray.sent if attempt.cards is None else attempt.cards
                 number, _ = self.conversation.version(attempt.turn)
                 self.remark += f" Version {number} got no answer, so the earlier one stays on view."
-                self.failure = next((str(r.error) for r in attempt.replies if r.error), "")
+                self._failure = next((str(r.error) for r in attempt.replies if r.error), "")
 
-    def show(self, turn: Turn) -> None:
-        """Step to another version. A pick that is not yet used stays, if the files are the same."""
+    def _lasting_view(self) -> tuple[Turn | None, list[FileCard]]:
+        """The last turn on view and the files in use, were the turn under way to end now."""
+        if (attempt := self._attempt) and attempt.in_vain:
+            return attempt.leaf, self.tray.sent if attempt.cards is None else attempt.cards
+        return self.conversation.leaf, self.tray.sent
+
+    def step(self, click: Click) -> None:
+        """To another version. A pick that is not yet used stays, if the files are the same."""
         with self._saving:
-            self.settle()
             conversation = self.conversation
-            before = conversation.path[-1].files
-            conversation.show(turn)
-            if (files := conversation.path[-1].files) != before:
-                self.fetch_files()
-                self.tray.restore(files)
-
-    def files(self) -> set[Attachment]:
-        asked = [file for turn in self.conversation.turns for file in turn.files]
-        return {file.attachment for file in [*asked, *sent_files(self.tray.sent)]}
-
-    def digests(self) -> set[str]:
-        return super().digests() | {file.digest for file in self.files()}
+            turn = None if self.busy else click.among(conversation.path)
+            versions = dict(enumerate(conversation.children(turn.parent), 1)) if turn else {}
+            if version := versions.get(click.number or 0):
+                self.settle()
+                before = conversation.path[-1].files
+                conversation.show(version)
+                if (files := conversation.path[-1].files) != before:
+                    self.fetch_files()
+                    self.tray.restore(files)
+                self.save()
 
     def _body(self) -> Json:
-        """As it would be if it were settled now, which is how it comes back after a crash."""
-        conversation, cards, attempt = self.conversation, self.tray.sent, self._attempt
-        if attempt and attempt.in_vain:
-            conversation = replace(conversation, leaf=attempt.leaf)
-            cards = cards if attempt.cards is None else attempt.cards
-        return write_conversation(conversation, sent_files(cards))
+        leaf, cards = self._lasting_view()  # which is how it comes back after a crash
+        return write_conversation(replace(self.conversation, leaf=leaf), sent_files(cards))
 
     def save(self) -> None:
         """Never raises: a failure is kept in `problem`, and the next call tries again."""
         with self._saving:
-            turns = self.conversation.turns
-            if not (self.saved_files and turns):
+            if not (self.history and (turns := self.conversation.turns)):
                 return
-            body, over = self._body(), self.entry
+            body, over, self.problem = self._body(), self.entry, ""
             if body == self._saved:
-                self.problem = ""
                 return
-            files = self.saved_files.locate(self.files())
+            files = {file.digest: self._working_copy(file) for file in self._files()}
             try:
-                self.entry = self.saved_files.history.save(
-                    self.owner, self.kind, turns[0].text, body, files, over
-                )
+                entry = self.history.save(self.owner, self.kind, turns[0].text, body, files, over)
             except VlmDemoError as error:
                 self.problem = f"Not saved. {error} You can go on, and download your work."
                 return
-            self._saved, self.problem, self._warned = body, "", False
-            if over and over.id != self.entry.id:
+            self.entry, self._saved, self._warned = entry, body, False
+            if over and over.id != entry.id:
                 self.remark = _COPIED
 
     def put_away(self) -> None:
@@ -175,9 +225,9 @@ class SavedWork(Visitor):
             raise InputError(f"{self.problem} Do that again to leave it unsaved.")
 
     def open(self, entry_id: str) -> None:
-        if self.saved_files is None:
+        if self.history is None:
             raise GoneError
-        entry, body = self.saved_files.history.load(self.owner, entry_id)
+        entry, body = self.history.load(self.owner, entry_id)
         if entry.kind != self.kind:
             raise GoneError
         try:
@@ -195,16 +245,35 @@ class SavedWork(Visitor):
         """Take over what another tab has added, unless something here is still unsaved."""
         if not self.busy:
             self.save()
-        if self.saved_files and self.entry and self._body() == self._saved:
+        if self.history and self.entry and self._body() == self._saved:
             with suppress(VlmDemoError):
-                stored, _ = self.saved_files.history.load(self.owner, self.entry.id)
+                stored, _ = self.history.load(self.owner, self.entry.id)
                 if stored.revision != self.entry.revision:
                     self.open(stored.id)
 
     def fetch_files(self) -> None:
         """The working copies expire, even while a page stays open."""
-        if self.saved_files and self.entry:
-            self.saved_files.bring_back(self.owner, self.entry.id, self.files())
+        for file in self._files():
+            if self.history and self.entry and self._working_copy(file) is None:
+                with suppress(VlmDemoError):  # whoever opens the file will report it
+                    if kept := self.history.file(self.owner, self.entry.id, file.digest):
+                        self.runtime.files.store.add(kept, file.name)
+
+    def _files(self) -> set[Attachment]:
+        asked = [file for turn in self.conversation.turns for file in turn.files]
+        return {file.attachment for file in [*asked, *sent_files(self.tray.sent)]}
+
+    def _working_copy(self, file: Attachment) -> Path | None:
+        with suppress(InputError):
+            return self.runtime.files.store.path(file.digest, file.name)
+        return None
+
+    def digests(self) -> set[str]:
+        return super().digests() | {file.digest for file in self._files()}
+
+    def stop(self) -> None:
+        self._reading.cancel()
+        super().stop()
 
     def reloaded(self) -> None:
         super().reloaded()
@@ -215,13 +284,6 @@ class SavedWork(Visitor):
         self.evidence.pause()
         self.settle()
         self.save()
-
-    def begin_anew(self) -> None:
-        """Whatever is asked next is a conversation of its own. The files stay."""
-        with self._saving:
-            self.conversation, self._attempt = Conversation(), None
-            self.entry, self._saved, self.problem, self._warned = None, None, "", False
-            self.evidence.clear()
 
     def clear(self) -> None:
         with self._saving:

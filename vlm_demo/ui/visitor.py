@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 from weakref import WeakSet
@@ -17,8 +16,7 @@ from vlm_demo.core.messages import Keyring
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.identity import owner_of
-from vlm_demo.ui.previews import Previews, previews_root
-from vlm_demo.ui.widgets.indexing import Indexes
+from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.widgets.tray import Tray
 
 KEEP_FILES_S = 24 * 3600
@@ -32,19 +30,22 @@ class Visitor(ABC):
     """Files, previews and the one run that may be under way; each tab adds its own work."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.expires = time.monotonic() + KEEP_FILES_S
         self.runtime = runtime
+        self.expires = 0.0
+        self.page_load: str | None = None  # Gradio's name for the connection, new at each reload
         self.passwords = Keyring()  # `Sessions` names its owner before anyone else sees it
-        self.previews = Previews(previews_root(runtime.settings.data_dir))
-        self.tray = Tray(runtime.files, self.previews, self.passwords)
+        self.previews = Previews(runtime.settings.data_dir)
+        self.tray = Tray(runtime, self.previews, self.passwords)
         self._lock = threading.Lock()
         self._run: Action | None = None
-        self._reading = Action()
-        self.tray.indexes = Indexes(runtime, self.passwords)
 
     @property
     def owner(self) -> str:
         return self.passwords.owner
+
+    @property
+    def busy(self) -> bool:
+        return self._run is not None and not self._run.cancelled
 
     def digests(self) -> set[str]:
         """Of the files that it needs."""
@@ -54,10 +55,6 @@ class Visitor(ABC):
         """Those that it has yet to read or to send. For the rest, the store's copy will do."""
         unread = [card for card in self.tray.sent if card.attachment is None]
         return {card.upload for card in self.tray.waiting + unread}
-
-    @property
-    def busy(self) -> bool:
-        return self._run is not None and not self._run.cancelled
 
     @contextmanager
     def run(self) -> Iterator[Action]:
@@ -71,31 +68,9 @@ class Visitor(ABC):
         finally:
             action.cancel()
 
-    @contextmanager
-    def reading(self) -> Iterator[Action]:
-        """Reading ahead is for the files now in the box, so any earlier reading ends."""
-        with self._lock:
-            self.stop_reading()
-            self._reading = action = self.runtime.begin(self.owner)
-        try:
-            yield action
-        finally:
-            action.cancel()
-
-    def stop_reading(self) -> None:
-        self._reading.cancel()
-
     def stop(self) -> None:
-        self.stop_reading()
         if self._run:
             self._run.cancel()
-
-    def leave(self) -> None:
-        """The tab has closed, so work in the background ends too."""
-        self.stop()
-        self.runtime.files.forget_pictures(self.digests())
-        if self.tray.indexes:
-            self.tray.indexes.follow([])
 
     @abstractmethod
     def settle(self) -> None:
@@ -105,16 +80,16 @@ class Visitor(ABC):
         """The page's own controls are back at their defaults."""
         self.tray.sync([])
 
+    def leave(self) -> None:
+        """The tab has closed, so work in the background ends too."""
+        self.stop()
+        self.runtime.files.forget_pictures(self.digests())
+        self.tray.follow_indexes(keep=False)
+
     def clear(self) -> None:
         self.stop()
         self.runtime.files.forget_pictures(self.digests())
         self.tray.sent = []
-
-    def close(self) -> None:
-        self.leave()
-        self.previews.clear()
-        with _visitors_lock:
-            _visitors.discard(self)
 
 
 def visitors_of(runtime: Runtime) -> list[Visitor]:
@@ -135,12 +110,6 @@ def files_in_use(runtime: Runtime) -> tuple[set[str], set[Path]]:
 Session = TypeVar("Session", bound=Visitor)
 
 
-@dataclass
-class _Entry(Generic[Session]):
-    session: Session
-    page_load: str | None  # Gradio's name for the connection, which changes with each reload
-
-
 class Sessions(Generic[Session]):
     """One session for each browser tab. A secret in the tab's storage finds it after a reload.
 
@@ -150,50 +119,59 @@ class Sessions(Generic[Session]):
     def __init__(self, page: gr.Blocks, create: Callable[[], Session]) -> None:
         self._create = create
         self._lock = threading.RLock()
-        self._by_page_load: dict[tuple[str, str | None], _Entry[Session]] = {}
-        self._by_secret: dict[tuple[str, str], _Entry[Session]] = {}
-        page.unload(self._leave)
-
-    def get(self, request: gr.Request) -> Session:
-        owner, page_load = key = owner_of(request), request.session_hash
-        with self._lock:
-            if key not in self._by_page_load:
-                self._forget_expired()
-                self._by_page_load[key] = _Entry(self._create(), page_load)
-                self._by_page_load[key].session.passwords.owner = owner
-                with _visitors_lock:
-                    _visitors.add(self._by_page_load[key].session)
-            entry = self._by_page_load[key]
-            entry.session.expires = time.monotonic() + KEEP_FILES_S
-            return entry.session
+        self._by_page_load: dict[tuple[str, str | None], Session] = {}
+        self._by_secret: dict[tuple[str, str], Session] = {}
+        page.unload(self.leave)
 
     def find(self, request: gr.Request) -> Session | None:
         """Unlike `get`, this cannot take the place of a session that is about to be resumed."""
-        entry = self._by_page_load.get((owner_of(request), request.session_hash))
-        return entry.session if entry else None
+        return self._by_page_load.get((owner_of(request), request.session_hash))
 
-    def resume(self, request: gr.Request, secret: str) -> Session:
-        owner, page_load = key = owner_of(request), request.session_hash
+    def get(self, request: gr.Request) -> Session:
         with self._lock:
-            if (entry := self._by_secret.get((owner, secret))) and key not in self._by_page_load:
-                entry.session.stop()
-                entry.session.settle()
-                entry.page_load, self._by_page_load[key] = page_load, entry
-            session = self.get(request)
-            if len(secret) == _SECRET_LENGTH:
-                self._by_secret[owner, secret] = self._by_page_load[key]
+            if (session := self.find(request)) is None:
+                self._forget_expired()
+                session = self._create()
+                session.passwords.owner = owner_of(request)
+                self._connect(session, request)
+            session.expires = time.monotonic() + KEEP_FILES_S
             return session
 
-    def _leave(self, request: gr.Request) -> None:
+    def resume(self, request: gr.Request, secret: str | None) -> Session:
+        """For a page that has just loaded."""
+        key = owner_of(request), secret or ""
         with self._lock:
-            entry = self._by_page_load.get((owner_of(request), request.session_hash))
-            if entry and entry.page_load == request.session_hash:
-                entry.session.leave()
-                entry.session.expires = time.monotonic() + _RECONNECT_S
+            if (earlier := self._by_secret.get(key)) and not self.find(request):
+                earlier.stop()
+                earlier.settle()
+                self._connect(earlier, request)
+            session = self.get(request)
+            if len(key[1]) == _SECRET_LENGTH:
+                self._by_secret[key] = session
+            return session
+
+    def stop(self, request: gr.Request) -> None:
+        self.get(request).stop()
+
+    def leave(self, request: gr.Request) -> None:
+        with self._lock:
+            if (session := self.find(request)) and session.page_load == request.session_hash:
+                session.leave()
+                session.expires = time.monotonic() + _RECONNECT_S
+
+    def _connect(self, session: Session, request: gr.Request) -> None:
+        session.page_load = request.session_hash
+        self._by_page_load[session.owner, request.session_hash] = session
+        with _visitors_lock:
+            _visitors.add(session)
 
     def _forget_expired(self) -> None:
         now = time.monotonic()
-        for key, entry in list(self._by_page_load.items()):
-            if entry.session.expires < now:
-                self._by_page_load.pop(key).session.close()
-        self._by_secret = {s: e for s, e in self._by_secret.items() if e.session.expires >= now}
+        for key, session in list(self._by_page_load.items()):
+            if session.expires < now:
+                del self._by_page_load[key]
+                session.leave()
+                session.previews.clear()
+                with _visitors_lock:
+                    _visitors.discard(session)
+        self._by_secret = {key: s for key, s in self._by_secret.items() if s.expires >= now}

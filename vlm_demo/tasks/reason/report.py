@@ -7,7 +7,7 @@ from vlm_demo.history.record import Record, Section
 from vlm_demo.tasks.reason.arithmetic import check_arithmetic
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
 from vlm_demo.tasks.reason.summariser import problems_in
-from vlm_demo.tasks.reply import (
+from vlm_demo.tasks.reports import (
     Annotations,
     answer_section,
     describe_ending,

@@ -1,4 +1,4 @@
-"""The Chat tab: its layout, and what each action does."""
+"""The Chat tab."""
 
 from collections.abc import Iterator
 
@@ -6,45 +6,30 @@ import gradio as gr
 
 from vlm_demo.history.record import Record
 from vlm_demo.prompt.planning import Plan
-from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Turn
-from vlm_demo.tasks.reports import chat_record
-from vlm_demo.tasks.streams import Action, merge
+from vlm_demo.tasks.reply import follow
+from vlm_demo.tasks.reports import conversation_record
+from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import welcome_html
-from vlm_demo.ui.evidence import findings
-from vlm_demo.ui.export import export_buttons
-from vlm_demo.ui.saved_work import SavedWork, Saving
-from vlm_demo.ui.tab import Tab, Values
-from vlm_demo.ui.widgets.answer_view import answer_html, question_html
+from vlm_demo.ui.saved_tab import SavedTab
+from vlm_demo.ui.saved_work import SavedWork
+from vlm_demo.ui.widgets.answer_view import answer_html, download_buttons, question_html
 from vlm_demo.ui.widgets.composer import Composer
-from vlm_demo.ui.widgets.controls import action_button
+from vlm_demo.ui.widgets.controls import Values, action_button
 from vlm_demo.ui.widgets.markdown import LATEX_DELIMITERS
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
 
 
-class ChatTab(Tab):
-    name = "chat"
+class ChatTab(SavedTab):
+    name, noun, width = "chat", "conversation", 5
 
-    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
-        super().__init__(page, runtime, saving)
-        with gr.Row(elem_classes="workspace"):
-            with gr.Column(scale=5, min_width=320, elem_classes="conversation"):
-                self.log = self._chatbot()
-                self.composer = Composer("chat", self.sessions.get)
-                clear = self.clear_button("conversation")
-            with gr.Column(scale=2, min_width=300, elem_classes="side"):
-                with gr.Column(elem_classes="panel-card"):
-                    self._picker = ModelPicker(self.runtime, "chat-model")
-                with gr.Accordion("Settings", open=False, elem_id="chat-settings"):
-                    self._settings = SettingsPanel(runtime)
-                self.composer.add_files_panel()
-        self.listen(set(), [(self._picker, self._settings)], clear)
-
-    def _chatbot(self) -> gr.Chatbot:
+    def main_column(self) -> None:
+        invitation = "Drop in a chart, a photo, a PDF or a video"
+        invitation += ", or try an example." if self.examples else "."
         # Messages arrive as HTML that we rendered and escaped, with their own buttons:
         # Gradio's would copy and edit that HTML, not the text.
-        return gr.Chatbot(
+        self.log = gr.Chatbot(
             elem_id="chat-log",
             label="Conversation",
             show_label=False,
@@ -56,25 +41,23 @@ class ChatTab(Tab):
             latex_delimiters=LATEX_DELIMITERS,
             buttons=[],
             feedback_options=None,
-            placeholder=welcome_html(
-                "Ask about your own files",
-                "Drop in a chart, a photo, a PDF or a video"
-                + (", or try an example." if self.examples else "."),
-                self.examples,
-            ),
+            placeholder=welcome_html("Ask about your own files", invitation, self.examples),
         )
+        self.composer = Composer("chat", self.sessions.get)
+
+    def side_column(self) -> set:
+        with gr.Column(elem_classes="panel-card"):
+            picker = ModelPicker(self.runtime, "chat-model")
+        with gr.Accordion("Settings", open=False, elem_id="chat-settings"):
+            self.sides = [(picker, SettingsPanel(self.runtime))]
+        return set()
 
     def answer(
         self, session: SavedWork, turn: Turn, values: Values, action: Action
     ) -> Iterator[list[Plan]]:
-        ((options, reply),) = turn.sides
-        events = self.runtime.chat.answer(
-            reply.model, turn.messages(), options, session.passwords, action
-        )
-        for arrivals in merge({"answer": events}, action):
-            for _, event in arrivals:
-                reply.apply(event)
-            yield [event for _, event in arrivals if isinstance(event, Plan)]
+        chat, ((options, reply),) = self.runtime.chat, turn.sides
+        events = chat.answer(reply.model, turn.messages(), options, session.passwords, action)
+        return follow([(reply, events)], action)
 
     def draw(self, session: SavedWork) -> list[dict[str, str]]:
         log, path = [], session.conversation.path
@@ -91,9 +74,9 @@ class ChatTab(Tab):
         if reply.seen and reply.seen.higher_detail and not reply.error:
             label = f"Ask again in {reply.seen.higher_detail} detail"
             actions.append(action_button("detail", turn.depth, label))
-        return actions + export_buttons(self.name)
+        return [*actions, download_buttons(self.name)]
 
     def record(self, session: SavedWork) -> Record:
-        return chat_record(
-            session.conversation, lambda turn: [findings(session.evidence.of(turn, *turn.replies))]
+        return conversation_record(
+            session.conversation, lambda turn: [session.evidence.annotations(turn, *turn.replies)]
         )

@@ -10,7 +10,6 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Message
 from vlm_demo.history.record import Record
 from vlm_demo.prompt.planning import Plan
-from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Conversation, Side, Turn
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reason import revisions
@@ -24,17 +23,21 @@ from vlm_demo.tasks.reason.task import MAX_CHAINS, ReasonOptions, new_run
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import welcome_html
-from vlm_demo.ui.evidence import findings
-from vlm_demo.ui.export import export_buttons
 from vlm_demo.ui.previews import Previews
-from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork, Saving
-from vlm_demo.ui.tab import Tab, Values
-from vlm_demo.ui.widgets.answer_view import answer_html, question_html, reply_html, text_html
-from vlm_demo.ui.widgets.cards import FileCard, sent_files
+from vlm_demo.ui.saved_tab import SavedTab
+from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork
+from vlm_demo.ui.widgets.answer_view import (
+    answer_html,
+    download_buttons,
+    question_html,
+    reply_html,
+    text_html,
+)
 from vlm_demo.ui.widgets.composer import Composer
 from vlm_demo.ui.widgets.controls import (
     QUIETLY,
     Click,
+    Values,
     action_button,
     actions_html,
     board,
@@ -44,42 +47,33 @@ from vlm_demo.ui.widgets.controls import (
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
+from vlm_demo.ui.widgets.tray import FileCard, sent_files
 
-_SAME_MODEL = ("Same as the reasoner", "")
+_EDITOR_BUTTONS = "edit=Save and summarise,edit-continue=Save and continue"
 
 
-class ReasonTab(Tab):
+class ReasonTab(SavedTab):
     """Each question is a conversation of its own, whose turns are the versions of one run."""
 
-    name = "reason"
+    name, noun = "reason", "question"
 
-    def __init__(self, page: gr.Blocks, runtime: Runtime, saving: Saving) -> None:
-        super().__init__(page, runtime, saving)
+    def main_column(self) -> None:
         self._welcome = welcome_html(
             "See the reasoning, then test it",
             "One call answers directly, one reasons in steps, and a third weighs those steps."
             " Change a step to see whether the answer follows.",
             self.examples,
         )
-        with gr.Row(elem_classes="workspace"):
-            with gr.Column(scale=7, min_width=320, elem_classes="conversation"):
-                self.composer = Composer("reason", self.sessions.get)
-                self.log = board(self._welcome, "reason-log")
-                clear = self.clear_button("question")
-            with gr.Column(scale=2, min_width=300, elem_classes="side"):
-                self._side_column()
-        inputs = {self._summariser, self._count, self._given, self._prompts}
-        self.listen(inputs, [(self._picker, self._settings)], clear)
-        self._chain_file.upload(
-            self._load_chain, self._chain_file, [self._given, self.composer.notice], **QUIETLY
-        )
+        self.composer = Composer("reason", self.sessions.get)
+        self.log = board(self._welcome, "reason-log")
 
-    def _side_column(self) -> None:
+    def side_column(self) -> set:
         runtime = self.runtime
+        self._most_chars = runtime.settings.limits.message_chars
         with gr.Column(elem_classes="panel-card"):
-            self._picker = ModelPicker(self.runtime, "reason-model", "Reasoner")
+            picker = ModelPicker(runtime, "reason-model", "Reasoner")
             self._summariser = gr.Dropdown(
-                [_SAME_MODEL, *self._picker.choices()],
+                [("Same as the reasoner", ""), *(name for _, name in picker.choices())],
                 value=runtime.settings.summary_model or "",
                 label="Summariser",
                 filterable=False,
@@ -88,45 +82,38 @@ class ReasonTab(Tab):
             self._count = gr.Radio(
                 list(range(1, MAX_CHAINS + 1)), value=1, label="Chains", elem_id="reason-chains"
             )
-        with gr.Accordion(
-            "Bring your own chain",
-            open=False,
-            elem_id="reason-own-chain",
-            elem_classes="takes-drops",
-        ):
+        own_chain = {"elem_id": "reason-own-chain", "elem_classes": "takes-drops"}
+        with gr.Accordion("Bring your own chain", open=False, **own_chain):
             self._given = gr.Textbox(
                 label="Chain",
                 info="Your next question is answered from this, with no new chain.",
                 lines=4,
                 max_lines=12,
             )
-            self._chain_file = gr.UploadButton("Load from a file", size="sm")
+            upload = gr.UploadButton("Load from a file", size="sm")
+            upload.upload(self._load_chain, upload, [self._given, self.composer.notice], **QUIETLY)
         with gr.Accordion("Settings", open=False, elem_id="reason-settings"):
-            self._settings = SettingsPanel(runtime)
+            self.sides = [(picker, SettingsPanel(runtime))]
             self._prompts = gr.File(
                 label="Replace the prompts (TOML)", height=130, elem_classes="takes-drops"
             )
-        self.composer.add_files_panel()
+        return {self._summariser, self._count, self._given, self._prompts}
 
     def _load_chain(self, upload: str) -> tuple[str | dict, str]:
-        limit = self.runtime.settings.limits.message_chars
         try:
-            return read_chain_file(Path(upload), Path(upload).name, limit), ""
+            return read_chain_file(Path(upload), Path(upload).name, self._most_chars), ""
         except InputError as error:
-            return gr.skip(), notice_html(str(error))
+            return gr.skip(), notice_html(error)
 
     def draw(self, session: SavedWork) -> str:
         turn = session.conversation.leaf
-        return run_html(session, turn, turn.run) if turn and turn.run else self._welcome
+        return _run_html(session, turn, turn.run) if turn and turn.run else self._welcome
 
     def record(self, session: SavedWork) -> Record:
         turn, run = _on_view(session)
-        shown = {
-            stage: findings(session.evidence.of(turn, reply))
-            for stage, reply in (("direct", run.direct), ("summary", run.summary))
-            if reply
-        }
-        return reason_record(run, earlier_runs(session.conversation, turn), shown)
+        stages = {"direct": run.direct, "summary": run.summary}
+        shown = {name: session.evidence.annotations(turn, r) for name, r in stages.items() if r}
+        return reason_record(run, _earlier_runs(session.conversation, turn), shown)
 
     def own_controls(self, session: SavedWork) -> dict:
         _, run = _on_view(session)
@@ -138,13 +125,12 @@ class ReasonTab(Tab):
         return {self._given: ""}
 
     def upcoming(self, session: SavedWork, values: Values) -> list[Upcoming]:
-        return [Upcoming(values[self._picker.dropdown], self._settings.read(values))]
+        return [Upcoming(reply.model, options) for options, reply in self.chosen(values)]
 
     def new_turn(self, session: SavedWork, values: Values, text: str) -> Turn:
         options = self._options(session, values, text)
         given = (values[self._given] or "").strip() or None
-        if given:
-            given = check_chain_text(given, "The chain", self.runtime.settings.limits.message_chars)
+        given = given and check_chain_text(given, "The chain", self._most_chars)
         run = new_run(Message("user", text), options, values[self._count], given)
         session.put_away()
         return Turn(text, (Side(options.chat, run.direct),), run=run)
@@ -184,25 +170,21 @@ class ReasonTab(Tab):
         if click.name == "delete":
             return revisions.deleted(run, place)
         if click.name == "continue":
-            return revisions.continued(
-                replace(run, origin=f"Continued from {place}"), place, options
-            )
-        limit = self.runtime.settings.limits.message_chars
-        run = revisions.edited(run, place, check_chain_text(click.value, "The step", limit))
+            run = replace(run, origin=f"Continued from {place}")
+            return revisions.continued(run, place, options)
+        content = check_chain_text(click.value, "The step", self._most_chars)
+        run = revisions.edited(run, place, content)
         if click.name == "edit-continue":
             return revisions.continued(run, place, options)
         return revisions.summarised(run, options)
 
     def _options(self, session: SavedWork, values: Values, question: str) -> ReasonOptions:
-        chat, prompts = self._settings.read(values), self.runtime.prompts
+        ((chat, reply),), prompts = self.chosen(values), self.runtime.prompts
         self.runtime.chat.check(question, chat)
         if upload := values[self._prompts]:
-            limit = self.runtime.settings.limits.message_chars
-            prompts = read_prompts(Path(upload), Path(upload).name, limit)
-        model = values[self._picker.dropdown]
-        return ReasonOptions(
-            model, values[self._summariser] or model, chat, prompts, session.passwords
-        )
+            prompts = read_prompts(Path(upload), Path(upload).name, self._most_chars)
+        summariser = values[self._summariser] or reply.model
+        return ReasonOptions(reply.model, summariser, chat, prompts, session.passwords)
 
     def answer(
         self, session: SavedWork, turn: Turn, values: Values, action: Action
@@ -219,18 +201,15 @@ def _on_view(session: SavedWork) -> tuple[Turn, ReasonRun]:
     return turn, turn.run
 
 
-_EDITOR_BUTTONS = "edit=Save and summarise,edit-continue=Save and continue"
-
-
-def earlier_runs(conversation: Conversation, turn: Turn) -> list[ReasonRun]:
+def _earlier_runs(conversation: Conversation, turn: Turn) -> list[ReasonRun]:
     """Those shown below a version. One with no summary was only a step on the way to the next."""
     runs = [each.run for each in conversation.turns[: conversation.turns.index(turn)] if each.run]
     return [run for run in runs if run is runs[0] or run.summary]
 
 
-def run_html(session: SavedWork, turn: Turn, run: ReasonRun) -> str:
+def _run_html(session: SavedWork, turn: Turn, run: ReasonRun) -> str:
     idle = not session.busy
-    downloads = export_buttons(session.kind) if idle else []
+    downloads = [download_buttons(session.kind)] if idle else []
     direct = answer_html(session, turn, run.direct, notes=())
     chains = "".join(_draft(run, index, session.previews, idle) for index in range(len(run.drafts)))
     several = len(run.drafts) > 1
@@ -244,7 +223,7 @@ def run_html(session: SavedWork, turn: Turn, run: ReasonRun) -> str:
             f'{_tally(run) if several else ""}<div class="drafts">{chains}</div>',
         ),
         _column("summary", "Summary", _summary(session, turn, run, idle)),
-        *(_earlier(old) for old in reversed(earlier_runs(session.conversation, turn))),
+        *(_earlier(old) for old in reversed(_earlier_runs(session.conversation, turn))),
     ]
     return "\n\n".join(blocks)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.reply import Reply, summarise_run
-from vlm_demo.ui.evidence import evidence_html, mark_not_found
+from vlm_demo.ui.evidence import mark_not_found
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.saved_work import SavedWork
 from vlm_demo.ui.widgets.controls import (
@@ -46,21 +46,28 @@ def _stepper(session: SavedWork, turn: Turn) -> list[str]:
     return [f'<div class="versions">{back}{label}{on}</div>'] * (count > 1)
 
 
+def download_buttons(tab: str) -> str:
+    buttons = "".join(
+        action_button("export", tab, label, suffix, spoken=f"Download {label}")
+        for suffix, label in (("html", "HTML"), ("md", "Markdown"), ("json", "JSON"))
+    )
+    return f'<div class="downloads"><span aria-hidden="true">Download</span>{buttons}</div>'
+
+
 def answer_html(
     session: SavedWork,
     turn: Turn,
     reply: Reply,
     actions: Sequence[str] = (),
-    body: str | None = None,
+    body: str = "",
     notes: Sequence[str] | None = None,
 ) -> str:
     """A reply with its evidence and its Copy button. `body` stands in for its text."""
-    evidence = session.evidence.of(turn, reply)
-    if body is None:
-        body = text_html(evidence.answer.text if evidence else reply.text)
-        body = mark_not_found(body, (evidence and evidence.not_found) or ())
-    body += evidence_html(evidence) if evidence else ""
-    return reply_html(reply, body, session.previews, [*copy_button(reply.text), *actions], notes)
+    if evidence := session.evidence.of(turn, reply):
+        body = body or mark_not_found(text_html(evidence.answer.text), evidence.not_found or ())
+        body += evidence.html()
+    actions = [*copy_button(reply.text), *actions]
+    return reply_html(reply, body or text_html(reply.text), session.previews, actions, notes)
 
 
 def reply_html(
@@ -76,7 +83,7 @@ def reply_html(
         status = "Writing" if reply.text else reply.status
         parts.append(f'<p class="working" role="status">{plain(status)}</p>')
     if reply.error:
-        parts.append(notice_html(str(reply.error)))
+        parts.append(notice_html(reply.error))
     elif reply.done and not reply.text and reply.done.finish_reason != "cancelled":
         parts.append('<p class="hint">The model gave an empty answer. Try asking another way.</p>')
     parts.append(notes_html(reply.notes if notes is None else notes))
@@ -106,11 +113,11 @@ def _seen_html(reply: Reply, previews: Previews) -> str:
             f"<span>{size}</span></figcaption></figure>"
         )
         lines.append(f"{each.caption}, {size}")
-    if prompt := seen.prompt:
+    if seen.prompt is not None:
         content = (
             f'<div class="attached">{"".join(figures)}</div>'
-            f'<p class="hint">{reply.prompt_tokens:,} prompt tokens of {prompt.context_tokens:,},'
-            f" at {prompt.detail} detail</p><pre>{plain(prompt.text)}</pre>"
+            f'<p class="hint">{reply.prompt_tokens:,} prompt tokens of {seen.context_tokens:,},'
+            f" at {seen.detail} detail</p><pre>{plain(seen.prompt)}</pre>"
         )
     else:
         content = notes_html(lines)

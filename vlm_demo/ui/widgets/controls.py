@@ -14,8 +14,13 @@ from vlm_demo.ui.widgets.markdown import LATEX_DELIMITERS, plain
 Item = TypeVar("Item")
 Values = dict[Any, Any]  # by component
 
-# For every listener: we draw our own progress, and the page's events are not an API.
-QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+# For every listener: we draw our own progress, and the page's events are not an API. Even hidden,
+# progress would be rewritten at each message, on every output that any event ever had.
+QUIETLY: dict[str, Any] = {
+    "show_progress": "hidden",
+    "show_progress_on": (),
+    "api_visibility": "private",
+}
 EVERY_TIME = {"trigger_mode": "multiple", **QUIETLY}
 OPENING_FILES = '<p class="working" role="status">Opening files</p>'
 
@@ -152,7 +157,3 @@ def notes_html(notes: Iterable[str]) -> str:
 def notice_html(problem: object) -> str:
     text = plain(for_visitor(str(problem or "")))
     return f'<p class="problem" role="alert">{text}</p>' if text else ""
-
-
-def remark_html(message: str) -> str:
-    return f'<p class="remark" role="status">{plain(message)}</p>' if message else ""

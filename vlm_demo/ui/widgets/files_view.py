@@ -3,11 +3,9 @@
 from vlm_demo.core.messages import Attachment
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.ui.advice import for_visitor
-from vlm_demo.ui.widgets.cards import WINDOW, FileCard
 from vlm_demo.ui.widgets.controls import action_button, action_form, thumbnail_html
-from vlm_demo.ui.widgets.indexing import indexing_html
 from vlm_demo.ui.widgets.markdown import plain
-from vlm_demo.ui.widgets.tray import Tray
+from vlm_demo.ui.widgets.tray import WINDOW, FileCard, Tray
 
 EMPTY_FILES = (
     '<h2>Files</h2><p class="hint">Attach, drop or paste images, PDFs and videos into the'
@@ -28,6 +26,19 @@ def describe_file(attachment: Attachment) -> str:
         noun = "page" if len(attachment.pages) == 1 else "pages"
         return f"{kind}, {noun} {format_pages(attachment.pages)} of {attachment.page_count:,}"
     return f"{kind}, {attachment.page_count:,} pages" if attachment.page_count > 1 else kind
+
+
+def indexing_html(card: FileCard) -> str:
+    """assets/documents.js asks for this again for as long as it is `data-live`."""
+    if (indexing := card.indexing) is None:
+        return ""
+    if not indexing.finished:
+        cancel = action_button("cancel-index", card.id, "Cancel", hint=f"Stop indexing {card.name}")
+        content, live = f'<p class="working">{plain(indexing.status)}</p>{cancel}', " data-live"
+    else:
+        resume = action_button("resume-index", card.id, "Resume") if card.index_cancelled else ""
+        content, live = f'<p class="hint">{plain(indexing.status)}</p>{resume}', ""
+    return f'<div class="indexing" data-card="{card.id}"{live}>{content}</div>'
 
 
 def _card(tray: Tray, card: FileCard, sent: bool) -> str:
@@ -73,8 +84,8 @@ def _page_picker(tray: Tray, card: FileCard, attachment: Attachment) -> str:
 
 
 def _unpicked(tray: Tray, attachment: Attachment) -> str:
-    if tray.indexes is None:
+    if not tray.indexes:
         return "With none picked, every page is read."
-    if tray.indexes.searches(attachment):
+    if tray.searches(attachment):
         return "With none picked, each question searches for its own pages."
     return "With none picked, all are read if there is room."

@@ -18,6 +18,7 @@ LATEX_DELIMITERS = [
     {"left": _DISPLAY[0], "right": _DISPLAY[1], "display": True},
 ]
 WITHOUT_MARKS = dict.fromkeys(map(ord, _INLINE + _DISPLAY))
+_DOLLARS = str.maketrans(dict.fromkeys(_INLINE, "$") | dict.fromkeys(_DISPLAY, "$$"))
 
 _TEX_WITHOUT_HTML = str.maketrans({"<": r"\lt ", ">": r"\gt ", "&": "& ", "\n": " ", "\t": " "})
 
@@ -111,6 +112,11 @@ def render_markdown(text: str) -> str:
         return f"<p>{_keep_spacing(_PARSER.renderInline(text))}</p>"
     parser = _PARSER_WITHOUT_TABLES if _would_lose_cells(text) else _PARSER
     return _keep_spacing(parser.render(text).strip())
+
+
+def render_with_dollars(text: str) -> str:
+    """For a page with no script to typeset them, formulas stay TeX between the usual signs."""
+    return render_markdown(text).translate(_DOLLARS)
 
 
 def _would_lose_cells(text: str) -> bool:

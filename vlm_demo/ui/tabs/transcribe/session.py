@@ -36,7 +36,6 @@ class Transcript:
 class TranscribeSession(Job):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self.tray.indexes = None
         self._results: dict[str, dict[int, PageResult]] = {}  # by card, then by page
         self.notes: dict[str, tuple[str, ...]] = {}  # by card
         self.page_markers = False

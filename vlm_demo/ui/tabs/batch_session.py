@@ -1,4 +1,4 @@
-"""One run on the Batch tab: the rows that are done, their scores and their downloads."""
+"""One visitor's uploads on the Batch tab, and the runs made of them."""
 
 import filecmp
 import threading
@@ -25,10 +25,12 @@ from vlm_demo.tasks.batch.runner import Pace, Result
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, Scores
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.ui.job_tab import Job
-from vlm_demo.ui.widgets.cards import FileCard
 from vlm_demo.ui.widgets.controls import Click
+from vlm_demo.ui.widgets.tray import FileCard
 
 WINDOW = 20  # rows on the page at a time
+_EARLIER_RUNS = 5
+Links = list[tuple[str, str, str]]  # each download's address, name and kind
 
 
 @dataclass
@@ -100,8 +102,7 @@ class Run:
         return name, b"".join(form.lines(map(form.scored, rows))).decode()
 
     def act(self, click: Click) -> None:
-        number = int(click.value) if click.value.isdecimal() and len(click.value) < 10 else -1
-        if not 0 <= number < len(self.results):
+        if (number := click.number) is None or number >= len(self.results):
             return
         if click.name == "open":
             self.opened = None if number == self.opened else number
@@ -109,15 +110,9 @@ class Run:
             self.first_shown = number - number % WINDOW
 
 
-_EARLIER_RUNS = 5
-_STAND_IN = b"vlm-demo: not uploaded"
-Links = list[tuple[str, str, str]]  # each download's kind, name and address
-
-
 class BatchSession(Job):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self.tray.indexes = None
         self.uploads: dict[str, FileCard] = {}  # by name; each is opened when a row needs it
         self.latest: Run | None = None
         self.earlier: list[tuple[str, Links]] = []  # the runs that it replaced, newest first
@@ -160,19 +155,15 @@ class BatchSession(Job):
     def _keep(self, card: FileCard) -> str:
         """Or else says why not. A table, or a file that could not be read, may be replaced."""
         held = self.uploads.get(card.name)
-        with card.upload.open("rb") as file:
-            is_too_large = file.read(len(_STAND_IN)) == _STAND_IN
-        if is_too_large:
-            card.open(self.runtime.files, self.passwords)
-            return card.problem
-        if held and not (is_table(card.name) or held.problem):
-            is_other = held.upload.exists() and not filecmp.cmp(held.upload, card.upload, False)
-            if is_other:
-                return f"Another {card.name} is already here; remove or rename one."
+        if card.size_in_browser():
+            return self.tray.open(card).problem
+        stays = held and held.upload.exists() and not (is_table(card.name) or held.problem)
+        if held and stays and not filecmp.cmp(held.upload, card.upload, shallow=False):
+            return f"Another {card.name} is already here; remove or rename one."
         if not held and len(self.uploads) >= MOST_ROWS:
             return f"The page takes at most {MOST_ROWS:,} files."
         if card.name.lower().endswith(".pdf"):  # now, in case it needs a password
-            card.open(self.runtime.files, self.passwords)
+            self.tray.open(card)
         self.uploads[card.name] = card
         return ""
 
@@ -192,8 +183,7 @@ class BatchSession(Job):
         elif click.name == "unlock":
             for card in (card for card in cards if card.locked):
                 problem = card.problem
-                card.open(self.runtime.files, self.passwords, click.value)
-                if card.locked and card.id != click.id:
+                if self.tray.open(card, click.value).locked and card.id != click.id:
                     card.problem = problem
 
     def start(self, question: str, options: BatchOptions) -> None:
@@ -235,7 +225,7 @@ class BatchSession(Job):
         for kind in ("JSONL", "CSV") if run.results else ():
             name, text = run.download(kind.lower(), self.metric)
             if url := self.previews.download_url(name, text):
-                links.append((kind, name, url))
+                links.append((url, name, kind))
         return links
 
     def _dataset(self, cards: Mapping[str, FileCard], question: str | None) -> Dataset:
@@ -247,8 +237,7 @@ class BatchSession(Job):
 
     def _path(self, card: FileCard) -> Path:
         if card.attachment is None:
-            opened = FileCard(card.upload)  # two rows may want the file at once
-            opened.open(self.runtime.files, self.passwords)
+            opened = self.tray.open(FileCard(card.upload))  # two rows may want the file at once
             card.locked, card.problem = opened.locked, opened.problem
             if opened.attachment is None:
                 raise InputError(opened.problem + " Enter it under Files." * opened.locked)

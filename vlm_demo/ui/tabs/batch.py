@@ -11,10 +11,10 @@ from vlm_demo.tasks.batch.runner import Runner
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
 from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.ui.assets import welcome_html
-from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
-from vlm_demo.ui.tabs.batch.session import BatchSession
-from vlm_demo.ui.tabs.batch.view import progress_html, scores_html, table_html, uploads_html
-from vlm_demo.ui.widgets.controls import html_area, read_click
+from vlm_demo.ui.job_tab import JobTab
+from vlm_demo.ui.tabs.batch_session import BatchSession
+from vlm_demo.ui.tabs.batch_view import progress_html, scores_html, table_html, uploads_html
+from vlm_demo.ui.widgets.controls import EVERY_TIME, Values, html_area, read_click
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
 
@@ -38,12 +38,9 @@ class BatchTab(JobTab[BatchSession]):
             self.examples,
         )
         with gr.Row(elem_id="batch-asking"):
+            modes = ["direct", "reason"]
             self._mode = gr.Radio(
-                ["direct", "reason"],
-                value="direct",
-                label="Mode",
-                min_width=230,
-                elem_id="batch-mode",
+                modes, value="direct", label="Mode", min_width=230, elem_id="batch-mode"
             )
             self._question = _line("Question", "For files without a table")
             self._fields = _line("Fields", "Such as vendor, total")
@@ -73,7 +70,7 @@ class BatchTab(JobTab[BatchSession]):
     def _options(self, values: Values) -> BatchOptions:
         fields = (values[self._fields] or "").strip()
         return BatchOptions(
-            values[self._picker.dropdown],
+            self._picker.read(values),
             self._settings.read(values),
             values[self._mode],
             (values[self._instruction] or "").strip(),
@@ -93,10 +90,6 @@ class BatchTab(JobTab[BatchSession]):
 
     def _files_html(self, session: BatchSession) -> str:
         return uploads_html(list(session.uploads.values()))
-
-    def _reload(self, request: gr.Request, secret: str) -> dict:
-        self.sessions.resume(request, secret or "").reloaded()
-        return self._redraw(self.sessions.get(request))
 
     def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
         session = self.sessions.get(request)

@@ -4,34 +4,34 @@ import pytest
 
 from tests.support.fake_server import fake_server
 from tests.support.files import write_video
-from tests.support.scripted import ScriptedBackend
+from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.served_models import as_vllm
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.errors import ModelError
+from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.limits import Limits
-from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.compare import Comparison, Contestant
+from vlm_demo.tasks.compare import Comparison
+from vlm_demo.tasks.conversation import SentFile, Side, Turn
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
 
 
 @pytest.fixture
 def compare(user_files):
-    def run(a, b, *attachments, in_turn=False):
+    def run(a, b, *attachments, in_turn=False, action=None):
         def backend_for(name):
             if backend := {"a": a, "b": b}[name]:
                 return backend
             raise ModelError("It is gated.")
 
-        question, options = Message("user", "?", attachments), ChatOptions(Sampling(50))
-        sides = [Contestant([question], options, Reply(name)) for name in "ab"]
+        sides = tuple(Side(ChatOptions(Sampling(50)), Reply(name)) for name in "ab")
+        turn = Turn("?", sides, tuple(SentFile(file, 0) for file in attachments), in_turn=in_turn)
         chat = ChatTask(backend_for, Planner(user_files, 8), Limits())
-        steps = Comparison(chat, sides, {}, Action()).advance(in_turn)
+        steps = Comparison(chat, turn, {}, action or Action()).advance()
         run.overlapped = any([all(s.reply.text and not s.reply.done for s in sides) for _ in steps])  # noqa: C419
         return [side.reply for side in sides]
 
@@ -55,6 +55,28 @@ def test_when_a_server_takes_fewer_pages_the_other_side_answers_from_those(compa
             local, served = compare(ScriptedBackend(), pool.backend("big"), pdf("abcdef"))
     assert (local.text, served.text) == ("An answer.", "3")
     assert local.pages == served.pages and len(local.pages) == 3
+    assert not any("more pages" in note for note in local.notes)
+
+
+@pytest.mark.parametrize("ending", ["stop", "failure"])
+def test_a_finished_answer_stands_if_writing_it_again_comes_to_nothing(compare, pdf, ending):
+    def takes_three_pages(request):
+        return [TooLongError("No room.")] if prompt_of(request).count("<picture>") > 3 else "Few."
+
+    def answers_once(_):
+        if len(local.requests) == 1:
+            return "From all six."
+        if ending == "stop":
+            action.cancel()
+        return ["Half", ModelError("It ran out of memory.")]
+
+    local, action = ScriptedBackend(answers_once), Action()
+    server = ScriptedBackend(takes_three_pages, engine="server")
+    kept, served = compare(local, server, pdf("abcdef"), action=action)
+    assert len(local.requests) == 2
+    assert (kept.text, kept.answered, len(kept.pages)) == ("From all six.", True, 6)
+    assert "more pages than the other side" in kept.notes[-1]
+    assert served.text == "Few."
 
 
 def test_both_sides_get_the_same_frames(compare, user_files, tmp_path):

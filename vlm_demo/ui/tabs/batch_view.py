@@ -13,16 +13,20 @@ from vlm_demo.tasks.batch.scores import (
     row_scores,
 )
 from vlm_demo.tasks.resumable import Record
-from vlm_demo.ui.tabs.batch.session import WINDOW, BatchSession, Links, Run
-from vlm_demo.ui.widgets.cards import FileCard
+from vlm_demo.ui.tabs.batch_session import WINDOW, BatchSession, Links, Run
 from vlm_demo.ui.widgets.controls import (
     action_button,
     action_form,
     actions_html,
+    download_link,
     notes_html,
     notice_html,
+    original_html,
+    pager_html,
+    progress_line,
 )
 from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.tray import FileCard
 
 _FILES_LISTED = 12
 _PICTURES_SHOWN = 4
@@ -61,25 +65,20 @@ def progress_html(session: BatchSession) -> str:
         doing = " · ".join(filter(None, [pace.time_left, run.status or "Starting"]))
         after = f'<p class="working">{plain(doing)}</p>'
     else:
-        after = actions_html(_downloads(session.links(run)))
+        after = _downloads(session.links(run))
     earlier = "".join(
         f'<div class="progress-line"><p class="hint">Earlier: {plain(title)}</p>'
-        f"{actions_html(_downloads(links))}</div>"
+        f"{_downloads(links)}</div>"
         for title, links in session.earlier
     )
-    return (
-        f'<div class="progress-line"><p role="status"><b>{pace.count} done</b>'
-        f' <span class="hint">{plain(run.options.model)} · {run.options.mode}</span></p>{after}'
-        f'<progress max="{pace.total}" value="{pace.done}" aria-label="Rows done"></progress>'
-        f"</div>{notice_html(run.problem)}{notes_html(run.notes)}{earlier}"
-    )
+    setup = f"{plain(run.options.model)} · {run.options.mode}"
+    done = f'<b>{pace.count} done</b> <span class="hint">{setup}</span>'
+    line = progress_line(done, after, pace.done, pace.total, "Rows done")
+    return line + notice_html(run.problem) + notes_html(run.notes) + earlier
 
 
-def _downloads(links: Links) -> list[str]:
-    return [
-        f'<a class="action" href="{url}" download="{plain(name)}">Download {kind}</a>'
-        for kind, name, url in links
-    ]
+def _downloads(links: Links) -> str:
+    return actions_html([download_link(*link) for link in links])
 
 
 def table_html(session: BatchSession, run: Run) -> str:
@@ -147,10 +146,7 @@ def _detail(session: BatchSession, result: Result) -> str:
     row, pictures = result.row, []
     for name, file in list(result.attachments.items())[:_PICTURES_SHOWN]:
         if large := session.tray.large_page(file, result.pages.get(file.name, 1)):
-            pictures.append(
-                f'<a href="{large[0]}" target="_blank" class="original"><img src="{large[0]}"'
-                f' alt="{plain(name)}" style="aspect-ratio:{large[1]:.4f}"></a>'
-            )
+            pictures.append(original_html(large, name))
     texts = {"Question": row["question"]}
     if is_reasoned(row):
         texts |= {"Direct answer": row["direct"], "Chain": row["chain"], "Summary": row["summary"]}
@@ -174,8 +170,7 @@ def _pager(run: Run) -> str:
     end = min(first + WINDOW, count)
     back = action_button("show", "earlier", "‹ Earlier", first - 1, enabled=first > 0)
     on = action_button("show", "later", "Later ›", end, enabled=end < count)
-    shown = f'<span class="hint">{first + 1:,}–{end:,}</span>'
-    return f'<nav class="pager" aria-label="Rows">{back}{shown}{on}</nav>'
+    return pager_html("Rows", back, f"{first + 1:,}–{end:,}", on)
 
 
 def scores_html(report: dict[str, Any]) -> str:
