@@ -1,6 +1,7 @@
 import gc
 
 import pytest
+from huggingface_hub import hf_hub_download
 
 from tests.support.hub import mock_hub
 from vlm_demo.backends.local.pool import ModelPool
@@ -12,6 +13,17 @@ from vlm_demo.core.settings import Settings
 def hub(tmp_path):
     with mock_hub(tmp_path / "hub-cache") as mock:
         yield mock
+
+
+@pytest.fixture
+def quick_downloads(monkeypatch):
+    """In this process, for tests of what is downloaded and not of how."""
+
+    def download(snapshot, names, _tick):
+        for name in names:
+            hf_hub_download(snapshot.repo, name, revision=snapshot.folder.name)
+
+    monkeypatch.setattr("vlm_demo.backends.checkpoints.hub.download", download)
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.plain import PlainModel
 
+pytestmark = pytest.mark.usefixtures("quick_downloads")
+
 CONFIG = "adapter_config.json"
 ASKED = request(user(picture(), "What?"))
 

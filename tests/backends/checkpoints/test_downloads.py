@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -61,7 +62,9 @@ def test_pull_takes_only_what_is_needed_and_reports_progress(hub, capfd):
 
 
 @pytest.mark.slow
-def test_bin_weights_are_taken_when_there_are_no_safetensors(hub, make_pool, tmp_path):
+def test_bin_weights_are_taken_when_there_are_no_safetensors(
+    hub, quick_downloads, make_pool, tmp_path
+):
     import torch
     from safetensors.torch import load_file
 
@@ -95,7 +98,8 @@ def test_a_damaged_shard_is_fetched_again_alone(hub, tmp_path):
     source = copy_of("llava", tmp_path / "sharded")
     _, second = shard(source)
     hub.add(REPO, source)
-    folder = pull(ENTRY, lambda _: None)
+    for name in hub.repos[REPO]:
+        folder = Path(hf_hub_download(REPO, name)).parent
     (folder / second).write_bytes((folder / second).read_bytes()[:-9])
     hub.requests.clear()
     assert not is_downloaded(ENTRY)

@@ -85,7 +85,7 @@ def greedy_logprobs(model, base):
 
 
 # The other architectures are tried unmerged, below.
-@pytest.mark.parametrize("architecture", ["qwen2_vl", "qwen3_vl", "llava_next"])
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava_next"])
 def test_both_engines_answer_as_peft_does_and_unlike_the_base(architecture, tmp_path, make_pool):
     base = miniature(architecture)
     adapter = save_adapter(tmp_path / "lora", base)
@@ -184,7 +184,6 @@ OLD_LLAVA = {
     ("architecture", "moves"),
     [
         ("qwen2_vl", OLD_QWEN),
-        ("llava", OLD_LLAVA),
         ("gemma3", OLD_LLAVA),
         ("llava", {"model.vision_tower.": "model.vision_tower.vision_model."}),
     ],

@@ -14,6 +14,8 @@ from vlm_demo.backends.checkpoints.downloads import is_downloaded, pull
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 
+pytestmark = pytest.mark.usefixtures("quick_downloads")
+
 REPO, TOWER = "lab/model", "openai/clip-vit-large-patch14-336"
 ENTRY = ModelEntry(name="tiny", source=REPO)
 INDEX = "model.safetensors.index.json"
