@@ -206,7 +206,7 @@ def mistral3(architecture):
     return assemble(size, processor, image_token_index=processor.image_token_id)
 
 
-@entry("glm4v", "glm_ocr")
+@entry("glm4v")
 def glm(architecture):
     ids = {"image": "<|image|>", "video": "<|video|>"}
     for kind in ("image", "video"):
@@ -287,3 +287,68 @@ def florence2(architecture):
     )
     parts.generation.decoder_start_token_id = tokenizer.eos_token_id
     return parts
+
+
+@entry("got_ocr2")
+def got_ocr2(architecture):
+    """Its processor refuses a prompt with no picture, and a nested list of them."""
+    tokenizer = byte_tokenizer([*CHATML, "<img>", "</img>", "<imgpad>"], eos_token="<|im_end|>")
+    chat = chatml(in_order(image="<img><imgpad></img>\n"))
+    processor = tf.GotOcr2Processor(tf.GotOcr2ImageProcessor(size=square(1024)), tokenizer, chat)
+    vision = {"num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 2, "mlp_dim": 16}
+    vision |= {"output_channels": 16, "global_attn_indexes": [], "initializer_range": 0.2}
+    size = Size(architecture, TEXT, vision)
+    return assemble(size, processor, image_token_index=processor.image_token_id)
+
+
+@entry("gemma4")
+def gemma4(architecture):
+    names = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    sound = {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    tokenizer = byte_tokenizer(
+        ["<|turn>"], bos_token="<bos>", eos_token="<turn|>", **names, **sound
+    )
+    turn = "<|turn>{{ turn.role | replace('assistant', 'model') }}\n"
+    turn += in_order(text="{{ p.text | trim }}", image="<|image|>", video="<|video|>")
+    processor = tf.Gemma4Processor(
+        tf.Gemma4AudioFeatureExtractor(),
+        tf.Gemma4ImageProcessor(max_soft_tokens=70),
+        tokenizer,
+        tf.Gemma4VideoProcessor(),
+        template(turn + "<turn|>\n", "{{ bos_token }}", "<|turn>model" + NEWLINE),
+    )
+    text = TEXT | {"head_dim": 16, "global_head_dim": 16, "sliding_window": 32}
+    text |= {"vocab_size_per_layer_input": len(tokenizer), "hidden_size_per_layer_input": 8}
+    text["layer_types"] = ["sliding_attention", "full_attention"]
+    vision = layers(1, 32, 64, 2, num_key_value_heads=2, head_dim=16, position_embedding_size=256)
+    ids = {f"{name}_id": getattr(tokenizer, f"{name}_id") for name in names}
+    ids["video_token_id"] = processor.video_token_id
+    return assemble(Size(architecture, text, vision), processor, **ids)
+
+
+@entry("granite4_vision")
+def granite4_vision(architecture):
+    """Its features are added inside the language model's layers."""
+    tokenizer = byte_tokenizer(["<|start_of_role|>", "<|end_of_role|>", "<image>"])
+    turn = "<|start_of_role|>{{ turn.role }}<|end_of_role|>" + each("image", "<image>\n")
+    turn += each("text", WORDS) + "{{ eos_token }}\n"
+    shared = {"vision_feature_select_strategy": "full", "downsample_rate": "4/8"}
+    tiling = {"image_grid_pinpoints": [[384, 384], [384, 768], [768, 384], [768, 768]]}
+    processor = tf.Granite4VisionProcessor(
+        tf.LlavaNextImageProcessor(size=square(384), crop_size=square(384), **tiling),
+        tokenizer,
+        patch_size=48,
+        chat_template=template(turn, reply="<|start_of_role|>assistant<|end_of_role|>"),
+        **shared,
+    )
+    vision = tower(384, 48, hidden_size=64, model_type="siglip_vision_model")
+    return assemble(
+        Size(architecture, TEXT, vision),
+        processor,
+        image_token_index=processor.image_token_id,
+        deepstack_layer_map=[[-1, 0]],
+        spatial_target_layers=[1],
+        qformer_config={"num_hidden_layers": 1, "intermediate_size": 64},
+        **shared,
+        **tiling,
+    )

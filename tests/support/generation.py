@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, GotOcr2Processor
 from transformers.video_utils import VideoMetadata
 
 from tests.support.miniatures import miniature
@@ -22,7 +22,7 @@ from vlm_demo.core.events import Done, Status, Text, Token
 from vlm_demo.core.options import Sampling
 
 NATIVE_VIDEO = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "llava_onevision", "smolvlm")
-GENERIC_VIDEO = ("internvl", "qwen3_5", "qwen3_vl_moe", "glm4v", "glm_ocr", "llava_next_video")
+GENERIC_VIDEO = ("internvl", "qwen3_5", "qwen3_vl_moe", "glm4v", "llava_next_video", "gemma4")
 
 
 def noise(size, seed=0):
@@ -124,6 +124,12 @@ def plain_inputs(processor, turns, **options):
     messages = [{"role": t.role, "content": [_content(p) for p in t.parts]} for t in turns]
     if clips := [part for turn in turns for part in turn.parts if isinstance(part, Clip)]:
         options |= {"video_metadata": [_metadata(c) for c in clips], "do_sample_frames": False}
+    if isinstance(processor, GotOcr2Processor):  # `apply_chat_template` cannot pass it pictures
+        text = processor.apply_chat_template(messages, add_generation_prompt=True)
+        images = [part.image for turn in turns for part in turn.parts if isinstance(part, Picture)]
+        if images:
+            return processor(images, text, return_tensors="pt")
+        return processor.tokenizer(text, return_tensors="pt")
     return processor.apply_chat_template(
         messages,
         chat_template=None if processor.chat_template else processor.tokenizer.chat_template,

@@ -16,8 +16,9 @@ ARCHITECTURES = (  # of the tuned families
     *("idefics3", "smolvlm"),
 )
 GENERIC = (
-    *("gemma3", "internvl", "qwen3_5", "qwen3_vl_moe", "mistral3", "glm4v", "glm_ocr", "lfm2_vl"),
-    *("llava_next_video", "mllama", "t5gemma2", "florence2"),
+    *("gemma3", "internvl", "qwen3_5", "qwen3_vl_moe", "mistral3", "glm4v", "lfm2_vl"),
+    *("llava_next_video", "mllama", "t5gemma2", "florence2", "got_ocr2", "gemma4"),
+    "granite4_vision",
 )
 CONTEXT_TOKENS = 8192
 

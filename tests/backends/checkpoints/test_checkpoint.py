@@ -5,7 +5,7 @@ import pytest
 from tests.support.hosting import answer, copy_of, edit_json, question
 from tests.support.miniatures import miniature
 from vlm_demo.core.catalog import ModelEntry
-from vlm_demo.core.errors import UnusableModelError
+from vlm_demo.core.errors import ModelError, UnusableModelError
 
 PICTURE = question(colour="red")
 
@@ -119,3 +119,23 @@ def test_a_checkpoints_code_runs_only_when_trusted(make_pool, tmp_path, monkeypa
         with pytest.raises(UnusableModelError, match="VLM_DEMO_TRUST_REMOTE_CODE"):
             pool.backend(str(folder))
     assert trace.exists() == trusted
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"model_type": "next_month"}, "does not know; upgrade transformers"),
+        ({"model_type": "clip"}, "clip model, which transformers cannot run from pictures"),
+        ({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, "--trust-remote-code"),
+        (
+            {"model_type": "clip", "auto_map": {"AutoModelForImageTextToText": "own.Model"}},
+            "--trust-remote-code",
+        ),
+        ({"quantization_config": {"quant_method": "aqlm"}}, "needs a package: .*aqlm"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused_from_its_config(make_pool, tmp_path, change, reason):
+    folder = copy_of("llava", tmp_path / "model")
+    edit_json(folder / "config.json", **change)
+    with pytest.raises(ModelError, match=reason):
+        make_pool().backend(str(folder))

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForImageTextToText, Qwen2VLConfig
+from transformers import AutoModelForImageTextToText, LlavaForConditionalGeneration, Qwen2VLConfig
 from transformers.integrations.accelerate import _get_device_map, compute_module_sizes
 from transformers.quantizers.quantizer_bnb_8bit import Bnb8BitHfQuantizer
 
 from tests.support.engine import Engine
 from tests.support.generation import new_model, picture, request, run, user
 from tests.support.hosting import copy_of, edit_json
-from tests.support.miniatures import ARCHITECTURES, miniature
+from tests.support.miniatures import ARCHITECTURES, GENERIC, miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.checkpoints.loading import LoadPlan, device_arguments, load_model
 from vlm_demo.backends.local.jobs import explain
@@ -41,10 +41,7 @@ def change_weights(folder, change):
     return folder
 
 
-@pytest.mark.parametrize(
-    "architecture",
-    [a if a == "qwen2_vl" else pytest.param(a, marks=pytest.mark.slow) for a in ARCHITECTURES],
-)
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *GENERIC])
 def test_loading_matches_transformers_without_touching_the_default_dtype(architecture, monkeypatch):
     folder = miniature(architecture)
     plain = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16)
@@ -117,6 +114,11 @@ def test_sdpa_takes_over_when_transformers_rejects_flash_attention(hub):
     loaded = load(miniature("llava"), "bfloat16", FLASH)
     assert loaded.attention.value == loaded.model.config._attn_implementation == SDPA
     assert "flash-attn is installed, but" in loaded.attention.notes[0]
+
+
+def test_a_model_that_has_no_sdpa_gets_its_own_attention(monkeypatch):
+    monkeypatch.setattr(LlavaForConditionalGeneration, "_supports_sdpa", False)
+    assert load(miniature("llava")).attention.value == "eager"
 
 
 class Int8Quantiser(Bnb8BitHfQuantizer):
@@ -194,7 +196,7 @@ def test_a_spread_model_that_spills_to_disk_is_refused(monkeypatch):
     model = load(miniature("llava")).model
     model.hf_device_map = {"model": 0, "lm_head": "disk"}
     report = {"missing_keys": [], "mismatched_keys": [], "unexpected_keys": []}
-    monkeypatch.setattr(loading.cuda, "prepare_devices", lambda *_: None)
+    monkeypatch.setattr(loading.devices, "prepare_devices", lambda *_: None)
     monkeypatch.setattr(loading, "_from_pretrained", lambda *_: (model, report))
     with pytest.raises(ModelError, match="out of memory while loading on cuda:0, cuda:1"):
         load(miniature("llava"), placement=Placement({"cuda:0": GB, "cuda:1": GB}, 0))

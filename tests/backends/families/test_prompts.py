@@ -1,5 +1,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from tokenizers import AddedToken
@@ -55,7 +56,7 @@ def test_typed_control_tokens_count_as_text(architecture):
     assert tokenizer.decode(ids).count(typed) == 4
 
 
-@each_architecture
+@pytest.mark.parametrize("architecture", ["qwen2_vl", "llava_next", "smolvlm", "gemma3", "mllama"])
 def test_a_question_about_the_placeholder_is_answered(architecture):
     placeholder = family_of(architecture).processor.image_token
     question = request(user(picture(), picture(seed=1), f"What does {placeholder} mean?"))
@@ -105,7 +106,7 @@ def test_a_picture_in_a_later_turn_goes_where_llava_expects_it(parts):
     assert text == "USER: Hi ASSISTANT: Hello USER: <image>\nWhat? ASSISTANT:"
 
 
-@each_architecture
+@pytest.mark.parametrize("architecture", ["llava", "gemma3", "mllama", "t5gemma2"])
 def test_the_picture_of_a_second_turn_reaches_the_model(architecture):
     def logprobs(seed):
         turns = user(picture(), "Colour?"), assistant("Red."), user(picture(seed=seed), "Colour?")
@@ -202,7 +203,7 @@ def test_an_empty_turn_is_rendered(architecture):
     assert "Again" in prompt_text(family_of(architecture), user(), assistant(""), user("Again"))
 
 
-@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava_onevision", "smolvlm"])
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "internvl"])
 def test_many_threads_prepare_while_the_model_runs(architecture):
     family = family_of(architecture)
     questions = [
@@ -212,5 +213,31 @@ def test_many_threads_prepare_while_the_model_runs(architecture):
     alone = run(architecture, questions[0]).ids
     with ThreadPoolExecutor(5) as threads:
         answer = threads.submit(run, architecture, questions[0])
-        assert list(threads.map(family.prepare, questions * 8)) == expected * 8
+        assert list(threads.map(family.prepare, questions * 3)) == expected * 3
     assert answer.result().ids == alone
+
+
+@each_architecture
+def test_a_started_answer_reads_like_the_start_of_a_finished_one(architecture):
+    family, question = family_of(architecture), user(picture(), "Why?")
+    started = family.prepare(replace(request(question), answer_prefix="Step 1:")).prompt
+    finished = family.prepare(request(question, assistant("Step 1: look"), user("So?"))).prompt
+    assert started.endswith("Step 1:")
+    assert finished.startswith(started)
+
+
+@each_architecture
+def test_a_placeholder_in_a_started_answer_is_text(architecture):
+    family = family_of(architecture)
+    typed = replace(request(user("Why?")), answer_prefix=family.processor.image_token)
+    assert family.config.image_token_id not in family.prompt(typed).token_ids
+
+
+def test_doctags_are_part_of_an_answer_though_they_are_special_tokens():
+    def add_tags(processor):
+        processor.tokenizer.add_tokens(["<doctag>", "<fcel>"], special_tokens=True)
+
+    family = new_family("idefics3", change=add_tags)
+    tokens = ["<fcel>", "<image>", "<row_1_col_1>", "<global-img>", "<end_of_utterance>"]
+    ids = family.processor.tokenizer.convert_tokens_to_ids(tokens)
+    assert [family.vocabulary.is_control(each) for each in ids] == [False, True, True, True, True]

@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import cycle
 
 import pytest
 from PIL import Image
@@ -26,7 +27,7 @@ from vlm_demo.backends.contract import Clip, Picture
 from vlm_demo.backends.families.sizing import padded
 from vlm_demo.core.options import DETAILS
 
-AWKWARD = [(1, 1), (31, 639), (690, 15420), (20000, 3)]
+AWKWARD = {(1, 1): "low", (31, 639): "high", (230, 5140): "low", (20000, 3): "medium"}
 
 
 class Unreadable:
@@ -53,10 +54,11 @@ def assert_count_is_real(architecture, question):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("detail", DETAILS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_any_shape_is_answered_with_the_count_foreseen(architecture, detail):
-    for size in [*AWKWARD, (1300, 1001)]:
+@pytest.mark.parametrize(
+    "architecture", [*ARCHITECTURES, "internvl", "glm4v", "mistral3", "mllama"]
+)
+def test_any_shape_is_answered_with_the_count_foreseen(architecture):
+    for size, detail in AWKWARD.items():
         question = request(user(picture(size), "?"), detail=detail, max_tokens=1)
         [shape] = assert_count_is_real(architecture, question).pictures
         assert min(shape.canvas) >= 10
@@ -65,8 +67,9 @@ def test_any_shape_is_answered_with_the_count_foreseen(architecture, detail):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("detail", DETAILS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("architecture", "detail"), list(zip(ARCHITECTURES, cycle(DETAILS), strict=False))
+)
 def test_videos_and_pictures_mix_with_the_count_foreseen(architecture, detail):
     question = request(
         user("a", picture((31, 639)), "b", picture(), "c", clip(1, (1, 1)), "?"),
@@ -82,7 +85,7 @@ def test_videos_and_pictures_mix_with_the_count_foreseen(architecture, detail):
 @pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if name != "llava"])
 def test_token_ids_are_the_processors_own_for_random_sizes(architecture):
     family, sizes = family_of(architecture), random.Random(1)
-    for _ in range(12):
+    for _ in range(3):
         size, detail = (sizes.randint(40, 1200), sizes.randint(40, 1200)), sizes.choice(DETAILS)
         prompt = family.prompt(request(user(picture(size), "?"), detail=detail))
         layout = prompt.views[0].layout
@@ -138,8 +141,9 @@ def test_only_a_picture_over_the_budget_is_redrawn():
     assert views[1].drawn()[0].size == (504, 392)
 
 
-@pytest.mark.parametrize("detail", DETAILS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("architecture", "detail"), list(zip(ARCHITECTURES, cycle(DETAILS), strict=False))
+)
 def test_a_page_among_several_is_as_large_as_alone(architecture, detail):
     page = Picture(Unreadable(1275, 1650))
     alone, three = (

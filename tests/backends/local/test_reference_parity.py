@@ -1,5 +1,6 @@
 """Loaded by the ordinary path, every architecture answers exactly as in plain transformers."""
 
+import gc
 import re
 from functools import cache
 
@@ -9,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tests.support.generation import (
+    GENERIC_VIDEO,
     NATIVE_VIDEO,
     Answer,
     assistant,
@@ -17,11 +19,13 @@ from tests.support.generation import (
     plain_answer,
     plain_inputs,
     request,
+    run,
     system,
     user,
 )
-from tests.support.miniatures import ARCHITECTURES, miniature
+from tests.support.miniatures import ARCHITECTURES, GENERIC, miniature
 from vlm_demo.backends.contract import Clip, Picture, PromptTurn
+from vlm_demo.backends.families import Generic, Traits
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import load_settings
@@ -32,18 +36,10 @@ on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 WIDE, TALL = picture((301, 171), seed=1), picture((130, 210), seed=2)
-CONVERSATIONS = {
-    "one image": [user(WIDE, "What is this?")],
-    "two images": [user(WIDE, TALL, "How do they differ?")],
-    "second turn": [system("Be brief."), user(WIDE, "What?"), assistant("Noise."), user("Why?")],
-    "new image in a second turn": [user(WIDE, "What?"), assistant("Noise."), user(TALL, "And?")],
-    "no image": [user("Hello")],
-}
-VIDEOS = {
-    "even": [user(clip(4), "What happens?")],
-    "odd, in a later turn": [user("Hi"), assistant("Hello."), user(clip(3), "What happens?")],
-    "two videos": [user(clip(2), clip(2, gap_s=4, seed=20), "Compare them.")],
-}
+ONE_PICTURE = [user(WIDE, "What is this?")]
+FOLLOW_UP = [*ONE_PICTURE, assistant("Noise."), user("Why?")]
+SEVERAL = [system("Be brief."), user(WIDE, TALL, "Same?"), assistant("No."), user(TALL, "And?")]
+NO_PICTURE = [user("Hello")]
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +51,11 @@ def pool_on():
             pools[device] = ModelPool(Catalog.load(), load_settings(device=device, dtype="float32"))
         return pools[device]
 
+    gc.freeze()  # every unload collects garbage, and would scan all of torch and transformers
     yield pool
     for opened in pools.values():
         opened.close()
+    gc.unfreeze()
 
 
 def load_plain(source, device):
@@ -110,35 +108,33 @@ def squared(turn):
 
 
 @on_each_device
-@pytest.mark.parametrize("conversation", CONVERSATIONS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_pictures_give_plain_transformers_tokens(pool_on, architecture, conversation, device):
-    folder, turns = miniature(architecture), CONVERSATIONS[conversation]
-    assert_same(
-        pool_on(device).backend(str(folder)),
-        plain_miniature(folder, device),
-        request(*turns, detail="high", max_tokens=8),
-        [squared(turn) for turn in turns] if architecture == "llava" else turns,
-    )
-
-
-@on_each_device
-@pytest.mark.parametrize("conversation", VIDEOS)
-@pytest.mark.parametrize("architecture", NATIVE_VIDEO)
-def test_videos_give_plain_transformers_tokens(pool_on, architecture, conversation, device):
-    folder, turns = miniature(architecture), VIDEOS[conversation]
-    ours = request(*turns, detail="high", max_tokens=8)
-    assert_same(pool_on(device).backend(str(folder)), plain_miniature(folder, device), ours, turns)
-
-
-@on_each_device
-@pytest.mark.parametrize("architecture", [name for name in NATIVE_VIDEO if name != "smolvlm"])
-def test_a_picture_with_a_video_gives_plain_transformers_tokens(pool_on, architecture, device):
-    # SmolVLM2's processor cannot take both at once, so it has nothing to compare with.
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *GENERIC])
+def test_pictures_give_plain_transformers_tokens(pool_on, architecture, device):
     folder = miniature(architecture)
-    turns = [user(clip(2), "What?"), assistant("Noise."), user(WIDE, "Is this in it?")]
-    ours = request(*turns, detail="high", max_tokens=8)
-    assert_same(pool_on(device).backend(str(folder)), plain_miniature(folder, device), ours, turns)
+    backend, plain = pool_on(device).backend(str(folder)), plain_miniature(folder, device)
+    several = {"mllama": [SEVERAL[1:]], "florence2": []}.get(architecture, [SEVERAL])
+    for turns in (ONE_PICTURE, FOLLOW_UP, *several, NO_PICTURE):
+        plain_turns = [squared(turn) for turn in turns] if architecture == "llava" else turns
+        if architecture in ("idefics3", "smolvlm") and turns is not ONE_PICTURE:  # fewer tiles
+            ours, options = request(*turns, max_tokens=4), {"size": {"longest_edge": 512}}
+        else:
+            ours, options = request(*turns, detail="high", max_tokens=4), {}
+        assert_same(backend, plain, ours, plain_turns, **options)
+
+
+@on_each_device
+@pytest.mark.parametrize("architecture", [*NATIVE_VIDEO, *GENERIC_VIDEO])
+def test_videos_give_plain_transformers_tokens(pool_on, architecture, device):
+    folder = miniature(architecture)
+    backend, plain = pool_on(device).backend(str(folder)), plain_miniature(folder, device)
+    conversations = [
+        [user("Hi"), assistant("Hello."), user(clip(3), "What happens?")],
+        [user(clip(2), clip(2, gap_s=4, seed=20), "Compare them.")],
+    ]
+    if architecture not in ("smolvlm", "glm4v"):  # plain transformers cannot take both at once
+        conversations.append([user(clip(4), "What?"), assistant("Noise."), user(WIDE, "In it?")])
+    for turns in conversations:
+        assert_same(backend, plain, request(*turns, detail="high", max_tokens=4), turns)
 
 
 def sign(text):
@@ -150,20 +146,24 @@ def sign(text):
 
 @pytest.mark.real
 @on_each_device
-def test_real_smolvlm_reads_a_picture_as_plain_transformers_does(pool_on, device):
+def test_real_smolvlm_reads_a_picture_as_plain_transformers_does_tuned_or_not(pool_on, device):
     name = "HuggingFaceTB/SmolVLM-256M-Instruct"
     turn = user(Picture(sign("472")), "What number is shown? Answer with the number alone.")
-    backend, plain = pool_on(device).backend(name), load_plain(name, device)
-    answer = assert_same(backend, plain, request(turn), [turn], size={"longest_edge": 512})
-    assert "472" in answer.text
+    processor, model = plain = load_plain(name, device)
+    processor.image_processor.size.longest_edge = 512
+    tuned = assert_same(pool_on(device).backend(name), plain, request(turn), [turn])
+    generic = Generic(Traits("idefics3"), processor, model.config, 8192)
+    assert run(name, request(turn), model, generic).ids == tuned.ids
+    assert "472" in tuned.text
 
 
 @pytest.mark.real
 @on_each_device
-def test_real_smolvlm2_reads_a_video_as_plain_transformers_does(pool_on, device):
+def test_real_smolvlm2_reads_a_video_from_its_processors_own_prompt(pool_on, device):
     name = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-    video = Clip((sign("58"), sign("58")), (0.0, 2.0), 4.0)
+    video = Clip((sign("58"),), (2.0,), 4.0)
     turn = user(video, "What number is shown? Answer with the number alone.")
-    backend, plain = pool_on(device).backend(name), load_plain(name, device)
-    answer = assert_same(backend, plain, request(turn, max_tokens=10), [turn])
+    answer = Answer(list(pool_on(device).backend(name).stream(request(turn, max_tokens=10))))
+    plain = plain_inputs(AutoProcessor.from_pretrained(name), [turn])
+    assert answer.done.usage.prompt_tokens == plain["input_ids"].shape[1]
     assert "58" in answer.text

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import transformers
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoProcessor
+from transformers.quantizers import AutoHfQuantizer
 
 from vlm_demo.backends.checkpoints import adapters, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
@@ -50,6 +52,7 @@ def open_checkpoint(
         else:
             config = AutoConfig.from_pretrained(snapshot.folder, **options)
             _check_model_class(name, config, settings.trust_remote_code)
+            _check_quantiser(config)
             reading = "processor"
             processor, notes = _load_processor(files, options), files.notes
             _check_processor(name, processor, files)
@@ -74,6 +77,15 @@ def _check_model_class(name: str, config: Any, trusted: bool) -> None:
         )
     if not trusted:
         raise _needs_own_code(name)
+
+
+def _check_quantiser(config: Any) -> None:
+    """Its missing package would otherwise show only after the download."""
+    if saved := getattr(config, "quantization_config", None):
+        # Any other complaint is about the device, which loading chooses and checks.
+        with suppress(ValueError, RuntimeError):
+            quantiser = AutoHfQuantizer.from_config(saved, pre_quantized=True)
+            quantiser.validate_environment(device_map=None)
 
 
 def _needs_own_code(name: str) -> UnusableModelError:

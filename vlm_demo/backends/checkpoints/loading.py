@@ -47,7 +47,7 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 # Rounding a vision tower changes what the model reads, so only the language layers are rounded.
-_KEPT = ("visual", "vision_tower", "vision_model", "multi_modal_projector", "connector")
+_KEPT = r".*(visual|vision|projector|connector|aligner|merger|resampler)\w*"
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,12 @@ def _load_with_best_attention(read: Reader, plan: LoadPlan) -> tuple[Any, dict[s
             return *_from_pretrained(read, plan, FLASH), attention
         except (ImportError, ValueError) as error:
             attention = sdpa_because(f"transformers cannot use it ({first_line(error)})")
-    return *_from_pretrained(read, plan, attention.value), attention
+    try:
+        return *_from_pretrained(read, plan, attention.value), attention
+    except ValueError as error:
+        if "scaled_dot_product_attention" not in str(error):
+            raise
+        return *_from_pretrained(read, plan, "eager"), Choice("eager")  # all that it has
 
 
 def _from_pretrained(read: Reader, plan: LoadPlan, attention: str) -> tuple[Any, dict[str, Any]]:
@@ -224,7 +229,8 @@ class _ThreadDtype(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in self._FACTORIES and kwargs.get("dtype") is None:
+        is_constant = func is torch.tensor and args and type(args[0]) is float  # Gemma's scale
+        if (func in self._FACTORIES or is_constant) and kwargs.get("dtype") is None:
             kwargs = {**kwargs, "dtype": self._dtype}
         return func(*args, **kwargs)
 
@@ -295,7 +301,7 @@ def quantize_arguments(quantize: str, dtype: str) -> dict[str, Any]:
     config = BitsAndBytesConfig(
         load_in_8bit=quantize == "int8",
         load_in_4bit=quantize == "int4",
-        llm_int8_skip_modules=["lm_head", *(f"model.{name}" for name in _KEPT)],
+        llm_int8_skip_modules=["lm_head", _KEPT],
         bnb_4bit_quant_type="nf4",
         bnb_4bit_compute_dtype=getattr(torch, dtype),
     )

@@ -129,7 +129,7 @@ class Features:
 class Family(ABC):
     """Holds no weights and changes nothing once made, so any thread may use it."""
 
-    tuned = False  # whether `encode` takes its views one at a time
+    tuned = False  # whether `model_inputs` takes the views' features, and not their pixels
 
     def __init__(self, traits: Traits, processor: Any, config: Any, context_limit: int) -> None:
         self.traits = traits
@@ -140,6 +140,7 @@ class Family(ABC):
         own_context = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.context_tokens: int = min(own_context or context_limit, context_limit)
         self._template = Template(processor)
+        self.takes_video = "video" in self._template.placeholders
         self.vocabulary = Vocabulary(processor, self._template.sample)
         self.end_of_turn = self.vocabulary.leading_control(self._template.after_answer)
         self.before_answer = self._template.before_answer  # the space after "Assistant:"
@@ -148,6 +149,11 @@ class Family(ABC):
         self._feature_tokens = self.vocabulary.added(ids)
         self._layout = lru_cache(_REMEMBERED_LAYOUTS)(self._lay_out)
         self._check_pictures_arrive()
+
+    @cached_property
+    def encodes_views(self) -> bool:
+        """Whether `encode` and `places` may stand in for the model's own reading of pictures."""
+        return True
 
     @cached_property
     def details(self) -> tuple[Detail, ...]:
@@ -220,7 +226,7 @@ class Family(ABC):
         import torch
 
         if own := getattr(model.base_model, "get_rope_index", None):
-            return own(**taken_by(own, self.text_inputs(prompt)))[0]
+            return own(**_taken_by(own, self.text_inputs(prompt)))[0]
         return torch.arange(len(prompt.token_ids))[None]
 
     def reset(self, model: Any) -> None:
@@ -230,7 +236,18 @@ class Family(ABC):
 
     def encode(self, model: Any, view: View, in_tiles: bool = False) -> Features:
         """Run the vision tower on one view; `in_tiles` splits it up where the family can."""
-        raise NotImplementedError
+        import torch
+
+        inputs = self._tower_inputs(view).to(device=model.device, dtype=model.dtype)
+        kind: Kind = "video" if "pixel_values_videos" in inputs else "image"
+        tower = getattr(model.base_model, f"get_{kind}_features")
+        arguments = _taken_by(tower, inputs)
+        embeddings: list[torch.Tensor] = []
+        for batch in self._split(arguments) if in_tiles else [arguments]:
+            output = tower(**batch, return_dict=True)
+            embeddings += [each.reshape(-1, each.shape[-1]) for each in output.pooler_output]
+        per_layer = tuple(torch.cat(list(f)) for f in output.get("deepstack_features") or ())
+        return Features(kind, torch.cat(embeddings), per_layer)
 
     @abstractmethod
     def model_inputs(
@@ -246,6 +263,13 @@ class Family(ABC):
     def _tokenise(self, text: str, views: tuple[View, ...]) -> Prompt:
         """`text` has one placeholder for each view."""
 
+    @abstractmethod
+    def _tower_inputs(self, view: View) -> Any: ...
+
+    def _split(self, inputs: Any) -> list[Any]:
+        """The tower's arguments in parts whose features only need joining."""
+        return [inputs]
+
     def _pieces(self, part: Part, detail: Detail) -> Iterator[str | View]:
         if isinstance(part, str):
             yield part
@@ -254,7 +278,7 @@ class Family(ABC):
             yield View("image", part.label, (part.image,), layout)
         elif not part.frames:
             raise InputError(f"There are no frames in {part.label}; choose another video.")
-        elif "video" in self._template.placeholders:
+        elif self.takes_video:
             timing = Timing(part.times_s, part.duration_s)
             layout = self._layout(part.frames[0].size, detail, timing)
             yield View("video", part.label, part.frames, layout)
@@ -285,7 +309,7 @@ class Family(ABC):
         except InputError as error:
             problem = f" ({str(error).rstrip('.')})"
         else:
-            if arrives or not self._feature_tokens:
+            if arrives or "image" in self._template.placeholders or not self._feature_tokens:
                 return
             problem = ""
         raise UnusableModelError(
@@ -294,7 +318,7 @@ class Family(ABC):
         )
 
 
-def taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the arguments that the function names."""
     names = inspect.signature(function).parameters
     return {name: value for name, value in arguments.items() if name in names}

@@ -1,36 +1,50 @@
 """Runs a processor on pictures that have a size and no pixels, to learn what it makes of them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from vlm_demo.backends.contract import Size
+from vlm_demo.media.geometry import fit_within
 
 
-def dry_run(
-    process: Callable[[list[Any]], Any], views: Sequence[tuple[Size, int]]
-) -> tuple[Any, list[Size]]:
-    """What `process` makes of so many frames of each size, and each size that it scaled to."""
+class DryRun(NamedTuple):
+    outputs: Mapping[str, Any]
+    sizes: list[Size]  # to which the processor scaled anything
+
+    def scaled(self, given: Size, frames: int) -> Size:
+        """The size in which the model gets the run's one view. Smaller ones are thumbnails."""
+        values = (each for each in self.outputs.values() if torch.is_tensor(each))
+        pixels = sum(each.numel() for each in values if each.is_floating_point()) // (3 * frames)
+        if not self.sizes:  # it needed no scaling, or was scaled outside torch
+            return fit_within(given, pixels or None)
+        largest = max(self.sizes, key=math.prod)
+        # Tiles that hold the picture as it is leave only its thumbnail to be scaled.
+        is_thumbnail = math.prod(largest) < math.prod(given) <= pixels - math.prod(largest)
+        return given if is_thumbnail and len(set(self.sizes)) == 1 else largest
+
+
+def dry_run(process: Callable[[list[Any]], Any], views: Sequence[tuple[Size, int]]) -> DryRun:
+    """`process` is given so many frames of each size."""
     try:
         with _Watcher() as watcher:
             empty = [
                 torch.empty(count, 3, height, width, dtype=torch.uint8, device="meta")
                 for (width, height), count in views
             ]
-            return process(empty), watcher.sizes
-    except Exception:  # a few processors look at the pixels, which takes ten times as long
+            return DryRun(process(empty), watcher.sizes)
+    except Exception:  # a few processors look at the pixels, which takes longer
         with _Watcher() as watcher:
-            blank = [[Image.new("RGB", size)] * count for size, count in views]
-            return process(blank), watcher.sizes
-
-
-def largest(sizes: Sequence[Size], unscaled: Size) -> Size:
-    """The others are thumbnails."""
-    return max(sizes, key=math.prod, default=unscaled)
+            # Frames differ all over, or a processor that drops what repeats would count too few.
+            plain = [
+                [Image.new("RGB", size, ("black", "white")[n % 2]) for n in range(count)]
+                for size, count in views
+            ]
+            return DryRun(process(plain), watcher.sizes)
 
 
 class _Watcher(TorchFunctionMode):

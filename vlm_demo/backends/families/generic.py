@@ -3,12 +3,14 @@
 Nothing is assumed of how it scales, tiles or counts. Dry runs of the processor measure that.
 """
 
+from __future__ import annotations
+
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vlm_demo.backends.contract import Scaled, Size
 from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, Timing, View
@@ -16,6 +18,9 @@ from vlm_demo.backends.families.sizing import FRAME_TOKENS, MAX_ASPECT, fitted, 
 from vlm_demo.backends.families.template import Slot
 from vlm_demo.core.errors import InputError, first_line
 from vlm_demo.core.options import Detail
+
+if TYPE_CHECKING:
+    from vlm_demo.backends.families.dry_run import DryRun
 
 # Room for one, five and ten tiles of 256 tokens, with the markers between them.
 _PICTURE_TOKENS: dict[Detail, int] = {"low": 300, "medium": 1300, "high": 2600}
@@ -27,6 +32,17 @@ _TWO_FRAMES = Timing((0.0, 1.0), 2.0)
 
 
 class Generic(Family):
+    @cached_property
+    def encodes_views(self) -> bool:
+        """If a picture has the same tokens beside another as alone."""
+        page = (600, 800)
+        try:
+            pair = self._dry_run(self._question(None, None), [(page, None)] * 2)
+        except InputError:
+            return False
+        alone = self._features_in(self._alone(page, None))
+        return self.continues and bool(alone) and self._features_in(pair) == 2 * alone
+
     def model_inputs(
         self, model: Any, prompt: Prompt, features: Sequence[Features]
     ) -> dict[str, Any]:
@@ -35,7 +51,8 @@ class Generic(Family):
         return dict(inputs.to(device=model.device, dtype=model.dtype))
 
     def _tokenise(self, text: str, views: tuple[View, ...]) -> Prompt:
-        inputs, _ = self._dry_run(text, [(v.layout.given.canvas, v.layout.timing) for v in views])
+        shapes = [(view.layout.given.canvas, view.layout.timing) for view in views]
+        inputs = dict(self._dry_run(text, shapes).outputs)
         token_ids = inputs.pop("input_ids")
         beside = {
             name: values
@@ -51,9 +68,13 @@ class Generic(Family):
             given = self._within(size, _OWN_LIMIT, None)
         else:
             given = self._within(size, _PICTURE_TOKENS[detail], None)
-        token_ids, sizes = self._alone(given.canvas, timing)
-        tokens = "".join(self._feature_tokens.get(token_id, "") for token_id in token_ids)
-        return Layout(given, self._seen(given, sizes, timing), tokens, timing)
+        run = self._alone(given.canvas, timing)
+        seen = resized(given, run.scaled(given.canvas, self._frame_count(timing)))
+        part = self.processor.video_processor if timing else self.processor.image_processor
+        tiles = hasattr(part, "image_grid_pinpoints") and not timing
+        if getattr(part, "do_center_crop", False) and not tiles:
+            seen = replace(seen, canvas=(part.crop_size["width"], part.crop_size["height"]))
+        return Layout(given, seen, self._features_in(run), timing)
 
     @cached_property
     def _limits_itself(self) -> bool:
@@ -80,70 +101,60 @@ class Generic(Family):
         if min(shape.canvas) <= 3:
             return math.inf  # its rows could be taken for colours
         try:
-            token_ids, _ = self._alone(shape.canvas, timing)
+            [token_ids] = self._alone(shape.canvas, timing).outputs["input_ids"]
         except InputError:
             return math.inf
         return len(token_ids) - len(self.vocabulary.encode(self._question(timing)))
 
-    def _seen(self, given: Scaled, sizes: list[Size], timing: Timing | None) -> Scaled:
-        from vlm_demo.backends.families.dry_run import largest
+    def _alone(self, canvas: Size, timing: Timing | None) -> DryRun:
+        return self._dry_run(self._question(timing), [(canvas, timing)])
 
-        part = self.processor.video_processor if timing else self.processor.image_processor
-        scaled = largest(sizes, given.canvas)
-        if math.prod(scaled) < math.prod(given.canvas) and len(set(sizes)) == 1:
-            # It may be only the thumbnail, beside tiles that the picture fills exactly.
-            nearly = given.canvas[0] - 1, given.canvas[1]
-            sizes = [*sizes, *self._alone(nearly, timing)[1]]
-            scaled = largest(sizes, given.canvas)
-        seen = resized(given, scaled)
-        tiles = hasattr(part, "image_grid_pinpoints") and not timing
-        if getattr(part, "do_center_crop", False) and not tiles:
-            return replace(seen, canvas=(part.crop_size["width"], part.crop_size["height"]))
-        return seen
+    def _question(self, *timings: Timing | None) -> str:
+        slots = [Slot("video" if timing else "image") for timing in timings]
+        return self._template.render([("user", [*slots, "?"])], str)
 
-    def _alone(self, canvas: Size, timing: Timing | None) -> tuple[list[int], list[Size]]:
-        inputs, sizes = self._dry_run(self._question(timing), [(canvas, timing)])
-        return inputs["input_ids"][0].tolist(), sizes
+    def _features_in(self, run: DryRun) -> str:
+        token_ids = run.outputs["input_ids"][0].tolist()
+        return "".join(self._feature_tokens.get(token_id, "") for token_id in token_ids)
 
-    def _question(self, timing: Timing | None) -> str:
-        slot = Slot("video" if timing else "image")
-        return self._template.render([("user", [slot, "?"])], str)
-
-    def _dry_run(
-        self, text: str, views: Sequence[tuple[Size, Timing | None]]
-    ) -> tuple[Any, list[Size]]:
+    def _dry_run(self, text: str, views: Sequence[tuple[Size, Timing | None]]) -> DryRun:
         from vlm_demo.backends.families.dry_run import dry_run
 
         timings = [timing for _, timing in views]
         counts = [(canvas, self._frame_count(timing)) for canvas, timing in views]
         try:
             return dry_run(lambda frames: self._process(text, timings, frames), counts)
-        except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        except Exception as error:
             raise InputError(
                 f"The processor of {self.title} refuses this prompt: {first_line(error)}."
             ) from error
 
+    def _tower_inputs(self, view: View) -> Any:
+        timing = view.layout.timing
+        return self._process(self._question(timing), [timing], [self._frames(view)])
+
     def _process(self, text: str, timings: list[Timing | None], frames: list[Any]) -> Any:
         """The call that `apply_chat_template` ends with."""
+        from transformers import BatchFeature
+
         arguments: dict[str, Any] = {"text": [text], "return_tensors": "pt"}
         if self.vocabulary.has_first_token(text):
             arguments["add_special_tokens"] = False
         views = list(zip(timings, frames, strict=True))
         if pictures := [each[0] for timing, each in views if not timing]:
-            # GOT-OCR takes a nested list for the pages of a task of its own.
-            arguments["images"] = [pictures] if len(pictures) > 1 else pictures
+            arguments["images"] = [pictures]
         if videos := [(timing, each) for timing, each in views if timing]:
             arguments["videos"] = [[each for _, each in videos]]
             arguments["video_metadata"] = [timing.metadata() for timing, _ in videos]
             arguments["do_sample_frames"] = False
-        return self.processor(**arguments) if views else self._process_text(arguments)
-
-    def _process_text(self, arguments: dict[str, Any]) -> Any:
-        from transformers import BatchFeature
-
         try:
             return self.processor(**arguments)
-        except ValueError:  # it insists on a picture, but fitting counts a question alone too
+        except ValueError:
+            if pictures:  # to GOT-OCR, a nested list is the pages of a task of its own
+                return self.processor(**arguments | {"images": pictures})
+            if videos:
+                raise
+            # It insists on a picture, but fitting counts a question alone too.
             return BatchFeature(dict(self.processor.tokenizer(**arguments)))
 
 

@@ -123,7 +123,9 @@ class Template:
 
     def _apply(self, messages: Sequence[Message], **options: bool) -> str:
         conversation = [{"role": role, "content": self._content(role, p)} for role, p in messages]
-        return self._processor.apply_chat_template(conversation, self._source, **options)
+        return self._processor.apply_chat_template(
+            conversation, chat_template=self._source, **options
+        )
 
     def _content(self, role: str, pieces: Sequence[Piece]) -> str | list[dict[str, str]]:
         if role in self._string_roles:

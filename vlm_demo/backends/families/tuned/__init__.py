@@ -1,43 +1,23 @@
 """Families with code of their own. Each file here lists its `TRAITS`, and is found by itself.
 
-A tuned family processes and encodes each picture apart, so that its features can be cached and
-the fast engine can read it. Its files must not import torch at the top.
+A tuned family processes and encodes each picture apart, on either engine, and knows how to
+spend a budget on it. Its file must not import torch at the top.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL import Image
 
 from vlm_demo.backends.contract import Clip, Scaled
-from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, Timing, View, taken_by
+from vlm_demo.backends.families.base import Family, Features, Layout, Prompt, Timing, View
 from vlm_demo.backends.families.sizing import resized
-
-if TYPE_CHECKING:
-    from vlm_demo.backends.families.template import Kind
 
 
 class Tuned(Family):
     """A subclass gives `_lay_out`: it chooses a shape and options, and `_measure` does the rest."""
 
     tuned = True
-
-    def encode(self, model: Any, view: View, in_tiles: bool = False) -> Features:
-        import torch
-
-        inputs = self._process(self._frames(view), view.layout.timing, view.layout.options)
-        inputs = inputs.to(device=model.device, dtype=model.dtype)
-        kind: Kind = "video" if "pixel_values_videos" in inputs else "image"
-        tower = getattr(model.model, f"get_{kind}_features")
-        inputs = taken_by(tower, inputs)
-        embeddings: list[torch.Tensor] = []
-        for batch in self._split(inputs) if in_tiles else [inputs]:
-            output = tower(**batch, return_dict=True)
-            embeddings += list(output.pooler_output)
-        per_layer = tuple(torch.cat(list(f)) for f in output.get("deepstack_features") or ())
-        return Features(kind, torch.cat(embeddings), per_layer)
 
     def model_inputs(
         self, model: Any, prompt: Prompt, features: Sequence[Features]
@@ -51,19 +31,20 @@ class Tuned(Family):
 
     def _measure(self, given: Scaled, timing: Timing | None, **options: Any) -> Layout:
         """What the processor, called with these options, makes of this shape."""
-        from vlm_demo.backends.families.dry_run import dry_run, largest
+        from vlm_demo.backends.families.dry_run import dry_run
 
-        def process(frames: list[Any]) -> tuple[Any, str]:
-            inputs = self._process(frames[0], timing, options)
+        def process(views: list[Any]) -> dict[str, Any]:
+            inputs = dict(self._process(views[0], timing, options))
             if timing is None:
-                return inputs, self.processor.replace_image_token(inputs, 0)
-            described = {**inputs, "video_metadata": [timing.metadata()]}
-            return inputs, self.processor.replace_video_token(described, 0)
+                return inputs | {"tokens": self.processor.replace_image_token(inputs, 0)}
+            inputs["video_metadata"] = [timing.metadata()]
+            return inputs | {"tokens": self.processor.replace_video_token(inputs, 0)}
 
-        (inputs, tokens), sizes = dry_run(process, [(given.canvas, self._frame_count(timing))])
-        rows = {name: inputs[name][0].tolist() for name in inputs if name.endswith("grid_thw")}
-        seen = resized(given, largest(sizes, given.canvas))
-        return Layout(given, seen, tokens, timing, options, rows)
+        count = self._frame_count(timing)
+        run = dry_run(process, [(given.canvas, count)])
+        rows = {k: v[0].tolist() for k, v in run.outputs.items() if k.endswith("grid_thw")}
+        seen = resized(given, run.scaled(given.canvas, count))
+        return Layout(given, seen, run.outputs["tokens"], timing, options, rows)
 
     def _tokenise(self, text: str, views: tuple[View, ...]) -> Prompt:
         [expanded], _ = self.processor.get_text_with_replacements(
@@ -99,9 +80,8 @@ class Tuned(Family):
             [frames], do_sample_frames=False, return_tensors="pt", **options
         )
 
-    def _split(self, inputs: Any) -> list[Any]:
-        """The tower's arguments in parts whose features only need joining."""
-        return [inputs]
+    def _tower_inputs(self, view: View) -> Any:
+        return self._process(self._frames(view), view.layout.timing, view.layout.options)
 
     def _encoder_output(self, features: list[Features]) -> Any:
         from transformers.modeling_outputs import BaseModelOutputWithPooling

@@ -1,10 +1,12 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.generation import family_of, new_family
 from tests.support.miniatures import ARCHITECTURES, CONTEXT_TOKENS, miniature
-from vlm_demo.backends.families import traits_of
+from vlm_demo.backends.families import FAMILIES, traits_of
 from vlm_demo.core.errors import UnusableModelError
 from vlm_demo.core.options import DETAILS
 
@@ -17,6 +19,29 @@ def test_the_family_comes_from_the_config_and_not_the_name(architecture, title):
     config = json.loads((miniature(architecture) / "config.json").read_text())
     assert family_of(architecture).title == title
     assert traits_of(config, "my-llava-qwen2-vl-smolvlm").title == title
+
+
+def test_every_tuned_family_has_a_miniature():
+    assert {each.model_type for each in FAMILIES if each.implementation} == set(ARCHITECTURES)
+
+
+def test_the_families_are_known_without_torch():
+    code = (
+        "import sys, vlm_demo.backends.families; print({'torch', 'transformers'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "title"),
+    [
+        ({"model_type": "next_month", "encoder": {"vision_config": {}}}, "next_month"),
+        ({"model_type": "llava", "vision_config": {"model_type": "pixtral"}}, "pixtral"),
+    ],
+)
+def test_any_other_model_with_eyes_is_generic_and_gives_no_boxes(config, title):
+    traits = traits_of(config, "some/model")
+    assert (traits.title, traits.implementation, traits.gives_boxes) == (title, None, False)
 
 
 @pytest.mark.parametrize(
