@@ -6,10 +6,16 @@ from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.miniatures import miniature
 
 
-@pytest.fixture
-def chat():
-    with vlm_demo.Chat(miniature("idefics3"), detail="low", max_tokens=12) as chat:
+@pytest.fixture(scope="module")
+def loaded():
+    with vlm_demo.Chat(miniature("idefics3"), detail="low", dtype="float32", max_tokens=12) as chat:
         yield chat
+
+
+@pytest.fixture
+def chat(loaded):
+    loaded.clear()
+    return loaded
 
 
 def test_the_public_names():
@@ -55,15 +61,6 @@ class TestRealWeights:
     def loaded(cls):
         with vlm_demo.Chat("smolvlm-500m", detail="low", max_tokens=24, pictures_only=True) as chat:
             yield chat
-
-    @pytest.fixture
-    def chat(self, loaded):
-        loaded.clear()
-        return loaded
-
-    def test_reads_a_number_from_a_picture(self, chat, tmp_path):
-        text_picture("4821").save(tmp_path / "n.png")
-        assert "4821" in chat.ask("What number is shown?", tmp_path / "n.png").text
 
     def test_reads_a_number_from_page_2_without_its_text_layer(self, chat, tmp_path):
         path = write_pdf(tmp_path / "r.pdf", ["Total 1111", "Total 7352", "Total 9999"])

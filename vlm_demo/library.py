@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Self
 
 from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.core.events import Text
+from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import DtypeName, load_settings
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn, history
 from vlm_demo.tasks.reply import Answer, Reply
 
 FilePath = str | os.PathLike[str]
@@ -66,7 +65,7 @@ class Chat:
         """Wait for the whole answer. `pages` is a range such as "1,3-5", or page numbers."""
         for _ in self.stream(question, files, pages=pages, password=password):
             pass
-        return self._conversation.turns[-1].replies[0].answer()
+        return self._replies[-1].answer()
 
     def stream(
         self,
@@ -77,24 +76,22 @@ class Chat:
         password: str | None = None,
     ) -> Iterator[str]:
         """Yield the answer as it is written. Closing the iterator stops the model."""
-        runtime, conversation = self._runtime, self._conversation
-        options = runtime.settings.chat_options
+        runtime, options = self._runtime, self._runtime.settings.chat_options
         runtime.chat.check(question, options)
-        message, passwords = runtime.files.question(
-            question, _paths(files), _page_range(pages), password
-        )
+        if pages is not None and not isinstance(pages, str):
+            pages = str(pages) if isinstance(pages, int) else ",".join(map(str, pages))
+        message, passwords = runtime.files.question(question, _paths(files), pages, password)
         self._passwords |= passwords
-        path, reply = conversation.path, Reply(runtime.pool.default_model())
-        earlier = path[-1].files if path else ()
-        sent = (*earlier, *(SentFile(file, len(path)) for file in message.attachments))
-        messages = [*history(path, sent), message]
+        # Taken now, so that a stream which outlasts `clear` adds nothing to the new conversation.
+        said, replies = self._messages, self._replies
+        messages, reply = [*said, message], Reply(runtime.pool.default_model())
         action = runtime.begin("")
         events = runtime.chat.answer(reply.model, messages, options, self._passwords, action)
         try:
             for event in events:
                 shown = len(reply.text)
                 reply.apply(event)
-                if isinstance(event, Text) and (piece := reply.text[shown:]):
+                if piece := reply.text[shown:]:
                     yield piece
         except VlmDemoError as error:
             reply.notes.append(str(error))  # for `last_answer`, if some text came first
@@ -103,17 +100,18 @@ class Chat:
             action.cancel()
             # A question that failed outright leaves no trace, so the caller can simply ask again.
             if reply.text or reply.done:
-                conversation.add(Turn(question, (Side(options, reply),), sent), conversation.leaf)
+                said += [message, Message("assistant", reply.text)] if reply.text else [message]
+                replies.append(reply)
 
     @property
     def last_answer(self) -> Answer | None:
         """The newest answer, for the figures and notes of one that was streamed."""
-        last = self._conversation.leaf
-        return last.replies[0].answer() if last else None
+        return self._replies[-1].answer() if self._replies else None
 
     def clear(self) -> None:
         """Forget the conversation and keep the model loaded."""
-        self._conversation = Conversation()
+        self._messages: list[Message] = []
+        self._replies: list[Reply] = []
         self._passwords: dict[str, str] = {}
 
     def close(self) -> None:
@@ -137,9 +135,3 @@ def _paths(files: object) -> list[Path]:
             raise InputError(f"{file} is an address: download it and give its path.")
         paths.append(Path(file).expanduser())
     return paths
-
-
-def _page_range(pages: Pages | None) -> str | None:
-    if pages is None or isinstance(pages, str):
-        return pages
-    return str(pages) if isinstance(pages, int) else ",".join(map(str, pages))

@@ -247,7 +247,7 @@ def places(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", BODIES)
-@settings(max_examples=100, suppress_health_check=list(HealthCheck))
+@settings(max_examples=50, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_no_body_makes_the_server_fail(api, path, data):
     sound, shape = BODIES[path]

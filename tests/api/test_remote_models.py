@@ -36,7 +36,8 @@ def shaped(schema):
         (Whole(401), 500, None),
     ],
 )
-def test_the_servers_refusal_is_a_status(front, behind, stream, reply, status, code):
+def test_the_servers_refusal_is_a_status(front, behind, monkeypatch, stream, reply, status, code):
+    monkeypatch.setattr("vlm_demo.backends.remote.address.FIRST_PAUSE_S", 0.001)
     behind.replies = [reply]
     assert refusal(front.post(stream=stream), status)["code"] == code
 

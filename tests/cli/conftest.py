@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.scripted import ScriptedBackend
 from vlm_demo.cli.main import main
 
 
@@ -14,3 +15,11 @@ def command(capfd):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """Stands in for every local model."""
+    backend = ScriptedBackend()
+    monkeypatch.setattr("vlm_demo.backends.local.pool.ModelPool.backend", lambda *_: backend)
+    return backend

@@ -3,36 +3,17 @@ import json
 import pytest
 
 from tests.support.files import text_picture, write_pdf, write_video
-from tests.support.miniatures import ARCHITECTURES, miniature
+from tests.support.miniatures import miniature
+from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
+from vlm_demo.core.options import Sampling
 
 
-@pytest.fixture
-def ask(command):
-    def run(*arguments, architecture="qwen2_vl"):
-        model = miniature(architecture)
-        return command("ask", *arguments, "--model", model, "--max-tokens", 6, "--detail", "low")
-
-    return run
-
-
-def test_json_follows_the_contract_and_matches_the_plain_output(ask, tmp_path):
-    path = write_pdf(tmp_path / "r.pdf", "abc")
-    arguments = path, "-q", "What does <|image_pad|> mean?", "--pages", "2-3"
-    report = json.loads(ask(*arguments, "--json").out)
-    assert report["pages"] == [{"file": "r.pdf", "page": 2}, {"file": "r.pdf", "page": 3}]
-    assert (report["finish_reason"], report["usage"]["completion_tokens"]) == ("length", 6)
-    assert report["timings"].keys() == {"first_token_s", "tokens_per_s"}
-    assert report["notes"] == []
-    plain = ask(*arguments)
-    assert (
-        plain.out == "".join(c for c in report["answer"] if c.isprintable() or c in "\n\t") + "\n"
-    )
-    assert "cut short" in plain.err
-
-
-def test_a_seed_repeats_a_sampled_answer(ask):
-    answers = [ask("-q", "Hi", "--temperature", 1.5, "--seed", seed).out for seed in (1, 1, 2)]
-    assert answers[0] == answers[1] != answers[2]
+def test_the_flags_reach_the_model_and_its_answer_cannot_drive_the_terminal(command, model):
+    model.script = lambda request: " One\x1b[2J two three"
+    flags = ["--max-tokens", 2, "--temperature", 1.5, "--top-p", 0.5, "--seed", 7]
+    result = command("ask", "-q", "Hi", *flags)
+    assert result.out == "One[2J two\n" and "cut short" in result.err
+    assert model.requests[0].sampling == Sampling(2, 1.5, 0.5, 7)
 
 
 def test_a_folder_that_is_no_model_is_bad_input(command, tmp_path):
@@ -41,13 +22,25 @@ def test_a_folder_that_is_no_model_is_bad_input(command, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_family_takes_mixed_files_and_accounts_for_each(ask, tmp_path, architecture):
+@pytest.mark.parametrize(("architecture", "engine"), [("qwen2_vl", "fast"), ("llava", "reference")])
+def test_json_follows_the_contract_and_accounts_for_each_file(
+    command, tmp_path, architecture, engine
+):
     text_picture("thin", (31, 639)).save(tmp_path / "thin.png")
-    pdf = write_pdf(tmp_path / "r.pdf", ["<image> <|im_end|>"] * 30)
-    files = tmp_path / "thin.png", pdf, write_video(tmp_path / "v.webm", "ab")
-    result = ask(*files, "-q", "Compare", "--json", architecture=architecture)
-    report = json.loads(result.out)
+    pdf = write_pdf(tmp_path / "r.pdf", ["<image> <|im_end|>"] * 3)
+    files = tmp_path / "thin.png", pdf, write_video(tmp_path / "v.webm", "a", seconds_each=0.3)
+    flags = ["--model", miniature(architecture), "--engine", engine, "--detail", "low"]
+    flags += ["--pages", "2-3", "--max-tokens", 3, "--dtype", "float32", "--json"]
+    report = json.loads(command("ask", *files, "-q", "What is <|image_pad|>?", *flags).out)
     assert {page["file"] for page in report["pages"]} == {"thin.png", "r.pdf", "v.webm"}
-    assert sum(page["file"] == "r.pdf" for page in report["pages"]) < 30
-    assert any("r.pdf" in note and "30" in note for note in report["notes"]), report["notes"]
+    assert [page["page"] for page in report["pages"] if page["file"] == "r.pdf"] == [2, 3]
+    assert (report["finish_reason"], report["usage"]["completion_tokens"]) == ("length", 3)
+    assert report["timings"].keys() == {"first_token_s", "tokens_per_s"}
+    assert report["answer"] and report["engine"] == engine
+
+
+def test_pages_that_are_left_out_are_told(command, model, tmp_path):
+    result = command("ask", write_pdf(tmp_path / "r.pdf", ["Text"] * 30), "-q", "Hi", "--json")
+    report = json.loads(result.out)
+    assert 0 < len(report["pages"]) < 30
+    assert any("r.pdf" in note and "30" in note and note in result.err for note in report["notes"])

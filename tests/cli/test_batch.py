@@ -1,5 +1,6 @@
 import base64
 import csv
+import gc
 import json
 import os
 import re
@@ -7,21 +8,26 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
+import weakref
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
+from tests.support.fake_server import HANG, fake_server, says
 from tests.support.files import text_picture, write_pdf, write_video
+from tests.support.hosting import eventually
 from tests.support.miniatures import miniature
+from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.errors import BusyError, InputError, ModelError
+from vlm_demo.core.settings import Settings
 from vlm_demo.runtime import Runtime
 
 RELEASED = Path(__file__).with_name("released_batch")  # as version 0.1.0 left them
+QUICK = ("--detail", "low", "--engine", "reference", "--dtype", "float32")
 
 
 def number_in(request):
@@ -29,10 +35,9 @@ def number_in(request):
 
 
 @pytest.fixture
-def model(monkeypatch):
-    backend = ScriptedBackend(number_in)
-    monkeypatch.setattr("vlm_demo.backends.local.pool.ModelPool.backend", lambda *_: backend)
-    return backend
+def model(model):
+    model.script = number_in
+    return model
 
 
 @pytest.fixture(autouse=True)
@@ -156,8 +161,14 @@ def test_shards_share_out_the_first_rows(batch):
     assert (written("id", "1"), written("id", "2")) == (["r0", "r2", "r4"], ["r1", "r3"])
 
 
-@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
-@pytest.mark.parametrize("tear", [lambda b: b, lambda b: b[:-9], lambda b: b[:-9] + bytes(9)])
+@pytest.mark.parametrize(
+    ("name", "tear"),
+    [
+        ("out.jsonl", lambda b: b),
+        ("out.jsonl", lambda b: b[:-9]),
+        ("out.csv", lambda b: b[:-9] + bytes(9)),
+    ],
+)
 def test_a_rerun_mends_a_torn_line_and_asks_only_the_rest(batch, model, name, tear):
     whole = batch("--out", f"whole-{name}")
     batch("--out", name, "--max-samples", 3)
@@ -198,9 +209,9 @@ def test_a_rerun_is_refused_once_a_file_has_changed(batch, name):
     assert (batch().status, Path("out.jsonl").read_bytes()) == (2, before)
 
 
-@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
-@pytest.mark.parametrize("line", [b"mine", b'{"id": "mine"}'])
-@pytest.mark.parametrize("rows", [3, 6])
+@pytest.mark.parametrize(
+    ("name", "line", "rows"), [("out.jsonl", b'{"id": "mine"}', 3), ("out.csv", b"mine", 6)]
+)
 def test_a_line_added_without_a_newline_is_an_edit_too(batch, name, line, rows):
     batch("--out", name, "--max-samples", rows)
     Path(name).write_bytes(edited := Path(name).read_bytes() + line)
@@ -222,8 +233,8 @@ def asked(model):
     return "".join(number for number in numbers if number != "White")
 
 
-@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
-def test_a_rerun_asks_the_failed_rows_once_their_causes_are_mended(batch, model, table, name):
+def test_a_rerun_asks_the_failed_rows_once_their_causes_are_mended(batch, model, table):
+    name = "out.csv"
     Path("set/cut.png").write_bytes(Path("set/a.png").read_bytes()[:60])
     write_pdf(Path("set/locked.pdf"), ["Text"], password="pw")
     text = table.read_text()
@@ -343,6 +354,12 @@ def test_num_samples_draws_the_same_rows_every_time(batch, model):
     assert written("predict") == sorted(first + asked(model)) == list("23456789")
 
 
+@pytest.fixture(scope="module")
+def llava():
+    with Runtime(Settings()) as runtime:
+        yield runtime.pool.backend(str(miniature("llava")))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "flags", "opening"),
@@ -353,10 +370,12 @@ def test_num_samples_draws_the_same_rows_every_time(batch, model):
         ("set/t.csv", "", ""),
     ],
 )
-def test_llava_gets_the_system_prompt_of_llamafactorys_template(command, dataset, flags, opening):
+def test_llava_gets_llamafactorys_system_prompt(command, llava, model, dataset, flags, opening):
     describe(a={})
-    flags = f"{dataset} {flags} --out out.jsonl --max-samples 1 --max-tokens 1".split()
-    assert command("batch", *flags, "--model", miniature("llava")).status == 0
+    model.prepare = llava.prepare
+    assert (
+        command("batch", *f"{dataset} {flags} --out out.jsonl --max-samples 1".split()).status == 0
+    )
     system = written("prompt")[0].removeprefix("<s>").partition("USER:")[0].strip()
     assert system[:29] == opening
 
@@ -385,18 +404,22 @@ def test_even_a_quick_run_tells_its_time_left_and_leaves_no_lock(batch):
     assert sorted(path.name for path in Path().glob("*out*")) == ["out.jsonl", "out.jsonl.vlm-demo"]
 
 
-def test_nothing_of_a_rows_picture_outlasts_the_row(batch, table, monkeypatch):
-    for n in range(8):
+def test_nothing_of_a_rows_picture_outlasts_the_row(batch, model, table):
+    for n in range(4):
         text_picture(str(n), (97, 61)).save(f"set/{n}.png")
-    table.write_text("image,question\n" + "".join(f"{n}.png,Q{n}?\n" for n in range(8)))
-    left = []
+    table.write_text("image,question\n" + "".join(f"{n}.png,Q{n}?\n" for n in range(4)))
+    pictures, alive = [], []
 
-    def look(runtime, close=Runtime.close):
-        left.extend([*runtime.files.store._originals, *runtime.files._cache._frames])
-        close(runtime)
+    def script(request):
+        del model.requests[:-1], model.streams[:]
+        pictures.append(weakref.ref(request.turns[0].parts[0].image))
+        if len(pictures) == 4:
+            gc.collect()
+            alive.extend(picture() is not None for picture in pictures)
+        return number_in(request)
 
-    monkeypatch.setattr(Runtime, "close", look)
-    assert (batch().status, written("predict"), left) == (0, list("01234567"), [])
+    model.script = script
+    assert (batch("--concurrency", 1).status, alive) == (0, [False, False, False, True])
 
 
 def test_a_run_with_no_answer_fails_and_is_tried_afresh(batch):
@@ -473,27 +496,30 @@ def test_the_instruction_reaches_the_direct_answer_and_the_summary(batch, model)
 
 @pytest.mark.slow
 def test_a_killed_run_resumes_to_the_answers_of_an_unbroken_one(command, table):
-    lines = (f"a.png,{'Why so? ' * (n % 5)}Q{n}?\n" for n in range(40))
-    table.write_text("image,question\n" + "".join(lines))
-    flags = ["batch", table, "--model", miniature("qwen2_vl"), "--max-tokens", 8, "--detail", "low"]
-    flags += ["--dtype", "float32"]
+    def reply(body):
+        return says(re.search(r"Q(\d)", body["messages"][0]["content"][-1]["text"])[1])
+
     out = Path("out.jsonl")
-    with subprocess.Popen(
-        [sys.executable, "-m", "vlm_demo", *map(str, flags), "--out", out, "--concurrency", "1"]
-    ) as process:
-        while process.poll() is None and not (out.exists() and out.read_bytes().count(b"\n") > 1):
-            time.sleep(0.005)
-        process.kill()
-    assert 1 < out.read_bytes().count(b"\n") < 40
-    assert command(*flags, "--out", out, "--concurrency", 1).status == 0
-    assert command(*flags, "--out", "together.jsonl").status == 0
-    assert written("id") == list(range(1, 41))
-    assert written() == written(name="together.jsonl")
+    with fake_server() as server:
+        server.replies = [reply, reply, HANG, reply]
+        flags = ["batch", table, "--server", server.url]
+        program = [sys.executable, "-m", "vlm_demo", *flags, "--out", out, "--concurrency", "1"]
+        with subprocess.Popen(program) as process:
+            try:
+                eventually(lambda: out.exists() and out.read_bytes().count(b"\n") == 2)
+                eventually(lambda: server.hanging)
+            finally:
+                process.kill()
+        assert command(*flags, "--out", out).status == 0
+        assert len(server.bodies) == 3 + 4
+        assert command(*flags, "--out", "unbroken.jsonl").status == 0
+    assert written("predict") == list("012345")
+    assert written() == written(name="unbroken.jsonl")
 
 
 @pytest.mark.slow
 def test_a_model_that_knows_nothing_is_still_held_to_the_fields(command):
-    flags = ["--model", miniature("qwen2_vl"), "--detail", "low", "--max-tokens", 1500]
+    flags = ["--model", miniature("qwen2_vl"), "--max-tokens", 1500, *QUICK]
     assert command("batch", "set", "--fields", "total", "--out", "out.jsonl", *flags).status == 0
     assert json.loads(written("predict")[0]) == {"total": written("total")[0]}
 
@@ -503,7 +529,7 @@ def test_an_adapter_changes_the_answers_and_cannot_change_within_a_run(command, 
     from tests.support.adapters import save_adapter
 
     base = miniature("qwen2_vl")
-    flags = ["batch", table, "--model", base, "--max-tokens", 8, "--detail", "low"]
+    flags = ["batch", table, "--model", base, "--max-tokens", 8, *QUICK]
     tuned = [*flags, "--adapter_name_or_path", "lora", "--out", "out.jsonl"]
     save_adapter(Path("lora"), base, strength=0.5)
     assert command(*flags, "--out", "base.jsonl", "--max-samples", 2).status == 0

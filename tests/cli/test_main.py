@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.fake_server import fake_server
 from tests.support.files import write_pdf
 from vlm_demo.cli.main import main
 
@@ -44,13 +45,15 @@ def test_output_is_whole_in_any_encoding(tmp_path, monkeypatch, encoding, shown)
     assert shown in output.read()
 
 
-def test_commands_without_a_model_do_not_import_torch(tmp_path):
+def test_commands_without_a_local_model_do_not_import_torch(tmp_path):
     script = (
         "import sys, vlm_demo\nfrom vlm_demo.cli.main import main\nvlm_demo.Chat\n"
         "statuses = [main(a) for a in (['models'], ['inspect', sys.argv[1]], ['ask', '--help'])]\n"
         "statuses.append(main(['ask', 'missing.png', '-q', 'Hi']))\n"
+        "statuses.append(main(['ask', sys.argv[1], '-q', 'Hi', '--server', sys.argv[2]]))\n"
         "print(statuses, {'torch', 'transformers', 'gradio', 'pymupdf'} & set(sys.modules))"
     )
-    arguments = [sys.executable, "-c", script, write_pdf(tmp_path / "a.pdf", ["a"])]
-    output = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
-    assert output.endswith("[0, 0, 0, 2] set()\n")
+    with fake_server() as server:
+        arguments = [sys.executable, "-c", script, write_pdf(tmp_path / "a.pdf", ["a"]), server.url]
+        output = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
+    assert output.endswith("An answer.\n[0, 0, 0, 2, 0] set()\n")

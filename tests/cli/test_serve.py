@@ -5,15 +5,29 @@ import sys
 import zipfile
 
 import pytest
+from openai import OpenAI
 
+from tests.support.fake_server import fake_server
 from tests.support.guarded import Caller
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT, fetch, free_port, serving
 from vlm_demo.server.startup_checks import claim_data_folder
 
+WITHOUT_TORCH = """
+import os, sys
 
-def components(url):
-    config = json.loads(fetch(f"{url}/config"))
+def forbid(event, arguments):
+    if event == "import" and arguments[0].partition(".")[0] in ("torch", "transformers"):
+        print(arguments[0], "was imported", file=sys.stderr, flush=True)
+        os._exit(9)
+
+sys.addaudithook(forbid)
+from vlm_demo.cli.main import main
+sys.exit(main())
+"""
+
+
+def props(config):
     return {part["props"].get("elem_id"): part["props"] for part in config["components"]}
 
 
@@ -61,13 +75,15 @@ def test_it_warns_when_open_to_the_network_with_no_login(command, monkeypatch, f
 @pytest.mark.slow
 def test_sigterm_mid_answer_is_clean_and_the_log_holds_no_prompt_or_secret(tmp_path):
     model = str(miniature("llava"))
-    flags = ("--model", model, "--auth", "ann:hunter2", "--api-key", "sk-hidden")
+    flags = ("--model", model, "--model", "qwen2-vl-2b", "--engine", "reference")
+    flags += ("--auth", "ann:hunter2", "--api-key", "sk-hidden")
     question = {"role": "user", "content": "my private question"}
     chat = {"model": model, "messages": [question], "stream": True, "n": 8, "temperature": 1}
     key = {"Authorization": "Bearer sk-hidden"}
     with serving(tmp_path, *flags) as (url, process), Caller(url) as caller:
         caller.log_in("ann", "hunter2").raise_for_status()
         config = caller.get("/config").json()
+        assert props(config)["chat-model"]["choices"] == [[model] * 2, ["qwen2-vl-2b"] * 2]
         event = next(e for e in config["dependencies"] if e["backend_fn"] and len(e["inputs"]) > 2)
         # Gradio quotes an input that it cannot take.
         assert not caller.result(event["id"], [question] * len(event["inputs"]))["success"]
@@ -87,32 +103,30 @@ def test_sigterm_mid_answer_is_clean_and_the_log_holds_no_prompt_or_secret(tmp_p
 
 
 @pytest.mark.slow
-def test_it_starts_behind_a_refusing_proxy_offers_the_named_models_and_stops_cleanly(tmp_path):
-    names = [str(miniature("llava")), "qwen2-vl-2b"]
-    with socket.socket() as refusing:  # bound but not listening
-        refusing.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{refusing.getsockname()[1]}"
-        env = {"http_proxy": proxy, "HTTP_PROXY": proxy, "no_proxy": "", "NO_PROXY": ""}
-        with serving(tmp_path, "--model", names[0], "--model", names[1], env=env) as (url, process):
-            assert json.loads(fetch(f"{url}/health")) == {"status": "ok"}
-            assert components(url)["chat-model"]["choices"] == [[name, name] for name in names]
-    assert process.returncode == 0
-    assert "Traceback" not in (tmp_path / "server.log").read_text()
-
-
-@pytest.mark.slow
-def test_the_wheel_serves_the_page_with_its_style_and_examples_outside_the_checkout(tmp_path):
+def test_the_wheel_serves_another_servers_models_without_torch_behind_a_refusing_proxy(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     style = tmp_path / "site/vlm_demo/assets/style.css"
     style.write_text(style.read_text() + ".from-the-wheel { color: red; }")
-    module, env = (
-        (sys.executable, "-m", "vlm_demo", "serve"),
-        {"PYTHONPATH": str(tmp_path / "site")},
-    )
-    with serving(tmp_path, command=module, env=env) as (url, _):
-        assert ".from-the-wheel" in json.loads(fetch(f"{url}/config"))["css"]
-        assert "data:image/jpeg" in components(url)["chat-log"]["placeholder"]
     shipped = {path.name for path in (tmp_path / "site/vlm_demo/assets/examples").iterdir()}
     assert shipped == {path.name for path in (ROOT / "assets/examples").iterdir()}
+    command = (sys.executable, "-c", WITHOUT_TORCH, "serve")
+    with socket.socket() as refusing, fake_server() as server:
+        refusing.bind(("127.0.0.1", 0))  # and not listening
+        proxy = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        env = {"http_proxy": proxy, "HTTP_PROXY": proxy, "no_proxy": "", "NO_PROXY": ""}
+        env["PYTHONPATH"] = str(tmp_path / "site")
+        with serving(tmp_path, "--server", server.url, command=command, env=env) as (url, process):
+            assert json.loads(fetch(f"{url}/health")) == {"status": "ok"}
+            assert server.host in fetch(url).decode()
+            config = json.loads(fetch(f"{url}/config"))
+            assert ".from-the-wheel" in config["css"]
+            assert "data:image/jpeg" in props(config)["chat-log"]["placeholder"]
+            with OpenAI(base_url=f"{url}/v1", api_key="none") as client:
+                assert [model.id for model in client.models.list()] == ["big", "small"]
+                messages = [{"role": "user", "content": "When?"}]
+                reply = client.chat.completions.create(model="small", messages=messages)
+    assert (reply.choices[0].message.content, reply.usage.prompt_tokens) == ("An answer.", 11)
+    log = (tmp_path / "server.log").read_text()
+    assert process.returncode == 0 and "Traceback" not in log and "was imported" not in log

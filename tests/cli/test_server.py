@@ -1,30 +1,16 @@
 """Every command and the library, with `--server`."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 import vlm_demo
 from tests.support.fake_server import CUT, Whole, delta, fake_server, says
 from tests.support.files import text_picture, write_pdf
-from tests.support.server import ROOT, fetch, serving
+from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from vlm_demo.tasks.transcribe.olmocr import UPRIGHT_HEADER
 
 WORDS = "The ferry leaves the north pier at nine every morning"
-WITHOUT_TORCH = """
-import os, sys
-
-def forbid(event, arguments):
-    if event == "import" and arguments[0].partition(".")[0] in ("torch", "transformers"):
-        print(arguments[0], "was imported", file=sys.stderr, flush=True)
-        os._exit(9)
-
-sys.addaudithook(forbid)
-from vlm_demo.cli.main import main
-sys.exit(main())
-"""
 
 
 @pytest.fixture
@@ -44,6 +30,7 @@ def test_ask_uses_the_servers_first_model_and_its_usage(command, server, picture
     report = json.loads(result.out)
     assert (result.status, report["answer"], report["model"]) == (0, "An answer.", "big")
     assert report["usage"] == {"prompt_tokens": 11, "completion_tokens": 2}
+    assert report["engine"] == "remote"
     parts = server.bodies[0]["messages"][0]["content"]
     assert [part["type"] for part in parts] == ["image_url", "text"]
 
@@ -103,26 +90,3 @@ def test_commands_that_need_a_local_model_refuse_a_server(command, server, pictu
     monkeypatch.setenv("VLM_DEMO_SERVER", server.url)
     for result in (command("bench"), command("parity", picture, "-q", "When?")):
         assert result.status == 2 and "local" in result.err
-
-
-@pytest.mark.slow
-def test_ask_does_not_import_torch(server, picture):
-    arguments = ["ask", picture, "-q", "When?", "--server", server.url]
-    command = [sys.executable, "-c", WITHOUT_TORCH, *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert (result.returncode, result.stdout) == (0, "An answer.\n"), result.stderr
-
-
-@pytest.mark.slow
-def test_serve_passes_api_requests_on_and_does_not_import_torch(server, tmp_path):
-    from openai import OpenAI
-
-    command = (sys.executable, "-c", WITHOUT_TORCH, "serve")
-    with serving(tmp_path, "--server", server.url, command=command) as (url, _):
-        assert server.host in fetch(url).decode()
-        with OpenAI(base_url=f"{url}/v1", api_key="none") as client:
-            assert [model.id for model in client.models.list()] == ["big", "small"]
-            messages = [{"role": "user", "content": "When?"}]
-            reply = client.chat.completions.create(model="small", messages=messages)
-    assert (reply.choices[0].message.content, reply.usage.prompt_tokens) == ("An answer.", 11)
-    assert "was imported" not in (tmp_path / "server.log").read_text()

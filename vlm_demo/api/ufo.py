@@ -10,6 +10,7 @@ from vlm_demo.api.endpoint import Work
 from vlm_demo.api.replies import ApiError, UfoReply
 from vlm_demo.api.shapes import Json, UfoRequest
 from vlm_demo.api.uploads import Uploads
+from vlm_demo.backends.families import traits_named
 from vlm_demo.core.errors import InputError
 from vlm_demo.prompt.verbatim import Role, Said
 from vlm_demo.runtime import Runtime
@@ -62,9 +63,9 @@ def _model_for(runtime: Runtime, name: str | None) -> str:
     if name in runtime.served_models or "llava" not in name.lower():
         return served(runtime, name)
     llavas = [each for each in runtime.served_models if "llava" in each.lower()]
-    llavas = llavas or [
-        each for each in runtime.settings.model if "LLaVA" in runtime.pool.backend(each).spec.family
-    ]
+    if not llavas:
+        families = {each: runtime.pool.backend(each).spec.family for each in runtime.settings.model}
+        llavas = [each for each, family in families.items() if traits_named(family).is_llava]
     nearest = difflib.get_close_matches(name[:200].lower(), llavas, n=1, cutoff=0)
     return nearest[0] if nearest else runtime.pool.default_model()
 

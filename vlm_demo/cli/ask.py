@@ -1,6 +1,5 @@
 """`vlm-demo ask`: one question, one answer."""
 
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -44,24 +43,29 @@ def ask(
         reply = Reply(runtime.pool.default_model())
         action = runtime.begin("")
         events = runtime.chat.answer(reply.model, [message], options, passwords, action)
+
+        def report() -> dict[str, object]:
+            engine = runtime.pool.status(reply.model).engine
+            return as_json(reply.answer()) | {"engine": "remote" if engine == "server" else engine}
+
         try:
             _follow(events, reply, echo=not json)
         except VlmDemoError as error:
             # What arrived before the failure is not lost, unless it answers a cut prompt.
             if json and reply.text and not isinstance(error, CutPromptError):
                 reply.notes.append(str(error))
-                print_json(as_json(reply.answer()) | {"finish_reason": "error"})
+                print_json(report() | {"finish_reason": "error"})
             raise
         finally:
             action.cancel()
         reply.notes += runtime.pool.status(reply.model).notes
         reply.notes = list(dict.fromkeys([*reply.notes, *runtime.pool.hardware.notes]))
-    for note in reply.notes:
-        tell(note)
-    if json:
-        print_json(as_json(reply.answer()))
-    elif reply.done:
-        tell(f"{reply.model} · {summarise_run(reply.done)}")
+        for note in reply.notes:
+            tell(note)
+        if json:
+            print_json(report())
+        elif reply.done:
+            tell(f"{reply.model} · {summarise_run(reply.done)}")
 
 
 def _follow(events: Iterable["ChatEvent"], reply: "Reply", echo: bool) -> None:
@@ -74,8 +78,7 @@ def _follow(events: Iterable["ChatEvent"], reply: "Reply", echo: bool) -> None:
                     progress.show(event.text)
                 elif echo and (piece := reply.text[shown:]):
                     progress.hide()
-                    sys.stdout.write(printable(piece))
-                    sys.stdout.flush()
+                    print(printable(piece), end="", flush=True)
         finally:
             if echo and reply.text:
                 print()

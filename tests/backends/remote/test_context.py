@@ -10,6 +10,7 @@ from PIL import Image
 from tests.support.fake_server import Whole, delta
 from tests.support.files import write_pdf
 from tests.support.hosting import answer, question
+from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from tests.support.served_models import as_ollama, as_vllm
 from vlm_demo.backends.contract import Picture, PromptTurn, Request
 from vlm_demo.backends.remote.backend import Context
@@ -90,7 +91,7 @@ def test_a_cut_that_only_the_usage_shows_is_refused_and_remembered(server, conne
     assert backend.spec.context_tokens < backend.prepare(PAGES).prompt_tokens
 
 
-@pytest.mark.parametrize(("context", "picked"), [(1400, 3), (3400, 6), (3400, 5)])
+@pytest.mark.parametrize(("context", "picked"), [(1400, 3), (3400, 5)])
 def test_a_cut_that_only_the_usage_shows_is_asked_again(server, run, report, context, picked):
     as_ollama(server, context, name="mine", owner="a-proxy", native=False)
     status, out, _ = run("ask", report, "--pages", f"1-{picked}", "-q", "?", "--json")

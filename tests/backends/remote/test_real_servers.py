@@ -12,11 +12,12 @@ import psutil
 import pytest
 
 from tests.backends import test_contract as contract
+from tests.support.api import api_server
 from tests.support.fake_server import delta, scored
 from tests.support.generation import clip, noise, request, user
 from tests.support.hosting import answer, question, read_until, text_of
 from tests.support.miniatures import miniature
-from tests.support.server import fetch, free_port, serving
+from tests.support.server import fetch, free_port
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.cli.main import main
 from vlm_demo.core.catalog import Catalog
@@ -63,9 +64,9 @@ def transformers_url(model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own_url(model, tmp_path_factory):
-    flags = ("--model", model, "--api-key", KEY, *ON_CPU)
-    with serving(tmp_path_factory.mktemp("own"), *flags) as (url, _):
-        yield url
+    settings = {"model": (model,), "api_key": KEY, "device": "cpu", "dtype": "float32"}
+    with api_server(tmp_path_factory.mktemp("own"), page=True, **settings) as api:
+        yield f"http://127.0.0.1:{api.port}"
 
 
 @pytest.fixture(scope="module")

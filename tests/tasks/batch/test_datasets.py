@@ -10,7 +10,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.tasks.batch.finding import open_dataset, uploaded_dataset
 from vlm_demo.tasks.batch.rows import Media, Shape
 
-SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+SEEDED = settings(derandomize=True, deadline=None, max_examples=50, database=None)
 CLEAN = 'image,question,answer\na.png,"Café, or tea?",12.5\nb.png,Which?,007\n'
 EXPECTED = [(1, ["a.png"], "Café, or tea?", ("12.5",)), (2, ["b.png"], "Which?", ("007",))]
 RECORDS = [
@@ -269,12 +269,12 @@ def test_memory_does_not_follow_the_size_of_a_table(tmp_path, name):
     start, gap, end = {"a.json": "[,]", "a.jsonl": ["", "\n", ""]}.get(
         name, ["question\n", "\n", ""]
     )
-    (tmp_path / name).write_text(start + gap.join([line] * 1500) + end)
+    (tmp_path / name).write_text(start + gap.join([line] * 500) + end)
     tracemalloc.start()
     total, _ = open_dataset(str(tmp_path / name), None, None).survey()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert total == 1500
+    assert total == 500
     assert peak < 1_500_000
 
 

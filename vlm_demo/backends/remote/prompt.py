@@ -158,8 +158,7 @@ class Prompt:
         url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
         level = {} if detail == "medium" else {"detail": detail}  # the protocol has no medium
         part = {"type": "image_url", "image_url": {"url": url, **level}}
-        is_llava = isinstance(self._pictures.sizing, Square)
-        if self._several and is_llava and self._pictures.owner == "sglang":
+        if self._several and self._pictures.traits.is_llava and self._pictures.owner == "sglang":
             part["modalities"] = "multi-images"  # or it would read only the first picture
         return part
 

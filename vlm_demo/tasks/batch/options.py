@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vlm_demo.backends.contract import Backend, PromptTurn, Request
+from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
@@ -142,5 +143,5 @@ def system_of_template(name: str) -> str:
 def system_for_model(backend: Backend) -> str:
     """What LlamaFactory would add and the checkpoint's own template does not."""
     prompt = backend.prepare(Request((PromptTurn("user", ("Hello",)),), "low")).prompt
-    is_vicuna = backend.spec.family == "LLaVA-1.5" and backend.spec.engine == "server"
+    is_vicuna = traits_named(backend.spec.family).vicuna_prompt and backend.spec.engine == "server"
     return _VICUNA if is_vicuna or prompt.rstrip().endswith("ASSISTANT:") else ""
