@@ -18,7 +18,7 @@ from vlm_demo.core.errors import ModelError, UnusableModelError
 from vlm_demo.core.events import Done, Text, Timings, Token, Usage
 from vlm_demo.core.options import Sampling
 from vlm_demo.tasks.streams import Action
-from vlm_demo.tasks.workspace import Upload, workspace
+from vlm_demo.tasks.workspace import Upload, Workspace
 
 
 def events_of(response):
@@ -168,7 +168,7 @@ def test_files_do_not_outlast_their_request(api):
 
 def test_files_that_a_killed_server_left_are_deleted_at_the_next_start(tmp_path):
     with api_server(tmp_path, model=("scripted",)) as api:
-        opened = workspace(api.runtime.chat, tmp_path, Action())
+        opened = Workspace(api.runtime.chat, tmp_path, Action())
         opened.__enter__().receive(Upload("left.png", lambda: [png()]))
     [left] = tmp_path.glob("requests/*/*")
     with api_server(tmp_path, model=("scripted",)):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import gradio as gr
 
@@ -16,7 +17,12 @@ class Started:
 
     def __init__(self, runtime, kind):
         self.saving = Saving(runtime)
-        with gr.Blocks() as page:
+        # Nothing is served, and Gradio would build a web app twice.
+        with (
+            patch("gradio.routes.App.create_app"),
+            patch("gradio.Blocks.get_config_file"),
+            gr.Blocks() as page,
+        ):
             self.tab = kind(page, runtime, self.saving)
         self.values = defaultdict(str, {each: each.value for each in self.tab.everything})
 

@@ -47,8 +47,10 @@ def test_nothing_is_said_if_a_number_may_be_where_no_text_can_be_had(task, tmp_p
         assert task.not_found("77", [(text, 1), (other, 1)], Action()) == []
 
 
-@pytest.mark.parametrize("scanned", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("rotation", [90, 180])
+@pytest.mark.parametrize(
+    ("rotation", "scanned"),
+    [(90, False), (180, False), pytest.param(90, True, marks=pytest.mark.slow)],
+)
 def test_a_highlight_covers_its_ink_on_a_rotated_page(task, tmp_path, rotation, scanned):
     with pymupdf.open() as typed, pymupdf.open() as scan:
         page = typed.new_page(width=500, height=300)

@@ -19,10 +19,11 @@ from vlm_demo.ui.visitor import Sessions
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def runtime(tmp_path):
+@pytest.fixture(scope="module")
+def runtime(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
     options = {"engine": "fast", "device": "cpu", "max_tokens": 1, "auto_pages": 1}
-    with Runtime(load_settings(data_dir=tmp_path, reranker="none", **options)) as runtime:
+    with Runtime(load_settings(data_dir=folder, reranker="none", **options)) as runtime:
         yield runtime
 
 
@@ -61,12 +62,13 @@ def test_a_picture_read_at_upload(runtime, tmp_path):
 
 def test_the_index_of_a_document(runtime, tmp_path):
     path, made = write_pdf(tmp_path / "a.pdf", ["One", "The fee is 250", "Three"]), []
+    before = len(runtime.documents.cache.saved())
     with patch("vlm_demo.documents.documents.Contents", wraps=Contents) as contents:
         for user in ("ada", "ada", "bob"):
             ask(*upload(runtime, user, path))
             made.append(contents.call_count)
     assert made == [1, 1, 2]
-    assert len(runtime.documents.cache.saved()) == 2
+    assert len(runtime.documents.cache.saved()) == before + 2
 
 
 def test_a_transcript(runtime, tmp_path):

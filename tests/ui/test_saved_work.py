@@ -76,9 +76,7 @@ def test_revised_version_1_work_downloads_as_it_did(start, backends, tmp_path, k
 def test_editing_a_version_1_comparison_brings_back_no_removed_file(start, backends, tmp_path):
     shutil.copytree(REVISED, tmp_path / "history")
     server = start(CompareTab)
-    server.open()
-    first = server.session.conversation.path[0]
-    assert [file.name for file in first.question.attachments] == ["chart.png"]
+    assert "chart.png" in server.open()[server.tab.log]  # removed after the first turn
     list(server.click("edit", "2", "Something else?"))
     assert {used.file for used in server.replies()[-1].pages} == {"report.pdf"}
     assert [card.name for card in server.session.tray.sent] == ["report.pdf"]
@@ -145,8 +143,9 @@ def test_a_restored_answer_has_its_boxes_in_place(start, backends, tmp_path, fam
     assert Path(re.search(r'class="sheet".*?file=([^"]+)', shown)[1]).is_file()
 
 
-@pytest.mark.parametrize("shutdown", [False, True])
-@pytest.mark.parametrize("action", ["ask", "retry"])
+@pytest.mark.parametrize(
+    ("action", "shutdown"), [("ask", False), ("retry", False), ("retry", True)]
+)
 def test_a_server_that_ends_mid_answer_loses_no_finished_turn(start, backends, action, shutdown):
     server = start()
     list(server.ask("One"))

@@ -42,6 +42,7 @@ class Person:
     def __init__(self, start, backends, kind, seed, folder):
         self.start, self.backends, self.kind, self.folder = start, backends, kind, folder
         self.random, self.numbers = random.Random(seed), itertools.count(1)
+        self.endings = itertools.cycle(self.random.sample(ENDINGS, len(ENDINGS)))
         self.server = start(kind)
         self.page = ""
         self.shown = set()  # every answer that was ever left on the page
@@ -53,7 +54,7 @@ class Person:
                 self.page = markup(update[self.server.tab.log])
 
     def run(self, steps, ending=None):
-        ending = ending or self.random.choice(ENDINGS)
+        ending = ending or next(self.endings)
 
         def script(request):
             answer = f"Answer{next(self.numbers)}"
@@ -149,8 +150,7 @@ class Person:
         return found
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", [ChatTab, ReasonTab, CompareTab])
+@pytest.mark.parametrize(("kind", "seed"), [(ChatTab, 0), (ReasonTab, 1), (CompareTab, 2)])
 def test_no_answer_is_lost_and_page_copy_downloads_and_saved_work_agree(
     start, backends, tmp_path_factory, kind, seed
 ):

@@ -26,7 +26,7 @@ from vlm_demo.prompt.sources import PHOTO_PIXELS
 from vlm_demo.prompt.verbatim import Said, plan_verbatim
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action, merge
-from vlm_demo.tasks.workspace import Cancelled, Upload, workspace
+from vlm_demo.tasks.workspace import Cancelled, Upload, Workspace
 
 _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 _PASSED_ON = ("temperature", "top_p", "seed", *_PENALTIES)
@@ -128,7 +128,7 @@ def plan_messages(
     """What does not fit is refused, as early as it can be told."""
     limits, prefix = runtime.settings.limits, framing.answer_prefix
     options.sampling.check(limits)
-    with workspace(runtime.chat, runtime.settings.data_dir, action) as space:
+    with Workspace(runtime.chat, runtime.settings.data_dir, action) as space:
         space.check([*messages, Said("assistant", (prefix,))])
         backend = runtime.chat.backend_for(model)
         spec = backend.spec

@@ -17,7 +17,7 @@ from vlm_demo.tasks.reason.report import reason_record
 from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import ReasonOptions, new_run
 from vlm_demo.tasks.streams import Action
-from vlm_demo.tasks.workspace import Upload, Workspace, workspace
+from vlm_demo.tasks.workspace import Upload, Workspace
 
 
 def start_reason(runtime: Runtime, data: Json, action: Action) -> Work:
@@ -37,7 +37,7 @@ def start_reason(runtime: Runtime, data: Json, action: Action) -> Work:
     if any(uploads.details):
         chat = uploads.with_detail(chat, runtime.pool.backend(model).spec.default_detail)
     with ExitStack() as stack:
-        space = stack.enter_context(workspace(runtime.chat, settings.data_dir, action))
+        space = stack.enter_context(Workspace(runtime.chat, settings.data_dir, action))
         options = ReasonOptions(model, summary_model, chat, runtime.prompts, space.passwords)
         run = _new_reasoning(space, question, options, body.chains, body.chain)
         files = stack.pop_all()  # every stage reads them

@@ -2,10 +2,10 @@
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Attachment, Keyring
@@ -35,15 +35,14 @@ class Upload:
 class Workspace:
     """`chat` is the shared task, but finds only this workspace's files."""
 
-    def __init__(self, shared: ChatTask, folder: Path, action: Action) -> None:
+    def __init__(self, shared: ChatTask, data_dir: Path, action: Action) -> None:
         self.files = shared.planner.files.apart()
         self.documents = Documents(None, shared.planner.documents.reranker)
         planner = replace(shared.planner, files=self.files, documents=self.documents)
         self.chat = replace(shared, planner=planner)
         self.passwords = Keyring(action.owner)
-        self._folder = folder
+        self._folder = data_dir / _FOLDER / uuid.uuid4().hex
         self._action = action
-        self._count = 0
         self._bytes = 0
 
     def check(self, messages: Sequence[Said[Upload]]) -> None:
@@ -60,14 +59,18 @@ class Workspace:
 
     def receive(self, upload: Upload) -> Attachment:
         """Checks the file against the limits, without decoding it."""
-        self._count += 1
-        path = self._folder / str(self._count)
+        path, limits = self._folder / uuid.uuid4().hex, self.chat.limits
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("wb") as file:
                 for chunk in upload.read():
                     self.check_wanted()
-                    self._count_bytes(upload.name, len(chunk))
+                    self._bytes += len(chunk)
+                    if self._bytes > limits.file_bytes * limits.files:
+                        raise InputError(
+                            f"With {upload.name}, the request's files are over the limit of"
+                            f" {limits.file_mb * limits.files:,g} MB together."
+                        )
                     file.write(chunk)
         except OSError as error:
             raise VlmDemoError(f"{upload.name} could not be stored ({cause_of(error)}).") from error
@@ -83,29 +86,14 @@ class Workspace:
         if self._action.cancelled:
             raise Cancelled
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         try:
             self.documents.close()
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _count_bytes(self, name: str, count: int) -> None:
-        limits = self.chat.limits
-        self._bytes += count
-        if self._bytes > limits.file_bytes * limits.files:
-            raise InputError(
-                f"With {name}, the request's files are over the limit of"
-                f" {limits.file_mb * limits.files:,g} MB together."
-            )
-
-
-@contextmanager
-def workspace(shared: ChatTask, data_dir: Path, action: Action) -> Iterator[Workspace]:
-    space = Workspace(shared, data_dir / _FOLDER / uuid.uuid4().hex, action)
-    try:
-        yield space
-    finally:
-        space.close()
 
 
 def clear_workspaces(data_dir: Path) -> None:

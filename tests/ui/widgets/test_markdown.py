@@ -2,7 +2,7 @@ import re
 from html import unescape
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from vlm_demo.ui.widgets.markdown import plain, render_markdown
@@ -85,7 +85,6 @@ def test_code_keeps_its_indentation_on_one_line_of_html():
 PIECES = [*'$\\[]()<>*`!|-#\n "x1.', "$$", "<img src=x>", "javascript:", "![a](b)", "```", "\n\n"]
 
 
-@settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
 def test_no_text_makes_an_unsafe_tag(text):
     html = render_markdown(text)

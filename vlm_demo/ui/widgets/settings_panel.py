@@ -1,80 +1,57 @@
 """The settings that a visitor can change, read back as ChatOptions."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import gradio as gr
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import DETAILS, ChatOptions, Sampling
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.saving import settings_json
+from vlm_demo.ui.widgets.controls import Values
+
+_DETAIL = "Higher reads smaller print, slower."
+_PICTURES_ONLY = "Leave out a PDF's text layer."
+_TEMPERATURE = "0 always takes the likeliest word."
 
 
 class SettingsPanel:
     def __init__(self, runtime: Runtime, offers_pictures_only: bool = True) -> None:
-        settings = runtime.settings
-        detail = settings.detail or ("high" if runtime.pool.hardware.is_gpu else "medium")
-        self._detail = gr.Radio(
-            list(DETAILS), value=detail, label="Detail", info="Higher reads smaller print, slower."
-        )
-        self._pictures_only = gr.Checkbox(
-            settings.pictures_only,
-            label="Pictures only",
-            info="Leave out a PDF's text layer.",
-            visible=offers_pictures_only,
-        )
-        self._system = gr.Textbox(settings.system, label="System prompt", lines=2)
-        self._temperature = gr.Slider(
-            0,
-            2,
-            settings.temperature,
-            step=0.05,
-            label="Temperature",
-            info="0 always takes the likeliest word.",
-        )
-        self._top_p = gr.Slider(0, 1, settings.top_p, step=0.01, label="Top-p")
-        self._length = gr.Number(settings.max_tokens, label="Length", info="At most, in tokens.")
-        self._seed = gr.Textbox(
-            "" if settings.seed is None else str(settings.seed),
-            label="Seed",
-            placeholder="Random",
-            max_lines=1,
-        )
-        self.components = {
-            self._detail,
-            self._pictures_only,
-            self._system,
-            self._temperature,
-            self._top_p,
-            self._length,
-            self._seed,
+        given = runtime.settings
+        detail = given.detail or ("high" if runtime.pool.hardware.is_gpu else "medium")
+        self._controls = {  # by the names of the saved settings
+            "detail": gr.Radio(list(DETAILS), value=detail, label="Detail", info=_DETAIL),
+            "pictures_only": gr.Checkbox(
+                given.pictures_only,
+                label="Pictures only",
+                info=_PICTURES_ONLY,
+                visible=offers_pictures_only,
+            ),
+            "system": gr.Textbox(given.system, label="System prompt", lines=2),
+            "temperature": gr.Slider(
+                0, 2, given.temperature, step=0.05, label="Temperature", info=_TEMPERATURE
+            ),
+            "top_p": gr.Slider(0, 1, given.top_p, step=0.01, label="Top-p"),
+            "max_tokens": gr.Number(given.max_tokens, label="Length", info="At most, in tokens."),
+            "seed": gr.Textbox(_typed(given.seed), label="Seed", placeholder="Random", max_lines=1),
         }
+        self.components = set(self._controls.values())
 
-    def read(self, values: Mapping[Any, Any]) -> ChatOptions:
-        seed = (values[self._seed] or "").strip()
+    def read(self, values: Values) -> ChatOptions:
+        """A field that has been emptied holds None."""
+        got = {name: values[control] for name, control in self._controls.items()}
         try:
-            seed_number = int(seed) if seed else None
+            seed = int(got["seed"]) if (got["seed"] or "").strip() else None
         except ValueError as error:
             raise InputError("The seed must be a whole number, or empty.") from error
-        sampling = Sampling(
-            int(values[self._length] or 0),
-            values[self._temperature] or 0.0,
-            values[self._top_p] or 0.0,
-            seed_number,
-        )
-        return ChatOptions(
-            sampling, values[self._detail], values[self._system] or "", values[self._pictures_only]
-        )
+        length, temperature = int(got["max_tokens"] or 0), got["temperature"] or 0.0
+        sampling = Sampling(length, temperature, got["top_p"] or 0.0, seed)
+        return ChatOptions(sampling, got["detail"], got["system"] or "", got["pictures_only"])
 
     def showing(self, options: ChatOptions) -> dict:
         """The values that put the panel back as it was for an earlier answer."""
-        sampling = options.sampling
-        return {
-            self._detail: options.detail or self._detail.value,
-            self._pictures_only: options.pictures_only,
-            self._system: options.system,
-            self._temperature: sampling.temperature,
-            self._top_p: sampling.top_p,
-            self._length: sampling.max_tokens,
-            self._seed: "" if sampling.seed is None else str(sampling.seed),
-        }
+        shown = settings_json(options) | {"seed": _typed(options.sampling.seed)}
+        shown["detail"] = options.detail or self._controls["detail"].value
+        return {control: shown[name] for name, control in self._controls.items()}
+
+
+def _typed(seed: int | None) -> str:
+    return "" if seed is None else str(seed)
