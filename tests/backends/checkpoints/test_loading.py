@@ -197,7 +197,7 @@ def test_a_spread_model_that_spills_to_disk_is_refused(monkeypatch):
     model.hf_device_map = {"model": 0, "lm_head": "disk"}
     report = {"missing_keys": [], "mismatched_keys": [], "unexpected_keys": []}
     monkeypatch.setattr(loading.devices, "prepare_devices", lambda *_: None)
-    monkeypatch.setattr(loading, "_from_pretrained", lambda *_: (model, report))
+    monkeypatch.setattr(loading, "_read", lambda *_: (model, report, Choice(SDPA)))
     with pytest.raises(ModelError, match="out of memory while loading on cuda:0, cuda:1"):
         load(miniature("llava"), placement=Placement({"cuda:0": GB, "cuda:1": GB}, 0))
 

@@ -143,7 +143,7 @@ def test_a_failed_load_reaches_everyone_waiting_and_is_tried_again(backend, monk
     def failure(*_):
         raise torch.OutOfMemoryError
 
-    fail_once(monkeypatch, loading, "_from_pretrained", failure)
+    fail_once(monkeypatch, loading, "_read", failure)
     held = gate(monkeypatch, loading, "load_model")
     streams = [backend.stream(question()) for _ in range(2)]
     held.open()

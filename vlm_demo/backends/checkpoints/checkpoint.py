@@ -19,7 +19,7 @@ from transformers.quantizers import AutoHfQuantizer
 from vlm_demo.backends.checkpoints import adapters, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.layout import is_original
-from vlm_demo.backends.checkpoints.processor_files import ProcessorFiles
+from vlm_demo.backends.checkpoints.processor_files import HOW_TO_NAME, ProcessorFiles
 from vlm_demo.backends.families import family_class
 from vlm_demo.backends.families.base import Family
 from vlm_demo.backends.original_llava.mapping import describe
@@ -56,7 +56,8 @@ def open_checkpoint(
             reading = "processor"
             processor, notes = _load_processor(files, options), files.notes
             _check_processor(name, processor, files)
-            if "tokenizer" in files.tuned:  # it may add tokens, whose rows the adapter then holds
+            if snapshot.adapter and files.origin("tokenizer") == snapshot.adapter.folder:
+                # It may add tokens, whose rows the adapter then holds.
                 text = config.get_text_config()
                 text.vocab_size = max(text.vocab_size, len(processor.tokenizer))
         family = family_type(processor, config, settings.limits.context_tokens)
@@ -96,7 +97,7 @@ def _needs_own_code(name: str) -> UnusableModelError:
 
 
 def _load_processor(files: ProcessorFiles, options: dict[str, bool]) -> Any:
-    if files.lender is None and files.adapter is None:
+    if not files.lent:
         return AutoProcessor.from_pretrained(files.folder, **options)
     # Part by part, so that a fine-tune keeps the tokens and the template it was trained with.
     with tempfile.TemporaryDirectory() as merged:
@@ -106,21 +107,18 @@ def _load_processor(files: ProcessorFiles, options: dict[str, bool]) -> Any:
 
 
 def _check_processor(name: str, processor: Any, files: ProcessorFiles) -> None:
-    advice = 'name the base model as processor = "owner/name" in a --catalog file'
     if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
-        raise UnusableModelError(f"The processor of {name} does not take pictures; {advice}.")
+        raise UnusableModelError(f"The processor of {name} does not take pictures; {HOW_TO_NAME}.")
     if not hasattr(processor.tokenizer, "backend_tokenizer"):
         raise UnusableModelError(
             f"{name} has a tokenizer with which typed control tokens cannot be disarmed; use a"
             " copy that has a tokenizer.json."
         )
     # Older checkpoints keep the template with the tokenizer.
-    lent = layout.optional_json((files.lender or files.folder) / "tokenizer_config.json")
+    lent = layout.optional_json(files.origin("chat template") / "tokenizer_config.json")
     processor.chat_template = (
         processor.chat_template or processor.tokenizer.chat_template or lent.get("chat_template")
     )
-    if not processor.chat_template:
-        raise UnusableModelError(f"{name} has no chat template; {advice}.")
 
 
 def _explain(name: str, reading: str, error: Exception) -> ModelError:

@@ -26,15 +26,12 @@ from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints import layout, seeded
 from vlm_demo.backends.checkpoints.hub import Snapshot
-from vlm_demo.backends.checkpoints.layout import is_original
 from vlm_demo.backends.local.machine import devices
-from vlm_demo.backends.local.machine.hardware import FLASH, Choice, sdpa_because
+from vlm_demo.backends.local.machine.hardware import FLASH, SDPA, Choice, sdpa_because
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.original_llava import mapping as original_llava
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
-
-Reader = Callable[..., tuple[Any, dict[str, Any]]]  # from_pretrained, with its folder given
 
 # from_pretrained patches torch and transformers for the whole process while it runs.
 _ONE_AT_A_TIME = threading.Lock()
@@ -70,40 +67,25 @@ class Loaded:
 
 
 def load_model(folder: Path, plan: LoadPlan, progress: Progress) -> Loaded:
-    progress.report(f"Loading {progress.name}")
-    try:
-        with _sole_loader(progress):
-            if plan.placement.device.startswith("cuda"):
-                devices.prepare_devices(plan.placement.weights, getattr(torch, plan.dtype))
-            read = _reader(folder, progress.name, plan.adapter)
-            read = partial(read, **device_arguments(folder, plan))
-            model, report, attention = _load_with_best_attention(read, plan)
-    except (VlmDemoError, Abandoned):
-        raise
-    except Exception as error:
-        raise _explain(progress.name, plan, error) from error
-    _check_nothing_is_random(progress.name, report)
+    name = progress.name
+    progress.report(f"Loading {name}")
+    with _explaining(name, plan), _sole_loader(progress):
+        if plan.placement.device.startswith("cuda"):
+            devices.prepare_devices(plan.placement.weights, getattr(torch, plan.dtype))
+        model, report, attention = _read(folder, name, plan)
+    notes = _checked_tensors(name, report)
     if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and _is_spread(plan):
-        raise _does_not_fit(progress.name, plan)
+        raise _does_not_fit(name, plan)
     if plan.dtype == "float16":
         _clamp_vision_layers(model)
-    notes = (*_unused_tensors(progress.name, report), *_adapt(model, plan, progress))
+    if plan.adapter:
+        with _explaining(f"The adapter of {name}", plan):
+            with IMPORTING:
+                from vlm_demo.backends.checkpoints.merging import apply_adapter
+
+            with _sole_loader(progress):
+                notes += apply_adapter(model, plan.adapter, progress, plan.merge)
     return Loaded(model, plan.placement.device, attention, notes)
-
-
-def _adapt(model: Any, plan: LoadPlan, progress: Progress) -> tuple[str, ...]:
-    if plan.adapter is None:
-        return ()
-    try:
-        with IMPORTING:
-            from vlm_demo.backends.checkpoints.merging import apply_adapter
-
-        with _sole_loader(progress):
-            return apply_adapter(model, plan.adapter, progress, plan.merge)
-    except (VlmDemoError, Abandoned):
-        raise
-    except Exception as error:
-        raise _explain(f"The adapter of {progress.name}", plan, error) from error
 
 
 def release_memory() -> None:
@@ -140,41 +122,36 @@ def layers_in(module: torch.nn.Module) -> list[torch.nn.Module]:
     return [layer for stack in stacks for layer in stack]
 
 
-def _reader(folder: Path, name: str, adapter: Snapshot | None) -> Reader:
-    config_folder = layout.config_folder(folder, adapter.folder if adapter else None)
-    if is_original(layout.read_json(config_folder / layout.CONFIG)):
-        return partial(original_llava.from_pretrained, folder, name, adapter)
-    if layout.weight_files(folder) == [layout.SEEDED]:
-        return partial(seeded.from_pretrained, folder)
-    return partial(AutoModelForImageTextToText.from_pretrained, folder)
-
-
-def _load_with_best_attention(read: Reader, plan: LoadPlan) -> tuple[Any, dict[str, Any], Choice]:
+def _read(folder: Path, name: str, plan: LoadPlan) -> tuple[Any, dict[str, Any], Choice]:
+    """The model, transformers' report on its tensors, and the best attention that it has."""
+    config_folder = layout.config_folder(folder, plan.adapter.folder if plan.adapter else None)
+    read: Callable[..., Any] = partial(AutoModelForImageTextToText.from_pretrained, folder)
+    if layout.is_original(layout.read_json(config_folder / layout.CONFIG)):
+        read = partial(original_llava.from_pretrained, folder, name, plan.adapter)
+    elif layout.weight_files(folder) == [layout.SEEDED]:
+        read = partial(seeded.from_pretrained, folder)
     attention = plan.attention
-    if attention.value == FLASH:
+    while True:
         try:
-            return *_from_pretrained(read, plan, FLASH), attention
+            model, report = read(
+                dtype=getattr(torch, plan.dtype),
+                attn_implementation=attention.value,
+                trust_remote_code=plan.trust_remote_code,
+                use_kernels=False,  # they are code fetched from the Hub
+                local_files_only=True,
+                ignore_mismatched_sizes=True,  # so that they are reported, and refused by name
+                output_loading_info=True,
+                **device_arguments(folder, plan),
+                **quantize_arguments(plan.quantize, plan.dtype),
+            )
+            return model, report, attention
         except (ImportError, ValueError) as error:
-            attention = sdpa_because(f"transformers cannot use it ({first_line(error)})")
-    try:
-        return *_from_pretrained(read, plan, attention.value), attention
-    except ValueError as error:
-        if "scaled_dot_product_attention" not in str(error):
-            raise
-        return *_from_pretrained(read, plan, "eager"), Choice("eager")  # all that it has
-
-
-def _from_pretrained(read: Reader, plan: LoadPlan, attention: str) -> tuple[Any, dict[str, Any]]:
-    return read(
-        dtype=getattr(torch, plan.dtype),
-        attn_implementation=attention,
-        trust_remote_code=plan.trust_remote_code,
-        use_kernels=False,  # they are code fetched from the Hub
-        local_files_only=True,
-        ignore_mismatched_sizes=True,  # so that they are reported, and refused by name
-        output_loading_info=True,
-        **quantize_arguments(plan.quantize, plan.dtype),
-    )
+            if attention.value == FLASH:
+                attention = sdpa_because(f"transformers cannot use it ({first_line(error)})")
+            elif attention.value == SDPA and "scaled_dot_product_attention" in str(error):
+                attention = Choice("eager")
+            else:
+                raise
 
 
 def device_arguments(folder: Path, plan: LoadPlan) -> dict[str, Any]:
@@ -252,8 +229,8 @@ def _progress_hook(progress: Progress) -> Callable[..., Any]:
     return hook
 
 
-def _check_nothing_is_random(name: str, report: dict[str, Any]) -> None:
-    """transformers fills in such tensors at random, and the model then talks nonsense."""
+def _checked_tensors(name: str, report: dict[str, Any]) -> tuple[str, ...]:
+    """transformers fills in faulty ones at random, and the model then talks nonsense."""
     faults = {
         "missing from its weights": sorted(report["missing_keys"]),
         "not of the shape in its config": sorted(key for key, *_ in report["mismatched_keys"]),
@@ -265,24 +242,27 @@ def _check_nothing_is_random(name: str, report: dict[str, Any]) -> None:
                 f"{name} cannot run: {count} {fault}, such as {keys[0]};"
                 " use a whole checkpoint saved by transformers."
             )
+    if keys := sorted(report["unexpected_keys"]):
+        return (f"{name} leaves {len(keys)} of its saved tensors unused, such as {keys[0]}.",)
+    return ()
 
 
-def _unused_tensors(name: str, report: dict[str, Any]) -> tuple[str, ...]:
-    keys = sorted(report["unexpected_keys"])
-    if not keys:
-        return ()
-    return (f"{name} leaves {len(keys)} of its saved tensors unused, such as {keys[0]}.",)
-
-
-def _explain(name: str, plan: LoadPlan, error: Exception) -> ModelError:
-    if is_out_of_memory(error) or (_is_spread(plan) and "offload" in str(error)):
-        return _does_not_fit(name, plan)
-    if isinstance(error, ImportError):
-        return ModelError(f"{name} needs a package: {first_line(error)}; install it and retry.")
-    return ModelError(
-        f"{name} could not be loaded ({first_line(error)}); its files may be damaged, so fetch"
-        " them again."
-    )
+@contextmanager
+def _explaining(name: str, plan: LoadPlan) -> Iterator[None]:
+    try:
+        yield
+    except (VlmDemoError, Abandoned):
+        raise
+    except ImportError as error:
+        cause = f"needs a package: {first_line(error)}; install it and retry"
+        raise ModelError(f"{name} {cause}.") from error
+    except Exception as error:
+        if is_out_of_memory(error) or (_is_spread(plan) and "offload" in str(error)):
+            raise _does_not_fit(name, plan) from error
+        raise ModelError(
+            f"{name} could not be loaded ({first_line(error)}); its files may be damaged, so fetch"
+            " them again."
+        ) from error
 
 
 def _does_not_fit(name: str, plan: LoadPlan) -> ModelError:

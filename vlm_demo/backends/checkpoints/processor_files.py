@@ -1,8 +1,8 @@
 """Finds a processor for a checkpoint saved without one, as trainers often leave them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from huggingface_hub.repocard import metadata_load
@@ -13,25 +13,23 @@ from vlm_demo.backends.checkpoints.layout import is_original
 from vlm_demo.core.catalog import ModelEntry
 from vlm_demo.core.errors import ModelError, UnusableModelError
 
-_HOW_TO_NAME = 'name the base model as processor = "owner/name" in a --catalog file'
+HOW_TO_NAME = 'name the base model as processor = "owner/name" in a --catalog file'
 
 
 @dataclass(frozen=True)
 class ProcessorFiles:
     folder: Path
-    borrowed: tuple[str, ...] = ()  # the parts that come from `lender` instead
-    lender: Path | None = None
+    lent: Mapping[str, Path] = field(default_factory=dict)  # the parts that lie in other folders
     notes: tuple[str, ...] = ()
-    tuned: tuple[str, ...] = ()  # the parts that come from `adapter`, ahead of both
-    adapter: Path | None = None
+
+    def origin(self, part: str) -> Path:
+        return self.lent.get(part, self.folder)
 
     def paths(self) -> Iterator[Path]:
         yield self.folder / layout.CONFIG
         yield from self.folder.glob("*.py")
         for part, names in layout.PROCESSOR_PARTS.items():
-            origin = self.lender if self.lender and part in self.borrowed else self.folder
-            origin = self.adapter if self.adapter and part in self.tuned else origin
-            yield from (origin / name for name in names if (origin / name).is_file())
+            yield from filter(Path.is_file, (self.origin(part) / name for name in names))
 
 
 def find_processor(entry: ModelEntry, snapshot: Snapshot) -> ProcessorFiles:
@@ -41,24 +39,20 @@ def find_processor(entry: ModelEntry, snapshot: Snapshot) -> ProcessorFiles:
     if entry.processor:
         return _named(entry.name, entry.processor, snapshot.folder)
     files = _completed(entry, snapshot.folder)
-    if snapshot.adapter and (tuned := _tuned_parts(snapshot.adapter.folder)):
-        return replace(files, tuned=tuned, adapter=snapshot.adapter.folder)
-    return files
+    tuned = _tuned_parts(snapshot.adapter.folder) if snapshot.adapter else {}
+    return replace(files, lent={**files.lent, **tuned})
 
 
-def _tuned_parts(adapter: Path) -> tuple[str, ...]:
+def _tuned_parts(adapter: Path) -> dict[str, Path]:
     """Pictures are prepared as for the base, so that the two are compared on the same pixels."""
     if is_original(layout.optional_json(adapter / layout.CONFIG)):
-        return ()  # its tokenizer has no placeholder for pictures
+        return {}  # its tokenizer has no placeholder for pictures
+    parts = [] if "tokenizer" in layout.missing_processor_parts(adapter) else ["tokenizer"]
     templates = (adapter / name for name in layout.PROCESSOR_PARTS["chat template"])
-    present = {
-        "tokenizer": "tokenizer" not in layout.missing_processor_parts(adapter),
-        # A trainer that saves only the tokenizer leaves a template that has no place for pictures.
-        "chat template": any(
-            path.is_file() and b"image" in path.read_bytes() for path in templates
-        ),
-    }
-    return tuple(part for part, found in present.items() if found)
+    # A trainer that saves only the tokenizer leaves a template that has no place for pictures.
+    if any(path.is_file() and b"image" in path.read_bytes() for path in templates):
+        parts.append("chat template")
+    return dict.fromkeys(parts, adapter)
 
 
 def _completed(entry: ModelEntry, folder: Path) -> ProcessorFiles:
@@ -78,12 +72,12 @@ def _completed(entry: ModelEntry, folder: Path) -> ProcessorFiles:
             continue
         if not set(missing) & set(layout.missing_processor_parts(lender)):
             note = f"{entry.name} has no {lacking}; using the processor of its base, {base}."
-            return ProcessorFiles(folder, tuple(missing), lender, (note,))
+            return ProcessorFiles(folder, dict.fromkeys(missing, lender), (note,))
     if unreachable:
         raise ModelError(f"{entry.name} has no {lacking} and needs its base's: {unreachable}")
     raise UnusableModelError(
         f"{entry.name} has no {lacking} among its processor files, and names no base model that"
-        f" has; {_HOW_TO_NAME}."
+        f" has; {HOW_TO_NAME}."
     )
 
 
@@ -109,10 +103,10 @@ def _named(name: str, source: str, folder: Path) -> ProcessorFiles:
     absent = layout.missing_processor_parts(lender)
     if nowhere := [part for part in layout.missing_processor_parts(folder) if part in absent]:
         raise UnusableModelError(
-            f"Neither {name} nor its processor {source} has a {nowhere[0]} file; {_HOW_TO_NAME}."
+            f"Neither {name} nor its processor {source} has a {nowhere[0]} file; {HOW_TO_NAME}."
         )
-    borrowed = tuple(part for part in layout.PROCESSOR_PARTS if part not in absent)
-    return ProcessorFiles(folder, borrowed, lender, (f"{name} uses the processor of {source}.",))
+    lent = {part: lender for part in layout.PROCESSOR_PARTS if part not in absent}
+    return ProcessorFiles(folder, lent, (f"{name} uses the processor of {source}.",))
 
 
 def _fetch_lender(source: str, borrower: Path) -> Path:

@@ -23,6 +23,9 @@ Piece = str | Slot
 Message = tuple[str, Sequence[Piece]]  # role, content
 
 _PROBE = "probe7c1e"  # text that no template contains
+_SYSTEM: Message = ("system", [_PROBE])
+_QUESTION: Message = ("user", ["?"])
+_ANSWER: Message = ("assistant", [_PROBE])
 _REFUSALS = (TemplateError, TypeError, ValueError)  # its own, a text-only one's, or there is none
 
 
@@ -31,33 +34,25 @@ class Template:
         self._processor = processor
         # None lets the processor choose: SmolVLM2's has a second template for video.
         self._source = None if processor.chat_template else processor.tokenizer.chat_template
-        system, question, answer = ("system", [_PROBE]), ("user", ["?"]), ("assistant", [_PROBE])
         # LLaVA's templates drop content that is a plain string; others take nothing else.
         self._string_roles: set[str] = set()
-        for role, messages in {
-            "system": (system, question),
-            "assistant": (question, answer),
-        }.items():
-            if _PROBE not in (typed := self._try(*messages)) or f"'{_PROBE}'" in typed:
+        trials = {"system": (_SYSTEM, _QUESTION), "assistant": (_QUESTION, _ANSWER)}
+        for role, messages in trials.items():
+            typed = self._try(*messages)
+            if _PROBE not in typed or f"'{_PROBE}'" in typed:  # lost, or printed as a list
                 self._string_roles.add(role)
         self.placeholders: dict[Kind, str] = {}  # those that the template writes
         self._written: dict[Kind, str] = {}  # with what it puts around them
         self._find_placeholder("image")
         if getattr(processor, "video_processor", None) is not None:
             self._find_placeholder("video")
-        labelled = self._try(("user", ["?", Slot("image"), _PROBE, Slot("image")]))
-        ahead = labelled.partition(_PROBE)[0]
+        ahead = self._ahead_of_probe(("user", ["?", Slot("image"), _PROBE, Slot("image")]))
         self._moves_pictures = ahead.count(self.placeholders.get("image", _PROBE)) > 1
-        self._takes_system = {  # by whether it comes first, and whether there are pictures
-            (first, pictures): _PROBE in self._try(*earlier, system, ("user", [*slots, "?"]))
-            for first, earlier in {True: [], False: [question, ("assistant", ["."])]}.items()
-            for pictures, slots in {True: [Slot("image")], False: []}.items()
-        }
-        before, _, self.after_answer = self._try(question, answer).partition(_PROBE)
+        before, _, self.after_answer = self._try(_QUESTION, _ANSWER).partition(_PROBE)
         # The space that follows "Assistant:" in a finished turn, but not in the cue for a new one.
-        cue = self._try(question, add_generation_prompt=True)
+        cue = self._try(_QUESTION, add_generation_prompt=True)
         self.before_answer = " " if before.endswith(" ") and not cue[-1:].isspace() else ""
-        parts = (self._try(system, question), before, self.after_answer, cue)
+        parts = (self._try(_SYSTEM, _QUESTION), before, self.after_answer, cue)
         self.sample = "".join([*parts, *self._written.values()])
 
     def render(
@@ -85,10 +80,16 @@ class Template:
 
     def _find_placeholder(self, kind: Kind) -> None:
         placeholder = getattr(self._processor, f"{kind}_token", None)
-        shown, bare = (self._try(("user", [*slots, _PROBE])) for slots in ([Slot(kind)], []))
-        if placeholder and placeholder in shown:
+        shown: Message = ("user", [Slot(kind), _PROBE])
+        if placeholder and placeholder in self._try(shown):
             self.placeholders[kind] = placeholder
-            self._written[kind] = shown.partition(_PROBE)[0].removeprefix(bare.partition(_PROBE)[0])
+            bare = self._ahead_of_probe(("user", [_PROBE]))
+            self._written[kind] = self._ahead_of_probe(shown).removeprefix(bare)
+
+    def _takes_system(self, first: bool, with_pictures: bool) -> bool:
+        earlier = [] if first else [_QUESTION, ("assistant", ["."])]
+        question: Message = ("user", [Slot("image"), "?"]) if with_pictures else _QUESTION
+        return _PROBE in self._try(*earlier, _SYSTEM, question)
 
     def _fold_ignored_systems(self, messages: Sequence[Message]) -> list[Message]:
         """A system turn that the template would lose opens the next user turn instead."""
@@ -96,7 +97,7 @@ class Template:
         waiting: list[Piece] = []
         pictures = any(isinstance(piece, Slot) for _, pieces in messages for piece in pieces)
         for index, (role, pieces) in enumerate(messages):
-            if role == "system" and not self._takes_system[index == 0, pictures]:
+            if role == "system" and not self._takes_system(index == 0, pictures):
                 waiting += [*pieces, "\n\n"]
             elif role == "user":
                 kept.append((role, [*waiting, *pieces]))
@@ -114,6 +115,9 @@ class Template:
             lead += 1
         text = "".join(p if isinstance(p, str) else self._written[p.kind] for p in pieces[lead:])
         return [*pieces[:lead], text] if text else pieces
+
+    def _ahead_of_probe(self, message: Message) -> str:
+        return self._try(message).partition(_PROBE)[0]
 
     def _try(self, *messages: Message, **options: bool) -> str:
         try:
