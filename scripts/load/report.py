@@ -80,6 +80,12 @@ class Report:
         if growth > MOST_GROWTH:
             self.fail("memory", memory)
 
+    def judge_ending(self, status: int | None, orphans: int, seconds: float) -> None:
+        ending = f"still running after {seconds} s" if status is None else f"status {status}"
+        self.figures["SIGTERM in mid-answer"] = ending = f"{ending}, {orphans} processes left"
+        if status != 0 or orphans:
+            self.fail("SIGTERM", ending)
+
     def read_log(self, log: str) -> None:
         if found := [log.index(sign) for sign in _TROUBLE if sign in log]:
             self.fail("log", log[min(found) :][:4000])

@@ -108,10 +108,7 @@ class Crowd:
                 print(f"{self.server.name}: {len(self.outcomes)} done", file=sys.stderr)
 
 
-def run_load(
-    folder: Path, users: int, requests: int, seed: int, launcher: str = servers.LAUNCHER
-) -> Report:
-    """`launcher` is the module that runs the crowded server."""
+def run_load(folder: Path, users: int, requests: int, seed: int) -> Report:
     report, orders = Report(), make_orders(folder / "files", users, requests, seed)
     report.describe(orders)
     settings = {"memory_gb": servers.room_for_all_but_one_gb(), "cache_mb": servers.CACHE_MB}
@@ -127,7 +124,7 @@ def run_load(
     for control in controls:
         control.start()
     try:
-        with servers.start(folder / "crowded", users, launcher, **settings) as server:
+        with servers.start(folder / "crowded", users, **settings) as server:
             crowd = Crowd(server, users, report)
             try:
                 _crowd(crowd, orders, report)
@@ -148,7 +145,7 @@ def _ask_alone(
     """With no cache and no eviction, and nothing cut off."""
     whole = [replace(order, mishap="") if order.is_cut_off else order for order in orders]
     try:
-        with servers.start(folder, users, servers.LAUNCHER, cache_mb=0) as server:
+        with servers.start(folder, users, cache_mb=0) as server:
             crowd = Crowd(server, users, report, redraws=False)
             crowd.ask([whole])
             outcomes.update(crowd.outcomes)
@@ -180,11 +177,7 @@ def _stop(crowd: Crowd, sample: Order, report: Report) -> None:
             stack.enter_context(http.stream("POST", address, json=body, timeout=HANG_S))
         except httpx.HTTPError as error:
             report.fail("error", f"the last request: {error!r}")
-        status, orphans = crowd.server.terminate(STOP_S)
-    ending = f"still running after {STOP_S} s" if status is None else f"status {status}"
-    report.figures["SIGTERM in mid-answer"] = ending = f"{ending}, {orphans} processes left"
-    if status != 0 or orphans:
-        report.fail("SIGTERM", ending)
+        report.judge_ending(*crowd.server.terminate(STOP_S), STOP_S)
 
 
 def _plain(sample: Order, model: str) -> Order:

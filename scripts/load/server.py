@@ -21,7 +21,6 @@ from tests.support.server import ROOT, serving
 from vlm_demo.backends.local.machine.hardware import GB
 from vlm_demo.backends.local.machine.placement import Footprint
 
-LAUNCHER = "scripts.load.watched"
 CACHE_MB = 8
 _MOST_PDF_READERS = 4
 _PIPES_TO_A_READER = 2
@@ -130,7 +129,7 @@ def room_for_all_but_one_gb() -> float:
 
 
 @contextmanager
-def start(folder: Path, users: int, launcher: str, **settings: object) -> Iterator[Server]:
+def start(folder: Path, users: int, **settings: object) -> Iterator[Server]:
     folder.mkdir(parents=True)
     catalog = folder / "models.toml"
     catalog.write_text("".join(f"[models.{m}]\nsource = '{miniature(m)}'\n" for m in MODELS))
@@ -149,6 +148,6 @@ def start(folder: Path, users: int, launcher: str, **settings: object) -> Iterat
     }
     env = {f"VLM_DEMO_{name.upper()}": str(value) for name, value in settings.items()}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    command = (sys.executable, "-m", launcher, "serve")
+    command = (sys.executable, "-m", "scripts.load.watched", "serve")
     with serving(folder, command=command, env=env) as (url, process):
         yield Server(folder, url, process)
