@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Two workers with a thread each: more threads than cores make torch many times slower.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Few of the installed modules are ever imported. Python compiles those, and keeps the result.
+INSTALL := $(BIN)/pip install --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
 
 # What `check` needs on a host that has torch and torchvision, and so numpy and pillow.
 KIT_PYTHON ?= 3.12
@@ -14,7 +17,7 @@ KIT_DOWNLOAD := $(PYTHON) -m pip download --quiet --dest gpu-kit --constraint re
 	--only-binary :all: --python-version $(KIT_PYTHON) \
 	$(foreach glibc,2014 _2_17 _2_24 _2_27 _2_28 _2_31,--platform manylinux$(glibc)_$(KIT_ARCH))
 
-.PHONY: run test quick lint browser ocr gpu-kit
+.PHONY: run test quick lint browser system-browser ocr gpu-kit
 
 run: $(VENV)/.installed ocr  ## Serve the page. Flags go in ARGS="--port 8000".
 	$(BIN)/vlm-demo serve $(ARGS)
@@ -38,8 +41,11 @@ gpu-kit:  ## Wheels for `check` on an offline host; see docs/performance.md.
 	rm gpu-kit/numpy-*.whl
 	@du -sh gpu-kit
 
-browser: $(VENV)/.dev
+browser: $(VENV)/.dev system-browser
 	@sh scripts/install_browser.sh $(BIN)
+
+system-browser: ocr  # one apt at a time
+	@sh scripts/install_browser.sh
 
 ocr:  ## Tesseract, for Cyrillic, Korean and Arabic scans.
 	@sh scripts/install_ocr.sh
@@ -49,9 +55,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/.dev: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/.installed
