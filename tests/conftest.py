@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -28,6 +29,10 @@ def pytest_configure():
         del os.environ[name]
     os.environ["VLM_DEMO_RERANKER"] = "none"  # only tests marked `real` may download it
     os.environ["VLM_DEMO_DOCLING"] = "none"  # or this
+    # As `serve` does: Gradio would compute statistics after every event.
+    os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_ANALYTICS_CACHE_FREQUENCY="9" * 18)
+    # Each full collection walks all of torch and Gradio, which takes half a second.
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,12 +46,19 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("real") or item.get_closest_marker("browser"):
             item.add_marker(pytest.mark.slow)
     yield  # -m and -k choose here
+    # Files with slow tests start first, so that the workers end together, on quick ones.
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
     if on_gpu := [item for item in items if item.get_closest_marker("gpu")]:
         import torch
 
         if not torch.cuda.is_available():
             config.hook.pytest_deselected(items=on_gpu)
             items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what the tests have imported stays
 
 
 @pytest.fixture(scope="session")
@@ -85,11 +97,19 @@ def browser():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=30_000)
-    installed = shutil.which("chromium") or shutil.which("chromium-browser")
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    installed = next(filter(None, map(shutil.which, names)), None)
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(
             executable_path=os.environ.get("CHROMIUM") or installed,  # None: Playwright's own
-            args=["--disable-background-networking", "--disable-component-update"],
+            args=[
+                "--disable-background-networking",
+                "--disable-component-update",
+                "--disable-gpu",
+                "--disable-smooth-scrolling",
+                "--renderer-process-limit=1",  # a new page finds its scripts compiled
+                "--js-flags=--max-opt=1 --min-semi-space-size=64",  # no page lives long
+            ],
         )
         yield chromium
         chromium.close()

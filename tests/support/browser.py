@@ -39,25 +39,54 @@ _WATCH_EVENTS = """{
     },
   };
 }"""
+# The logo that Gradio shows while it loads goes on moving, unseen, for longer than most tests last.
+_STILL_LOGO = """{
+  const { requestAnimationFrame } = window;
+  window.requestAnimationFrame = (step) =>
+    /tasks.forEach/.test(step) ? 0 : requestAnimationFrame(step);
+}"""
+
+
+def new_context(browser):
+    """One person's browser, to be used again: with warm caches a page loads in half the time."""
+    context = browser.new_context(
+        viewport={"width": 1366, "height": 900},
+        permissions=["clipboard-read", "clipboard-write"],
+        reduced_motion="reduce",
+    )
+    context.add_init_script(_WATCH_EVENTS + _STILL_LOGO)
+    context.new_page()  # stays open, and so keeps the process that has compiled Gradio's script
+    return context
+
+
+def forget_visits(context):
+    for page in context.pages[1:]:
+        page.close()
+    context.clear_cookies()
 
 
 class Visit:
-    def __init__(self, browser, url, tab, **options):
-        options = {"viewport": {"width": 1366, "height": 900}, **options}
-        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+    """`box`, `log` and the other parts are those of the tab that was opened last."""
+
+    def __init__(self, context, url, tab, viewport=None, extra_http_headers=None):
         self.page = page = context.new_page()
         self.problems = []
         page.on("pageerror", lambda error: self.problems.append(f"script error: {error}"))
-
-        def refuse(route):
-            self.problems.append(f"outside request: {route.request.url}")
-            route.abort()
-
-        page.route(lambda address: not address.startswith(url.rstrip("/")), refuse)
-        page.add_init_script(_WATCH_EVENTS)
+        # The page's policy blocks outside requests. Routing them would turn the cache off.
+        page.on(
+            "console",
+            lambda line: "Security Policy" in line.text and self.problems.append(line.text),
+        )
+        if viewport:
+            page.set_viewport_size(viewport)
+        if extra_http_headers:
+            page.set_extra_http_headers(extra_http_headers)
         page.goto(url)
         self.open_tab(tab)
-        self.tab = tab
+
+    def open_tab(self, tab):
+        page = self.page
+        page.get_by_role("tab", name=tab.capitalize()).click()
         self.input = page.locator(f"#{tab}-input")
         self.box = self.input.locator("textarea")
         self.notice = page.locator(f"#{tab}-notice")
@@ -65,22 +94,17 @@ class Visit:
         self.log = page.locator(f"#{tab}-log")
         self.answers = self.log.locator(".answer-text")
         self.facts = self.log.locator(".facts")
-        if tab == "transcribe":  # it has no message box
-            expect(self.input).to_be_visible()
-        else:
-            expect(self.box).to_be_editable()
-
-    def open_tab(self, tab):
-        self.page.get_by_role("tab", name=tab.capitalize()).click()
-        self._settle(self.page.locator(f"#{tab}-input"))
+        self.progress = page.locator(f"#{tab}-progress")
+        self.questions = self.log.locator(".question-text")
+        self.settle(self.input)
 
     def unfold(self, accordion):
         panel = self.page.locator(f"#{accordion}")
         panel.get_by_role("button").first.click()
-        self._settle(panel.locator("input, textarea").filter(visible=True).first)
+        self.settle(panel.locator("input, textarea").filter(visible=True).first)
         return panel
 
-    def _settle(self, control):
+    def settle(self, control):
         """Gradio resets controls in the two frames after they first show: too soon for a person."""
         expect(control).to_be_visible()
         self.page.evaluate(
@@ -104,9 +128,29 @@ class Visit:
         return self.page.get_by_role("button", name=name, exact=True)
 
     def download(self, label):
+        return self.downloaded(self.button(f"Download {label}")).path().read_text()
+
+    def downloaded(self, control):
         with self.page.expect_download() as started:
-            self.button(f"Download {label}").click()
-        return started.value.path().read_text()
+            control.click()
+        return started.value
+
+    def clipboard(self):
+        return self.page.evaluate("navigator.clipboard.readText()")
+
+    def start_anew(self, noun="conversation"):
+        self.button(f"New {noun}").click()
+        expect(self.log.locator(".welcome")).to_be_visible()
+
+    def edit(self, index, text):
+        self.button("Edit").nth(index).click()
+        editor = self.log.get_by_label("Edited text")
+        editor.fill(text)
+        editor.press("Enter")
+
+    def overflow(self):
+        """How far the page scrolls sideways."""
+        return self.page.evaluate("document.documentElement.scrollWidth - innerWidth")
 
     def choose(self, picker, model):
         self.page.locator(f"#{picker} input").click()

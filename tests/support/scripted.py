@@ -40,6 +40,10 @@ class ScriptedBackend:
         }
         self.spec = Spec(**{**defaults, **spec})
 
+    @property
+    def last_prompt(self):
+        return prompt_of(self.requests[-1])
+
     def prepare(self, request):
         images = []
         for part in (part for turn in request.turns for part in turn.parts):

@@ -13,9 +13,14 @@ ROOT = Path(__file__).resolve().parents[2]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def free_port(preferred=0):
+    try:
+        with socket.create_server(("127.0.0.1", preferred)) as listener:
+            return listener.getsockname()[1]
+    except OSError:
+        if not preferred:
+            raise
+        return free_port()
 
 
 def fetch(url):
@@ -39,7 +44,7 @@ def serving(folder, *flags, command=(sys.executable, ROOT / "app.py"), env=None)
     try:
         while "vlm-demo is at" not in log.read_text():
             assert process.poll() is None, log.read_text()
-            time.sleep(0.2)
+            time.sleep(0.05)
         yield f"http://127.0.0.1:{port}", process
     finally:
         process.terminate()

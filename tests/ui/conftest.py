@@ -4,27 +4,33 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.browser import Visit
+from tests.support.browser import Visit, forget_visits, new_context
 from tests.support.files import text_picture
 from tests.support.scripted import ScriptedBackend
-from tests.support.server import free_port, serving
+from tests.support.server import free_port
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
 from vlm_demo.media.reader import MediaReader
 from vlm_demo.runtime import Runtime
 
 
+@pytest.fixture(scope="session")
+def contexts(browser):
+    return defaultdict(lambda: new_context(browser))
+
+
 @pytest.fixture
-def visit(browser):
+def visit(contexts):
+    """Each visit is another person's, with no cookies."""
     visits = []
 
     def open_page(url, tab="chat", **options):
-        visits.append(Visit(browser, url, tab, **options))
+        visits.append(Visit(contexts[len(visits)], url, tab, **options))
         return visits[-1]
 
     yield open_page
-    for opened in visits:
-        opened.page.context.close()
+    for context in contexts.values():
+        forget_visits(context)
     assert [problem for opened in visits for problem in opened.problems] == []
 
 
@@ -68,13 +74,14 @@ def start(tmp_path, monkeypatch, _lasting_reader):
 @pytest.fixture(scope="session")
 def page_server(tmp_path_factory):
     """Serves the page in this process, where a test can reach its backends."""
+    usual_port = free_port()  # a browser's cache is by address
 
     @contextmanager
     def serve(backends=None, **settings):
         from vlm_demo.server.launch import close_page, launch_page
 
         folder = settings.pop("data_dir", None) or tmp_path_factory.mktemp("data")
-        port = settings.pop("port", None) or free_port()
+        port = settings.pop("port", None) or free_port(usual_port)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("GRADIO_TEMP_DIR", str(folder / "uploads"))
             if backends:
@@ -92,8 +99,43 @@ def page_server(tmp_path_factory):
     return serve
 
 
-@pytest.fixture(scope="session")
-def real_server(tmp_path_factory):
-    """`python app.py` as a new user on a CPU would start it."""
-    with serving(tmp_path_factory.mktemp("real"), "--device", "cpu") as (url, _):
+@pytest.fixture(scope="module")
+def _served_models():
+    return {"first": None, "second": None}
+
+
+@pytest.fixture
+def models(_served_models):
+    """New scripted backends behind `url`."""
+    second = ScriptedBackend(lambda _: "Another answer.")
+    _served_models.update(first=ScriptedBackend(), second=second)
+    return _served_models
+
+
+@pytest.fixture
+def model(models):
+    return models["first"]
+
+
+@pytest.fixture(scope="module")
+def _module_server(request, page_server, _served_models):
+    with page_server(_served_models, **request.module.SETTINGS) as url:
         yield url
+
+
+@pytest.fixture
+def url(_module_server, models):
+    """A page with the module's SETTINGS. Each tab that they leave out makes it load faster."""
+    return _module_server
+
+
+@pytest.fixture
+def user(request, visit, url):
+    """On the first tab."""
+    return visit(url, request.module.SETTINGS["tabs"].split(",")[0])
+
+
+@pytest.fixture
+def place(tmp_path):
+    """The settings of a server that stops and starts again."""
+    return {"data_dir": tmp_path / "data", "port": free_port()}

@@ -9,30 +9,16 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
-from tests.support.scripted import ScriptedBackend, prompt_of
+from tests.support.scripted import prompt_of
 from vlm_demo.tasks.streams import Action
 
 pytestmark = pytest.mark.browser
-BACKENDS = {"clerk": None}
-
-
-@pytest.fixture(scope="module")
-def url(page_server):
-    with page_server(BACKENDS, reranker="none") as url:
-        yield url
+SETTINGS = {"tabs": "batch"}
 
 
 @pytest.fixture
-def user(visit, url):
-    return at_batch(visit(url))
-
-
-def at_batch(user):
-    user.open_tab("batch")
-    for area in ("input", "notice", "log"):
-        setattr(user, area, user.page.locator(f"#batch-{area}"))
+def user(user):
     user.rows = user.log.locator("tr.result")
-    user.progress = user.page.locator("#batch-progress")
     user.scores = user.page.locator("#batch-scores")
     return user
 
@@ -46,10 +32,9 @@ def upload(user, folder, table=None, pictures=("a.png",)):
     expect(user.progress).to_contain_text("Ready to run")
 
 
-def download(user, kind):
-    with user.page.expect_download() as started:
-        user.progress.get_by_role("link", name=f"Download {kind}").click()
-    return started.value.path().read_text(encoding="utf-8-sig")
+def download(user, kind, line=None):
+    link = (line or user.progress).get_by_role("link", name=f"Download {kind}")
+    return user.downloaded(link).path().read_text(encoding="utf-8-sig")
 
 
 def reasoning(request):
@@ -61,8 +46,8 @@ def reasoning(request):
     return "Pears" if "fewest" in prompt else "Plums"
 
 
-def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, visit, url):
-    BACKENDS["clerk"] = ScriptedBackend(reasoning)
+def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, model, visit, url):
+    model.script = reasoning
     user.page.locator("#batch-mode").get_by_label("reason").check()
     user.log.locator("button.example").click()
     expect(user.progress).to_contain_text("5 of 5 rows done")
@@ -80,16 +65,15 @@ def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, visi
     expect(detail.locator("img")).to_have_attribute("alt", "fruit.png")
 
     user.page.reload()
-    user.open_tab("batch")
     expect(user.rows).to_have_count(5)
     address = user.progress.get_by_role("link", name="Download CSV").get_attribute("href")
-    stranger = at_batch(visit(url))
-    expect(stranger.log.locator(".welcome")).to_be_visible()
     assert user.page.request.get(url + address).ok
+    stranger = visit(url, "batch")
+    expect(stranger.log.locator(".welcome")).to_be_visible()
     assert not stranger.page.request.get(url + address).ok
 
 
-def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path, monkeypatch):
+def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, model, tmp_path, monkeypatch):
     go_on, booked = threading.Event(), []
     monkeypatch.setattr(Action, "expect", lambda _, *work: booked.append(work))
 
@@ -98,7 +82,7 @@ def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path, mon
             go_on.wait(30)
         yield "=1+1"
 
-    BACKENDS["clerk"] = ScriptedBackend(script)
+    model.script = script
     rows = "".join(f"images/a.png;Q{n}?;=1+1\n" for n in (0, 1, 2, 3))
     upload(user, tmp_path, f"Image;Question;Answer\n{rows}{tmp_path}/a.png;Outside?;x\n")
     user.page.keyboard.press("Tab")
@@ -117,14 +101,14 @@ def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, tmp_path, mon
     assert next(csv.DictReader(io.StringIO(download(user, "CSV"))))["predict"] == "'=1+1"
 
 
-def test_failed_rows_are_retried_with_their_files_and_passwords(user, tmp_path):
-    BACKENDS["clerk"] = clerk = ScriptedBackend(lambda request: "Yes")
+def test_failed_rows_are_retried_with_their_files_and_passwords(user, model, tmp_path):
+    model.script = lambda _: "Yes"
     write_pdf(tmp_path / "locked.pdf", ["The fee is 250."], password="pw")
     (tmp_path / "cut.png").write_bytes(b"\x89PNG")
     rows = "late.png,Q,Yes\na.png,Q,No\nlocked.pdf,Q,Yes\ncut.png,Q,Yes\n"
     upload(user, tmp_path, f"file,question,answer\n{rows}")
     user.attach(tmp_path / "locked.pdf", tmp_path / "cut.png")
-    files = user.page.locator("#batch-files")
+    files = user.files
     expect(files.get_by_label("Password")).to_be_visible()
     user.button("Run").click()
     expect(user.rows.locator(".badge")).to_have_text(["Failed", "Wrong", "Failed", "Failed"])
@@ -140,55 +124,42 @@ def test_failed_rows_are_retried_with_their_files_and_passwords(user, tmp_path):
     user.button("Retry failed rows").click()
     expect(user.rows.locator(".badge")).to_have_text(["Right", "Wrong", "Right", "Right"])
     expect(user.scores.locator(".lead")).to_contain_text("75.0")
-    assert sum("The fee is 250." in prompt_of(request) for request in clerk.requests) == 1
-    assert len(clerk.requests) == 4
+    assert sum("The fee is 250." in prompt_of(request) for request in model.requests) == 1
+    assert len(model.requests) == 4
     scores = [row["score"] for row in csv.DictReader(io.StringIO(download(user, "CSV")))]
     assert scores == ["100.0", "0.0", "100.0", "100.0"]
 
 
 @pytest.mark.parametrize("is_example", [False, True])
-def test_files_added_after_a_table_run_alone_and_its_results_stay(user, tmp_path, is_example):
-    BACKENDS["clerk"] = ScriptedBackend(lambda request: '{"total": "5"}')
+def test_files_added_after_a_table_run_alone_and_its_results_stay(
+    user, model, tmp_path, is_example
+):
+    model.script = lambda _: "1250"
     if is_example:
         user.log.locator("button.example").click()
     else:
-        upload(user, tmp_path, "image,question,answer\na.png,Q,Yes\n")
+        upload(user, tmp_path, "id;image;question;answer\n<b>7;a.png;Q;1,250\n")
         user.button("Run").click()
+        expect(user.scores).to_contain_text("row <b>7's was read as 1.25, not 1250")
     expect(user.button("Run again")).to_be_visible()
-    for name in ("one.pdf", "two.pdf"):
-        write_pdf(tmp_path / name, [name])
-    user.attach(tmp_path / "one.pdf", tmp_path / "two.pdf")
-    expect(user.page.locator("#batch-files")).to_contain_text("two.pdf")
-    if not is_example:  # with nothing to ask of them yet, the table runs again
+    user.attach(*(write_pdf(tmp_path / name, [name]) for name in ("one.pdf", "two.pdf")))
+    if is_example:  # which gives way
+        expect(user.files.locator("li span")).to_have_text(["one.pdf", "two.pdf"])
+    else:  # with nothing to ask of them yet, the table runs again
+        expect(user.files).to_contain_text("two.pdf")
         user.button("Run again").click()
         expect(user.progress).to_contain_text("No row names one.pdf")
+        user.wait_until_idle()
+    model.script = lambda _: '{"total": "5"}'
     user.page.locator("#batch-asking").get_by_label("Fields").fill("total")
     user.button("Run again").click()
     expect(user.rows.locator("th")).to_have_text(["one.pdf", "two.pdf"])
     earlier = user.progress.locator(".progress-line", has_text="Earlier: quiz.csv").last
-    with user.page.expect_download() as started:
-        earlier.get_by_role("link", name="Download CSV").click()
-    assert ",label,score," in started.value.path().read_text()
+    assert ",label,score," in download(user, "CSV", earlier)
 
 
-def test_an_example_gives_way_to_the_visitors_own_files(user, tmp_path):
-    BACKENDS["clerk"] = ScriptedBackend(lambda request: "Yes")
-    user.log.locator("button.example").click()
-    expect(user.button("Run again")).to_be_visible()
-    text_picture("own", (200, 120)).save(tmp_path / "own.png")
-    user.attach(tmp_path / "own.png")
-    expect(user.page.locator("#batch-files li span")).to_have_text(["own.png"])
-
-
-def test_an_ambiguous_label_is_named_beside_the_scores(user, tmp_path):
-    BACKENDS["clerk"] = ScriptedBackend(lambda request: "1250")
-    upload(user, tmp_path, "id;image;question;answer\n<b>7;a.png;Q;1,250\n")
-    user.button("Run").click()
-    expect(user.scores).to_contain_text("row <b>7's was read as 1.25, not 1250")
-
-
-def test_files_alone_need_a_question_or_fields(user, tmp_path):
-    BACKENDS["clerk"] = ScriptedBackend(lambda request: '{"vendor": "Acme", "total": null}')
+def test_files_alone_need_a_question_or_fields(user, model, tmp_path):
+    model.script = lambda _: '{"vendor": "Acme", "total": null}'
     upload(user, tmp_path, pictures=("b (1).png", "a.png"))
     user.button("Run").click()
     expect(user.notice).to_contain_text("Type a question or some fields")

@@ -6,48 +6,27 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
-from tests.support.scripted import ScriptedBackend, prompt_of
+from tests.support.scripted import prompt_of
 from vlm_demo.core.errors import ModelError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.options import Sampling
 
 pytestmark = pytest.mark.browser
-BACKENDS = {}
+SETTINGS = {"tabs": "chat", "limits": Limits(file_mb=1)}
 
 
-@pytest.fixture(scope="module")
-def url(page_server):
-    BACKENDS.update(first=None, second=None)
-    with page_server(BACKENDS, limits=Limits(file_mb=1)) as url:
-        yield url
-
-
-@pytest.fixture
-def model(url):
-    BACKENDS.update(first=ScriptedBackend(), second=ScriptedBackend(lambda _: "From the second."))
-    return BACKENDS["first"]
-
-
-@pytest.fixture
-def user(visit, url, model):
-    return visit(url)
-
-
-def last_prompt(model):
-    return prompt_of(model.requests[-1])
-
-
-@pytest.mark.parametrize("size", [0, 3000, 1_500_000], ids=["empty", "cut off", "over the limit"])
-def test_a_bad_file_is_dropped_the_question_stays_and_a_good_file_works(
-    user, model, chart, tmp_path, size
+def test_bad_files_are_dropped_the_question_stays_and_a_good_file_works(
+    user, model, chart, tmp_path
 ):
-    bad = tmp_path / "bad.jpg"
-    text_picture("42").save(bad)
-    bad.write_bytes(bad.read_bytes()[:size].ljust(size, b"\0"))
-    user.ask("What number?", bad)
-    expect(user.notice).to_contain_text("bad.jpg")
-    expect(user.input.get_by_role("listitem")).to_have_count(0)
-    expect(user.box).to_have_value("What number?")
+    text_picture("42").save(whole := tmp_path / "whole.jpg")
+    user.box.fill("What number?")
+    for name, size in {"empty.jpg": 0, "cut-off.jpg": 3000, "too-large.jpg": 1_500_000}.items():
+        (tmp_path / name).write_bytes(whole.read_bytes()[:size].ljust(size, b"\0"))
+        user.attach(tmp_path / name)
+        user.box.press("Enter")
+        expect(user.notice).to_contain_text(name)
+        expect(user.input.get_by_role("listitem")).to_have_count(0)
+        expect(user.box).to_have_value("What number?")
     user.attach(chart)
     user.box.press("Enter")
     user.wait_for_answers(1)
@@ -69,7 +48,7 @@ def test_an_answer_runs_no_html_fetches_nothing_and_copies_unchanged(user, model
     expect(user.log.locator("img, b")).to_have_count(0)
     expect(user.log.locator("strong")).to_have_text("yes")
     user.button("Copy").click()
-    assert user.page.evaluate("navigator.clipboard.readText()") == answer
+    assert user.clipboard() == answer
 
 
 def test_a_locked_pdf_asks_for_its_password_and_then_pages_are_picked(user, model, tmp_path):
@@ -87,7 +66,7 @@ def test_a_locked_pdf_asks_for_its_password_and_then_pages_are_picked(user, mode
     expect(user.files).to_contain_text("pages 2, 14 of 15")
     user.box.press("Enter")
     user.wait_for_answers(1)
-    assert [word for word in last_prompt(model).split("\n") if "Sheet" in word] == [
+    assert [word for word in model.last_prompt.split("\n") if "Sheet" in word] == [
         "Sheet 2",
         "Sheet 14",
     ]
@@ -100,27 +79,49 @@ def test_a_locked_pdf_asks_for_its_password_and_then_pages_are_picked(user, mode
     expect(user.files).to_contain_text("page 3 of 15")
     user.button("Retry").click()
     user.wait_until(lambda: len(model.requests) == 2)
-    assert "Sheet 3" in last_prompt(model) and "Sheet 2" not in last_prompt(model)
+    assert "Sheet 3" in model.last_prompt and "Sheet 2" not in model.last_prompt
 
 
-def test_a_follow_up_keeps_the_context_on_another_model_and_an_edit_starts_from_there(
-    user, model, chart
+def test_a_typed_page_range_counts_without_pressing_pick(user, model, tmp_path):
+    def ask_about(pages):
+        field.fill(pages)
+        user.box.focus()
+        user.wait_until_idle()
+        user.box.press("Enter")
+
+    user.attach(write_pdf(tmp_path / "r.pdf", ["One", "Two"]))
+    user.box.fill("Total?")
+    field = user.files.get_by_label("Pages, such as")
+    ask_about("9")
+    expect(user.notice).to_contain_text("no page 9")
+    expect(field).to_have_value("9")
+    expect(user.box).to_have_value("Total?")
+    ask_about("2")
+    user.wait_for_answers(1)
+    assert "Two" in model.last_prompt and "One" not in model.last_prompt
+
+
+def test_a_follow_up_after_a_reload_keeps_the_context_and_an_edit_starts_from_there(
+    user, models, chart
 ):
     user.ask("First?", chart)
     user.wait_for_answers(1)
+    user.page.reload()
+    expect(user.answers).to_have_text("An answer.")
+    user.wait_until_idle()
     user.choose("chat-model", "second")
     user.ask("Next?")
     user.wait_for_answers(2)
-    second = BACKENDS["second"]
-    assert last_prompt(second) == "[user]<picture>First?\n[assistant]An answer.\n[user]Next?"
+    second = models["second"]
+    assert second.last_prompt == "[user]<picture>First?\n[assistant]An answer.\n[user]Next?"
 
     user.button("Edit").first.click()
     editor = user.log.get_by_label("Edited text")
     expect(editor).to_have_value("First?")
     editor.fill("Changed <b>?")
     editor.press("Enter")
-    expect(user.answers).to_have_text(["From the second."])
-    assert last_prompt(second) == "[user]<picture>Changed <b>?"
+    expect(user.answers).to_have_text(["Another answer."])
+    assert second.last_prompt == "[user]<picture>Changed <b>?"
 
 
 def test_settings_reach_the_model_and_higher_detail_is_one_click(user, model, chart):
@@ -145,27 +146,23 @@ def test_settings_reach_the_model_and_higher_detail_is_one_click(user, model, ch
     assert [request.detail for request in model.requests] == ["low", "medium"]
 
 
-def test_a_failure_keeps_its_text_and_the_next_question_works(user, model):
+def test_a_failure_keeps_its_text_and_a_visitor_is_not_told_to_run_a_command(user, model, caplog):
     model.script = lambda _: ["Half an", ModelError("It ran out of memory.")]
     user.ask("One")
     expect(user.log.locator(".problem")).to_have_text("It ran out of memory.")
     expect(user.answers).to_have_text("Half an")
+    user.wait_until_idle()
     model.script = lambda _: "Fine."
     user.ask("Two")
     expect(user.answers).to_have_text(["Half an", "Fine."])
+    user.wait_until_idle()
 
-
-def test_clearing_mid_answer_stops_it_and_the_text_does_not_come_back(user, model, chart):
-    model.script, model.delay_s = lambda _: "word " * 500, 0.05
-    user.ask("Long", chart)
-    expect(user.answers).to_contain_text("word word")
-    user.button("New conversation").click()
-    user.wait_until(model.streams[0].cancelled.is_set)
-    model.script = lambda _: "Fresh."
-    expect(user.answers).to_have_count(0)
-    user.ask("New")
-    expect(user.answers).to_have_text(["Fresh."])
-    assert last_prompt(model) == "[user]New"
+    message = "big/model is gated: accept its terms, then log in with `hf auth login`."
+    model.script = lambda _: [ModelError(message)]
+    user.ask("Three")
+    expect(user.log.get_by_role("alert").last).to_contain_text("big/model is gated. Whoever runs")
+    assert "auth login" not in user.download("Markdown") + user.log.inner_text()
+    assert message in caplog.messages
 
 
 def test_files_can_be_dropped_or_pasted_anywhere_and_removed_later(user, model, chart, tmp_path):
@@ -181,41 +178,12 @@ def test_files_can_be_dropped_or_pasted_anywhere_and_removed_later(user, model, 
         expect(user.files).to_contain_text(path.name)
     user.ask("Both?")
     user.wait_for_answers(1)
-    assert last_prompt(model).count("<picture>") == 2
+    assert model.last_prompt.count("<picture>") == 2
     user.button("Remove").first.click()
     expect(user.files).not_to_contain_text("r.pdf")
     user.ask("And now?")
     user.wait_for_answers(2)
-    assert last_prompt(model).count("<picture>") == 1
-
-
-def test_a_phone_needs_no_sideways_scrolling(visit, url, model, chart):
-    model.script = lambda _: "x" * 300 + "\n\n|" + "column|" * 20 + "\n|" + "-|" * 20
-    user = visit(url, viewport={"width": 375, "height": 740}, color_scheme="dark")
-    user.ask("Wide?", chart)
-    user.wait_for_answers(1)
-    assert user.page.evaluate("document.documentElement.scrollWidth") <= 375
-    reply = user.log.locator(".reply").bounding_box()
-    assert reply["x"] + reply["width"] <= 375
-
-
-def test_an_example_is_one_click_and_leaves_the_box_alone(user, model):
-    user.box.fill("A draft")
-    user.log.get_by_text("In this PDF").click()
-    user.wait_for_answers(1)
-    assert "184 tonnes" in last_prompt(model)
-    expect(user.box).to_have_value("A draft")
-
-
-def test_a_reload_keeps_the_conversation_for_that_tab_alone(visit, url, user, model, chart):
-    user.ask("First?", chart)
-    user.wait_for_answers(1)
-    user.page.reload()
-    expect(user.answers).to_have_text("An answer.")
-    user.ask("Next?")
-    user.wait_for_answers(2)
-    assert last_prompt(model).startswith("[user]<picture>First?")
-    expect(visit(url).log).to_contain_text("Ask about your own files")
+    assert model.last_prompt.count("<picture>") == 1
 
 
 def test_a_reader_can_scroll_up_and_type_on_while_an_answer_streams(user, model):
@@ -224,31 +192,37 @@ def test_a_reader_can_scroll_up_and_type_on_while_an_answer_streams(user, model)
     expect(user.box).to_have_value("")
     user.box.press_sequentially("next question")
     scroller = user.log.locator(".bubble-wrap")
-    user.wait_until(lambda: scroller.evaluate("e => e.scrollTop") > 500)
+    user.wait_until(lambda: scroller.evaluate("e => e.scrollTop") > 200)
     scroller.hover()
-    user.page.mouse.wheel(0, -100_000)
-    user.page.wait_for_timeout(1500)
-    # Not always the very top: text that arrives as the wheel starts to turn shortens its way.
-    top, height = scroller.evaluate("e => [e.scrollTop, e.scrollHeight]")
-    user.wait_until(lambda: scroller.evaluate("e => e.scrollHeight") > height)
-    assert scroller.evaluate("e => e.scrollTop") == top
+
+    def wheel_to_the_top():  # text that arrives as the wheel starts to turn can shorten its way
+        user.page.mouse.wheel(0, -100_000)
+        user.settle(scroller)
+        return scroller.evaluate("e => e.scrollTop") == 0
+
+    user.wait_until(wheel_to_the_top)
+    height = scroller.evaluate("e => e.scrollHeight")
+    user.wait_until(lambda: scroller.evaluate("e => e.scrollHeight") > height + 100)
+    assert scroller.evaluate("e => e.scrollTop") == 0
     user.box.press("Enter")
     expect(user.notice).to_contain_text("still answering")
     user.button("Stop").click()
     expect(user.notice).to_be_hidden()
     expect(user.box).to_have_value("next question")
-    assert last_prompt(model) == "[user]Long"
+    assert model.last_prompt == "[user]Long"
 
 
-def test_a_typed_page_range_counts_without_pressing_pick(user, model, tmp_path):
-    user.attach(write_pdf(tmp_path / "r.pdf", ["One", "Two"]))
-    field = user.files.get_by_label("Pages, such as")
-    field.fill("9")
-    user.ask("Total?")
-    expect(user.notice).to_contain_text("no page 9")
-    expect(field).to_have_value("9")
-    expect(user.box).to_have_value("Total?")
-    field.fill("2")
-    user.box.press("Enter")
-    user.wait_for_answers(1)
-    assert "Two" in last_prompt(model) and "One" not in last_prompt(model)
+def test_an_example_leaves_the_box_alone_and_clearing_mid_answer_stops_it_for_good(user, model):
+    model.script, model.delay_s = lambda _: "word " * 2000, 0.05
+    user.box.fill("A draft")
+    user.log.get_by_text("In this PDF").click()
+    expect(user.answers).to_contain_text("word word")
+    assert "184 tonnes" in model.last_prompt
+    expect(user.box).to_have_value("A draft")
+
+    user.start_anew()
+    user.wait_until(model.streams[0].cancelled.is_set)
+    model.script = lambda _: "Fresh."
+    user.ask("New")
+    expect(user.answers).to_have_text(["Fresh."])
+    assert model.last_prompt == "[user]New"

@@ -6,73 +6,41 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import write_pdf
-from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.browser
-BACKENDS = {}
+SETTINGS = {"tabs": "compare"}
 
 
-@pytest.fixture(scope="module")
-def url(page_server):
-    BACKENDS.update(first=None, second=None)
-    with page_server(BACKENDS) as url:
-        yield url
+@pytest.fixture(autouse=True)
+def _answers(models):
+    models["first"].script = lambda _: "The total is $42 <b>."
+    models["second"].script = lambda _: "The total is $47 <b>."
 
 
-@pytest.fixture
-def user(visit, url):
-    BACKENDS["first"] = ScriptedBackend(lambda _: "The total is $42 <b>.")
-    BACKENDS["second"] = ScriptedBackend(lambda _: "The total is $47 <b>.")
-    return visit(url, "compare")
-
-
-def prompts():
-    return [prompt_of(backend.requests[-1]) for backend in BACKENDS.values()]
-
-
-def test_both_sides_answer_follow_up_and_download(user, tmp_path):
+def test_both_sides_answer_and_follow_up_in_turn_if_need_be_and_one_can_fail(
+    user, models, tmp_path, monkeypatch
+):
     user.ask("Total?", write_pdf(tmp_path / "r.pdf", ["Printed words"]))
     user.wait_for_answers(2)
-    assert prompts() == ["[user]<picture>Total?"] * 2
+    assert [each.last_prompt for each in models.values()] == ["[user]<picture>Total?"] * 2
 
+    monkeypatch.setattr("vlm_demo.backends.router.ModelRouter.fit_together", lambda *_: False)
     user.page.get_by_label("Send PDF text layers").check()
     user.ask("Sure?")
     user.wait_for_answers(4)
-    first, second = prompts()
+    expect(user.log).to_contain_text("they answer in turn")
+    first, second = (each.last_prompt for each in models.values())
     assert "Printed words" in first and first.replace("$42", "$47") == second
-
     assert user.download("Markdown").count("The total is $47 <b>.") == 2
 
-
-def test_the_switches_mark_words_and_shade_tokens(user):
-    user.ask("Total?")
-    user.wait_for_answers(2)
-    user.page.get_by_label("Mark the words that differ").check()
-    expect(user.log.locator("mark")).to_have_text(["42", "47"])
-    user.page.get_by_label("Shade tokens by probability").check()
-    expect(user.log.locator(".token-shade")).to_have_count(10)
-    expect(user.answers).to_have_text(["The total is $42 <b>.", "The total is $47 <b>."])
-    token = user.log.locator(".token-shade").first
-    token.hover()
-    assert "Chosen at 90.5%" in token.evaluate("e => getComputedStyle(e, '::after').content")
-
-
-def test_one_side_failing_leaves_the_other(user):
-    BACKENDS["first"].script = lambda _: [ModelError("It ran out of memory.")]
-    user.ask("Total?")
+    models["first"].script = lambda _: [ModelError("It ran out of memory.")]
+    user.ask("And now?")
     expect(user.log.locator(".problem")).to_have_text("It ran out of memory.")
-    expect(user.answers).to_have_text("The total is $47 <b>.")
+    expect(user.answers.filter(has_text="$47")).to_have_count(3)
 
 
-def test_a_pair_that_does_not_fit_says_that_it_runs_in_turn(user, monkeypatch):
-    monkeypatch.setattr("vlm_demo.backends.router.ModelRouter.fit_together", lambda *_: False)
-    user.ask("Total?")
-    user.wait_for_answers(2)
-    expect(user.log).to_contain_text("they answer in turn")
-
-
-def test_every_download_holds_the_pages_and_marks_that_the_page_shows(user, tmp_path):
+def test_the_switches_mark_words_and_shade_tokens_on_the_page_and_in_every_download(user, tmp_path):
     user.attach(write_pdf(tmp_path / "r.pdf", ["Sum: 1", "Sum: 42 in all", "Sum: 3"]))
     user.button("Page 2").click()
     expect(user.files).to_contain_text("page 2 of 3")
@@ -82,6 +50,10 @@ def test_every_download_holds_the_pages_and_marks_that_the_page_shows(user, tmp_
     expect(user.log.locator("mark")).to_have_text(["42", "47"])
     user.page.get_by_label("Shade tokens by probability").check()
     expect(user.log.locator(".token-shade")).to_have_count(10)
+    expect(user.answers).to_have_text(["The total is $42 <b>.", "The total is $47 <b>."])
+    token = user.log.locator(".token-shade").first
+    token.hover()
+    assert "Chosen at 90.5%" in token.evaluate("e => getComputedStyle(e, '::after').content")
 
     html, markdown = user.download("HTML"), user.download("Markdown")
     for text in (html, markdown):

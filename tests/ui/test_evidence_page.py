@@ -6,12 +6,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
-from tests.support.scripted import ScriptedBackend, prompt_of
+from tests.support.scripted import ScriptedBackend
 from vlm_demo.documents.contents import Contents
 from vlm_demo.documents.documents import Documents
 
 pytestmark = pytest.mark.browser
-BACKENDS = {"model": None}
+SETTINGS = {"tabs": "chat"}
 QUESTION = "What did the new lighthouse cost?"
 ANSWER = "The lighthouse cost 1,234.56 euros, up from 987."
 
@@ -24,16 +24,9 @@ def report(path, mark=""):
     return write_pdf(path, pages)
 
 
-@pytest.fixture(scope="module")
-def url(page_server):
-    with page_server(BACKENDS, reranker="none") as url:
-        yield url
-
-
 @pytest.fixture(autouse=True)
-def model():
-    BACKENDS["model"] = ScriptedBackend(lambda _: ANSWER)
-    return BACKENDS["model"]
+def _answer(model):
+    model.script = lambda _: ANSWER
 
 
 def open_page(user, number):
@@ -41,8 +34,7 @@ def open_page(user, number):
     return user.page.get_by_role("dialog")
 
 
-def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(visit, url, model, tmp_path):
-    user = visit(url)
+def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(user, model, tmp_path):
     user.ask(QUESTION, report(tmp_path / "report.pdf"))
     expect(user.log.locator(".verdict")).to_contain_text("987: not found in the text")
     expect(user.log.locator(".not-found")).to_have_text(["987"])
@@ -69,7 +61,13 @@ def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(visit, url, mo
     pages.press("Enter")
     expect(user.log.locator(".page-link")).to_have_text(["2"])
     expect(user.log.locator(".not-found")).to_have_text(["1,234.56", "987"])
-    assert prompt_of(model.requests[-1]).count("<picture>") == 1
+    assert model.last_prompt.count("<picture>") == 1
+
+    user.wait_until_idle()
+    user.start_anew()
+    model.script = lambda _: "It was **-7**, then 1'234.50, then 12."
+    user.ask("What was the result?", write_pdf(tmp_path / "a.pdf", ["Result 7 Tax (12) Total 9"]))
+    expect(user.log.locator(".not-found")).to_have_text(["-7", "1'234.50", "12"])
 
 
 def test_a_scan_is_highlighted_on_a_phone_and_never_holds_up_the_tab(
@@ -94,23 +92,29 @@ def test_a_scan_is_highlighted_on_a_phone_and_never_holds_up_the_tab(
     expect(user.log.locator(".not-found")).to_have_text(["987"])
 
 
-@pytest.mark.parametrize("tab", ["reason", "compare"])
-def test_both_answers_list_their_pages_and_can_be_asked_again(visit, url, tab, tmp_path):
-    user = visit(url, tab)
-    user.ask(QUESTION, write_pdf(tmp_path / "short.pdf", ["It cost 1.234,56 euros", "Nothing"]))
-    expect(user.log.locator(".verdict")).to_have_count(2)
-    dialog = open_page(user, 1)
-    expect(dialog.locator("mark.number")).to_have_count(1)
-    dialog.get_by_role("textbox").fill("2")
-    dialog.get_by_role("button", name="Ask again").click()
-    expect(user.log.locator(".page-link")).to_have_text(["2", "2"])
+def test_on_reason_and_compare_both_answers_list_their_pages_and_can_be_asked_again(
+    visit, page_server, model, tmp_path
+):
+    short = write_pdf(tmp_path / "short.pdf", ["It cost 1.234,56 euros", "Nothing"])
+    with page_server({"first": model}, tabs="reason,compare") as url:
+        user = visit(url, "reason")
+        for tab in ("reason", "compare"):
+            user.open_tab(tab)
+            user.ask(QUESTION, short)
+            expect(user.log.locator(".verdict")).to_have_count(2)
+            dialog = open_page(user, 1)
+            expect(dialog.locator("mark.number")).to_have_count(1)
+            dialog.get_by_role("textbox").fill("2")
+            dialog.get_by_role("button", name="Ask again").click()
+            expect(user.log.locator(".page-link")).to_have_text(["2", "2"])
 
 
-def test_a_qwen_box_is_drawn_with_its_label(visit, url, tmp_path):
+def test_a_box_is_drawn_with_its_label_and_among_pictures_only_on_one_named_or_chosen(
+    user, models, tmp_path
+):
     answer = '```json\n[{"bbox_2d": [256, 128, 768, 384], "label": "<b>sign</b>"}]\n```'
-    BACKENDS["model"] = ScriptedBackend(lambda _: answer, family="Qwen2.5-VL")
+    models["first"] = ScriptedBackend(lambda _: answer, family="Qwen2.5-VL")
     text_picture("EXIT", (2048, 1024)).save(tmp_path / "sign.png")
-    user = visit(url)
     user.ask("Where is the sign?", tmp_path / "sign.png")
     expect(user.log.locator(".shape")).to_have_text("1 <b>sign</b>")
     expect(user.answers).to_have_text("<b>sign</b> [1]")
@@ -119,13 +123,12 @@ def test_a_qwen_box_is_drawn_with_its_label(visit, url, tmp_path):
         assert (box[start] - image[start]) / image[length] == pytest.approx(0.25, abs=0.01)
         assert box[length] / image[length] == pytest.approx(0.5, abs=0.01)
 
-
-def test_boxes_over_several_pictures_are_drawn_only_on_one_named_or_chosen(visit, url, tmp_path):
+    user.wait_until_idle()
+    user.start_anew()
     answer = '[{"bbox_2d": [250, 250, 750, 750], "label": "sign"}]'
-    BACKENDS["model"] = ScriptedBackend(lambda _: answer, family="Qwen3-VL")
+    models["first"] = ScriptedBackend(lambda _: answer, family="Qwen3-VL")
     for name in ("exit", "stop"):
         text_picture(name, (600, 400)).save(tmp_path / f"{name}.png")
-    user = visit(url)
     user.ask("Where is the sign?", tmp_path / "exit.png", tmp_path / "stop.png")
     expect(user.log).to_contain_text("[1] (250, 250) to (750, 750)")
     drawn_on = user.log.locator(".grounding:visible figcaption")
@@ -137,21 +140,13 @@ def test_boxes_over_several_pictures_are_drawn_only_on_one_named_or_chosen(visit
     expect(drawn_on).to_have_text(["exit.png", "stop.png"])
 
 
-def test_a_signed_or_grouped_number_is_underlined_whole(visit, url, tmp_path):
-    BACKENDS["model"] = ScriptedBackend(lambda _: "It was **-7**, then 1'234.50, then 12.")
-    user = visit(url)
-    user.ask("What was the result?", write_pdf(tmp_path / "a.pdf", ["Result 7 Tax (12) Total 9"]))
-    expect(user.log.locator(".not-found")).to_have_text(["-7", "1'234.50", "12"])
-
-
 def test_indexing_shows_progress_and_ends_with_cancel_removal_or_the_tab(
-    visit, url, tmp_path, monkeypatch
+    user, tmp_path, monkeypatch
 ):
     allowed, jobs = threading.Semaphore(0), []
     survey, index = Contents.survey, Documents.index
     monkeypatch.setattr(Contents, "survey", lambda *a: allowed.acquire(timeout=60) and survey(*a))
     monkeypatch.setattr(Documents, "index", lambda *a: jobs.append(index(*a)) or jobs[-1])
-    user = visit(url)
     try:
         user.attach(report(tmp_path / "slow.pdf", mark="b"))
         line, field = user.files.locator(".indexing"), user.files.get_by_role("textbox")

@@ -7,15 +7,14 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import text_picture
-from tests.support.scripted import ScriptedBackend, prompt_of
-from vlm_demo.core.errors import ModelError
+from tests.support.scripted import prompt_of
 from vlm_demo.server.cleanup import Cleanup
 
 pytestmark = pytest.mark.browser
-BACKENDS = {"first": None, "second": None}
+SETTINGS = {"tabs": "chat,reason,transcribe,batch"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def tidiers():
     made, create = [], Cleanup.__init__
     with pytest.MonkeyPatch.context() as patch:
@@ -23,42 +22,26 @@ def tidiers():
         yield made
 
 
-@pytest.fixture(scope="module")
-def url(page_server, tidiers):
-    with page_server(BACKENDS) as url:
-        yield url
-
-
-@pytest.fixture(autouse=True)
-def model():
-    BACKENDS.update(first=ScriptedBackend(), second=ScriptedBackend())
-    return BACKENDS["first"]
-
-
-@pytest.mark.parametrize(("tab", "answers"), [("chat", 1), ("compare", 2)])
-def test_an_example_leaves_the_prompt_once_the_visitor_brings_a_file(
-    visit, url, model, chart, tab, answers
-):
-    user = visit(url, tab)
+def test_an_example_leaves_the_prompt_once_the_visitor_brings_a_file(user, model, chart):
     user.log.locator(".example").first.click()
-    user.wait_for_answers(answers)
+    user.wait_for_answers(1)
+    user.page.wait_for_function("() => vlmDemo.bookmark('chat')")
     user.page.evaluate("sessionStorage.removeItem('vlmDemoSecret')")  # as after a restart
-    user.wait_until(lambda: user.page.evaluate(f"vlmDemo.bookmark('{tab}')"))
     user.page.reload()
-    user.wait_for_answers(answers)
+    user.wait_for_answers(1)
     user.ask("Why?")
-    user.wait_for_answers(2 * answers)
-    assert prompt_of(model.requests[-1]).startswith("[user]<picture>")
+    user.wait_for_answers(2)
+    assert model.last_prompt.startswith("[user]<picture>")
 
     user.ask("And mine?", chart)
-    user.wait_for_answers(3 * answers)
-    assert prompt_of(model.requests[-1]) == "[user]<picture>And mine?"
+    user.wait_for_answers(3)
+    assert model.last_prompt == "[user]<picture>And mine?"
     expect(user.files.locator("strong")).to_have_text(["chart.png"])
     expect(user.log.locator(".question figcaption").filter(has_text="rentals")).to_have_count(1)
 
 
-def test_on_reason_neither_an_example_nor_a_chain_outlives_its_question(visit, url, model, chart):
-    user = visit(url, "reason")
+def test_on_reason_and_transcribe_no_example_or_chain_outlives_its_question(user, model, chart):
+    user.open_tab("reason")
     chain = user.unfold("reason-own-chain").locator("textarea")
     chain.fill("1. Look: Plums lead.")
     user.page.locator("#reason-own-chain").get_by_role("button").first.click()
@@ -72,24 +55,21 @@ def test_on_reason_neither_an_example_nor_a_chain_outlives_its_question(visit, u
     assert [(p.count("<picture>"), "Plums" in p) for p in prompts] == [(1, False)] * 3
     expect(chain).to_have_value("")
 
-
-def test_on_transcribe_the_visitors_file_takes_the_examples_place(visit, url, chart):
-    user = visit(url, "transcribe")
+    user.open_tab("transcribe")
     user.log.locator(".example").click()
     expect(user.files).to_contain_text("ferries.pdf")
     user.attach(chart)
     expect(user.files.locator("strong")).to_have_text(["chart.png"])
 
 
-def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(visit, url, tidiers, chart):
-    user = visit(url)
+def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(user, tidiers, chart):
     page = user.page
     text_picture("Nobody else's").save(chart)
     user.ask("Mine?", chart)
     user.wait_for_answers(1)
     user.open_tab("batch")
-    page.locator("#batch-input input[type=file]").set_input_files(chart)
-    expect(page.locator("#batch-files")).to_contain_text("chart.png")
+    user.attach(chart)
+    expect(user.files).to_contain_text("chart.png")
     page.locator("#saved-opener").click()
     user.button("Delete Mine?").click()
     user.button("Delete for good").click()
@@ -100,14 +80,4 @@ def test_neither_deleting_nor_tidying_takes_a_file_from_another_tab(visit, url, 
 
     page.locator("#batch-asking").get_by_role("textbox").first.fill("What number?")
     user.button("Run").click()
-    expect(page.locator("#batch-log")).to_contain_text("An answer.")
-
-
-def test_a_visitor_is_not_told_to_run_a_command(visit, url, model, caplog):
-    message = "big/model is gated: accept its terms, then log in with `hf auth login`."
-    model.script = lambda _: [ModelError(message)]
-    user = visit(url)
-    user.ask("Hello?")
-    expect(user.log.get_by_role("alert")).to_contain_text("big/model is gated. Whoever runs")
-    assert "auth login" not in user.download("Markdown") + user.log.inner_text()
-    assert message in caplog.messages
+    expect(user.log).to_contain_text("An answer.")

@@ -1,37 +1,26 @@
 """Saved work in a browser, with scripted answers."""
 
 import json
+import os
+import re
+import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import text_picture, write_pdf
-from tests.support.miniatures import miniature
-from tests.support.scripted import ScriptedBackend, prompt_of
-from tests.support.server import free_port, serving
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
 from vlm_demo.ui.visitor import Sessions
 
 pytestmark = pytest.mark.browser
-BACKENDS = {"first": None, "second": None}
+SETTINGS = {"tabs": "chat,transcribe"}
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return tmp_path_factory.mktemp("saved")
-
-
-@pytest.fixture(scope="module")
-def url(page_server, data):
-    with page_server(BACKENDS, data_dir=data) as url:
-        yield url
-
-
-@pytest.fixture(autouse=True)
-def model():
-    BACKENDS.update(first=ScriptedBackend(), second=ScriptedBackend(lambda _: "Another answer."))
-    return BACKENDS["first"]
+@pytest.fixture
+def data(url):
+    return Path(os.environ["GRADIO_TEMP_DIR"]).parent
 
 
 @pytest.fixture
@@ -50,72 +39,60 @@ def titles(user):
     return sidebar(user).locator(".saved-title")
 
 
-def download(user, label):
-    with user.page.expect_download() as started:
-        user.button(f"Download {label}").click()
-    return started.value
-
-
 def on_disk(folder, content):
     return [path for path in folder.rglob("*") if path.is_file() and content in path.read_bytes()]
 
 
-def last_prompt(model):
-    return prompt_of(model.requests[-1])
-
-
-def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, tmp_path, chart):
-    place = {"data_dir": tmp_path / "data", "port": free_port()}
-    with page_server(BACKENDS, **place) as url:
+def test_a_restart_brings_back_every_tab_with_its_files(visit, page_server, place, models, chart):
+    place["tabs"] = "chat,reason,compare"
+    with page_server(models, **place) as url:
         user = visit(url)
-        page = user.page
         user.choose("chat-model", "second")
         user.unfold("chat-settings").get_by_label("System prompt").fill("Be brief.")
         for count, tab in enumerate(("chat", "reason", "compare"), 1):
             user.open_tab(tab)
-            page.locator(f"#{tab}-input input[type=file]").set_input_files(chart)
-            page.locator(f"#{tab}-input textarea").fill(f"Asked on {tab}")
-            page.locator(f"#{tab}-input textarea").press("Enter")
-            expect(page.locator(f"#{tab}-log").get_by_label("Download HTML")).to_be_visible()
-            expect(page.locator("#saved-opener")).to_have_text(f"Saved work ({count})")
-    for copy in (tmp_path / "data" / "files").iterdir():
+            user.ask(f"Asked on {tab}", chart)
+            expect(user.button("Download HTML")).to_be_visible()
+            expect(user.page.locator("#saved-opener")).to_have_text(f"Saved work ({count})")
+        user.wait_until_idle()
+    for copy in (place["data_dir"] / "files").iterdir():
         copy.unlink()  # as after a day
 
-    with page_server(BACKENDS, **place):
-        page.reload()
-        expect(page.locator("#compare-log .pane").first).to_be_visible()
+    with page_server(models, **place):
+        user.page.reload()
+        expect(user.log.locator(".pane").first).to_be_visible()
+        for tab, panes in (("compare", 2), ("reason", 3)):
+            user.open_tab(tab)
+            expect(user.log.locator(".pane")).to_have_count(panes)
+            expect(user.files).to_contain_text("chart.png")
         user.open_tab("chat")
         expect(user.answers).to_have_text("Another answer.")
         user.ask("And then?")
         user.wait_for_answers(2)
-        assert last_prompt(BACKENDS["second"]) == (
+        assert models["second"].last_prompt == (
             "[system]Be brief.\n[user]<picture>Asked on chat\n"
             "[assistant]Another answer.\n[user]And then?"
         )
-        for tab, panes in (("reason", 3), ("compare", 2)):
-            user.open_tab(tab)
-            expect(page.locator(f"#{tab}-log .pane")).to_have_count(panes)
-            expect(page.locator(f"#{tab}-files")).to_contain_text("chart.png")
-        user.open_tab("chat")
+        user.wait_until_idle()
 
-    # No reload this time.
-    with page_server(BACKENDS, **place):
+    with page_server(models, **place):  # no reload this time
         user.ask("Still there?")
         user.wait_for_answers(3)
         expect(titles(user)).to_have_count(3)
 
 
 def test_a_page_that_outlives_its_session_never_looks_emptied(
-    visit, page_server, tmp_path, monkeypatch
+    visit, page_server, models, tmp_path, monkeypatch
 ):
     every, create = [], Sessions.__init__
     monkeypatch.setattr(Sessions, "__init__", lambda *args: every.append(args[0]) or create(*args))
     write_pdf(tmp_path / "two.pdf", ["First page", "Second page"])
-    with page_server(BACKENDS) as url:
+    with page_server(models, tabs="compare") as url:
         user = visit(url, "compare")
         user.ask("What is it?", tmp_path / "two.pdf")
         user.wait_for_answers(2)
         expect(user.page.locator("#saved-opener")).to_have_text("Saved work (1)")
+        user.wait_until_idle()
         for sessions in every:
             sessions._by_page_load.clear()  # as after a restart, or a night's sleep
 
@@ -129,44 +106,44 @@ def test_a_page_that_outlives_its_session_never_looks_emptied(
         expect(user.log.locator("mark")).to_have_text(["An", "Another"])
 
 
-def test_a_server_killed_mid_answer_loses_no_finished_turn(visit, page_server, tmp_path, chart):
-    flags = ("--model", miniature("qwen2_vl"), "--max-tokens", 8, "--detail", "low")
-    with serving(tmp_path, *flags) as (url, process):
+def test_a_server_killed_mid_answer_loses_no_finished_turn(
+    visit, page_server, place, models, model, chart, tmp_path
+):
+    place["tabs"], folder, left = "chat", place["data_dir"], tmp_path / "left"
+    with page_server(models, **place) as url:
         user = visit(url)
         user.ask("One", chart)
         user.wait_for_answers(1)
         finished = user.answers.inner_text(), user.facts.inner_text()
-        user.unfold("chat-settings").get_by_label("Length").fill("8000")
+        model.script, model.delay_s = lambda _: "word " * 2000, 0.05
         user.ask("Two")
         expect(user.answers.nth(1)).not_to_be_empty()
-        process.kill()
-        process.wait()
+        shutil.copytree(folder / "history", left / "history")  # as a kill would leave it
         user.page.goto("about:blank")
-    with page_server(BACKENDS, data_dir=tmp_path / ".data", port=int(url.rpartition(":")[2])):
+    model.script = lambda _: "Fine."
+    with page_server(models, **place | {"data_dir": left}):
         user.page.goto(url)
-        expect(user.log.locator(".question-text")).to_have_text(["One", "Two"])
+        expect(user.questions).to_have_text(["One", "Two"])
         assert (user.answers.first.inner_text(), user.facts.first.inner_text()) == finished
         expect(user.facts.last).to_contain_text("stopped")
         user.ask("Three")
         user.wait_for_answers(3)
-        assert last_prompt(BACKENDS["first"]).startswith("[user]<picture>One\n[assistant]")
+        assert model.last_prompt.startswith("[user]<picture>One\n[assistant]")
 
 
-def test_the_sidebar_opens_renames_and_deletes_by_keyboard(visit, url, data, model, chart):
-    user = visit(url)
+def test_the_sidebar_opens_renames_and_deletes_by_keyboard(user, data, chart):
     keys = user.page.keyboard
     user.ask("A private <i>question</i>", chart)
     user.wait_for_answers(1)
-    user.button("New conversation").click()
-    expect(user.answers).to_have_count(0)
+    user.start_anew()
     user.ask("Something else")
     user.wait_for_answers(1)
-    user.open_tab("compare")
+    user.page.get_by_role("tab", name="Transcribe").click()
 
     user.page.locator("#saved-opener").press("Enter")
     expect(titles(user)).to_have_text(["Something else", "A private <i>question</i>"])
     titles(user).last.press("Enter")
-    expect(user.log.locator(".question-text")).to_have_text("A private <i>question</i>")
+    expect(user.questions).to_have_text("A private <i>question</i>")
     expect(user.log).to_be_visible()
     expect(titles(user).last).to_have_attribute("aria-current", "true")
     keys.press("Tab")
@@ -209,12 +186,11 @@ def test_two_browsers_see_nothing_of_each_other(visit, url, model, chart):
     expect(titles(other)).to_have_count(0)
     owner.ask("Is my file still there?")
     owner.wait_for_answers(2)
-    assert last_prompt(model).startswith("[user]<picture>The owner's")
+    assert model.last_prompt.startswith("[user]<picture>The owner's")
     expect(titles(owner)).to_have_text(["The owner's"])
 
 
-def test_two_tabs_on_one_conversation_lose_nothing(visit, url):
-    user = visit(url)
+def test_two_tabs_on_one_conversation_lose_nothing(user):
     user.ask("Shared")
     user.wait_for_answers(1)
     expect(titles(user)).to_have_count(1)
@@ -229,10 +205,10 @@ def test_two_tabs_on_one_conversation_lose_nothing(visit, url):
     user.ask("From the first")
     user.wait_for_answers(2)
     expect(user.notice).to_contain_text("as a copy")
-    expect(user.log.locator(".question-text")).to_have_text(["Shared", "From the first"])
+    expect(user.questions).to_have_text(["Shared", "From the first"])
     expect(titles(user)).to_have_text(["Shared (copy)", "Shared"])
     titles(user).last.click()
-    expect(user.log.locator(".question-text")).to_have_text(["Shared", "From the twin"])
+    expect(user.questions).to_have_text(["Shared", "From the twin"])
 
 
 def test_on_a_phone_a_locked_pdf_asks_for_its_password_again(visit, url, data, model, tmp_path):
@@ -258,14 +234,13 @@ def test_on_a_phone_a_locked_pdf_asks_for_its_password_again(visit, url, data, m
     unlock(user)
     user.box.press("Enter")
     user.wait_for_answers(2)
-    assert "Confidential salaries" in last_prompt(model)
+    assert "Confidential salaries" in model.last_prompt
 
 
-def test_a_failed_save_is_shown_and_made_up_for(visit, url, monkeypatch):
+def test_a_failed_save_is_shown_and_made_up_for(user, monkeypatch):
     def full(*_):
         raise HistoryError("The server's disk is full.")
 
-    user = visit(url)
     status = user.page.locator("#saved-status")
     expect(status).to_have_text("Saving conversations")
     with monkeypatch.context() as patch:
@@ -279,27 +254,35 @@ def test_a_failed_save_is_shown_and_made_up_for(visit, url, monkeypatch):
     user.ask("Two")
     user.wait_for_answers(2)
     expect(status).to_have_text("Saving conversations")
-    user.button("New conversation").click()
-    expect(user.answers).to_have_count(0)
+    user.start_anew()
     titles(user).click()
     expect(user.answers).to_have_count(2)
 
 
-def test_with_saving_off_nothing_is_kept_but_export_works(visit, page_server, tmp_path, chart):
+def test_with_saving_off_nothing_is_kept_but_export_works(
+    visit, page_server, models, tmp_path, chart
+):
     (tmp_path / "examples.toml").write_text('[[reason]]\nfile = "chart.png"\nquestion = "Mine?"')
-    settings = {"title": "Our <b>lab</b>", "description": "R&D <i>", "tabs": "reason,chat"}
+    settings = {
+        "title": "Our <b>lab</b>",
+        "description": "R&D <i>",
+        "tabs": "reason,chat,transcribe",
+    }
     settings |= {"examples": tmp_path / "examples.toml", "data_dir": tmp_path / "data"}
-    with page_server(BACKENDS, save=False, **settings) as url:
+    with page_server(models, save=False, **settings) as url:
         user = visit(url)
         expect(user.page.locator(".masthead")).to_contain_text("Our <b>lab</b>R&D <i>Not saving")
-        expect(user.page.get_by_role("tab")).to_have_text(["Reason", "Chat"])
+        expect(user.page.get_by_role("tab")).to_have_text(["Reason", "Chat", "Transcribe"])
         expect(user.page.locator(".example")).to_have_text(["Mine?"])
+        user.open_tab("transcribe")  # which has no examples to offer
+        expect(user.log.locator(".welcome p")).to_have_text(re.compile(r"Add a file\.$"))
+        user.open_tab("chat")
         user.ask("What is <script>this</script>?", chart)
         user.wait_for_answers(1)
-        (turn,) = json.loads(download(user, "JSON").path().read_text())["turns"]
+        (turn,) = json.loads(user.download("JSON"))["turns"]
         assert (turn["files"], turn["answer"]) == (["chart.png"], "An answer.")
-        assert "An answer." in download(user, "Markdown").path().read_text()
-        sent = download(user, "HTML")
+        assert "An answer." in user.download("Markdown")
+        sent = user.downloaded(user.button("Download HTML"))
         assert sent.suggested_filename == "what-is-script-this-script.html"
         expect(sidebar(user)).to_contain_text("Saving is turned off")
         assert not (tmp_path / "data" / "history").exists()

@@ -14,7 +14,9 @@ def test_a_servers_model_is_compared_with_a_local_one(page_server, visit, tmp_pa
     with fake_server() as server:
         address = f"http://ann:hunter2@{server.host}"
         catalog.write_text(f'[models.theirs]\nsource = "big"\nserver = "{address}"')
-        with page_server(catalog=catalog, model=models, device="cpu", max_tokens=4) as url:
+        with page_server(
+            catalog=catalog, model=models, device="cpu", max_tokens=4, tabs="compare"
+        ) as url:
             person = visit(url, "compare")
             person.ask("Hello?")
             person.wait_for_answers(2)

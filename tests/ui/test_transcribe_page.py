@@ -15,7 +15,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.ui.assets import load_examples
 
 pytestmark = pytest.mark.browser
-BACKENDS = {"scribe": None}
+SETTINGS = {"tabs": "transcribe", "limits": Limits(file_mb=0.2)}
 HEADER = (
     "---\nprimary_language: en\nis_rotation_valid: true\nrotation_correction: 0\n"
     "is_table: true\nis_diagram: false\n---\n"
@@ -26,30 +26,21 @@ TABLE = (
 )
 
 
-@pytest.fixture(scope="module")
-def url(page_server):
-    with page_server(BACKENDS, reranker="none", limits=Limits(file_mb=0.2)) as url:
-        yield url
-
-
 @pytest.fixture
-def user(visit, url):
-    user = visit(url, "transcribe")
+def user(user):
     user.pages = user.log.locator(".transcript")
-    user.progress = user.page.locator("#transcribe-progress")
     return user
 
 
-def use_model(user, script):
-    BACKENDS["scribe"] = ScriptedBackend(script, context_tokens=20_000)
+def use_model(user, models, script):
+    models["first"] = ScriptedBackend(script, context_tokens=20_000)
     user.page.locator("#transcribe-method").get_by_label("model").check()
-    expect(user.page.locator("#transcribe-advice")).to_contain_text("scribe reads each page")
+    expect(user.page.locator("#transcribe-advice")).to_contain_text("first reads each page")
 
 
 def download(user, label):
-    with user.page.expect_download() as started:
-        user.progress.get_by_role("link", name=f"Download {label}").click()
-    return started.value.path().read_text()
+    link = user.progress.get_by_role("link", name=f"Download {label}")
+    return user.downloaded(link).path().read_text()
 
 
 def drop(user, path):
@@ -72,7 +63,7 @@ def test_the_example_is_transcribed_in_one_click(user):
     expect(user.log.locator(".badge")).to_have_text(["Made by layout"] * 2)
 
 
-def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
+def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, models, tmp_path):
     allowed, asked = threading.Event(), []
 
     def script(request):
@@ -81,7 +72,7 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
             allowed.wait(60)
         return f"{HEADER}Sheet {asked[-1]}\n\n{TABLE}"
 
-    use_model(user, script)
+    use_model(user, models, script)
     user.attach(write_pdf(tmp_path / "long.pdf", [f"Sheet {n}" for n in range(1, 13)]))
     expect(user.files).to_contain_text("every page is read")
     user.button("Transcribe").click()
@@ -94,7 +85,6 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
     allowed.set()
 
     user.page.reload()
-    user.open_tab("transcribe")
     expect(user.progress).to_contain_text("2 of 12 pages done")
     user.page.locator("#transcribe-method").get_by_label("model").check()
     user.button("Continue").click()
@@ -123,9 +113,11 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, tmp_path):
     assert download(user, "Markdown") == f"<!-- page 2 -->\n\nSheet 2\n\n{TABLE}\n"
 
 
-def test_files_of_one_stem_get_their_own_downloads_and_their_notes(user, tmp_path):
+def test_files_of_one_stem_get_their_own_downloads_and_their_notes(user, models, tmp_path):
     use_model(
-        user, lambda request: HEADER + ("Typed" if "Minutes" in prompt_of(request) else "Shot")
+        user,
+        models,
+        lambda request: HEADER + ("Typed" if "Minutes" in prompt_of(request) else "Shot"),
     )
     with pymupdf.open(write_pdf(tmp_path / "plain.pdf", ["Minutes"])) as document:
         document.embfile_add("prices.xlsx", b"cells")
@@ -138,8 +130,8 @@ def test_files_of_one_stem_get_their_own_downloads_and_their_notes(user, tmp_pat
     expect(user.progress).to_contain_text("prices.xlsx")
 
 
-def test_fallback_cut_short_and_blank_pages_are_marked(user, tmp_path):
-    use_model(user, lambda _: HEADER + "round and round we go " * 400)
+def test_fallback_cut_short_and_blank_pages_are_marked(user, models, tmp_path):
+    use_model(user, models, lambda _: HEADER + "round and round we go " * 400)
     drop(user, write_pdf(tmp_path / "loop.pdf", ["The minutes of the annual meeting", ""]))
     expect(user.files).to_contain_text("loop.pdf")
     user.button("Transcribe").click()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.browser
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    with guarded_server(folder, auth=AUTH, root_path="/tools/vlm") as server:
+    with guarded_server(folder, auth=AUTH, root_path="/tools/vlm", tabs="chat") as server:
         yield server
 
 
@@ -98,17 +98,11 @@ def test_a_frame_that_keeps_no_cookies_offers_the_direct_link_and_says_why(serve
         log_in(opened.value)
         expect(opened.value.locator("#chat-input textarea")).to_be_editable()
 
-
-def test_the_page_cannot_load_from_another_host_whatever_gets_into_it(server, page):
-    page.goto(server.url + "tools/vlm/")
-    log_in(page)
-    expect(page.locator("#chat-input textarea")).to_be_editable()
-    with other_website("") as site:
-        blocked = page.evaluate(
+        blocked = opened.value.evaluate(  # whatever gets into the page, it loads from no other host
             """site => new Promise(done => {
                 addEventListener("securitypolicyviolation", event => done(event.blockedURI));
                 new Image().src = `${site}/a.png`;
             })""",
             site,
         )
-    assert blocked == f"{site}/a.png"
+        assert blocked == f"{site}/a.png"
