@@ -183,6 +183,16 @@ def test_the_loaded_model_serves_while_others_are_refused_or_download(
     assert REPO in runtime.offered_models and REPO not in runtime.served_models
 
 
+def test_saved_work_reopens_with_its_typed_model_where_that_is_allowed(start, backends):
+    first = start(model=())
+    [(picker, _)] = first.tab.sides
+    first.values[picker.dropdown] = REPO
+    list(first.ask("Hello?"))
+    assert [reply.model for reply in first.replies()] == [REPO]
+    assert REPO in start(model=()).open().values()
+    assert f"{REPO} is no longer offered" in str(list(start().open().values()))
+
+
 @pytest.mark.browser
 def test_a_typed_model_is_checked_downloaded_and_kept(page_server, visit, hub, tmp_path):
     hub.add("acme/gated", miniature("llava"))
@@ -197,7 +207,7 @@ def test_a_typed_model_is_checked_downloaded_and_kept(page_server, visit, hub, t
         def type_in(name):
             user.wait_until_idle()
             field.click()
-            user.wait_until_idle()
+            user.wait_until(lambda: field.evaluate("f => f.selectionEnd > f.selectionStart"))
             field.press_sequentially(name)
             field.press("Enter")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import gradio as gr
 
+from vlm_demo.backends.checkpoints.hub import is_hub_id
 from vlm_demo.backends.contract import ModelStatus
 from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.local.machine.hardware import GB
@@ -51,7 +52,7 @@ class ModelPicker:
 
     def offers(self, name: str) -> bool:
         """To the visitor whose event this is."""
-        return name in self._runtime.offered_models or self._may_type()
+        return name in self._runtime.offered_models or (is_hub_id(name) and self._may_type())
 
     def refresh_after(self, event: gr.events.Dependency) -> None:
         """A download or a load changes what the picker should say."""
