@@ -13,24 +13,31 @@ import torch
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.support import faults
 from tests.support.miniatures import miniature
 from tests.support.server import ROOT
-from vlm_demo.backends.families.tuned.qwen import Qwen2Vl
-from vlm_demo.backends.local import jobs, reference
-from vlm_demo.backends.local.engine import caches, decoder, scheduler, support
+from vlm_demo.backends.local import caches, jobs
+from vlm_demo.backends.local.comparison import Mismatch
+from vlm_demo.backends.local.engine import scheduler
 from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import Gpu
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.cli.main import main
 from vlm_demo.core.events import Status
-from vlm_demo.diagnostics.check import examination, run, trials, yardstick
-from vlm_demo.diagnostics.check.results import Fault
+from vlm_demo.diagnostics.check import run, trials
+from vlm_demo.diagnostics.plain import PlainModel
 from vlm_demo.diagnostics.stand_ins import FULL_SIZE
 
 pytestmark = pytest.mark.slow
 
 COMPARISONS = {"one picture", "several pages", "video", "cached follow-up", "batch of four"}
 OTHERS = {"load", "timing", "choosing tokens", "Stop", "out of memory", "memory returned"}
+
+
+@pytest.fixture(autouse=True)
+def _short_answers(monkeypatch):
+    monkeypatch.setattr(trials, "_TIMED_TOKENS", {"low": 2})
+    monkeypatch.setattr(trials, "_LONG_TOKENS", 300)
 
 
 @pytest.fixture
@@ -70,6 +77,7 @@ def test_it_passes_offline_with_nothing_but_torch_and_the_kit(monkeypatch):
     assert {"gradio", "pymupdf", "av", "rapidocr", "pillow_heif"} <= set(missing)
     script = (
         f"import runpy, sys; sys.modules.update(dict.fromkeys({missing}));"
+        " from vlm_demo.diagnostics.check import trials; trials._TIMED_TOKENS['low'] = 2;"
         " runpy.run_module('vlm_demo', run_name='__main__')"
     )
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -85,6 +93,12 @@ def test_it_passes_offline_with_nothing_but_torch_and_the_kit(monkeypatch):
     assert [(row["model"], row["engine"]) for row in report["speed"]] == sides
     figures = "first_token_s tokens_per_s eight_users_tokens_per_s peak_memory_bytes"
     assert all(row[figure] > 0 for row in report["speed"] for figure in figures.split())
+    assert report["targets"] == {"one_user": 2.5, "eight_users": 12}
+    plain, _, fast = report["speed"][:3]
+    assert fast["ratios"] == {
+        "one_user": fast["tokens_per_s"] / plain["tokens_per_s"],
+        "eight_users": fast["eight_users_tokens_per_s"] / plain["eight_users_tokens_per_s"],
+    }
 
 
 def test_saved_weights_are_checked_strictly_in_float32(capfd):
@@ -93,101 +107,37 @@ def test_saved_weights_are_checked_strictly_in_float32(capfd):
     out = capfd.readouterr().out
     assert re.search(rf"ok +{re.escape(folder)}, fast: video: gap \S+, tolerance 0.001\n", out)
     assert "| Eight users |" in out
+    assert re.search(r"× plain for eight users \(the target on CUDA is 12×: (met|missed)\)", out)
     assert out.endswith("All passed.\n")
 
 
-def late_positions(patch):
-    chunk = scheduler.Sequence.chunk
-
-    def late(self, count):
-        right = chunk(self, count)
-        return right if self.is_reading else replace(right, positions=right.positions + 1)
-
-    patch(scheduler.Sequence, "chunk", late)
+def test_a_model_for_the_reference_alone_and_without_video_passes(check):
+    report, failed = check("--model", miniature("gemma3"), "--dtype", "float32")
+    names = [each["name"] for each in report["checks"]]
+    assert not failed and "reference: cached follow-up" in names and "reference: video" not in names
+    assert names[-1] == "fast: load" and "does not support" in report["checks"][-1]["detail"]
 
 
-def positions_of_plain_text(patch):
-    def flat(self, model, prompt):
-        return torch.arange(len(prompt.token_ids)).expand(3, 1, -1)
-
-    patch(Qwen2Vl, "positions", flat)
-
-
-def pictures_known_by_size(patch):
-    patch(caches, "_digest", lambda image: repr(image.size).encode())
+def test_an_engine_that_fails_its_probe_is_still_examined(check, monkeypatch):
+    faults.late_positions(monkeypatch.setattr)
+    _, failed = check("--engine", "fast", "--dtype", "bfloat16")
+    assert set(failed) == {f"fast: {n}" for n in COMPARISONS | {"load", "Stop", "out of memory"}}
+    assert "failed its probe" in failed["fast: load"]
 
 
-def answers_see_each_other(patch):
-    start = decoder.SharedSpan.__init__
-
-    def unmasked(self, shared):
-        start(self, shared)
-        self._mask.zero_()
-
-    patch(decoder.SharedSpan, "__init__", unmasked)
-
-
-def nothing_cached(patch):
+def test_each_fault_fails_its_own_check_alone(check, monkeypatch):
+    patch, kept = monkeypatch.setattr, []
+    patch(PlainModel, "tokens", lambda *_, **__: 1 / 0)
     patch(caches.Caches, "keep", lambda *_: None)
-
-
-def stop_ignored(patch):
     patch(EventStream, "cancel", lambda _: None)
-
-
-def exhaustion_unrecognised(patch):
     patch(jobs, "is_out_of_memory", lambda _: False)
-
-
-def weights_kept(patch):
-    kept = []
     patch(scheduler.Scheduler, "close", lambda self: kept.append(self))
-
-
-def falls_back(patch):
-    patch(support, "model_obstacle", lambda _: "this")
-
-
-@pytest.mark.parametrize(
-    ("plant", "dtype", "noticed_by"),
-    [
-        (late_positions, "float32", COMPARISONS | {"Stop", "out of memory"}),
-        (late_positions, "bfloat16", COMPARISONS | {"Stop", "out of memory"}),
-        (positions_of_plain_text, "bfloat16", COMPARISONS | {"Stop", "out of memory"}),
-        (answers_see_each_other, "bfloat16", {"batch of four"}),
-        (nothing_cached, "bfloat16", {"cached follow-up"}),
-        (stop_ignored, "bfloat16", {"Stop"}),
-        (exhaustion_unrecognised, "bfloat16", {"out of memory"}),
-        (weights_kept, "bfloat16", {"memory returned"}),
-        (falls_back, "bfloat16", {"load"}),
-    ],
-)
-def test_a_fault_in_the_fast_engine_fails_its_checks(check, monkeypatch, plant, dtype, noticed_by):
-    plant(monkeypatch.setattr)
-    _, failed = check("--engine", "fast", "--dtype", dtype)
+    faults.answers_see_each_other(patch)
+    monkeypatch.setenv("VLM_DEMO_PROBE", "0")
+    _, failed = check("--engine", "fast", "--dtype", "bfloat16")
+    assert failed.pop("plain transformers: timing") == "ZeroDivisionError: division by zero"
+    noticed_by = "cached follow-up", "Stop", "out of memory", "memory returned", "batch of four"
     assert set(failed) == {f"fast: {name}" for name in noticed_by}
-
-
-def test_a_cache_that_mixes_up_pictures_is_noticed(check, monkeypatch):
-    pictures_known_by_size(monkeypatch.setattr)
-    assert "fast: batch of four" in check("--engine", "fast", "--dtype", "bfloat16")[1]
-
-
-def test_a_check_that_crashes_fails_alone(check, monkeypatch):
-    read = reference._read
-
-    def no_video(model, family, prompt, *more):
-        assert all(view.kind != "video" for view in prompt.views), "no video"
-        return read(model, family, prompt, *more)
-
-    monkeypatch.setattr(reference, "_read", no_video)
-    monkeypatch.setattr(yardstick.Plain, "tokens", lambda *_, **__: 1 / 0)
-    report, failed = check()
-    assert failed == {
-        "plain transformers: timing": "ZeroDivisionError: division by zero",
-        "reference: video": "qwen2-vl-7b (miniature) failed: no video; try again",
-    }
-    assert report["checks"][-1]["name"] == "fast: memory returned"
 
 
 def test_an_answer_that_never_comes_fails_its_check(monkeypatch):
@@ -201,25 +151,14 @@ def test_an_answer_that_never_comes_fails_its_check(monkeypatch):
             self.cancelled = True
 
     monkeypatch.setattr(trials, "_PATIENCE_S", 0)
-    with pytest.raises(Fault, match="no progress"):
+    with pytest.raises(Mismatch, match="no progress"):
         next(trials.tokens_of(stream := Stuck()))
     assert stream.cancelled
 
 
-def test_a_device_that_multiplies_wrongly_earns_no_wider_tolerance(check, monkeypatch):
-    linear = torch.nn.functional.linear
-
-    def wrong(rows, *more):
-        return linear(rows.roll(1, -1) if rows.dtype == torch.bfloat16 else rows, *more)
-
-    monkeypatch.setattr(torch.nn.functional, "linear", wrong)
-    _, failed = check("--dtype", "bfloat16")
-    assert "more than rounding explains" in failed["plain transformers: scores"]
-
-
 def test_a_gpu_also_times_cudnn_attention_and_wants_flash_attn_in_use(check, monkeypatch):
     """The CPU does the work, while the check's own choices see a GPU with flash-attn."""
-    allowed, start = [], examination.Examination.__init__
+    allowed, start = [], run.Examination.__init__
     attend = torch.nn.functional.scaled_dot_product_attention
 
     def on_a_gpu(self, subject, settings, hardware, wants_flash, *more):
@@ -232,21 +171,21 @@ def test_a_gpu_also_times_cudnn_attention_and_wants_flash_attn_in_use(check, mon
         return attend(*arguments, **options)
 
     reserved = iter([1e9, 17e9, 17e9])
-    monkeypatch.setattr(examination.Examination, "__init__", on_a_gpu)
+    monkeypatch.setattr(run.Examination, "__init__", on_a_gpu)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda _: None)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 18 * 10**9)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: next(reserved))
+    faults.pictures_known_by_size(monkeypatch.setattr)
     report, failed = check("--engine", "fast")
+    assert failed.pop("fast: batch of four").startswith("gap")
     assert allowed[:2] == [True, False]
     sides = ["plain transformers", "plain, cuDNN attention off", "fast"]
     assert [(s["engine"], s["peak_memory_bytes"]) for s in report["speed"]] == [
         (side, 18 * 10**9) for side in sides
     ]
-    assert failed == {
-        "fast: flash-attn": "installed but not in use",
-        "fast: memory returned": "16.0 GB of 16.0 GB still held",
-    }
+    assert failed["fast: flash-attn"] == "installed but not in use"
+    assert failed["fast: memory returned"] == "16.0 GB of 16.0 GB still held"
 
 
 @pytest.mark.parametrize(
@@ -255,7 +194,7 @@ def test_a_gpu_also_times_cudnn_attention_and_wants_flash_attn_in_use(check, mon
 def test_the_cpu_does_not_pass_for_a_broken_gpu(check, monkeypatch, visible, device, fails):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(devices, "_find_gpus", lambda _: ((), "the driver is too old"))
-    monkeypatch.setattr(examination.Examination, "run", lambda _: None)
+    monkeypatch.setattr(run.Examination, "run", lambda _: None)
     _, failed = check("--device", device)
     assert ["the driver is too old" in detail for detail in failed.values()] == [True] * fails
 

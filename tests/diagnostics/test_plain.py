@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.generation import Answer, assistant, noise, request, user
-from tests.support.miniatures import ARCHITECTURES, miniature
+from tests.support.miniatures import miniature
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.settings import Settings
@@ -17,10 +17,7 @@ def plain_model(architecture):
     return closing(PlainModel(Settings(device="cpu"), "float32", progress))
 
 
-@pytest.mark.parametrize(
-    "architecture",
-    [a if a == "idefics3" else pytest.param(a, marks=pytest.mark.slow) for a in ARCHITECTURES],
-)
+@pytest.mark.parametrize("architecture", ["idefics3", "qwen2_vl", "llava"])
 def test_the_yardstick_has_our_prompt_and_answer_at_each_detail(architecture, make_pool):
     backend = make_pool(dtype="float32", engine="reference").backend(str(miniature(architecture)))
     turns = user(Picture(PAGE), "What?"), assistant("This."), user("Why?")

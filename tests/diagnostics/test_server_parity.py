@@ -1,7 +1,7 @@
 import pytest
 
 from vlm_demo.core.events import Text, Token
-from vlm_demo.diagnostics.server_parity import walk
+from vlm_demo.diagnostics.parity import walk
 from vlm_demo.tasks.reply import Reply
 
 END = "<end>"

@@ -1,6 +1,7 @@
 """The full-size stand-ins, as far as they can be tried with no GPU."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,8 +11,8 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.families import family_class
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.diagnostics.check.run import stand_ins
-from vlm_demo.diagnostics.check.workload import Workload
-from vlm_demo.diagnostics.check.yardstick import plain_inputs
+from vlm_demo.diagnostics.check.trials import Workload
+from vlm_demo.diagnostics.plain import plain_inputs
 from vlm_demo.diagnostics.stand_ins import FULL_SIZE, MINIATURES, blueprint, write_stand_in
 
 pytestmark = pytest.mark.slow
@@ -37,11 +38,12 @@ def test_a_full_size_stand_in_has_the_published_size_and_takes_no_disk(name, tmp
 def test_the_gpu_workload_costs_what_it_would_with_real_weights(name, photo_tokens):
     processor, config, _ = blueprint(FULL_SIZE[name])
     family = family_class(config.to_dict(), name)(processor, config, 32_768)
-    workload = Workload(family.vocabulary.encode_plainly, on_gpu=True)
+    workload = Workload(family, on_gpu=True)
     assert family.prompt(workload.batch[0]).token_ids.count(config.image_token_id) == photo_tokens
+    host = SimpleNamespace(device="cpu", dtype=torch.float32)
     for request in workload.compared:
         token_ids = family.prompt(request).token_ids
-        assert token_ids == plain_inputs(family, request)["input_ids"][0].tolist()
+        assert token_ids == plain_inputs(host, family, request)["input_ids"][0].tolist()
         assert len(token_ids) + 1000 < family.context_tokens
 
 

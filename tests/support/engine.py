@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.support.generation import drain, family_of, new_model
+from vlm_demo.backends.local.caches import Caches
 from vlm_demo.backends.local.engine.kernels import choose_kernels
 from vlm_demo.backends.local.engine.scheduler import Scheduler
 from vlm_demo.backends.local.jobs import Job
@@ -15,16 +16,23 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 class Engine:
     def __init__(
-        self, architecture, model=None, kernels=None, device="cpu", cache=10**8, working=10**8
+        self,
+        architecture,
+        model=None,
+        kernels=None,
+        device="cpu",
+        cache=10**8,
+        working=10**8,
+        batch=0,
     ):
         self.family = family_of(architecture)
         self.model = (model or new_model(architecture)).to(device)
         kernels = kernels or choose_kernels(device, self.model.dtype, True, int8=False)
-        self.scheduler = Scheduler(self.model, kernels, cache, working)
-        self.caches = self.scheduler.caches
+        self.scheduler = Scheduler(self.model, kernels, working, batch)
+        self.caches = self.scheduler.caches = Caches(cache)
         self.outcomes = {}
         self.vision_layers = 0  # run so far
-        self.passes = []  # for each pass of the language model, the rows of each sequence
+        self.passes = []  # for each eager pass of the language model, the rows of each sequence
         self._count_work()
 
     def job(self, request):

@@ -1,17 +1,19 @@
 """`vlm-demo check`: whether this machine gives right answers, and how fast."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from vlm_demo import __version__
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
 from vlm_demo.cli.output import Progress, markdown_table, print_json, printable, show_trace
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import EngineName, Settings
-from vlm_demo.diagnostics.check.results import Check, Results, Speed
+
+if TYPE_CHECKING:
+    from vlm_demo.diagnostics.check.run import Check, Results
+    from vlm_demo.diagnostics.check.speed import Speed
 
 _FLAGS: Flags = {
     "model": Annotated[
@@ -37,45 +39,57 @@ def check(settings: Settings, json: Json = False) -> None:
     catalog = Catalog.load(settings.catalog)
     if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
         raise InputError("check tries this machine, so it cannot use a model on a server.")
-    from vlm_demo.diagnostics.check.examination import Observer
-    from vlm_demo.diagnostics.check.run import run_checks
+    from vlm_demo.diagnostics.check.run import Observer, run_checks
+    from vlm_demo.diagnostics.check.speed import TARGETS
 
     with Progress() as progress:
 
-        def show(done: Check) -> None:
+        def show(done: "Check") -> None:
             progress.hide()
             if not json:
                 print(printable(_line(done)), flush=True)
 
         results = run_checks(settings, Observer(progress.show, show, show_trace))
-    results.versions["vlm-demo"] = __version__
+    passed = all(check.passed for check in results.checks)
     if json:
-        print_json({"passed": results.passed, **asdict(results)})
+        print_json({"passed": passed, **asdict(results), "targets": TARGETS})
     else:
-        print(printable(_summary(results)))
-    if not results.passed:
+        print(printable(_summary(results, TARGETS)))
+    if not passed:
         raise Exit(1)
 
 
-def _line(check: Check) -> str:
+def _line(check: "Check") -> str:
     return f"{'ok' if check.passed else 'FAILED':6} {check.model}, {check.name}: {check.detail}"
 
 
-def _summary(results: Results) -> str:
+def _summary(results: "Results", targets: dict[str, float]) -> str:
     heads = ["", "Prompt", "First token", "Tokens/s, one user", "Eight users", "Peak memory"]
     versions = ", ".join(f"{name} {number}" for name, number in results.versions.items())
     failed = [check for check in results.checks if not check.passed]
     verdict = f"{len(failed)} of {len(results.checks)} checks failed:" if failed else "All passed."
     paragraphs = [
         markdown_table([heads, *map(_row, results.speed)]),
+        "\n".join(
+            _against(row, targets) for row in results.speed if row.engine == "fast" and row.ratios
+        ),
         f"{results.device}, {results.dtype}, in {results.seconds:.0f} s. Versions: {versions}.",
         *results.notes,
         "\n".join([verdict, *map(_line, failed)]),
     ]
-    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs).rstrip()
+    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph).rstrip()
 
 
-def _row(speed: Speed) -> list[str]:
+def _against(speed: "Speed", targets: dict[str, float]) -> str:
+    ratios = []
+    for name, ratio in (speed.ratios or {}).items():
+        verdict = f"{targets[name]:g}×: {'met' if ratio >= targets[name] else 'missed'}"
+        users = name.replace("_", " ")
+        ratios.append(f"{ratio:.1f}× plain for {users} (the target on CUDA is {verdict})")
+    return f"{speed.model}, fast: {', '.join(ratios)}."
+
+
+def _row(speed: "Speed") -> list[str]:
     users = speed.eight_users_tokens_per_s
     return [
         f"{speed.model}, {speed.engine}",

@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     dtype: DtypeName = "auto"
     quantize: QuantizeName = "none"
     cache_mb: NonNegativeFloat = Field(1024, description="Each model's caches; 0 turns them off")
+    probe: bool = Field(True, description="An engine proves itself before it serves")
     trust_remote_code: bool = False
     any_model: bool | None = Field(
         None,

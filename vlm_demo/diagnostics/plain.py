@@ -1,13 +1,16 @@
-"""The benchmark's yardstick: a processor and `model.generate`, with nothing kept between calls."""
+"""Plain transformers: a processor and `model.generate`, with nothing kept between calls."""
 
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 from PIL import Image
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import TextIteratorStreamer
 
 from vlm_demo.backends.checkpoints import downloads, loading
@@ -15,6 +18,8 @@ from vlm_demo.backends.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Picture, PromptTurn, Request, Scaled
+from vlm_demo.backends.families.base import Family
+from vlm_demo.backends.local.comparison import Mismatch, Yardstick
 from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.hardware import SDPA, Choice
 from vlm_demo.backends.local.machine.placement import Placement
@@ -22,6 +27,8 @@ from vlm_demo.backends.progress import Progress
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import Settings
+
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -63,26 +70,9 @@ class PlainModel:
             for n, text in enumerate(turns)
         ]
         messages[0]["content"].insert(0, {"type": "image", "image": shape.draw(image)})
-        tokenizer = self.family.processor.tokenizer
-        streamer = TextIteratorStreamer(tokenizer, skip_prompt=True)
-        asked_at = time.perf_counter()
-        work = self._thread.submit(self._generate, messages, options, tokens, streamer)
-        # It gives one chunk for each token, often an empty one, and one more at the end.
-        times = [time.perf_counter() - asked_at for _ in streamer][:-1]
-        prompt_tokens, ids = work.result()
-        text = tokenizer.decode(ids, skip_special_tokens=True).strip()
-        return PlainAnswer(prompt_tokens, tuple(ids), text, tuple(times))
 
-    def close(self) -> None:
-        self._thread.shutdown()
-        del self._model
-        loading.release_memory()
-
-    def _generate(
-        self, messages: list[Any], options: dict[str, Any], tokens: int, streamer: Any
-    ) -> tuple[int, list[int]]:
-        try:
-            inputs = self.family.processor.apply_chat_template(
+        def process() -> Any:
+            return self.family.processor.apply_chat_template(
                 messages,
                 add_generation_prompt=True,
                 tokenize=True,
@@ -90,20 +80,75 @@ class PlainModel:
                 return_tensors="pt",
                 processor_kwargs=options,
             ).to(device=self._model.device, dtype=self._model.dtype)
-            with torch.inference_mode():
+
+        asked_at = time.perf_counter()
+        chunks, work = self._start(process, tokens, torch.backends.cuda.cudnn_sdp_enabled())
+        times = tuple(time.perf_counter() - asked_at for _ in chunks)
+        ids = work.result()
+        text = self.family.processor.tokenizer.decode(ids[-tokens:], skip_special_tokens=True)
+        return PlainAnswer(len(ids) - tokens, tuple(ids[-tokens:]), text.strip(), times)
+
+    def tokens(self, request: Request, cudnn: bool) -> Iterator[object]:
+        """Queues at once. Gives an item for each greedy token, as many as the request forces."""
+        process = partial(plain_inputs, self._model, self.family, request)
+        return self._start(process, len(request.forced_tokens), cudnn)[0]
+
+    def yardstick(self, requests: Sequence[Request], **options: Any) -> Yardstick:
+        measure = partial(Yardstick.measure, self._model, self.family, requests, **options)
+        return self._thread.submit(measure).result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        del self._model
+        loading.release_memory()
+
+    def _start(
+        self, process: Callable[[], Any], tokens: int, cudnn: bool
+    ) -> tuple[Iterator[object], Future[list[int]]]:
+        streamer = TextIteratorStreamer(self.family.processor.tokenizer, skip_prompt=True)
+        kernels = [*_KERNELS, SDPBackend.CUDNN_ATTENTION] if cudnn else _KERNELS
+
+        def generate() -> list[int]:
+            lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+            with torch.inference_mode(), sdpa_kernel(kernels):
                 output = self._model.generate(
-                    **inputs,
-                    do_sample=False,
-                    use_cache=True,
-                    min_new_tokens=tokens,
-                    max_new_tokens=tokens,
-                    streamer=streamer,
+                    **process(), **lengths, do_sample=False, use_cache=True, streamer=streamer
                 )
-        except BaseException:
-            streamer.end()  # or the reader would wait for ever
-            raise
-        prompt_tokens = inputs["input_ids"].shape[1]
-        return prompt_tokens, output[0, prompt_tokens:].tolist()
+            return output[0].tolist()
+
+        def chunks() -> Iterator[object]:
+            yield from islice(streamer, tokens)  # one for each token, often an empty one
+            work.result()
+
+        work = self._thread.submit(generate)
+        work.add_done_callback(lambda done: done.exception() and streamer.end())
+        return chunks(), work
+
+
+def plain_inputs(model: Any, family: Family, request: Request) -> Any:
+    """The processor's own tokens and pixels, for our prompt's text and our pictures' padding."""
+    prompt, processor = family.prompt(request), family.processor
+    if not family.tuned:
+        return family.model_inputs(model, prompt, ())  # which are the processor's own
+    given: dict[str, Any] = {}
+    for view in prompt.views:
+        images = view.drawn()
+        given.setdefault(f"{view.kind}s", []).append(images if view.kind == "video" else images[0])
+        if view.kind == "image" and "size" in view.layout.options:
+            given["size"] = view.layout.options["size"]
+    if "videos" in given:
+        metadata = [view.layout.timing.metadata() for view in prompt.views if view.layout.timing]
+        given |= {"video_metadata": metadata, "do_sample_frames": False}
+    bos = processor.tokenizer.bos_token
+    opened = bool(bos) and prompt.text.startswith(bos)
+    inputs = processor(
+        text=[prompt.text], add_special_tokens=not opened, return_tensors="pt", **given
+    )
+    if (found := inputs["input_ids"][0].tolist()) != prompt.token_ids:
+        raise Mismatch(
+            f"the processor's {len(found):,} tokens are not our {len(prompt.token_ids):,}"
+        )
+    return inputs.to(device=model.device, dtype=model.dtype)
 
 
 def _load(settings: Settings, dtype: str, progress: Progress, sdpa: bool) -> tuple[Checkpoint, Any]:

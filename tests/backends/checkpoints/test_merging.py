@@ -24,7 +24,7 @@ from vlm_demo.backends.checkpoints.merging import apply_adapter
 from vlm_demo.backends.checkpoints.unmerged import Unmerged
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.local.engine import kernels
-from vlm_demo.backends.local.engine.support import model_obstacle
+from vlm_demo.backends.local.engine.decoder import missing_part
 from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.progress import Progress
@@ -265,7 +265,7 @@ def test_the_fast_engine_runs_an_unmerged_adapter_as_peft_does(architecture, tmp
     adapter = save_adapter(tmp_path, base, target_modules=r".*(_proj|fc1|fc2|qkv|lm_head)")
     expected = greedy_logprobs(adapter.model, base)
     model = load(base, tmp_path, merge=False).model
-    assert isinstance(model.lm_head, Unmerged) and not model_obstacle(model)
+    assert isinstance(model.lm_head, Unmerged) and not missing_part(model)
     usual = kernels.choose_kernels("cpu", torch.float32, False, False)
     tuned = Engine(architecture, model, replace(usual, packed_vision=usual.packed_text)).answer(
         ASKED

@@ -8,7 +8,6 @@ from PIL import Image, ImageDraw
 
 from tests.support.engine import Engine, assert_same
 from tests.support.generation import family_of, new_family, picture, request, run, user
-from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.local import sampler as constraints
 from vlm_demo.backends.local.pool import ModelPool
@@ -61,7 +60,7 @@ def allowed(family, asked, stop_ids=(), size=None):
     )
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@each_vocabulary
 def test_both_engines_obey_and_leave_the_rest_of_the_batch_alone(architecture):
     requests = [
         ask(json_schema=INVOICE),
@@ -154,7 +153,7 @@ def test_a_real_model_fills_in_fields():
     ImageDraw.Draw(page).text((30, 30), lines, "black", font_size=36, spacing=20)
     schema = object_of(**{name: {"type": "string"} for name in ("vendor", "date", "total")})
     turn = user(Picture(page), "Give the vendor, date and total of this invoice as JSON.")
-    pool = ModelPool(Catalog.load(), Settings(device="cpu"))
+    pool = ModelPool(Catalog.load(), Settings(device="cpu", probe=False))
     try:
         backend = pool.backend("HuggingFaceTB/SmolVLM-256M-Instruct")
         events = list(backend.stream(request(turn, max_tokens=100, json_schema=schema)))

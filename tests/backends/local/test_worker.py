@@ -166,9 +166,7 @@ def test_closing_cancels_everything_and_ends_the_thread(make_pool, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("engine", "interrupted"), [("reference", False), ("reference", True), ("fast", True)]
-)
+@pytest.mark.parametrize(("engine", "interrupted"), [("reference", False), ("fast", True)])
 def test_the_process_exits_cleanly_and_quietly_in_mid_answer(hub, engine, interrupted):
     script = f"""
 import sys

@@ -47,7 +47,6 @@ class Traits:
     sizing: Sizing = field(default_factory=Sizing)
     model_type: str = ""  # in config.json
     implementation: type[Family] | None = None  # None: the generic one
-    text_type: str = ""  # of a language model of its own, if the fast engine can run it
     single_picture: bool = False  # trained on one picture a conversation, so it blends several
     tiles_only_alone: bool = False  # its processor gives each of several pictures one tile
     context_tokens: int | None = None  # where it is short

@@ -4,12 +4,12 @@ from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
 from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
 from vlm_demo.backends.grammar import checked_grammar
 from vlm_demo.backends.local.jobs import Job
-from vlm_demo.backends.local.machine.hardware import Choice, Hardware
+from vlm_demo.backends.local.load_planning import Setup
 from vlm_demo.backends.local.sampler import constraint_for
 from vlm_demo.backends.local.worker import Worker
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.limits import Limits
+from vlm_demo.core.settings import Settings
 
 _CPU_FRAMES = 8  # each frame takes a CPU seconds to read
 
@@ -18,20 +18,14 @@ class LocalBackend:
     """A cheap handle: it holds the processor, and the worker holds any weights."""
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        worker: Worker,
-        hardware: Hardware,
-        limits: Limits,
-        engine: Choice,
-        reads_ahead: bool,
-        notes: tuple[str, ...],
+        self, checkpoint: Checkpoint, worker: Worker, setup: Setup, settings: Settings
     ) -> None:
         family = self._family = checkpoint.family
+        hardware, fast = setup.hardware, setup.engine.value == "fast"
         frames = family.max_frames
         self._worker = worker
-        self._limits = limits
-        self._reads_ahead = reads_ahead and engine.value == "fast"
+        self._limits = settings.limits
+        self._reads_ahead = fast and settings.cache_mb > 0
         self.spec = Spec(
             name=checkpoint.name,
             family=family.title,
@@ -41,8 +35,13 @@ class LocalBackend:
             max_frames=frames if hardware.is_gpu else min(frames, _CPU_FRAMES),
             single_picture=family.single_picture,
             continues=family.continues,
-            notes=(*checkpoint.notes, *notes, *engine.notes),
-            engine="fast" if engine.value == "fast" else "reference",
+            notes=(
+                *checkpoint.notes,
+                *setup.dtype.notes,
+                *setup.attention.notes,
+                *setup.engine.notes,
+            ),
+            engine="fast" if fast else "reference",
         )
 
     def prepare(self, request: Request) -> Prepared:

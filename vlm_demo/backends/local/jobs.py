@@ -5,7 +5,8 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import torch
 from transformers import TextIteratorStreamer
@@ -13,6 +14,8 @@ from transformers import TextIteratorStreamer
 from vlm_demo.backends.checkpoints.loading import is_out_of_memory
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
+from vlm_demo.backends.families.vocabulary import Vocabulary
+from vlm_demo.backends.local.caches import Caches
 from vlm_demo.backends.local.sampler import Constraint, answer_room
 from vlm_demo.backends.stream import StopFinder, Ticket
 from vlm_demo.core.errors import ModelError, VlmDemoError, first_line
@@ -70,9 +73,7 @@ class EventStreamer(TextIteratorStreamer):
         self.send_scored(int(value), *self._scores.popleft())
 
     def send_scored(self, token_id: int, logprobs: torch.Tensor, alternatives: int) -> None:
-        indexes = logprobs.topk(min(alternatives, len(logprobs))).indices.tolist()
-        best = tuple(self._token(index, logprobs) for index in indexes)
-        self.send_token(replace(self._token(token_id, logprobs), alternatives=best))
+        self.send_token(scored_token(self._vocabulary, token_id, logprobs, alternatives))
 
     def end(self) -> None:
         """Called by `generate`. Text that is held back goes out ahead of the last event."""
@@ -108,8 +109,14 @@ class EventStreamer(TextIteratorStreamer):
         if text:
             self.send(Text(text))
 
-    def _token(self, token_id: int, logprobs: torch.Tensor) -> Token:
-        return Token(token_id, self._vocabulary.bytes_of(token_id), float(logprobs[token_id]))
+
+def scored_token(
+    vocabulary: Vocabulary, token_id: int, logprobs: torch.Tensor, alternatives: int
+) -> Token:
+    top = logprobs.topk(min(alternatives, len(logprobs)))
+    pairs = zip(top.indices.tolist(), top.values.tolist(), strict=True)
+    best = tuple(Token(index, vocabulary.bytes_of(index), score) for index, score in pairs)
+    return Token(token_id, vocabulary.bytes_of(token_id), float(logprobs[token_id]), best)
 
 
 def _opens_with_spare_space(family: Family, request: Request | None) -> bool:
@@ -150,6 +157,22 @@ class Job(Ticket):
 
     def reports_cancel(self) -> bool:
         return self.started
+
+
+class Runner(Protocol):
+    """An engine. Called only on the model's thread. If `step` raises, all its jobs have failed."""
+
+    caches: Caches[Any]
+
+    def has_room(self, job: Job) -> bool: ...
+
+    def add(self, job: Job) -> None: ...
+
+    def step(self) -> list[tuple[Job, Outcome]]:
+        """Do some work, and give the jobs that have ended."""
+
+    def close(self) -> None:
+        """Forget every job."""
 
 
 def explain(name: str, error: BaseException) -> VlmDemoError:

@@ -24,7 +24,7 @@ from vlm_demo.backends.local.machine.placement import (
 )
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
-from vlm_demo.core.settings import QuantizeName, Settings
+from vlm_demo.core.settings import QuantizeName, Settings, on_zero_gpu
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,8 @@ class LoadPlanner:
         return within_budget(devices.measure_capacity(hardware), self._settings.memory_gb)
 
     def footprint(self, parameters: float, setup: Setup, capacity: Bytes) -> Footprint:
-        cache = int(self._settings.cache_mb * 1e6) if setup.engine.value == "fast" else 0
         bare = Footprint.estimate(parameters, setup.dtype.value, setup.quantize_at_load)
-        return bare.with_cache(cache, capacity)
+        return bare.with_cache(int(self._settings.cache_mb * 1e6), capacity)
 
     def fitting(self) -> list[ModelEntry]:
         """The catalog's local models that fit, largest first."""
@@ -110,7 +109,10 @@ class LoadPlanner:
         """Where the model can go. Refuses one that is too big."""
         footprint = self.footprint(parameters, setup, capacity)
         if options := best_placements(footprint, capacity):
-            return options
+            graphs = setup.hardware.device == "cuda" and setup.engine.value == "fast"
+            roomy = [each.with_batch(capacity) for each in options if graphs and not on_zero_gpu()]
+            # The first that evicts the fewest models is taken, so the graphs evict none.
+            return [*roomy, *options]
         free = sum(capacity.values())
         budget = self._settings.memory_gb
         capped = budget is not None and free >= int(budget * GB)

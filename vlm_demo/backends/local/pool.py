@@ -16,7 +16,7 @@ from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
 from vlm_demo.backends.local.load_planning import LoadPlanner, Setup, parameters_of
-from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Hardware, fall_back
+from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Hardware
 from vlm_demo.backends.local.machine.placement import (
     Bytes,
     MemoryLedger,
@@ -30,7 +30,7 @@ from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.settings import QuantizeName, Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.backends.families.base import Family
+    from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
     from vlm_demo.backends.local.backend import LocalBackend
     from vlm_demo.backends.local.runners import Hosted
     from vlm_demo.backends.local.worker import Worker
@@ -181,15 +181,12 @@ class ModelPool:
         with IMPORTING:
             from vlm_demo.backends.checkpoints.checkpoint import open_checkpoint
             from vlm_demo.backends.local.backend import LocalBackend
+            from vlm_demo.backends.local.runners import suited_to
 
             checkpoint = open_checkpoint(name, snapshot, files, self._settings_for(name))
-            setup = _suited_to(name, checkpoint.family, setup)
-        worker = self._worker(name, snapshot, setup)
-        notes = (*setup.dtype.notes, *setup.attention.notes)
-        limits, caches = self._settings.limits, self._settings.cache_mb > 0
-        backend = LocalBackend(
-            checkpoint, worker, setup.hardware, limits, setup.engine, caches, notes
-        )
+            setup = suited_to(name, checkpoint.family, setup)
+        worker = self._worker(checkpoint, setup)
+        backend = LocalBackend(checkpoint, worker, setup, self._settings)
         return _Opened(backend, worker, snapshot, adapters.identity(snapshot.adapter))
 
     def _settings_for(self, name: str) -> Settings:
@@ -197,33 +194,39 @@ class ModelPool:
         trusted = self._settings.trust_remote_code and not self.lineup.is_typed(name)
         return self._settings.model_copy(update={"trust_remote_code": trusted})
 
-    def _worker(self, name: str, snapshot: Snapshot, setup: Setup) -> "Worker":
+    def _worker(self, checkpoint: "Checkpoint", setup: Setup) -> "Worker":
         """One for each set of weights, whatever names lead to it. Each has caches of its own."""
         from vlm_demo.backends.local.worker import Worker
 
         with self._lock:
             if self._closed:
-                raise ModelError(f"{name} cannot start, as its pool has been shut down.")
-            if (weights := _weights(snapshot, setup)) not in self._workers:
+                raise ModelError(f"{checkpoint.name} cannot start, as its pool has been shut down.")
+            if (weights := _weights(checkpoint.snapshot, setup)) not in self._workers:
                 self._workers[weights] = Worker(
-                    partial(self._bring_in, snapshot, weights[2], setup),
+                    partial(self._bring_in, checkpoint, weights[2], setup),
                     self._memory.release,
                     self._settings.limits,
                 )
             return self._workers[weights]
 
     def _bring_in(
-        self, snapshot: Snapshot, adapter: str, setup: Setup, worker: "Worker", progress: Progress
+        self,
+        checkpoint: "Checkpoint",
+        adapter: str,
+        setup: Setup,
+        worker: "Worker",
+        progress: Progress,
     ) -> "Hosted":
         """Runs on the worker's thread. An idle worker has only background requests."""
         from vlm_demo.backends.checkpoints import loading
         from vlm_demo.backends.local import runners
 
+        snapshot = checkpoint.snapshot
         if worker.idle and not snapshot.is_complete():
             raise Abandoned
         if _is_retrained(snapshot, adapter):
             raise ModelError(f"The adapter of {progress.name} has been saved anew; start again.")
-        settings = self._settings_for(progress.name).model_copy(update={"quantize": setup.quantize})
+        settings = self._settings_for(progress.name)
         options = partial(self._planner.options, progress.name, snapshot.parameters(), setup)
         options(self._planner.capacity())  # refuses a model that is too big before it is downloaded
         downloads.fetch_weights(snapshot, replace(progress, wanted=lambda: not worker.idle))
@@ -239,10 +242,8 @@ class ModelPool:
             snapshot.adapter,
             merge=setup.quantize == setup.quantize_at_load,
         )
-        loaded = loading.load_model(snapshot.folder, plan, progress)
-        return runners.host(
-            progress.name, loaded, setup.engine, placement, setup.hardware, settings
-        )
+        load = partial(loading.load_model, snapshot.folder, plan, progress)
+        return runners.host(checkpoint, load, setup, placement, settings, progress)
 
     def _rehearse(self, snapshot: Snapshot, setup: Setup, progress: Progress) -> None:
         """Load onto the meta device, which takes no memory, so that no model leaves for one whose
@@ -266,14 +267,3 @@ def _is_retrained(snapshot: Snapshot, identity: str) -> bool:
     """Not while its trainer is still writing it, nor once it has been deleted."""
     adapter = snapshot.adapter
     return bool(adapter and adapter.is_complete() and adapters.identity(adapter) != identity)
-
-
-def _suited_to(name: str, family: "Family", setup: Setup) -> Setup:
-    from vlm_demo.backends.local.engine.support import config_obstacle
-
-    if setup.engine.value == "fast" and (
-        why := config_obstacle(family.config, family.context_tokens)
-        or ("" if family.tuned else f"the {family.title} architecture")
-    ):
-        return replace(setup, engine=fall_back(name, why, setup.hardware, setup.quantize))
-    return setup

@@ -1,18 +1,22 @@
-"""The reference path: `model.generate`, streamed, on the model's own thread."""
+"""The reference engine: `model.generate`, one request at a time, going on from a cached prefix."""
 
+import copy
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import LogitsProcessorList, StoppingCriteriaList
+from torch import Tensor
+from transformers import DynamicCache, DynamicLayer, LogitsProcessorList, StoppingCriteriaList
 
-from vlm_demo.backends.checkpoints.loading import layers_in
+from vlm_demo.backends.checkpoints.loading import is_out_of_memory, layers_in
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
-from vlm_demo.backends.local.jobs import EventStreamer
+from vlm_demo.backends.local.caches import Caches, Mark, Prefix, Sight, marked
+from vlm_demo.backends.local.jobs import EventStreamer, Job, Outcome
 from vlm_demo.backends.local.sampler import (
     Constraint,
     answer_room,
@@ -29,13 +33,83 @@ _GREEDY = {
     "do_sample": False,
     "num_beams": 1,
     "num_return_sequences": 1,
+    "max_length": None,
+    "use_cache": True,  # fine-tunes are often saved with it off
     **dict.fromkeys(["temperature", "top_k", "top_p", "top_h", "min_p", "typical_p"]),
     **dict.fromkeys(["epsilon_cutoff", "eta_cutoff", "penalty_alpha"]),
 }
+_CUE_TOKENS = 32  # at a prompt's end, which a template may rewrite once the turn is past
 
 
-class _Cancelled(Exception):
-    """Unwinds the model from the middle of a forward pass."""
+@dataclass(eq=False)
+class Past(Prefix):
+    """The model's own cache. Only plain keys and values, one for each token, can be cut short.
+
+    A sliding window has dropped its start, a recurrent layer has merged its tokens, and
+    cross-attention holds pictures. Such a cache is copied at the places where prompts part.
+    """
+
+    cache: Any
+    marks: list[Mark]
+    divisible: bool = True
+
+    @classmethod
+    def empty(cls, model: Any) -> "Past":
+        text = model.config.get_text_config(decoder=True)
+        cache = DynamicCache(config=text)
+        plain = all(type(layer) is DynamicLayer for layer in cache.layers)
+        return cls(cache, [], plain and not getattr(text, "cross_attention_layers", None))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._tensors())
+
+    def head(self, tokens: int, room: int = 0) -> "Past":
+        # Given to `deepcopy` ready made, as it would copy all the memory behind each view.
+        parts = {
+            id(t): (t[:, :, :tokens] if self.divisible else t).clone() for t in self._tensors()
+        }
+        return Past(copy.deepcopy(self.cache, parts), self.marks[:tokens], self.divisible)
+
+    def settle(self, marks: list[Mark]) -> None:
+        """Hold as many of these as every layer has read: a Stop can come between two layers."""
+        self.marks = marks[: min(layer.get_seq_length() for layer in self.cache.layers)]
+        for layer in self.cache.layers:
+            layer.crop(len(self) - layer.get_seq_length())
+
+    def _tensors(self) -> Iterator[Tensor]:
+        for value in (value for layer in self.cache.layers for value in vars(layer).values()):
+            states = value.values() if isinstance(value, dict) else [value]
+            yield from (state for state in states if isinstance(state, Tensor))
+
+
+class OneAtATime:
+    """One step is a whole answer."""
+
+    def __init__(self, model: Any) -> None:
+        self.caches = Caches[Past](0)
+        self._model = model
+        self._job: Job | None = None
+
+    def has_room(self, job: Job) -> bool:
+        return self._job is None
+
+    def add(self, job: Job) -> None:
+        self._job = job
+
+    def step(self) -> list[tuple[Job, Outcome]]:
+        job, self._job = self._job, None
+        assert job and job.request
+        asked = job.family, job.request, job.streamer, job.cancelled, job.constraint
+        try:
+            return [(job, generate(self._model, *asked, self.caches))]
+        except Exception as error:
+            if is_out_of_memory(error):
+                self.caches.clear()
+            raise
+
+    def close(self) -> None:
+        self._job = None
 
 
 def generate(
@@ -45,70 +119,133 @@ def generate(
     streamer: EventStreamer,
     cancelled: threading.Event,
     constraint: Constraint | None = None,
+    caches: Caches[Past] | None = None,
 ) -> Done:
     """Send the answer's events to `streamer`, except for the last one, which is returned."""
     started_at = time.perf_counter()
-    prompt = family.prompt(request)
-    stops = stop_ids(model, family)
-    options = _options(model, request, answer_room(family, prompt, request), stops)
-    ahead = 1 if family.config.is_encoder_decoder else len(prompt.token_ids)
-    processors = LogitsProcessorList(choosers(request, ahead, constraint, stops))
+    prompt, stops = family.prompt(request), stop_ids(model, family)
+    own_penalty = model.generation_config.repetition_penalty
+    options = {
+        "repetition_penalty": repetition_penalty(request.sampling, own_penalty),
+        "max_new_tokens": answer_room(family, prompt, request),
+        "eos_token_id": stops if stops and not request.forced_tokens else None,
+        "pad_token_id": stops[0] if stops else None,  # unused, but its absence is logged
+        "stopping_criteria": _at_stop_string(streamer),
+        "streamer": streamer,
+    }
+    reader = _Reader(model, family, prompt, request.owner, caches or Caches(0))
     reason: FinishReason
     try:
-        with (
-            torch.no_grad(),
-            _cancellable(model, cancelled),
-            _scoring(model, streamer, request.top_logprobs),
-        ):
-            inputs = _read(model, family, prompt, streamer, cancelled)
-            model.generate(
-                **inputs,
-                **options,
-                logits_processor=processors,
-                stopping_criteria=_at_stop_string(streamer),
-                streamer=streamer,
-            )
+        with torch.no_grad(), _cancellable(model, cancelled):
+            inputs = reader.read(streamer, cancelled)
+            # An encoder takes the prompt, and the decoder then starts from one token of its own.
+            start = 1 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+            processors = LogitsProcessorList(choosers(request, start, constraint, stops))
+            with _scoring(model, streamer, request.top_logprobs):
+                model.generate(**inputs, **_GREEDY, **options, logits_processor=processors)
         reason = "stop" if streamer.stopped or streamer.token_ids[-1] in stops else "length"
     except _Cancelled:
         reason = "cancelled"
     finally:
         family.reset(model)
-    usage = Usage(len(prompt.token_ids), len(streamer.token_ids))
+    reader.keep(streamer.token_ids)
+    usage = Usage(len(prompt.token_ids), len(streamer.token_ids), reader.reused)
     return Done(reason, usage, streamer.timings(started_at))
 
 
+class _Reader:
+    """Brings one prompt into the model, with as little work as the caches allow."""
+
+    def __init__(
+        self, model: Any, family: Family, prompt: Prompt, owner: str, caches: Caches[Past]
+    ) -> None:
+        self._model, self._family, self._prompt, self._caches = model, family, prompt, caches
+        self._marks, self._sights = marked(family, prompt, owner)
+        self._past: Past | None = None
+        # A picture with no token of its own would not tell two prompts apart.
+        if caches.budget and all(sight.places for sight in self._sights):
+            self._past = caches.start(self._marks[: self._reusable()]) or Past.empty(model)
+        self.reused = len(self._past or ())
+
+    def read(self, streamer: EventStreamer, cancelled: threading.Event) -> dict[str, Any]:
+        """The arguments for `generate`. Pictures go one at a time, which bounds the memory."""
+        unseen = [s for s in self._sights if not self.reused or s.places[0] >= self.reused]
+        for sight in unseen:
+            _stop_if(cancelled)
+            sight.features = self._caches.features(sight.key)
+            if not sight.features:
+                streamer.send(Status(f"Reading {sight.view.label}"))
+            if not sight.features and self._family.tuned:
+                sight.features = self._family.encode(self._model, sight.view)
+                self._caches.keep_features(sight.key, sight.features)
+        _stop_if(cancelled)
+        streamer.send(Status("Reading the question"))
+        inputs = self._inputs(unseen)
+        if inputs["input_ids"].shape[1] != len(self._marks):
+            self._past = None  # its processor has dropped tokens for what the pixels show
+        if (past := self._past) is None:
+            return inputs
+        for end in () if past.divisible else self._partings():
+            self._model.generate(**self._continued(inputs, past, end), **_GREEDY, max_new_tokens=1)
+            past.marks = self._marks[:end]
+            self._caches.keep(past.head(end))
+            inputs = self._inputs([])
+        return self._continued(inputs, past, len(self._marks))
+
+    def keep(self, answer: Sequence[int]) -> None:
+        if self._past is not None and self._past.divisible:
+            self._past.settle([*self._marks, *answer])
+            self._caches.keep(self._past)
+
+    def _reusable(self) -> int:
+        """Never the last token, whose logits are not cached, nor a part of a picture."""
+        length = self._caches.reusable(self._marks[:-1])
+        if unread := [sight for sight in self._sights if sight.places[-1] >= length]:
+            # A model with no code of its own takes all of its pictures at once.
+            return min(length, unread[0].places[0]) if self._family.tuned else 0
+        return length
+
+    def _partings(self) -> list[int]:
+        """Where another question about the same pictures leaves this prompt, and a follow-up."""
+        pictures = self._sights[-1].places[-1] + 1 if self._sights else 0
+        turn = len(self._marks) - _CUE_TOKENS
+        ends = [pictures, turn] if turn > pictures + _CUE_TOKENS else [pictures]
+        return [end for end in ends if self.reused < end < len(self._marks)]
+
+    def _inputs(self, unseen: list[Sight]) -> dict[str, Any]:
+        if self._past and not unseen:
+            text = self._family.text_inputs(self._prompt)
+            return {name: values.to(self._model.device) for name, values in text.items()}
+        features = [sight.features for sight in unseen if sight.features]
+        return self._family.model_inputs(self._model, self._prompt, features)
+
+    def _continued(self, inputs: dict[str, Any], past: Past, end: int) -> dict[str, Any]:
+        inputs = resized(inputs, end) | {"cache": past.cache, "cache_implementation": None}
+        if past.marks:  # or Qwen would go on from the positions of its latest prompt
+            positions = self._family.positions(self._model, self._prompt)
+            inputs["position_ids"] = positions[..., :end].to(self._model.device)
+        return inputs
+
+
+def resized(inputs: Mapping[str, Any], tokens: int) -> dict[str, Any]:
+    """Cut all that goes with the tokens to this length, or repeat its last entry up to it."""
+    shape = inputs["input_ids"].shape
+    places = torch.arange(tokens).clamp(max=shape[1] - 1)
+    return {
+        name: value[:, places] if isinstance(value, Tensor) and value.shape[:2] == shape else value
+        for name, value in inputs.items()
+    }
+
+
 def _at_stop_string(streamer: EventStreamer) -> StoppingCriteriaList:
-    def stopped(input_ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+    def stopped(input_ids: Tensor, *_: Any, **__: Any) -> Tensor:
         return torch.tensor([streamer.stopped], device=input_ids.device)
 
     return StoppingCriteriaList([stopped])
 
 
-def _options(model: Any, request: Request, room: int, stops: list[int]) -> dict[str, Any]:
-    own_penalty = model.generation_config.repetition_penalty
-    return {
-        **_GREEDY,
-        "repetition_penalty": repetition_penalty(request.sampling, own_penalty),
-        "max_new_tokens": room,
-        "max_length": None,
-        "eos_token_id": stops if stops and not request.forced_tokens else None,
-        "pad_token_id": stops[0] if stops else None,  # unused, but its absence is logged
-        "use_cache": True,  # fine-tunes are often saved with it off
-    }
-
-
-def _read(
-    model: Any, family: Family, prompt: Prompt, streamer: EventStreamer, cancelled: threading.Event
-) -> dict[str, Any]:
-    """Encode the pictures one at a time, which shows progress and bounds the memory."""
-    features = []
-    for view in prompt.views if family.tuned else ():
-        _stop_if(cancelled)
-        streamer.send(Status(f"Reading {view.label}"))
-        features.append(family.encode(model, view))
-    _stop_if(cancelled)
-    streamer.send(Status("Reading the question"))
-    return family.model_inputs(model, prompt, features)
+class _Cancelled(Exception):
+    """Unwinds the model from the middle of a forward pass."""
 
 
 def _stop_if(cancelled: threading.Event) -> None:
@@ -125,13 +262,11 @@ def _cancellable(model: Any, cancelled: threading.Event) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _scoring(model: Any, streamer: EventStreamer, alternatives: int) -> Iterator[None]:
+def _scoring(model: Any, streamer: EventStreamer, alternatives: int) -> Any:
     """Take logits from the model itself: a logits processor sees them only after penalties."""
 
     def score(_module: Any, _arguments: Any, output: Any) -> None:
         logprobs = checked_logprobs(output.logits[0, -1].float(), model.dtype)
         streamer.score_next(logprobs, alternatives)
 
-    with model.register_forward_hook(score):
-        yield
+    return model.register_forward_hook(score)

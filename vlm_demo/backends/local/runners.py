@@ -1,33 +1,41 @@
 """A loaded model with the engine that answers for it, and the choice between the two engines."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
 
+import torch
+
+from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
 from vlm_demo.backends.checkpoints.loading import Loaded, release_memory
 from vlm_demo.backends.contract import EngineKind
-from vlm_demo.backends.local import reference
-from vlm_demo.backends.local.engine import support
-from vlm_demo.backends.local.engine.kernels import choose_kernels
+from vlm_demo.backends.families.base import Family
+from vlm_demo.backends.local.caches import Caches
+from vlm_demo.backends.local.engine.decoder import missing_part
+from vlm_demo.backends.local.engine.kernels import Kernels, choose_kernels
 from vlm_demo.backends.local.engine.scheduler import Scheduler
-from vlm_demo.backends.local.jobs import Job, Outcome
+from vlm_demo.backends.local.jobs import Runner
+from vlm_demo.backends.local.load_planning import Setup
 from vlm_demo.backends.local.machine import devices
-from vlm_demo.backends.local.machine.hardware import SDPA, Choice, Hardware, fall_back
+from vlm_demo.backends.local.machine.hardware import SDPA, Choice, fall_back
 from vlm_demo.backends.local.machine.placement import Placement
+from vlm_demo.backends.local.probe import Probe
+from vlm_demo.backends.local.reference import OneAtATime
+from vlm_demo.backends.progress import Progress
 from vlm_demo.core.settings import Settings
 
+NO_REUSE = "Each follow-up reads everything again"
 
-class Runner(Protocol):
-    """Called only on the model's thread. If `step` raises, all of its jobs have failed."""
-
-    def has_room(self, job: Job) -> bool: ...
-
-    def add(self, job: Job) -> None: ...
-
-    def step(self) -> list[tuple[Job, Outcome]]:
-        """Do some work, and give the jobs that have ended."""
-
-    def close(self) -> None:
-        """Forget every job."""
+# What `generate` would act on and the engine does not, each with the value that turns it off.
+_GENERATION_SETTINGS = {
+    **dict.fromkeys(["guidance_scale", "encoder_repetition_penalty"], 1),
+    **dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size"], 0),
+    **dict.fromkeys(["min_length", "min_new_tokens", "remove_invalid_values", "token_healing"], 0),
+    **dict.fromkeys(["sequence_bias", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens"]),
+    **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "stop_strings", "max_time"]),
+    **dict.fromkeys(["exponential_decay_length_penalty", "watermarking_config"]),
+}
 
 
 @dataclass(frozen=True)
@@ -36,55 +44,109 @@ class Hosted:
     engine: EngineKind
     device: str
     attention: Choice
-    reads_ahead: bool  # whether a background request is of any use
     notes: tuple[str, ...]
 
+    @property
+    def reads_ahead(self) -> bool:
+        """The reference cannot set a reading aside for a real request."""
+        return self.engine == "fast" and self.runner.caches.budget > 0
 
-class OneAtATime:
-    """The reference path, where one step is a whole answer."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._job: Job | None = None
-
-    def has_room(self, job: Job) -> bool:
-        return self._job is None
-
-    def add(self, job: Job) -> None:
-        self._job = job
-
-    def step(self) -> list[tuple[Job, Outcome]]:
-        job, self._job = self._job, None
-        assert job and job.request
-        done = reference.generate(
-            self._model, job.family, job.request, job.streamer, job.cancelled, job.constraint
-        )
-        return [(job, done)]
-
-    def close(self) -> None:
-        self._job = None
+def suited_to(name: str, family: Family, setup: Setup) -> Setup:
+    """As far as can be told without the weights."""
+    if setup.engine.value == "fast" and (obstacle := _config_obstacle(family)):
+        engine = fall_back(name, f"does not support {obstacle}", setup.hardware, setup.quantize)
+        return replace(setup, engine=engine)
+    return setup
 
 
 def host(
-    name: str,
-    loaded: Loaded,
-    engine: Choice,
+    checkpoint: Checkpoint,
+    load: Callable[[], Loaded],
+    setup: Setup,
     placement: Placement,
-    hardware: Hardware,
     settings: Settings,
+    progress: Progress,
 ) -> Hosted:
-    """`engine` is the plan; only now can the layers and the generation config be checked."""
-    model = loaded.model
-    if engine.value == "fast" and (obstacle := support.model_obstacle(model)):
-        engine = fall_back(name, obstacle, hardware, settings.quantize)
-    notes = (*loaded.notes, *engine.notes)
-    if engine.value != "fast":
-        dtype = str(model.dtype).removeprefix("torch.")
-        if loaded.attention.value == SDPA and devices.lacks_grouped_attention(hardware, dtype):
-            devices.ungroup_attention(model)
-        return Hosted(OneAtATime(model), "reference", loaded.device, loaded.attention, False, notes)
-    int8 = settings.quantize == "int8"
-    kernels = choose_kernels(hardware.device, model.dtype, hardware.native_bfloat16, int8)
-    scheduler = Scheduler(model, kernels, placement.cache, placement.key_values)
-    release_memory()
-    return Hosted(scheduler, "fast", loaded.device, loaded.attention, placement.cache > 0, notes)
+    """The fast engine if it is planned and proves itself, and otherwise the reference."""
+    loaded, hardware, engine = load(), setup.hardware, setup.engine
+    int8 = setup.quantize == "int8"
+    kernels = choose_kernels(hardware.device, loaded.model.dtype, hardware.native_bfloat16, int8)
+    machine = hardware.title, loaded.device, torch.backends.cpu.get_cpu_capability()
+    facts = *machine, setup.dtype.value, loaded.attention.value, kernels, placement.batch > 0
+    probe = Probe(checkpoint, facts, setup.quantize, settings, progress)
+    if engine.value == "fast":
+        fast = _prove_fast(loaded.model, kernels, placement, probe)
+        if isinstance(fast, Scheduler):
+            fast.caches = Caches(placement.cache)
+            release_memory()
+            return Hosted(fast, "fast", loaded.device, loaded.attention, loaded.notes)
+        engine = fall_back(progress.name, fast, hardware, setup.quantize)
+        if probe.started:  # the engine has taken the weights apart
+            del loaded
+            release_memory()
+            loaded = load()
+    uses_sdpa = loaded.attention.value == SDPA
+    if uses_sdpa and devices.lacks_grouped_attention(hardware, setup.dtype.value):
+        devices.ungroup_attention(loaded.model)
+    runner, notes = OneAtATime(loaded.model), (*loaded.notes, *engine.notes)
+    if placement.cache and (reason := _reuse_obstacle(loaded.model, probe)):
+        notes += (f"{NO_REUSE}: this model's cache {reason}.",)
+    else:
+        runner.caches = Caches(placement.cache)
+    return Hosted(runner, "reference", loaded.device, loaded.attention, notes)
+
+
+def _prove_fast(
+    model: Any, kernels: Kernels, placement: Placement, probe: Probe
+) -> Scheduler | str:
+    """The engine, or why it cannot serve."""
+    if obstacle := _model_obstacle(model):
+        return f"does not support {obstacle}"
+    take_over = cache(partial(Scheduler, model, kernels, placement.key_values, placement.batch))
+    return probe.run("fast", model, take_over) or take_over()
+
+
+def _reuse_obstacle(model: Any, probe: Probe) -> str:
+    """A model with no code of its own may keep state in ways that we do not know."""
+    if model.config.is_encoder_decoder:
+        return "does not hold the prompt"
+    if _rotary_has(probe.family, "long_factor"):
+        return "depends on the prompt's length"
+    return "" if probe.family.tuned else probe.run("reference", model, partial(OneAtATime, model))
+
+
+def _config_obstacle(family: Family) -> str:
+    """Mostly what shows only in a prompt far longer than the probe's."""
+    if not family.encodes_views:
+        return "a model that cannot read its pictures one by one"
+    text = family.config.get_text_config()
+    if _rotary_has(family, "long_factor") or _rotary_has(family, "llama_4_scaling_beta"):
+        return "attention that changes with the prompt's length"
+    window = getattr(text, "sliding_window", None)
+    kinds = set(getattr(text, "layer_types", None) or ["sliding_attention"])
+    if "sliding_attention" in kinds and window and window < family.context_tokens:
+        return f"a sliding window of {window:,} tokens"
+    others = sorted(kinds - {"full_attention", "sliding_attention"})
+    return f"{others[0].replace('_', ' ')} layers" if others else ""
+
+
+def _rotary_has(family: Family, setting: str) -> bool:
+    """Whether a setting for long prompts acts within the context. Dynamic scaling never does."""
+    own = getattr(family.config.get_text_config(), "rope_parameters", None) or {}
+    by_layer_type = [each for each in own.values() if isinstance(each, dict)]
+    return any(
+        each.get(setting)
+        and each.get("original_max_position_embeddings", 0) < family.context_tokens
+        for each in (own, *by_layer_type)
+    )
+
+
+def _model_obstacle(model: Any) -> str:
+    """What forced tokens cannot show, or leaves no engine to probe."""
+    if len({parameter.device for parameter in model.parameters()}) > 1:
+        return "a model spread over several devices"
+    for name, off in _GENERATION_SETTINGS.items():
+        if getattr(model.generation_config, name, None) not in (None, off, []):
+            return f"{name} in a generation config"
+    return missing_part(model)

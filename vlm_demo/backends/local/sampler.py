@@ -125,7 +125,7 @@ def stop_ids(model: Any, family: Family) -> list[int]:
 
 
 def checked_logprobs(logits: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    if not logits.isfinite().all():
+    if not logits.sum().isfinite():
         raise ModelError(_explain_overflow(dtype))
     return logits.log_softmax(-1).cpu()
 

@@ -1,39 +1,84 @@
-"""Times any side by the clock, from the question to each token as its reader gets it."""
+"""Times any side by the clock, from the question to each token, and watches its memory."""
 
+import gc
+import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import psutil
+import torch
 
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.local.machine.hardware import Hardware
-from vlm_demo.diagnostics.check.memory import watching_peak
-from vlm_demo.diagnostics.check.results import Speed
-from vlm_demo.diagnostics.check.workload import Workload
+from vlm_demo.diagnostics.check.trials import Workload
 
 Ask = Callable[[Request], Iterator[object]]  # queues at once, and gives an item for each token
 
-_WARM_UP_TOKENS = 2
+TARGETS = {"one_user": 2.5, "eight_users": 12.0}  # of the fast engine over plain, on CUDA
+
+_SAMPLE_S = 0.02
 
 
 @dataclass(frozen=True)
-class Stopwatch:
+class Speed:
     model: str
-    hardware: Hardware
-    workload: Workload
-    prompt_tokens: int  # of the workload's timed page
+    engine: str
+    prompt_tokens: int  # of the one user's page
+    first_token_s: float
+    tokens_per_s: float
+    eight_users_tokens_per_s: float | None
+    peak_memory_bytes: int
+    ratios: dict[str, float] | None = None  # to plain transformers, by the names in TARGETS
 
-    def time(self, engine: str, ask: Ask, with_users: bool = True) -> Speed:
-        workload = self.workload
-        with watching_peak(self.hardware) as peak:
-            list(ask(workload.lengthened(workload.picture, _WARM_UP_TOKENS)))
-            asked_at = time.perf_counter()
-            times = [time.perf_counter() - asked_at for _ in ask(workload.timed_page)]
-            rate = (len(times) - 1) / (times[-1] - times[0])
-            total = self._all_users(ask) if with_users else None
-            return Speed(self.model, engine, self.prompt_tokens, times[0], rate, total, peak())
+    def against(self, plain: "Speed") -> "Speed":
+        ratios = {"one_user": self.tokens_per_s / plain.tokens_per_s}
+        if self.eight_users_tokens_per_s and plain.eight_users_tokens_per_s:
+            ratios["eight_users"] = self.eight_users_tokens_per_s / plain.eight_users_tokens_per_s
+        return replace(self, ratios=ratios)
 
-    def _all_users(self, ask: Ask) -> float:
-        """Counts all the time from their questions to the last token, reading included."""
+
+def time_side(
+    model: str, side: str, ask: Ask, workload: Workload, hardware: Hardware, with_users: bool
+) -> Speed:
+    with _watching_peak(hardware) as peak:
+        list(ask(workload.warm_up))
         asked_at = time.perf_counter()
-        answers = [ask(request) for request in self.workload.timed_users]
-        return sum(1 for answer in answers for _ in answer) / (time.perf_counter() - asked_at)
+        times = [time.perf_counter() - asked_at for _ in ask(workload.timed_page)]
+        rate, total = (len(times) - 1) / (times[-1] - times[0]), None
+        if with_users:  # all the time from their questions to the last token, reading included
+            asked_at = time.perf_counter()
+            answers = [ask(request) for request in workload.timed_users]
+            total = sum(1 for each in answers for _ in each) / (time.perf_counter() - asked_at)
+        return Speed(model, side, workload.timed_prompt_tokens, times[0], rate, total, peak())
+
+
+def memory_held(hardware: Hardware) -> int:
+    """On CUDA, what other programs cannot have. Elsewhere, the bytes of every live tensor."""
+    gc.collect()
+    if hardware.gpus:
+        return sum(torch.cuda.memory_reserved(gpu.index) for gpu in hardware.gpus)
+    return sum(found.nbytes for found in gc.get_objects() if issubclass(type(found), torch.Tensor))
+
+
+@contextmanager
+def _watching_peak(hardware: Hardware) -> Iterator[Callable[[], int]]:
+    """Gives the peak so far: of tensors on CUDA, and of the whole process elsewhere."""
+    if hardware.gpus:
+        for gpu in hardware.gpus:
+            torch.cuda.reset_peak_memory_stats(gpu.index)
+        yield lambda: sum(torch.cuda.max_memory_allocated(gpu.index) for gpu in hardware.gpus)
+        return
+    process, ended = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not ended.wait(_SAMPLE_S):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=sample, name="peak memory", daemon=True).start()
+    try:
+        yield lambda: max(samples)
+    finally:
+        ended.set()

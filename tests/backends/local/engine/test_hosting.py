@@ -1,28 +1,29 @@
 """The engine behind the pool: when it is chosen, what it claims, and background requests."""
 
 import importlib.util
-import json
 import weakref
 from dataclasses import replace
 
 import pytest
 import torch
 
-from tests.support.generation import model_of, new_model
+from tests.support.generation import model_of
 from tests.support.hosting import Gate, answer, copy_of, edit_json, question, read_until, text_of
 from tests.support.miniatures import ARCHITECTURES, miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.checkpoints.loading import quantize_arguments
 from vlm_demo.backends.fairness import MAX_BACKGROUND
-from vlm_demo.backends.local.engine import scheduler, support
+from vlm_demo.backends.local.engine import scheduler
 from vlm_demo.backends.local.engine.scheduler import Scheduler
+from vlm_demo.backends.local.load_planning import LoadPlanner
 from vlm_demo.backends.local.machine import devices
-from vlm_demo.backends.local.machine.hardware import Choice, Gpu, Hardware, choose_engine
-from vlm_demo.backends.local.machine.placement import Footprint
-from vlm_demo.core.catalog import ModelEntry
+from vlm_demo.backends.local.machine.hardware import GB, Gpu, Hardware, choose_engine
+from vlm_demo.backends.local.machine.placement import Footprint, Placement, make_room, placements
+from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.events import Done, Status, Token
 from vlm_demo.core.limits import Limits
+from vlm_demo.core.settings import Settings
 
 CPU, MPS = Hardware("cpu", True), Hardware("mps", True)
 CUDA = Hardware("cuda", True, (Gpu(0, "Card", 10**10, (8, 6)),))
@@ -46,7 +47,7 @@ def name():
 def room_for(make_pool, tmp_path):
     entries = [ModelEntry(name=n, source=str(copy_of("llava", tmp_path / n))) for n in "ab"]
     each = make_pool(*entries).status("a").memory_gb
-    return lambda count: make_pool(*entries, memory_gb=each * (count + 0.1))
+    return lambda count: make_pool(*entries, probe=False, memory_gb=each * (count + 0.1))
 
 
 @pytest.mark.parametrize(
@@ -55,14 +56,15 @@ def room_for(make_pool, tmp_path):
         (CPU, "auto", "none", "fast"),
         (CPU, "auto", "int8", "fast"),
         (CPU, "reference", "none", "reference"),
-        (MPS, "auto", "none", "reference"),
-        (CUDA, "auto", "none", "reference"),
-        (CUDA, "fast", "none", "fast"),
+        (MPS, "auto", "none", "fast"),
+        (CUDA, "auto", "none", "fast"),
+        (CUDA, "reference", "int8", "reference"),
         (CUDA, "auto", "int4", "reference"),
     ],
 )
 def test_the_engine_suits_the_device(hardware, wanted, quantize, chosen):
-    assert choose_engine(hardware, wanted, quantize) == Choice(chosen)
+    choice = choose_engine(hardware, wanted, quantize)
+    assert (choice.value, bool(choice.notes)) == (chosen, quantize == "int4")
 
 
 @pytest.mark.parametrize(
@@ -114,24 +116,6 @@ def test_the_status_tells_what_is_in_use(make_pool, name):
     assert (status.engine, status.quantize, status.notes) == ("fast", "int8", ())
 
 
-@pytest.mark.parametrize(
-    ("changes", "obstacle"),
-    [
-        ({"model_type": "mistral", "sliding_window": 16}, "a sliding window of 16 tokens"),
-        ({"model_type": "gemma", "head_dim": 16}, "gemma layers"),
-        ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic rotary"),
-    ],
-)
-def test_an_unsupported_config_is_planned_for_the_reference(make_pool, tmp_path, changes, obstacle):
-    config = copy_of("llava", tmp_path / "model") / "config.json"
-    edit_json(config, text_config=json.loads(config.read_text())["text_config"] | changes)
-    backend = make_pool(engine="fast").backend(str(config.parent))
-    assert backend.spec.engine == "reference" and obstacle in backend.spec.notes[0]
-    assert read_until(backend.stream(question()), Token)
-    with pytest.raises(InputError, match=f"cannot use --quantize int8.*{obstacle}"):
-        make_pool(quantize="int8").backend(str(config.parent))
-
-
 def test_a_generation_config_that_it_cannot_honour_falls_back_on_loading(make_pool, tmp_path):
     folder = copy_of("llava", tmp_path / "model")
     edit_json(folder / "generation_config.json", no_repeat_ngram_size=1)
@@ -144,25 +128,30 @@ def test_a_generation_config_that_it_cannot_honour_falls_back_on_loading(make_po
     assert status.engine == "reference" and "no_repeat_ngram_size" in status.notes[0]
 
 
-def test_unknown_layers_and_several_devices_are_obstacles():
-    class Adapted(torch.nn.Linear):
-        pass
-
-    model = new_model("qwen3_vl")
-    assert support.model_obstacle(model) == ""
-    model.get_decoder().layers[1].mlp.up_proj = Adapted(64, 128)
-    assert support.model_obstacle(model) == "Adapted layers"
-    model.lm_head.to("meta")
-    assert "several devices" in support.model_obstacle(model)
-
-
 def test_the_cache_is_counted_but_shrinks_before_a_model_is_refused(make_pool, name):
-    bare = make_pool(engine="reference").status(name).memory_gb
+    bare = make_pool(cache_mb=0).status(name).memory_gb
     assert make_pool(cache_mb=300).status(name).memory_gb == pytest.approx(bare + 0.3)
     tight = make_pool(cache_mb=300, memory_gb=bare + 0.01)
     assert answer(tight.backend(name))
     [hosted] = [w.loaded for w in tight._workers.values()]
     assert hosted.runner.caches.budget == pytest.approx(10e6, abs=10)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_on_cuda_graphs_get_spare_memory_that_keeps_no_model_out(monkeypatch, engine):
+    monkeypatch.setattr(devices, "detect_hardware", lambda _: CUDA)
+    planner, capacity = LoadPlanner(Catalog.load(), Settings(engine=engine)), {"cuda:0": 48 * GB}
+    options = planner.options("7B", 7e9, planner.usual, capacity)
+    assert bool(options[0].batch) == (engine == "auto") and options[0].cache
+    neighbour = Placement({"cuda:0": 29 * GB}, 0)
+    assert make_room(options, capacity, [neighbour]) == (options[-1], [])
+
+
+def test_a_model_spread_over_gpus_has_a_cache_too():
+    capacity = {"cuda:0": 12 * GB, "cuda:1": 12 * GB}
+    footprint = Footprint.estimate(7e9, "bfloat16").with_cache(GB, capacity)
+    [spread] = placements(footprint, capacity)
+    assert 0 < spread.cache < GB and max(spread.claims.values()) <= 12 * GB
 
 
 def test_weights_rounded_while_loading_need_less_memory():
@@ -183,7 +172,7 @@ def test_those_beyond_the_batch_see_their_place_in_the_queue(make_pool, monkeypa
 
 @pytest.mark.parametrize("method", ["add", "step"])
 def test_the_thread_outlives_a_failure_of_the_engine_itself(make_pool, monkeypatch, name, method):
-    backend = make_pool().backend(name)
+    backend = make_pool(probe=False).backend(name)
     with monkeypatch.context() as patch, pytest.raises(ModelError, match="division by zero"):
         patch.setattr(Scheduler, method, lambda *_: 1 / 0)
         list(backend.stream(question()))
@@ -204,11 +193,12 @@ def test_a_background_request_loads_a_model_that_is_on_disk(make_pool, hub):
 
 
 @pytest.mark.parametrize("settings", [{"engine": "reference"}, {"cache_mb": 0}])
-def test_without_caches_a_background_request_just_ends(make_pool, name, settings):
+def test_a_background_request_that_is_of_no_use_just_ends(make_pool, name, settings):
     pool = make_pool(**settings)
     assert read_until(pool.backend(name).stream(ahead()), Done).finish_reason == "stop"
     assert not pool.status(name).loaded
-    assert reused(pool.backend(name)) == reused(pool.backend(name)) == 0
+    assert reused(pool.backend(name)) == 0
+    assert bool(reused(pool.backend(name))) == ("engine" in settings)
 
 
 def test_background_requests_are_few_and_take_no_place_in_the_queue(make_pool, monkeypatch, name):

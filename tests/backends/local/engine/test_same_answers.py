@@ -58,6 +58,7 @@ def check(engine, architecture, name):
     return answer.done.usage.cached_tokens
 
 
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava"])
 def test_cold(architecture, device):
     engine = Engine(architecture, device=device, cache=0)
     assert [check(engine, architecture, name) for name in REQUESTS] == [0] * len(REQUESTS)
@@ -73,13 +74,14 @@ def test_from_cache_with_conversations_interleaved(architecture, device):
     assert reused["twin"] == places[0]
     assert min(reused["first again"], reused["twin again"], reused["continued"]) > places[-1]
     assert reused["sampled"] == len(prompt.token_ids) - 1
-    layers = engine.kernels_layers
+    layers = engine.vision_layers
     for name in REQUESTS:
         tokens = expected(architecture, name).done.usage.prompt_tokens
         assert check(engine, architecture, name) == tokens - 1
-    assert engine.kernels_layers == layers
+    assert engine.vision_layers == layers
 
 
+@pytest.mark.parametrize("architecture", ["qwen2_vl", "smolvlm"])
 def test_after_eviction(architecture, device):
     budget = 400_000  # one conversation
     engine = Engine(architecture, device=device, cache=budget)

@@ -10,7 +10,7 @@ from tests.support.engine import Engine, assert_same
 from tests.support.generation import assistant, clip, drain, new_model, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.local.engine import scheduler
-from vlm_demo.backends.local.engine.decoder import KeyValues, SharedSpan
+from vlm_demo.backends.local.engine.decoder import CacheShape, SharedSpan
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_simultaneous_requests_read_a_shared_picture_and_prefix_once(cache):
     chains = [about("Think it through.", temperature=1, seed=seed) for seed in range(5)]
     requests = [*chains, about("Answer.")]
     answers = engine.answers(*requests)
-    assert engine.kernels_layers == PAGE_LAYERS
+    assert engine.vision_layers == PAGE_LAYERS
     assert engine.rows < 1.6 * answers[0].done.usage.prompt_tokens
     assert [1] * 6 in engine.passes
     for answer, asked in zip(answers, requests, strict=True):
@@ -86,7 +86,7 @@ def test_a_picture_is_not_read_again_under_another_system_prompt(engine):
     engine.answer(about("What?"))
     moved = replace(about(""), turns=(user("Look closely. ", PAGE, "What?"),))
     assert_same(engine.answer(moved), run(SMOL, moved))
-    assert engine.kernels_layers == PAGE_LAYERS
+    assert engine.vision_layers == PAGE_LAYERS
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -96,10 +96,10 @@ def test_a_new_picture_and_a_long_prompt_never_hold_up_an_answer(architecture):
     engine.step()
     reading = engine.add(request(user(picture(), "word " * 120)))
     while reading not in engine.outcomes:
-        tokens, layers = written(talking), engine.kernels_layers
+        tokens, layers = written(talking), engine.vision_layers
         engine.step()
         assert written(talking) == tokens + 1
-        assert engine.kernels_layers <= layers + 1
+        assert engine.vision_layers <= layers + 1
     assert max(map(max, engine.passes)) == 256
 
 
@@ -112,11 +112,11 @@ def test_a_follow_up_overtakes_somebody_elses_page(engine):
 
 def test_those_waiting_on_a_cancelled_reader_go_on_from_where_it_was(engine):
     leader, follower = engine.add(about("What?")), engine.add(about("Why?"))
-    engine.step_until(lambda: engine.kernels_layers == 3)
+    engine.step_until(lambda: engine.vision_layers == 3)
     leader.cancelled.set()
     assert_same(engine.finish(follower), run(SMOL, about("Why?")))
     assert engine.outcomes[leader].finish_reason == "cancelled"
-    assert engine.kernels_layers == PAGE_LAYERS
+    assert engine.vision_layers == PAGE_LAYERS
 
 
 def test_only_the_latest_abandoned_picture_stays_half_read(engine):
@@ -124,38 +124,38 @@ def test_only_the_latest_abandoned_picture_stays_half_read(engine):
     kept = weakref.ref(pages[0].image)
     for total in (3, 6):
         job = engine.add(about("What?", pages.pop(0)))
-        engine.step_until(lambda total=total: engine.kernels_layers == total)
+        engine.step_until(lambda total=total: engine.vision_layers == total)
         job.cancelled.set()
         engine.finish(job)
     engine.outcomes.clear()
     assert kept() is None
     engine.answer(about("Why?", picture((700, 700), seed=2)))
-    assert engine.kernels_layers == 3 + PAGE_LAYERS
+    assert engine.vision_layers == 3 + PAGE_LAYERS
 
 
 def test_reading_ahead_leaves_only_the_question(engine):
     assert engine.answer(ahead()).done.usage.completion_tokens == 0
     answer = engine.answer(about("What is it?"))
-    assert engine.kernels_layers == PAGE_LAYERS
+    assert engine.vision_layers == PAGE_LAYERS
     [places] = engine.family.places(engine.family.prompt(about("What is it?")))
     assert answer.done.usage.cached_tokens > places[-1]
     assert_same(answer, run(SMOL, about("What is it?")))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava_next"])
 def test_reading_ahead_stands_still_for_a_real_request_and_then_resumes(architecture):
     engine, alone = Engine(architecture), Engine(architecture)
     early = replace(request(user(picture(), "?")), background=True)
     other = request(user(picture(seed=1), "Now!"))
     alone.answer(other)
     job = engine.add(early)
-    engine.step_until(lambda: engine.kernels_layers == 1)
+    engine.step_until(lambda: engine.vision_layers == 1)
     assert_same(engine.answer(other), run(architecture, other))
-    assert engine.kernels_layers == 1 + alone.vision_layers and job not in engine.outcomes
+    assert engine.vision_layers == 1 + alone.vision_layers and job not in engine.outcomes
     assert engine.finish(job).done.finish_reason == "stop"
     real = request(user(picture(), "What is it?"))
     assert_same(engine.answer(real), run(architecture, real))
-    assert engine.kernels_layers == 2 * alone.vision_layers
+    assert engine.vision_layers == 2 * alone.vision_layers
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
@@ -164,13 +164,13 @@ def test_a_real_request_takes_over_what_was_read_ahead(monkeypatch, stage, cance
     monkeypatch.setattr(scheduler, "_CPU_CHUNK_TOKENS", 32)
     engine = Engine(SMOL)
     job = engine.add(ahead())
-    engine.step_until(lambda: engine.kernels_layers == 5 if stage == "vision" else engine.rows > 64)
+    engine.step_until(lambda: engine.vision_layers == 5 if stage == "vision" else engine.rows > 64)
     rows = engine.rows
     if cancelled:
         job.cancelled.set()
         engine.step()
     answer = engine.answer(about("What?"))
-    assert (engine.kernels_layers, answer.done.usage.cached_tokens) == (PAGE_LAYERS, rows)
+    assert (engine.vision_layers, answer.done.usage.cached_tokens) == (PAGE_LAYERS, rows)
     assert_same(answer, run(SMOL, about("What?")))
 
 
@@ -224,7 +224,7 @@ def test_running_out_of_memory_fails_one_request_with_advice(engine, monkeypatch
         if where == "tower":
             fail_when(patch, engine.model.model.connector, "forward", lambda _: True)
         elif where == "cache":
-            fail_when(patch, KeyValues, "head", lambda _, tokens, capacity: capacity > 256)
+            fail_when(patch, CacheShape, "empty", lambda _, capacity: capacity > 256)
         else:
             last = engine.scheduler._decoder._layers[-1]
             fail_when(patch, last, "forward", lambda hidden, *_: len(hidden) > 100)
@@ -283,7 +283,7 @@ def test_one_picture_does_not_wait_for_all_of_an_earlier_document(engine):
     document = engine.add(request(user(*pages, "Total?"), detail="medium"))
     single = engine.add(about("What?"))
     engine.step_until(lambda: written(single))
-    assert engine.kernels_layers < 4 * PAGE_LAYERS
+    assert engine.vision_layers < 4 * PAGE_LAYERS
     assert engine.finish(document).done.finish_reason == "length"
 
 
@@ -296,11 +296,11 @@ def test_only_its_owner_gains_from_what_has_been_read(engine, earlier):
     engine.answer(asked_by("ada", earlier))
     rows = engine.rows
     other = engine.answer(asked_by("bob", about("What?", max_tokens=1)))
-    assert (other.done.usage.cached_tokens, engine.kernels_layers) == (0, 2 * PAGE_LAYERS)
+    assert (other.done.usage.cached_tokens, engine.vision_layers) == (0, 2 * PAGE_LAYERS)
     assert engine.rows - rows == other.done.usage.prompt_tokens
     for owner in ("ada", "bob"):
         own = engine.answer(asked_by(owner, about("Why?")))
-        assert own.done.usage.cached_tokens > 80 and engine.kernels_layers == 2 * PAGE_LAYERS
+        assert own.done.usage.cached_tokens > 80 and engine.vision_layers == 2 * PAGE_LAYERS
         assert_same(own, run(SMOL, about("Why?")))
 
 

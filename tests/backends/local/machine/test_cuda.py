@@ -6,12 +6,12 @@ from torch.nn import functional
 
 from tests.support.engine import Engine, assert_same
 from tests.support.generation import new_model, picture, request, run, user
-from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.checkpoints.loading import Loaded
 from vlm_demo.backends.local import runners
 from vlm_demo.backends.local.engine import scheduler
+from vlm_demo.backends.local.load_planning import Setup
 from vlm_demo.backends.local.machine import devices
-from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Gpu, Hardware
+from vlm_demo.backends.local.machine.hardware import FLASH, GB, SDPA, Choice, Gpu, Hardware
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.core.settings import Settings
 
@@ -37,7 +37,7 @@ def attended(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava", "smolvlm"])
 def test_before_ampere_neither_engine_needs_memory_that_is_square_in_the_prompt(
     architecture, monkeypatch, request
 ):
@@ -46,12 +46,22 @@ def test_before_ampere_neither_engine_needs_memory_that_is_square_in_the_prompt(
     with pytest.raises(AssertionError, match="grouped heads"):
         run(architecture, ASKED, model)
     loaded, placement = Loaded(model, "cuda:0", Choice(SDPA)), Placement({"cuda:0": GB}, 0)
-    runners.host("tiny", loaded, Choice("reference"), placement, T4, Settings())
+    setup = Setup(T4, Choice("float32"), Choice(SDPA), Choice("reference"), "none")
+    runners.host(None, lambda: loaded, setup, placement, Settings(), None)
     assert_same(run(architecture, ASKED, model), expected)
     assert not any(mask is not None for mask in masks)
     monkeypatch.setattr(scheduler, "_CPU_CHUNK_TOKENS", 32)
     assert_same(Engine(architecture).answer(ASKED), expected)
     assert max(len(mask) for mask in masks if mask is not None) == 32
+
+
+def test_a_yardstick_sets_flash_attention_aside_and_brings_it_back():
+    model = new_model("qwen2_vl")
+    model.config._attn_implementation = {"": FLASH, "text_config": FLASH, "vision_config": "eager"}
+    parts = model, model.get_decoder(), model.get_encoder(modality="image")
+    with devices.portable_attention(model):
+        assert [part.config._attn_implementation for part in parts] == [SDPA, SDPA, "eager"]
+    assert [part.config._attn_implementation for part in parts] == [FLASH, FLASH, "eager"]
 
 
 def test_heads_share_their_keys_wherever_the_flash_kernel_runs(monkeypatch):

@@ -72,7 +72,6 @@ TRAITS = (
         Patches(28),
         model_type="qwen2_vl",
         implementation=Qwen2Vl,
-        text_type="qwen2_vl_text",
         box_extent=1000,
         weakness="is a Qwen2-VL, a family that scores under half of Qwen2.5-VL on olmOCR-bench",
     ),
@@ -82,7 +81,6 @@ TRAITS = (
         Patches(28),
         model_type="qwen2_5_vl",
         implementation=Qwen25Vl,
-        text_type="qwen2_5_vl_text",
     ),
     _qwen(
         "Qwen3-VL",
@@ -90,7 +88,6 @@ TRAITS = (
         Patches(32, least_tokens=64),
         model_type="qwen3_vl",
         implementation=Qwen3Vl,
-        text_type="qwen3_vl_text",
         box_extent=1000,
     ),
 )

@@ -4,22 +4,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from vlm_demo.backends.checkpoints.unmerged import Unmerged, base_of
+from vlm_demo.backends.local.caches import Prefix, shared_length
 from vlm_demo.backends.local.engine.kernels import Kernels, Product, attend
 from vlm_demo.backends.local.machine.devices import discard
-
-# A token's id or, for a placeholder, the key of its picture. The first comes with its owner.
-Mark = int | bytes | tuple[str, int | bytes]
 
 _GROWTH_TOKENS = 256
 
 _LEAST_SHARED_TOKENS = 64
+_PROJECTIONS = (
+    *(f"self_attn.{name}_proj" for name in "qkvo"),
+    *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
+)
+
+Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, each (rows, 1, head size)
 
 
 @dataclass(frozen=True)
@@ -39,29 +43,31 @@ class CacheShape:
         return torch.empty(size, dtype=self.dtype, device=self.device)
 
 
-class KeyValues:
+class KeyValues(Prefix):
+    """In one block of memory, with room for more tokens than it holds."""
+
     def __init__(self, shape: CacheShape, capacity: int = 0) -> None:
         self.shape = shape
-        self.marks: list[Mark] = []  # of the tokens that it holds
+        self.marks = []
         self.block = shape.empty(capacity)
-
-    def __len__(self) -> int:
-        return len(self.marks)
 
     @property
     def nbytes(self) -> int:
         return self.block.nbytes
 
-    def head(self, tokens: int, capacity: int) -> "KeyValues":
-        """A copy of the first tokens."""
-        copy = KeyValues(self.shape, capacity)
+    @property
+    def token_bytes(self) -> int:
+        return self.shape.token_bytes
+
+    def head(self, tokens: int, room: int = 0) -> "KeyValues":
+        copy = KeyValues(self.shape, capacity_for(room) if room else tokens)
         copy.block[:, :, :, :tokens] = self.block[:, :, :, :tokens]
         copy.marks = self.marks[:tokens]
         return copy
 
     def reserve(self, tokens: int) -> None:
         if tokens > self.block.shape[3]:
-            self.block = self.head(len(self), capacity_for(tokens)).block
+            self.block = self.head(len(self), tokens).block
 
 
 def capacity_for(tokens: int) -> int:
@@ -69,9 +75,11 @@ def capacity_for(tokens: int) -> int:
     return math.ceil(tokens / _GROWTH_TOKENS + 0.5) * _GROWTH_TOKENS
 
 
-def shared_length(one: Sequence[Mark], other: Sequence[Mark]) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
+class Attending(Protocol):
+    rows: int
+
+    def attend(self, layer: int, queries: Tensor, keys_and_values: Tensor) -> Tensor:
+        """Store the rows' (rows, 2 × key heads, size), and give (rows, heads × size)."""
 
 
 class Span:
@@ -169,20 +177,52 @@ class Decoder:
         spans = [_span(group) for group in groups]
         ordered = [chunk for group in groups for chunk in group]
         ends = list(accumulate(len(chunk.embeddings) for chunk in ordered))
-        hidden = torch.cat([chunk.embeddings for chunk in ordered])
-        positions = torch.cat([chunk.positions for chunk in ordered], -1).to(hidden.device)
-        rotation = _Rotation(*self._rotary(hidden, positions))
-        for index, layer in enumerate(self._layers):
-            hidden = layer.forward(hidden, rotation, spans, index)
-            for chunk, end in zip(ordered, ends, strict=True):
-                if chunk.additions is not None and index < len(chunk.additions):
-                    hidden[end - len(chunk.embeddings) : end] += chunk.additions[index]
+        additions = [
+            (slice(end - len(chunk.embeddings), end), chunk.additions)
+            for chunk, end in zip(ordered, ends, strict=True)
+            if chunk.additions is not None
+        ]
+        hidden = self.layers(*self.inputs(ordered), spans, additions)
         for span in spans:
             span.finish()
         last = {chunk: end - 1 for chunk, end in zip(ordered, ends, strict=True) if chunk.scored}
-        logits = self._head(self._norm(hidden[list(last.values())])).float().cpu() if last else ()
+        logits = self.logits(hidden[list(last.values())]).float().cpu() if last else ()
         by_chunk = dict(zip(last, logits, strict=True))
         return [by_chunk.get(chunk) for chunk in chunks]
+
+    def inputs(self, chunks: Sequence[Chunk]) -> tuple[Tensor, Rotation]:
+        hidden = torch.cat([chunk.embeddings for chunk in chunks])
+        positions = torch.cat([chunk.positions for chunk in chunks], -1).to(hidden.device)
+        cos, sin = (each[0, :, None] for each in self._rotary(hidden, positions))
+        first, second = sin.chunk(2, -1)
+        return hidden, (cos, torch.cat([-first, second], -1))
+
+    def layers(
+        self,
+        hidden: Tensor,
+        rotation: Rotation,
+        spans: Sequence[Attending],
+        additions: Sequence[tuple[slice, Tensor]] = (),
+    ) -> Tensor:
+        for index, layer in enumerate(self._layers):
+            hidden = layer.forward(hidden, rotation, spans, index)
+            for rows, by_layer in additions:
+                if index < len(by_layer):
+                    hidden[rows] += by_layer[index]
+        return hidden
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._head(self._norm(hidden))
+
+
+def missing_part(model: Any) -> str:
+    """What keeps a decoder from being built at all. Whether it would be right is for the probe."""
+    for layer in getattr(model.get_decoder(), "layers", [model]):
+        parts = dict(layer.named_modules())
+        for name in _PROJECTIONS:
+            if name not in parts or type(base_of(parts[name])) is not nn.Linear:
+                return f"{type(parts.get(name, layer)).__name__} layers"
+    return ""
 
 
 def _grouped(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
@@ -200,18 +240,6 @@ def _span(group: list[Chunk]) -> Span:
     if len(group) > 1:
         return SharedSpan([chunk.cache for chunk in group])
     return Span(group[0].cache, len(group[0].cache), len(group[0].embeddings))
-
-
-class _Rotation:
-    def __init__(self, cos: Tensor, sin: Tensor) -> None:
-        self._half = cos.shape[-1] // 2
-        self._cos = cos[0, :, None]
-        self._sin = torch.cat([-sin[0, :, None, : self._half], sin[0, :, None, self._half :]], -1)
-
-    def apply(self, heads: Tensor) -> None:
-        """In place, on (rows, heads, size)."""
-        swapped = heads.roll(self._half, -1)
-        heads.mul_(self._cos).addcmul_(swapped, self._sin)
 
 
 class _Norm:
@@ -239,7 +267,9 @@ class _Layer:
         self._down = _fused(kernels, mlp.down_proj)
         self._activation = mlp.act_fn.forward
 
-    def forward(self, hidden: Tensor, rotation: _Rotation, spans: list[Span], index: int) -> Tensor:
+    def forward(
+        self, hidden: Tensor, rotation: Rotation, spans: Sequence[Attending], index: int
+    ) -> Tensor:
         heads = self._into_heads(self._before_attention(hidden))
         heads = heads.view(len(hidden), -1, self._head_size)  # queries, then keys, then values
         queries, keys_and_values = heads.tensor_split([self._query_heads], 1)
@@ -247,7 +277,9 @@ class _Layer:
             keys = keys_and_values[:, : self._key_heads]
             queries.copy_(self._head_norms[0](queries))
             keys.copy_(self._head_norms[1](keys))
-        rotation.apply(heads[:, : -self._key_heads])
+        turned, (cos, sin) = heads[:, : -self._key_heads], rotation
+        swapped = turned.roll(self._head_size // 2, -1)
+        turned.mul_(cos).addcmul_(swapped, sin)
         sizes = [span.rows for span in spans]
         parts = zip(spans, queries.split(sizes), keys_and_values.split(sizes), strict=True)
         mixed = [span.attend(index, own_queries, new) for span, own_queries, new in parts]

@@ -4,7 +4,6 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,16 +11,10 @@ import torch
 from transformers import RepetitionPenaltyLogitsProcessor
 
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.families.base import Features, View
-from vlm_demo.backends.local.engine.caches import Caches, view_key
-from vlm_demo.backends.local.engine.decoder import (
-    Chunk,
-    Decoder,
-    KeyValues,
-    Mark,
-    capacity_for,
-    shared_length,
-)
+from vlm_demo.backends.families.base import Features
+from vlm_demo.backends.local.caches import Caches, Mark, Sight, marked, shared_length
+from vlm_demo.backends.local.engine.decoder import Chunk, Decoder, KeyValues, capacity_for
+from vlm_demo.backends.local.engine.graphs import Graphs
 from vlm_demo.backends.local.engine.kernels import Kernels, Reading, prepare_tower
 from vlm_demo.backends.local.jobs import Job, Outcome, explain
 from vlm_demo.backends.local.sampler import (
@@ -38,17 +31,8 @@ MAX_SEQUENCES = 8
 SPARE_SEQUENCES = 4  # for owners with none running, or one owner's long answers would hold them up
 _CPU_CHUNK_TOKENS = 256  # of prompts in a step, for which everybody else's next token waits
 _GPU_CHUNK_TOKENS = 2048
+_GPU_VISION_LAYERS = 64  # in a step, which is most pictures whole. On a CPU it is one
 _WORTH_WAITING_TOKENS = 16  # fewer are read again sooner than waited for
-
-
-@dataclass(eq=False)
-class Sight:
-    """A view in its place in a prompt."""
-
-    view: View
-    key: bytes
-    places: list[int]  # of the tokens that its features replace
-    features: Features | None = None
 
 
 class Sequence:
@@ -70,14 +54,7 @@ class Sequence:
         self._status = ""
         self._cached_tokens = 0
         self.prompt_tokens = len(prompt.token_ids)
-        self.sights = [
-            Sight(view, view_key(family, view, job.owner), places)
-            for view, places in zip(prompt.views, family.places(prompt), strict=True)
-        ]
-        keys = {place: sight.key for sight in self.sights for place in sight.places}
-        first, *rest = (keys.get(place, token) for place, token in enumerate(prompt.token_ids))
-        # Two owners never start alike, so neither can tell from its speed what the other sent.
-        self.marks: list[Mark] = [(job.owner, first), *rest]
+        self.marks, self.sights = marked(family, prompt, job.owner)
         self.cache: KeyValues | None = None  # None until it has its turn to read
         self.finish_reason: FinishReason | None = None
 
@@ -105,8 +82,9 @@ class Sequence:
         waiting = (s for s in self.sights if s.features is None and s.places[-1] >= position)
         return next(waiting, None)
 
-    def attach(self, cache: KeyValues) -> None:
-        self.cache, self._cached_tokens = cache, len(cache)
+    def attach(self, prefix: KeyValues | None) -> None:
+        self.cache = prefix or KeyValues(self._decoder.shape, capacity_for(self.prompt_tokens))
+        self._cached_tokens = len(self.cache)
 
     def report(self, position: int) -> None:
         sight = self.unseen(position)
@@ -178,18 +156,21 @@ class Sequence:
 class Scheduler:
     """Takes the model over: `generate` cannot run on it afterwards. Used by one thread only.
 
-    Running sequences may fill `working_bytes` and then borrow from `cache_bytes`.
+    Running sequences may fill `working_bytes` and then borrow from the caches' budget. On CUDA,
+    half of `batch_bytes` is theirs too, and half is the graphs' buffer.
     """
 
     @torch.inference_mode()
-    def __init__(self, model: Any, kernels: Kernels, cache_bytes: int, working_bytes: int) -> None:
+    def __init__(self, model: Any, kernels: Kernels, working_bytes: int, batch_bytes: int) -> None:
         self._model = model
-        self._decoder = Decoder(model, kernels)
+        self._decoder = decoder = Decoder(model, kernels)
+        self._runs: Decoder | Graphs = Graphs(decoder, batch_bytes // 2) if batch_bytes else decoder
         prepare_tower(model, kernels)
-        self.caches = Caches(self._decoder.shape, cache_bytes)
-        self._working_bytes = working_bytes
-        on_cpu = self._decoder.shape.device.type == "cpu"
+        self.caches = Caches[KeyValues](0)
+        self._working_bytes = working_bytes + batch_bytes // 2
+        on_cpu = decoder.shape.device.type == "cpu"
         self._chunk_tokens = _CPU_CHUNK_TOKENS if on_cpu else _GPU_CHUNK_TOKENS
+        self._vision_layers = 1 if on_cpu else _GPU_VISION_LAYERS
         self._sequences: list[Sequence] = []
         self._readings: dict[bytes, Reading] = {}
         self._ended: list[tuple[Job, Outcome]] = []
@@ -217,7 +198,8 @@ class Scheduler:
                 with self._failing([sequence]):
                     self._line_up(sequence)
         self._lend()
-        self._read_a_layer()
+        for _ in range(self._vision_layers):
+            self._read_a_layer()
         self._run(self._plan())
         self._drop_unwanted_readings(spare=1 if self.caches.budget else 0)
         ended, self._ended = self._ended, []
@@ -321,8 +303,8 @@ class Scheduler:
 
     def _forward(self, plan: dict[Sequence, int]) -> list[torch.Tensor | None]:
         chunks = [sequence.chunk(count) for sequence, count in plan.items()]
-        logits = self._decoder.forward(chunks) if chunks else []
-        if len(plan) > 1 and not all(row is None or row.isfinite().all() for row in logits):
+        logits = self._runs.forward(chunks) if chunks else []
+        if len(plan) > 1 and not all(row is None or row.sum().isfinite() for row in logits):
             raise FloatingPointError  # no mask stops a NaN, so it may have been somebody else's
         return logits
 

@@ -8,7 +8,8 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -178,6 +179,22 @@ def ungroup_attention(model: Any) -> None:
     AttentionInterface.register(_UNGROUPED, _ungrouped_attention)
     AttentionMaskInterface.register(_UNGROUPED, sdpa_mask)  # or masks would be dropped
     model.get_decoder().config._attn_implementation = _UNGROUPED
+
+
+@contextmanager
+def portable_attention(model: Any) -> Iterator[None]:
+    """For a while, attention that takes any dtype, in memory that is linear in the prompt."""
+    configs = [each.config for each in model.modules() if hasattr(each, "config_class")]
+    before = [(config, config._attn_implementation) for config in configs]  # outermost first
+    for config, attention in before:
+        config._attn_implementation = SDPA if attention == FLASH else attention
+    if model.device.type == "cuda" and model.get_decoder().config._attn_implementation == SDPA:
+        ungroup_attention(model)
+    try:
+        yield
+    finally:
+        for config, attention in before:
+            config._attn_implementation = attention
 
 
 def _ungrouped_attention(

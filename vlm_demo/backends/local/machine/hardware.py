@@ -103,12 +103,12 @@ def choose_dtype(hardware: Hardware, wanted: DtypeName) -> Choice:
 
 
 def choose_engine(hardware: Hardware, wanted: EngineName, quantize: QuantizeName) -> Choice:
-    """For any model. Refuses a quantisation that the device and the engine cannot give."""
+    """The plan for any model. Refuses a quantisation that the device and engine cannot give."""
     if quantize == "none":
-        return Choice(wanted if wanted != "auto" else "reference" if hardware.is_gpu else "fast")
+        return Choice("reference" if wanted == "reference" else "fast")
     if hardware.device == "cuda":
         note = "Using the reference engine: the fast one does not support bitsandbytes layers."
-        return Choice("reference", (note,) if wanted == "fast" else ())
+        return Choice("reference", () if wanted == "reference" else (note,))
     if hardware.device == "mps":
         raise InputError(f"--quantize {quantize} does not work on an Apple GPU; leave it out.")
     if quantize == "int4":
@@ -120,15 +120,14 @@ def choose_engine(hardware: Hardware, wanted: EngineName, quantize: QuantizeName
     return Choice("fast")
 
 
-def fall_back(name: str, obstacle: str, hardware: Hardware, quantize: QuantizeName) -> Choice:
-    """For a model that has something which the fast engine does not support."""
+def fall_back(name: str, reason: str, hardware: Hardware, quantize: QuantizeName) -> Choice:
+    """`reason` says of the fast engine why it cannot serve: "does not support…"."""
     if quantize != "none" and not hardware.is_gpu:
         raise InputError(
             f"{name} cannot use --quantize {quantize}: on a CPU that needs the fast engine, which"
-            f" does not support {obstacle}; leave it out."
+            f" {reason}; leave it out."
         )
-    note = f"Using the reference engine: the fast one does not support {obstacle}."
-    return Choice("reference", (note,))
+    return Choice("reference", (f"Using the reference engine: the fast one {reason}.",))
 
 
 def flash_attention_obstacle(hardware: Hardware, dtype: str) -> str:

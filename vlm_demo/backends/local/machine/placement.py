@@ -1,5 +1,6 @@
 """What a model needs of memory, where it can go, and the ledger that shares memory out."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ Bytes = Mapping[str, int]  # by device: "cpu", "mps", "cuda:0"
 # Layers are not split between GPUs, so a spread model needs more than its size.
 _SPREAD_SLACK = 1.15
 _KEY_VALUES_SHARE = 0.15  # of the weights' size
+_BATCH_SHARE = 1 / 6
 _ROUNDED_WIDTH = {"int8": 1, "int4": 0.6}  # bytes for each parameter, with its share of the scales
 _UNROUNDED_PARAMETERS = 1.8e9  # the vision tower and the embeddings of a large model
 
@@ -22,7 +24,7 @@ _UNROUNDED_PARAMETERS = 1.8e9  # the vision tower and the embeddings of a large 
 class Footprint:
     weights: int
     working: int  # activations and the key/value cache
-    cache: int = 0  # what the fast engine keeps between requests
+    cache: int = 0  # what is kept between requests
 
     @classmethod
     def estimate(cls, parameters: float, dtype: str, quantize: str = "none") -> "Footprint":
@@ -49,6 +51,9 @@ class Footprint:
     def with_cache(self, wanted: int, capacity: Bytes) -> "Footprint":
         """The cache shrinks to what is left, so it is never why a model is spread or refused."""
         left = max(capacity.values()) - self.weights - self.working
+        if left < 0:  # each of the devices that it is spread over keeps room for it
+            spare = sum(capacity.values()) - math.ceil(self.weights * _SPREAD_SLACK)
+            left = spare // len(capacity) - self.working
         return replace(self, cache=max(0, min(wanted, left)))
 
 
@@ -57,6 +62,12 @@ class Placement:
     weights: Bytes  # the most that each device takes
     working: int  # kept spare on each
     cache: int = 0
+    batch: int = 0  # on CUDA, for the fast engine's batches and its graphs' buffer
+
+    def with_batch(self, capacity: Bytes) -> "Placement":
+        """A small share of what is left, so that it seldom keeps another model out."""
+        left = min(capacity[device] - size for device, size in self.claims.items())
+        return replace(self, batch=min(sum(self.weights.values()), int(left * _BATCH_SHARE)))
 
     @property
     def key_values(self) -> int:
@@ -65,7 +76,8 @@ class Placement:
 
     @property
     def claims(self) -> Bytes:
-        return {device: size + self.working + self.cache for device, size in self.weights.items()}
+        beside = self.working + self.cache + self.batch
+        return {device: size + beside for device, size in self.weights.items()}
 
     @property
     def device(self) -> str:
@@ -93,10 +105,10 @@ def placements(footprint: Footprint, capacity: Bytes) -> list[Placement]:
     wanted = footprint.weights * _SPREAD_SLACK
     spare: dict[str, int] = {}
     for device in devices:
-        spare[device] = max(0, capacity[device] - footprint.working)
+        spare[device] = max(0, capacity[device] - footprint.working - footprint.cache)
         if (total := sum(spare.values())) >= wanted:
             shares = {name: int(wanted * size / total) for name, size in spare.items()}
-            return [Placement(shares, footprint.working)]
+            return [Placement(shares, footprint.working, footprint.cache)]
     return []
 
 

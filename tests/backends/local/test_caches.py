@@ -4,7 +4,7 @@ from PIL import Image
 from tests.support.generation import family_of, new_family, noise, request, user
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.families.base import Features
-from vlm_demo.backends.local.engine.caches import Caches, _digests, view_key
+from vlm_demo.backends.local.caches import Caches, _digests, marked
 from vlm_demo.backends.local.engine.decoder import CacheShape, KeyValues
 
 SHAPE = CacheShape(1, 1, 1, torch.float32, torch.device("cpu"))  # 8 bytes a token
@@ -18,7 +18,7 @@ def filled(*marks):
 
 
 def holding(tokens, *prefixes):
-    caches = Caches(SHAPE, tokens * SHAPE.token_bytes)
+    caches = Caches(tokens * SHAPE.token_bytes)
     for marks in prefixes:
         caches.keep(filled(*marks))
     return caches
@@ -58,8 +58,8 @@ def test_features_count_towards_the_budget_and_outlast_prefixes():
 
 def key(image, family=None, detail="low", label="a"):
     family = family or family_of("idefics3")
-    [view] = family.prompt(request(user(Picture(image, label)), detail=detail)).views
-    return view_key(family, view, "")
+    prompt = family.prompt(request(user(Picture(image, label)), detail=detail))
+    return marked(family, prompt, "")[1][0].key
 
 
 def test_a_picture_is_known_by_its_pixels_and_settings_and_not_by_its_name():

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.support.generation import family_of, new_model, picture, request, user
+from vlm_demo.backends.local.comparison import Mismatch, Step, Yardstick, tolerance
+from vlm_demo.core.events import Token
+
+USUAL = {1: -0.70, 2: -0.71, 3: -5.0, 4: -6.0, 5: -7.0, 6: -7.01, 7: -20.0}
+
+
+def scored(scores):
+    ranked = sorted(scores.items(), key=lambda item: -item[1])
+    return Token(1, b"a", scores.get(1), tuple(Token(n, b"", score) for n, score in ranked))
+
+
+def step(changes):
+    return Step(scored(USUAL), scored(USUAL | changes))
+
+
+def test_a_near_tie_that_flips_costs_little():
+    flipped = step({1: -0.71, 2: -0.70})
+    assert not flipped.same_choice and 0 < flipped.gap < 0.01
+
+
+def test_the_same_scores_on_other_tokens_are_a_gap():
+    assert step({2: -5.0, 3: -0.71}).gap > 2
+
+
+def test_a_token_that_only_one_side_lists_counts():
+    assert step({99: -6.5}).gap == pytest.approx(13.5 / 8**0.5)
+
+
+def test_the_tolerance_follows_the_noise_up_to_a_limit():
+    limits = [tolerance(dtype) for dtype in ("float32", "float16", "bfloat16")]
+    assert limits == sorted(set(limits)) and tolerance("bfloat16", "none", 99) == limits[-1]
+    measured = [tolerance("bfloat16", rounding, 0.1) for rounding in ("none", "int8", "int4")]
+    assert measured == sorted(set(measured)) and measured[0] == pytest.approx(0.301)
+
+
+FORCED = replace(request(user(picture(), "What?")), forced_tokens=(40, 41, 42))
+
+
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava_onevision", "gemma3"])
+def test_the_expected_scores_are_float32s_and_the_model_stays_narrow(architecture):
+    narrow = new_model(architecture, dtype=torch.bfloat16)
+    wide = new_model(architecture, dtype=torch.bfloat16).float()
+    found, exact = (Yardstick.measure(m, family_of(architecture), [FORCED]) for m in (narrow, wide))
+    assert exact.judge(*found.expected) and exact.noise == 0 < found.noise
+    assert {weight.dtype for weight in narrow.parameters()} == {torch.bfloat16}
+
+
+def test_a_device_that_multiplies_wrongly_earns_no_wider_tolerance():
+    model = new_model("llava", dtype=torch.bfloat16)
+    model.lm_head.register_forward_pre_hook(
+        lambda _, given: given[0].roll(int(given[0].dtype == torch.bfloat16), -1)
+    )
+    with pytest.raises(Mismatch, match="more than rounding explains"):
+        Yardstick.measure(model, family_of("llava"), [FORCED])
