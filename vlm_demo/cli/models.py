@@ -86,7 +86,8 @@ def models(settings: Settings, context: typer.Context, json: Json = False) -> No
 
 def _survey(device: str) -> tuple[Hardware, Bytes]:
     """The device that a model would take, and its free memory, without the wait for torch."""
-    gpus, free = [], {}
+    gpus: list[Gpu] = []
+    free: dict[int, int] = {}
     with suppress(OSError, ValueError, subprocess.SubprocessError):
         cards = subprocess.check_output(_ASK_DRIVER, text=True, timeout=10).splitlines()
         shown = os.environ.get("CUDA_VISIBLE_DEVICES")
