@@ -10,11 +10,11 @@ from vlm_demo.tasks.batch.options import BatchOptions, parse_fields
 from vlm_demo.tasks.batch.runner import Runner
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
 from vlm_demo.tasks.streams import Action, merge
-from vlm_demo.ui.assets import welcome_html
+from vlm_demo.ui.assets import Example, welcome_html
 from vlm_demo.ui.job_tab import JobTab
 from vlm_demo.ui.tabs.batch_session import BatchSession
 from vlm_demo.ui.tabs.batch_view import progress_html, scores_html, table_html, uploads_html
-from vlm_demo.ui.widgets.controls import EVERY_TIME, Values, html_area, read_click
+from vlm_demo.ui.widgets.controls import EVERY_TIME, Values, html_area
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
 
@@ -79,56 +79,36 @@ class BatchTab(JobTab[BatchSession]):
             self.runtime.prompts,
         )
 
-    def _draw(self, session: BatchSession) -> dict:
-        run, metric = session.latest, session.metric
+    def _log_html(self, session: BatchSession) -> str:
         welcome = "" if session.uploads else self._welcome
-        return {
-            self._log: table_html(session, run) if run else welcome,
-            self._scores: scores_html(run.report(metric)) if run else "",
-            self._progress: progress_html(session),
-        }
+        return table_html(session, session.latest) if session.latest else welcome
 
     def _files_html(self, session: BatchSession) -> str:
         return uploads_html(list(session.uploads.values()))
 
-    def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
-        session = self.sessions.get(request)
-        session.act(read_click(event))
-        return self._redraw(session)
+    def _draw(self, session: BatchSession) -> dict:
+        run = session.latest
+        return {
+            self._log: self._log_html(session),
+            self._scores: scores_html(run.report(session.metric)) if run else "",
+            self._progress: progress_html(session),
+        }
 
     def _mark_by(self, request: gr.Request, metric: str) -> dict:
         session = self.sessions.get(request)
         session.metric = metric
         return self._draw(session)
 
-    def _begin(self, values: Values, request: gr.Request) -> Iterator[dict]:
-        session, question = self.sessions.get(request), (values[self._question] or "").strip()
-        yield from self._run(
-            session, values, lambda: session.start(question, self._options(values))
-        )
-
-    def _continue(self, values: Values, request: gr.Request) -> Iterator[dict]:
-        session = self.sessions.get(request)
-        yield from self._run(session, values, session.take_up)
-
-    def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
-        session, click = self.sessions.get(request), read_click(event)
-        if click.name == "example" and (example := click.among(self.examples)):
-
-            def ready() -> None:
-                session.add_example(example.file)
-                question = "" if is_table(example.file.name) else example.question
-                session.start(question, self._options(values))
-
-            yield from self._run(session, values, ready)
-        elif run := session.latest:
-            run.act(click)
-            yield {self._log: table_html(session, run)}
+    def _prepare(self, session: BatchSession, values: Values, example: Example | None) -> None:
+        question = (values[self._question] or "").strip()
+        if example:
+            session.add_example(example.file)
+            question = "" if is_table(example.file.name) else example.question
+        session.start(question, self._options(values))
 
     def _work(self, session: BatchSession, values: Values, action: Action) -> Iterator[dict]:
         if (run := session.latest) is None:
             return
-        run.take_up()
         answers = run.rows_left * run.options.answers_per_row
         action.expect(answers, run.options.chat.sampling.max_tokens)
         yield self._redraw(session)

@@ -59,9 +59,6 @@ class Run:
         """Failed ones too."""
         return self.pace.total - sum(result.error is None for result in self.results)
 
-    def take_up(self) -> None:
-        self.pace, self.problem = Pace(self.pace.total, self.pace.total - self.rows_left), ""
-
     def remaining(self, chat: ChatTask) -> Iterator[Row]:
         done = self.results[:]
         if self.dataset.is_llamafactory and not self.options.chat.system:
@@ -101,14 +98,6 @@ class Run:
         form = Format(name, self.options, metric if is_scored else None)
         return name, b"".join(form.lines(map(form.scored, rows))).decode()
 
-    def act(self, click: Click) -> None:
-        if (number := click.number) is None or number >= len(self.results):
-            return
-        if click.name == "open":
-            self.opened = None if number == self.opened else number
-        elif click.name == "show":
-            self.first_shown = number - number % WINDOW
-
 
 class BatchSession(Job):
     def __init__(self, runtime: Runtime) -> None:
@@ -125,13 +114,10 @@ class BatchSession(Job):
         return bool(self.latest and self.latest.results)
 
     @property
-    def has_more(self) -> bool:
-        return bool(self.latest and self.latest.rows_left)
-
-    @property
     def resume_label(self) -> str:
-        is_through = self.latest and len(self.latest.results) == self.latest.pace.total
-        return "Retry failed rows" if is_through else super().resume_label
+        if not ((run := self.latest) and run.rows_left):
+            return ""
+        return "Retry failed rows" if len(run.results) == run.pace.total else "Continue"
 
     @property
     def _cards(self) -> list[FileCard]:
@@ -176,7 +162,7 @@ class BatchSession(Job):
         self.add([str(path) for path in paths if path.is_file()], example=True)
 
     def act(self, click: Click) -> None:
-        """In the list of files. A password is tried on every locked one."""
+        """A password is tried on every locked one."""
         cards = list(self.uploads.values())
         if click.name == "remove":
             self.uploads = {card.name: card for card in cards if card.id != click.id}
@@ -219,6 +205,15 @@ class BatchSession(Job):
             }
             run.cards = run.cards | supplied
             run.dataset = self._dataset(run.cards, run.dataset.question)
+            run.pace, run.problem = Pace(run.pace.total, run.pace.total - run.rows_left), ""
+
+    def turn_to(self, click: Click) -> None:
+        run, number = self.latest, click.number
+        if run and number is not None and number < len(run.results):
+            if click.name == "open":
+                run.opened = None if number == run.opened else number
+            elif click.name == "show":
+                run.first_shown = number - number % WINDOW
 
     def links(self, run: Run) -> Links:
         links = []

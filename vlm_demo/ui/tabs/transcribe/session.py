@@ -48,8 +48,8 @@ class TranscribeSession(Job):
         return any(each.pages for each in self.transcripts())
 
     @property
-    def has_more(self) -> bool:
-        return any(each.remaining for each in self.transcripts())
+    def resume_label(self) -> str:
+        return "Continue" if any(each.remaining for each in self.transcripts()) else ""
 
     def add(self, uploads: Sequence[str], example: bool = False) -> None:
         problems = []
@@ -64,20 +64,15 @@ class TranscribeSession(Job):
         if problems:
             raise InputError(" ".join(problems))
 
-    def check_ready(self) -> None:
+    def take_up(self) -> None:
         if not self.tray.sent:
             raise InputError("Add a PDF or a picture first.")
         if problems := [card.problem for card in self.tray.sent if card.problem]:
             raise InputError(" ".join([*problems, "See the Files panel."]))
 
     def start_afresh(self) -> None:
-        self.check_ready()
+        self.take_up()
         self._results, self.first_shown = {}, 0
-
-    def start_example(self, path: str) -> None:
-        """Files that were waiting stay, and are transcribed too."""
-        self.add([path], example=True)
-        self.start_afresh()
 
     def holds(self, card_id: str) -> bool:
         return any(card.id == card_id for card in self.tray.sent)

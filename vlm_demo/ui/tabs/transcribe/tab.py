@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 import gradio as gr
 
@@ -10,11 +9,11 @@ from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.tasks.transcribe.result import MethodChoice, TranscribeOptions
-from vlm_demo.ui.assets import welcome_html
-from vlm_demo.ui.job_tab import EVERY_TIME, JobTab, Values
+from vlm_demo.ui.assets import Example, welcome_html
+from vlm_demo.ui.job_tab import JobTab
 from vlm_demo.ui.tabs.transcribe.session import TranscribeSession
 from vlm_demo.ui.tabs.transcribe.view import pages_html, progress_html
-from vlm_demo.ui.widgets.controls import board, html_area, notice_html, read_click
+from vlm_demo.ui.widgets.controls import EVERY_TIME, Values, board, html_area
 from vlm_demo.ui.widgets.files_view import files_html
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.model_picker import ModelPicker
@@ -75,9 +74,11 @@ class TranscribeTab(JobTab[TranscribeSession]):
         why = self.runtime.transcriber.choose(method, model).why
         return f'<p class="hint">{plain(why)}</p>'
 
+    def _log_html(self, session: TranscribeSession) -> str:
+        return pages_html(session) or ("" if session.busy else self._welcome)
+
     def _draw(self, session: TranscribeSession) -> dict:
-        pages = pages_html(session) or ("" if session.busy else self._welcome)
-        return {self._log: pages, self._progress: progress_html(session)}
+        return {self._log: self._log_html(session), self._progress: progress_html(session)}
 
     def _redraw(self, session: TranscribeSession, problem: object = "") -> dict:
         return {**super()._redraw(session, problem), self._markers: session.page_markers}
@@ -90,30 +91,10 @@ class TranscribeTab(JobTab[TranscribeSession]):
     def _files_html(self, session: TranscribeSession) -> str:
         return files_html(session.tray) if session.tray.sent else _NO_FILES
 
-    def _click_file(self, request: gr.Request, event: gr.EventData) -> dict:
-        session = self.sessions.get(request)
-        session.tray.act(read_click(event))
-        return self._redraw(session)
-
-    def _begin(self, values: Values, request: gr.Request) -> Iterator[dict]:
-        session = self.sessions.get(request)
-        yield from self._run(session, values, session.start_afresh)
-
-    def _continue(self, values: Values, request: gr.Request) -> Iterator[dict]:
-        session = self.sessions.get(request)
-        yield from self._run(session, values, session.check_ready)
-
-    def _click(self, values: Values, request: gr.Request, event: gr.EventData) -> Iterator[dict]:
-        session, click = self.sessions.get(request), read_click(event)
-        if click.name == "example" and (example := click.among(self.examples)):
-            yield from self._run(session, values, partial(session.start_example, str(example.file)))
-            return
-        try:
-            session.turn_to(click)
-        except InputError as error:
-            yield {self._notice: notice_html(str(error))}
-        else:
-            yield {self._log: self._draw(session)[self._log], self._notice: ""}
+    def _prepare(self, session: TranscribeSession, values: Values, example: Example | None) -> None:
+        if example:  # files that were waiting stay, and are transcribed too
+            session.add([str(example.file)], example=True)
+        session.start_afresh()
 
     def _work(self, session: TranscribeSession, values: Values, action: Action) -> Iterator[dict]:
         """One file after another. A file that fails leaves the rest to go on."""
