@@ -518,6 +518,18 @@ def test_a_killed_run_resumes_to_the_answers_of_an_unbroken_one(command, table):
 
 
 @pytest.mark.slow
+def test_rows_that_share_the_fast_engine_get_the_answers_of_lone_ones(command, table):
+    lines = (f"a.png,{'Why so? ' * (n % 4)}Q{n}?\n" for n in range(8))
+    table.write_text("image,question\n" + "".join(lines))
+    flags = ["batch", table, "--model", miniature("qwen2_vl"), "--max-tokens", 8, "--detail", "low"]
+    flags += ["--engine", "fast", "--dtype", "float32"]
+    assert command(*flags, "--out", "out.jsonl", "--concurrency", 1).status == 0
+    assert command(*flags, "--out", "together.jsonl", "--concurrency", 4).status == 0
+    assert len(set(written("predict"))) > 1
+    assert written() == written(name="together.jsonl")
+
+
+@pytest.mark.slow
 def test_a_model_that_knows_nothing_is_still_held_to_the_fields(command):
     flags = ["--model", miniature("qwen2_vl"), "--max-tokens", 1500, *QUICK]
     assert command("batch", "set", "--fields", "total", "--out", "out.jsonl", *flags).status == 0

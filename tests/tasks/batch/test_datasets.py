@@ -344,3 +344,8 @@ def test_an_array_is_read_alike_wherever_its_chunks_end(tmp_path_factory, answer
         patch.setattr("vlm_demo.core.text.CHUNK_BYTES", chunk)
         rows = read(tmp_path_factory.getbasetemp(), "chunks.json", json.dumps(records, indent=1))
     assert [(row.id, *row.labels) for row in rows] == [(r["id"], r["answer"]) for r in records]
+
+
+def test_numbered_answers_in_any_order_come_before_a_label_column(tmp_path):
+    (row,) = read(tmp_path, "a.csv", "question,answer2,answer1,label\nWhich?,b,a,easy\n")
+    assert (set(row.labels), row.unread) == ({"a", "b"}, (("label", "answer1"),))

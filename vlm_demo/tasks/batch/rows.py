@@ -159,7 +159,7 @@ class Shape:
                 cells = {key: by_key[key] for key in more}
                 cells = cells if read[0] in cells else {read[0]: parts[part], **cells}
                 parts[part] = [each for cell in cells.items() for each in _answers(*cell)]
-                read = list(cells)
+                read += cells
             lost = (name for name in filled if name not in read and values[name] != values[read[0]])
             unread += [(name, read[0]) for name in lost if part != "id"]
         return parts, tuple(unread)
