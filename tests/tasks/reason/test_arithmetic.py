@@ -17,6 +17,9 @@ WRONG = {
     "120 (March) + 185 (April) = 315": "120 (March) + 185 (April) is 305, not 315.",
     "March (120) + June (310) = 450": "120 + 310 is 430, not 450.",
     "The red bar (12%) + the blue bar (30%) = 52%": "12% + 30% is 42%, not 52%.",
+    "March (120) + June (310) + July (5) = 450": "120 + 310 + 5 is 435, not 450.",
+    "120 + 310 = 930 dollars": "120 + 310 is 430, not 930.",
+    "4 × 15 = 600 minutes": "4 × 15 is 60, not 600.",
     "450 = 120 + 310": "120 + 310 is 430, not 450.",
     "Both (12 + 30 = 52) count": "12 + 30 is 42, not 52.",
     "2) 12 + 30 = **52**": "12 + 30 is 42, not 52.",
@@ -105,7 +108,7 @@ The average of 10 + 20 = 15 | Q1 + Q2 = 45 | Rows 1 + 2 = 45 | 12 + 30 != 52 | 1
 15% off 80 + 5 = 73 | 1 + 2 + ... + 9 + 10 = 55 | 2(3 + 4) = 14 | 12 + 30 = 50 - x | 12 + 30 = ?
 120 in March and 185 + 10 = 195 | 2 hours 30 minutes + 45 minutes = 195 minutes | 4 + 4 = 2 cubed
 6 ÷ 2/3 = 9 | 10% + 80 = 88 | 10 + 4 = 2 a | 2019 = 120 + 310 | The total of row 12 = 120 + 310
-Half of March (120) + June (310) = 370 | 7 + sqrt (9) = 10
+Half of March (120) + June (310) = 370 | 7 + sqrt (9) = 10 | Profit was (30) + 100 = 70
 """
 
 

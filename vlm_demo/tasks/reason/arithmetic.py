@@ -16,7 +16,7 @@ from vlm_demo.tasks.reason.equations import MEASURE, Equation, Side, Token, find
 
 _ESTIMATE_TOLERANCE = Fraction(5, 100)
 _ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)
-_CONVERSION_FACTOR = 1.5  # nearly any change of unit moves a value by more than this
+_CONVERSION_TOLERANCE = Fraction(2, 100)
 _ESTIMATE = re.compile(
     r"\b(?:approx|rough|estimat|round(?! \d+ ?[:,)] )|nearest|(?:about|around) \W?\d)|~", re.I
 )
@@ -34,6 +34,19 @@ _REREADINGS = (
     (r"^([^/]+)/([^/]+)$", r"(\1)/(\2)"),  # a fraction on one line, without its brackets
     (r"^([^/]+)/([^/*]+)(\*[^/]+)$", r"(\1)/(\2)\3"),  # the same, times 100
     (r"\(([np])\)", r"(-\1)"),  # an accountant's minus
+)
+# Units that convert into one another, by their names, with their sizes.
+_UNITS = (
+    {"mg milligram": 0.001, "gram": 1, "oz ounce": 28.35, "lb pound": 453.6}
+    | {"kg kilogram": 1000, "ton tonne": 1e6, "short-ton": 907_185},
+    {"mm millimetre millimeter": 0.001, "cm centimetre centimeter": 0.01, "inch inche": 0.0254}
+    | {"ft foot feet": 0.3048, "yd yard": 0.9144, "metre meter": 1}
+    | {"km kilometre kilometer": 1000, "mi mile": 1609.3},
+    {"ml millilitre milliliter": 0.001, "cl": 0.01, "litre liter": 1, "gallon": 3.785, "m³": 1000},
+    {"millisecond": 0.001, "sec second": 1, "min minute": 60, "hr hour": 3600, "day": 86_400}
+    | {"week": 604_800, "month": 2_629_800, "year": 31_557_600, "decade": 315_576_000},
+    {"cent pence": 0.01, "dollar euro pound": 1, "thousands": 1000, "millions": 1e6},
+    {"° degree": 1, "radian": 57.296},
 )
 _OPERATIONS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -143,11 +156,30 @@ def _holds(equation: Equation, point: str) -> bool:
         return _continues(equation, values, point)
     stated = _evaluate(equation.right, point)
     _, places = _read(equation.right.numbers[0], point)
-    small, large = sorted((abs(values[0]), abs(stated)))
-    is_converted = MEASURE.fullmatch(equation.new_unit) and large > _CONVERSION_FACTOR * small
-    if is_converted or _is_label(equation, values[0], stated):
+    converted = _conversions(values[0], equation.new_unit.removesuffix("s"))
+    if MEASURE.fullmatch(equation.new_unit) and not converted:
+        return True  # such as megabytes, of operands that may be in anything
+    if any(abs(value - stated) <= _CONVERSION_TOLERANCE * abs(value) for value in converted):
         return True
-    return any(_rounds_to(value, stated, places, equation) for value in _as_meant(values, equation))
+    if _is_label(equation, values[0], stated):
+        return True
+    values = _as_meant(values, equation) + converted
+    return any(_rounds_to(value, stated, places, equation) for value in values)
+
+
+def _conversions(value: Fraction, unit: str) -> list[Fraction]:
+    """`value` in `unit`, for each other unit that it may have been in."""
+    values = [
+        value * Fraction(str(other)) / Fraction(str(size))
+        for sizes in _UNITS
+        for names, size in sizes.items()
+        if unit in names.split()
+        for other in sizes.values()
+        if other != size
+    ]
+    if unit in ("°", "degree"):  # a full turn, or a temperature
+        values += [value % 360, value * 9 / 5 + 32, (value - 32) * 5 / 9]
+    return values
 
 
 def _as_meant(values: list[Fraction], equation: Equation) -> list[Fraction]:

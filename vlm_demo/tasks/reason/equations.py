@@ -14,6 +14,7 @@ _MAX_YEARS_APART = 50
 
 _BRACED = r"\{([^{}]{0,200})\}"
 _AMOUNT = rf"(?:{CURRENCY} ?)?{DIGITS}"
+_BRACKETED = rf"\(({_AMOUNT}%?)\)"
 _YEAR = r"1[89]\d\d|20\d\d|2100"
 _FUNCTIONS = r"sqrt|root|log\w*|ln|sin|cos|tan|exp|abs|mod|modulo|twice|double|triple|half|negative"
 _LABEL = rf"(?!(?:{_FUNCTIONS}|plus|minus|times|by|of|is)\b)(?:[^\W\d]\w{{1,30}}|{_YEAR})"
@@ -36,9 +37,9 @@ _REWRITES = (
     (r"(?<![\w\\])\$([-(\d][^$\n]{0,200}[^\s$])\$(?!\d)", r"\1"),
     (r"^ ?(?:\d{1,2}[.)]|\(\d{1,2}\)|[*•]) (?![-+×*/÷=] )", ""),
     (r"\n ?(?=[=≈])", " "),
-    # March (120) + June (310)
-    (rf"(?<=[-−–+×*/÷] )(?:{_LABEL} ){{1,4}}\(({_AMOUNT}%?)\)", r"\1"),
-    (rf"\b{_LABEL} \(({_AMOUNT}%?)\)(?= [-−–+×*/÷] )", r"\1"),
+    # March (120) + June (310). Before a plain number, "Profit was (30) + 100" may be a loss.
+    (rf"\b{_LABEL} {_BRACKETED}(?= [-−–+×*/÷] (?:{_LABEL} ){{1,4}}\()", r"\1"),
+    (rf"(?<=[-−–+×*/÷] )(?:{_LABEL} ){{1,4}}{_BRACKETED}", r"\1"),
 )
 # Only at the start of a clause: "half the sum of 12 and 30" is something else.
 _CLAUSE = r"(?:^|(?<=[-.:,;] )|(?<=\bso )|(?<=\bthat ))"
