@@ -107,10 +107,9 @@ class ImageFile(MediaFile):
         if self._format == "HEIF" and image.fp:
             _check_boxes(image.fp, self._version.size)
         if _has_other_frames(image):
-            several = "holds several pictures; only the main one"
-            what = (
-                several if image.format in ("HEIF", "MPO") else "is animated; only its first frame"
-            )
+            what = "is animated; only its first frame"
+            if image.format in ("HEIF", "MPO"):
+                what = "holds several pictures; only the main one"
             self.notes = (f"{self.name} {what} was read.",)
         frame, size = image.tell(), image.size
         _try_decoding(image)
@@ -122,11 +121,10 @@ class ImageFile(MediaFile):
             for frame in count():  # `n_frames` would read them all before any limit applied
                 image.seek(frame)
                 check_page_count(self.name, frame + 1, self._limits)
-                if not (
-                    frame and image.tag_v2.get(Tag.NewSubfileType, 0) & _TIFF_THUMBNAIL_OR_MASK
-                ):
-                    self._pages.append(_tiff_page(image, self._version.size))
-                    check_pixels(self.name, self._pages[-1].shown_size, self._limits)
+                if frame and image.tag_v2.get(Tag.NewSubfileType, 0) & _TIFF_THUMBNAIL_OR_MASK:
+                    continue
+                self._pages.append(_tiff_page(image, self._version.size))
+                check_pixels(self.name, self._pages[-1].shown_size, self._limits)
         except EOFError:
             pass
         except Exception as error:

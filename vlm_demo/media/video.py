@@ -128,11 +128,8 @@ class VideoFile(MediaFile):
             raise damaged(self.name, "it holds no frames")
         times = array("q", sorted(set(frames)))
         usual_length = (times[-1] - times[0]) // max(len(times) - 1, 1)
-        return (
-            times,
-            array("q", sorted(keyframes)),
-            times[-1] + (last_shown[1] or usual_length or 1),
-        )
+        end = times[-1] + (last_shown[1] or usual_length or 1)
+        return times, array("q", sorted(keyframes)), end
 
     def _seconds(self, time: int) -> float:
         return max(0, time - self._times[0]) * self._tick_s

@@ -125,11 +125,10 @@ class PageSource(Source):
         is_pdf = self.file.attachment.kind == "pdf"
         image = self.file.picture(number, _PAGE_PIXELS[self._detail] if is_pdf else PHOTO_PIXELS)
         text, what = self._text(number) if is_pdf else "", self.describe([number])
-        caption = (
-            f"{self.name}, page {self._numbers(number)}" if self._page_count > 1 else self.name
-        )
-        size, printed = None if is_pdf else self.file.media.size(number), self._printed.get(number)
-        whole = View(self.digest, self.name, number, caption, image, None, size, printed or "")
+        page = f", page {self._numbers(number)}" if self._page_count > 1 else ""
+        size = None if is_pdf else self.file.media.size(number)
+        printed = self._printed.get(number, "")
+        whole = View(self.digest, self.name, number, self.name + page, image, None, size, printed)
         forms = [
             Piece(views, note=f"Cut {what} into {len(views)} parts to keep it legible.")
             for views in self._strips(whole)
@@ -183,19 +182,16 @@ class PageSource(Source):
         if not splits:
             return
         alone = Request((PromptTurn("user", (Picture(image),)),), self._detail)
-        if max(self._backend.prepare(alone).pictures[0].size) < _SPLIT_BELOW_SCALE * max(
-            image.size
-        ):
-            for count, strips in splits.items():
-                yield tuple(
-                    replace(
-                        whole,
-                        caption=f"{whole.caption}, part {n} of {count}",
-                        image=strip,
-                        full_size=whole.full_size and strip.size,
-                    )
-                    for n, strip in enumerate(strips, 1)
-                )
+        scaled = self._backend.prepare(alone).pictures[0]
+        if max(scaled.size) >= _SPLIT_BELOW_SCALE * max(image.size):
+            return
+        for count, strips in splits.items():
+            views = []
+            for number, strip in enumerate(strips, 1):
+                caption = f"{whole.caption}, part {number} of {count}"
+                size = strip.size if whole.full_size else None
+                views.append(replace(whole, caption=caption, image=strip, full_size=size))
+            yield tuple(views)
 
     def _numbers(self, number: int) -> str:
         printed = self._printed.get(number)

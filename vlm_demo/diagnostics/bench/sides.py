@@ -208,8 +208,8 @@ class _Session:
     def follow(self, page: Attachment, script: Script, number: int, ids: Sequence[int]) -> _Answer:
         """Writes these tokens in answer to the script's question of that number."""
         answer = self.ask(page, script.turns(number), forced_tokens=ids)
-        ours = answer.usage.prompt_tokens
-        if ours != (its := dict(enumerate(script.prompt_tokens, 1)).get(number, ours)):
+        ours, counted = answer.usage.prompt_tokens, script.prompt_tokens
+        if number <= len(counted) and ours != (its := counted[number - 1]):
             raise _unfair(f"our prompt has {ours:,} tokens and plain transformers' has {its:,}")
         return answer
 

@@ -122,9 +122,7 @@ class _Worker:
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(search_path)},
             )
-            self._exchange(
-                None, _START_SECONDS
-            )  # its greeting, so that no page is charged for this
+            self._exchange(None, _START_SECONDS)  # its greeting: no page is charged for the start
         except (OSError, UnreadableError) as error:
             self.stop()
             cause = cause_of(error) if isinstance(error, OSError) else error.cause or error.problem

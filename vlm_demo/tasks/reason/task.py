@@ -15,8 +15,8 @@ from vlm_demo.tasks.reason.prompts import Prompts
 from vlm_demo.tasks.reason.reasoner import ChainEvent, free_chain, guided_chain
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
 from vlm_demo.tasks.reason.summariser import summarise
-from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Action, merge
+from vlm_demo.tasks.reply import Reply, follow
+from vlm_demo.tasks.streams import Action
 
 MAX_CHAINS = 5
 _FOLLOWS_FORMATS_FROM_BILLIONS = 3.0
@@ -74,10 +74,10 @@ class ReasonTask:
                     work.append((draft, self._chain(reasoner, draft, options.prompts)))
             if run.summary:
                 run.summary.status = "Waiting for the chain"
-            yield from _follow(work, action)
+            yield from follow(work, action)
             if run.summary and not action.cancelled:
                 summary = self._summary(calls(options.summary_model), run, options.prompts)
-                yield from _follow([(run.summary, summary)], action)
+                yield from follow([(run.summary, summary)], action)
         finally:
             run.stop()
 
@@ -110,12 +110,3 @@ def _varied(options: ChatOptions, index: int) -> ChatOptions:
     temperature = sampling.temperature or _SAMPLING_TEMPERATURE
     seed = ((sampling.seed or 0) + index) % 2**63
     return replace(options, sampling=replace(sampling, temperature=temperature, seed=seed))
-
-
-def _follow(
-    work: list[tuple[Reply | Draft, Iterable[ChainEvent]]], action: Action
-) -> Iterator[list[Plan]]:
-    for arrivals in merge({index: events for index, (_, events) in enumerate(work)}, action):
-        for index, event in arrivals:
-            work[index][0].apply(event)  # type: ignore[arg-type]  # only a Draft is sent a Chain
-        yield [event for _, event in arrivals if isinstance(event, Plan)]
