@@ -51,6 +51,14 @@ def test_the_browser_cookie_is_private_lasting_and_fit_for_an_https_frame(server
     assert secure.endswith("HttpOnly; Secure; SameSite=None; Partitioned")
 
 
+def test_a_browser_may_keep_gradios_bundle_but_not_the_page_or_a_missing_file(ann):
+    page = ann.get("/")
+    script = re.search(r'/assets/[^"]+\.js', page.text)[0]
+    assert page.headers["cache-control"] == "no-store"
+    assert "immutable" in ann.get(script).headers["cache-control"]
+    assert "cache-control" not in ann.get("/assets/missing.js").headers
+
+
 @pytest.mark.parametrize(
     "headers",
     [
