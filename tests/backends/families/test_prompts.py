@@ -241,3 +241,8 @@ def test_doctags_are_part_of_an_answer_though_they_are_special_tokens():
     tokens = ["<fcel>", "<image>", "<row_1_col_1>", "<global-img>", "<end_of_utterance>"]
     ids = family.processor.tokenizer.convert_tokens_to_ids(tokens)
     assert [family.vocabulary.is_control(each) for each in ids] == [False, True, True, True, True]
+
+
+def test_a_template_may_tell_a_picture_by_its_key():
+    family = with_template("llava", lambda t: t.replace("p.type == 'image'", "'image' in p"))
+    assert prompt_text(family, user(picture(), "What?")) == "USER: <image>\nWhat? ASSISTANT:"

@@ -25,7 +25,7 @@ from tests.support.generation import (
 )
 from tests.support.miniatures import ARCHITECTURES, GENERIC, miniature
 from vlm_demo.backends.contract import Clip, Picture, PromptTurn
-from vlm_demo.backends.families import Generic, Traits
+from vlm_demo.backends.families import Generic, Traits, family_class
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import load_settings
@@ -46,10 +46,13 @@ NO_PICTURE = [user("Hello")]
 def pool_on():
     pools = {}
 
-    def pool(device):
-        if device not in pools:
-            pools[device] = ModelPool(Catalog.load(), load_settings(device=device, dtype="float32"))
-        return pools[device]
+    def pool(device, architecture=None):
+        # The engine's tests hold it to the reference, but only for the tuned families.
+        key = device, "auto" if architecture in GENERIC else "reference"
+        if key not in pools:
+            settings = load_settings(device=device, engine=key[1], dtype="float32")
+            pools[key] = ModelPool(Catalog.load(), settings)
+        return pools[key]
 
     gc.freeze()  # every unload collects garbage, and would scan all of torch and transformers
     yield pool
@@ -111,7 +114,8 @@ def squared(turn):
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, *GENERIC])
 def test_pictures_give_plain_transformers_tokens(pool_on, architecture, device):
     folder = miniature(architecture)
-    backend, plain = pool_on(device).backend(str(folder)), plain_miniature(folder, device)
+    backend = pool_on(device, architecture).backend(str(folder))
+    plain = plain_miniature(folder, device)
     several = {"mllama": [SEVERAL[1:]], "florence2": []}.get(architecture, [SEVERAL])
     for turns in (ONE_PICTURE, FOLLOW_UP, *several, NO_PICTURE):
         plain_turns = [squared(turn) for turn in turns] if architecture == "llava" else turns
@@ -126,7 +130,8 @@ def test_pictures_give_plain_transformers_tokens(pool_on, architecture, device):
 @pytest.mark.parametrize("architecture", [*NATIVE_VIDEO, *GENERIC_VIDEO])
 def test_videos_give_plain_transformers_tokens(pool_on, architecture, device):
     folder = miniature(architecture)
-    backend, plain = pool_on(device).backend(str(folder)), plain_miniature(folder, device)
+    backend = pool_on(device, architecture).backend(str(folder))
+    plain = plain_miniature(folder, device)
     conversations = [
         [user("Hi"), assistant("Hello."), user(clip(3), "What happens?")],
         [user(clip(2), clip(2, gap_s=4, seed=20), "Compare them.")],
@@ -146,15 +151,18 @@ def sign(text):
 
 @pytest.mark.real
 @on_each_device
-def test_real_smolvlm_reads_a_picture_as_plain_transformers_does_tuned_or_not(pool_on, device):
+def test_real_smolvlm_reads_a_picture_as_plain_transformers_does_even_untuned(device):
     name = "HuggingFaceTB/SmolVLM-256M-Instruct"
     turn = user(Picture(sign("472")), "What number is shown? Answer with the number alone.")
-    processor, model = plain = load_plain(name, device)
+    processor, model = load_plain(name, device)
     processor.image_processor.size.longest_edge = 512
-    tuned = assert_same(pool_on(device).backend(name), plain, request(turn), [turn])
+    inputs = plain_inputs(processor, [turn])
+    tuned = family_class(model.config.to_dict(), name)(processor, model.config, 8192)
+    assert tuned.prompt(request(turn)).token_ids == inputs["input_ids"][0].tolist()
     generic = Generic(Traits("idefics3"), processor, model.config, 8192)
-    assert run(name, request(turn), model, generic).ids == tuned.ids
-    assert "472" in tuned.text
+    answer = run(name, request(turn), model, generic)
+    assert answer.ids == plain_answer(model, inputs, 6)[0]
+    assert "472" in answer.text
 
 
 @pytest.mark.real

@@ -134,10 +134,9 @@ class Template:
     def _content(self, role: str, pieces: Sequence[Piece]) -> str | list[dict[str, str]]:
         if role in self._string_roles:
             return "".join(piece for piece in pieces if isinstance(piece, str))
-        return [
-            {"type": "text", "text": piece} if isinstance(piece, str) else {"type": piece.kind}
-            for piece in pieces or [""]
-        ]
+        # Some templates tell a picture by its type, and others by its key.
+        parts = [("text", p) if isinstance(p, str) else (p.kind, p.kind) for p in pieces or [""]]
+        return [{"type": kind, kind: value} for kind, value in parts]
 
 
 def _join_text(pieces: Sequence[Piece], disarm: Callable[[str], str]) -> list[Piece]:
