@@ -1,6 +1,5 @@
 """Loaded by the ordinary path, every architecture answers exactly as in plain transformers."""
 
-import gc
 import re
 from functools import cache
 
@@ -54,11 +53,9 @@ def pool_on():
             pools[key] = ModelPool(Catalog.load(), settings)
         return pools[key]
 
-    gc.freeze()  # every unload collects garbage, and would scan all of torch and transformers
     yield pool
     for opened in pools.values():
         opened.close()
-    gc.unfreeze()
 
 
 def load_plain(source, device):
