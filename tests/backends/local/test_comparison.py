@@ -36,7 +36,7 @@ def test_the_tolerance_follows_the_noise_up_to_a_limit():
     limits = [tolerance(dtype) for dtype in ("float32", "float16", "bfloat16")]
     assert limits == sorted(set(limits)) and tolerance("bfloat16", "none", 99) == limits[-1]
     measured = [tolerance("bfloat16", rounding, 0.1) for rounding in ("none", "int8", "int4")]
-    assert measured == sorted(set(measured)) and measured[0] == pytest.approx(0.301)
+    assert measured == sorted(set(measured)) and measured[0] == pytest.approx(0.251)
 
 
 FORCED = replace(request(user(picture(), "What?")), forced_tokens=(40, 41, 42))

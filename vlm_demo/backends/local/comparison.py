@@ -28,10 +28,10 @@ LISTED = 50  # alternatives to ask for, so that one side's likeliest are found a
 _COMPARED = 20
 _LEAST_STEPS = 8  # over which noise is measured; the prompt's last tokens make up the number
 # Engines add and round in another order, which gives noise of the same size but not the same noise.
-_NOISE_FACTOR = 3
+_NOISE_FACTOR = 2.5
 # In nats. docs/performance.md has the gaps seen on real weights; that for int4 is an estimate.
 _MOST_ROUNDING = {"float32": 0.001, "float16": 0.2, "bfloat16": 1.5}
-_QUANTISING = {"none": 0.0, "int8": 1.5, "int4": 4.0}
+_QUANTISING = {"none": 0.0, "int8": 1.0, "int4": 4.0}
 _HALVES = (torch.float16, torch.bfloat16)
 
 
