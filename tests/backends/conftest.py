@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -36,8 +34,6 @@ def make_pool(hub):
         pools.append(ModelPool(catalog, Settings(**{"device": "cpu", **settings})))
         return pools[-1]
 
-    gc.freeze()  # every unload collects garbage, and would scan all of torch and transformers
     yield make
     for pool in pools:
         pool.close()
-    gc.unfreeze()

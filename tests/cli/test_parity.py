@@ -8,7 +8,7 @@ import torch
 from tests.support.files import text_picture, write_pdf
 from tests.support.generation import noise
 from tests.support.hosting import copy_of, edit_json
-from tests.support.miniatures import ARCHITECTURES, miniature
+from tests.support.miniatures import ARCHITECTURES, GENERIC, miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.local.engine.decoder import Decoder
 
@@ -20,7 +20,7 @@ def parity(command, tmp_path):
     noise((300, 200)).save(tmp_path / "noise.png")
 
     def run(*flags, model="idefics3", file=tmp_path / "noise.png"):
-        folder = miniature(model) if model in ARCHITECTURES else model
+        folder = miniature(model) if model in (*ARCHITECTURES, *GENERIC) else model
         usual = ["--device", "cpu", "--dtype", "float32", "--detail", "low", "--max-tokens", 6]
         return command("parity", file, "-q", "What is it?", "--model", folder, *usual, *flags)
 
@@ -112,26 +112,22 @@ def test_file_flags_apply_and_sampling_flags_do_not(parity, tmp_path):
     assert steps("--pages", 1, "--temperature", 2) == steps("--pages", 1) != steps("--pages", 2)
 
 
-def test_a_fallback_found_while_loading_is_no_match(parity, tmp_path):
+@pytest.mark.parametrize("model", ["qwen3_5", "t5gemma2"])
+def test_a_model_that_falls_back_has_the_reference_engine_compared(parity, model):
+    report = json.loads(parity("--json", model=model).out)
+    assert (report["match"], report["engine"], report["tokens_compared"]) == (True, "reference", 6)
+    assert "the fast one does not support" in report["notes"][0]
+
+
+def test_a_fallback_is_no_match_if_the_fast_engine_was_asked_for(parity, tmp_path):
     folder = copy_of("llava", tmp_path / "model")
     edit_json(folder / "generation_config.json", min_length=3)
-    result = parity("--json", model=folder)
+    result = parity("--json", "--engine", "fast", model=folder)
     assert (result.status, result.out) == (1, "")
     assert "fell back to the reference" in result.err and "min_length" in result.err
 
 
-def test_a_fallback_known_from_the_config_loads_nothing(parity, monkeypatch, tmp_path):
-    path = copy_of("llava", tmp_path / "model") / "config.json"
-    config = json.loads(path.read_text())
-    config["text_config"] |= {"model_type": "mistral", "sliding_window": 16}
-    path.write_text(json.dumps(config))
-    monkeypatch.delattr(loading, "load_model")
-    result = parity(model=path.parent)
-    assert (result.status, result.out) == (1, "")
-    assert "fell back to the reference" in result.err
-
-
-@pytest.mark.parametrize("flags", ["--engine reference", "--tolerance -1", "--tolerance nan"])
+@pytest.mark.parametrize("flags", ["--tolerance -1", "--tolerance nan"])
 def test_a_comparison_that_means_nothing_is_refused(parity, flags):
     result = parity(*flags.split())
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)

@@ -76,17 +76,19 @@ def test_it_passes_offline_with_nothing_but_torch_and_the_kit(monkeypatch):
     missing = modules_missing_on_a_gpu_host()
     assert {"gradio", "pymupdf", "av", "rapidocr", "pillow_heif"} <= set(missing)
     script = (
-        f"import runpy, sys; sys.modules.update(dict.fromkeys({missing}));"
-        " from vlm_demo.diagnostics.check import trials; trials._TIMED_TOKENS['low'] = 2;"
+        f"import gc, runpy, sys; sys.modules.update(dict.fromkeys({missing}));"
+        " from vlm_demo.diagnostics.check import run, trials;"
+        " trials._TIMED_TOKENS['low'] = 2; gc.freeze();"
         " runpy.run_module('vlm_demo', run_name='__main__')"
     )
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     arguments = [sys.executable, "-c", script, "check", "--json", "--device", "cpu"]
+    arguments += ["--engine", "fast"]
     result = subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
     assert (report["device"], report["passed"]) == ("CPU", True)
-    engines, models = ("reference", "fast"), [f"{name} (miniature)" for name in FULL_SIZE]
+    engines, models = ("fast",), [f"{name} (miniature)" for name in FULL_SIZE]
     wanted = {(m, f"{e}: {n}") for m in models for e in engines for n in COMPARISONS | OTHERS}
     assert wanted <= {(c["model"], c["name"]) for c in report["checks"]}
     sides = [(model, side) for model in models for side in ("plain transformers", *engines)]
@@ -94,7 +96,7 @@ def test_it_passes_offline_with_nothing_but_torch_and_the_kit(monkeypatch):
     figures = "first_token_s tokens_per_s eight_users_tokens_per_s peak_memory_bytes"
     assert all(row[figure] > 0 for row in report["speed"] for figure in figures.split())
     assert report["targets"] == {"one_user": 2.5, "eight_users": 12}
-    plain, _, fast = report["speed"][:3]
+    plain, fast = report["speed"][:2]
     assert fast["ratios"] == {
         "one_user": fast["tokens_per_s"] / plain["tokens_per_s"],
         "eight_users": fast["eight_users_tokens_per_s"] / plain["eight_users_tokens_per_s"],
@@ -106,13 +108,14 @@ def test_saved_weights_are_checked_strictly_in_float32(capfd):
     assert main(["check", "--model", folder, "--dtype", "float32", "--device", "cpu"]) == 0
     out = capfd.readouterr().out
     assert re.search(rf"ok +{re.escape(folder)}, fast: video: gap \S+, tolerance 0.001\n", out)
-    assert "| Eight users |" in out
+    assert "reference: cached follow-up" in out and "| Eight users |" in out
     assert re.search(r"× plain for eight users \(the target on CUDA is 12×: (met|missed)\)", out)
     assert out.endswith("All passed.\n")
 
 
-def test_a_model_for_the_reference_alone_and_without_video_passes(check):
-    report, failed = check("--model", miniature("gemma3"), "--dtype", "float32")
+@pytest.mark.parametrize("architecture", ["gemma3", "t5gemma2"])
+def test_a_model_for_the_reference_alone_and_without_video_passes(check, architecture):
+    report, failed = check("--model", miniature(architecture), "--dtype", "float32")
     names = [each["name"] for each in report["checks"]]
     assert not failed and "reference: cached follow-up" in names and "reference: video" not in names
     assert names[-1] == "fast: load" and "does not support" in report["checks"][-1]["detail"]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from vlm_demo import __version__
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
 from vlm_demo.cli.output import Progress, markdown_table, print_json, printable, show_trace
 from vlm_demo.core.catalog import Catalog
@@ -50,6 +51,7 @@ def check(settings: Settings, json: Json = False) -> None:
                 print(printable(_line(done)), flush=True)
 
         results = run_checks(settings, Observer(progress.show, show, show_trace))
+    results.versions["vlm-demo"] = __version__
     passed = all(check.passed for check in results.checks)
     if json:
         print_json({"passed": passed, **asdict(results), "targets": TARGETS})

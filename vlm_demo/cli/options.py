@@ -34,7 +34,8 @@ MODEL: Flags = {
         Option(metavar="URL", help="OpenAI-compatible server; --model is then its name there."),
     ],
     "engine": Annotated[
-        EngineName | None, Option(help="reference is model.generate. auto is fast on a CPU.")
+        EngineName | None,
+        Option(help="reference is model.generate. auto is fast where it passes a probe."),
     ],
     "device": Annotated[str | None, Option(help="auto, cpu, mps, cuda or cuda:N.")],
     "dtype": Annotated[DtypeName | None, Option(help="auto suits the device.")],

@@ -1,4 +1,4 @@
-"""`vlm-demo parity`: whether the fast engine or a server scores an answer as the reference does."""
+"""`vlm-demo parity`: whether an engine or a server scores an answer as the model itself does."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ def parity(
     password: Password = None,
     json: Json = False,
 ) -> None:
-    """Check the fast engine, or a server, against the reference, token by token.
+    """Check the engine, or a server, against the model itself, token by token.
 
     The engine answers greedily, the model's own forward pass scores the same tokens, and the
     likeliest tokens' log-probabilities are compared at each step. Exits 1 if a gap is past the
@@ -90,8 +90,6 @@ def parity(
 def _checked(settings: Settings, tolerance: float | None, against_server: str | None) -> Settings:
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise InputError(f"The tolerance must be 0 or more, not {tolerance:g}.")
-    if against_server is None and settings.engine == "reference":
-        raise InputError("Parity checks the fast engine; leave out --engine reference.")
     if against_server is not None and (settings.engine, settings.quantize) == ("auto", "none"):
         settings = settings.model_copy(update={"engine": "reference"})
     catalog = Catalog.load(settings.catalog)

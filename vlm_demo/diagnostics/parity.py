@@ -1,4 +1,4 @@
-"""Compares one answer, step by step: the fast engine's or a server's with the model's own."""
+"""Compares one answer, step by step: an engine's or a server's with the model's own."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -90,10 +90,11 @@ class ParityTask:
         with closing(ModelPool(self.runtime.catalog, settings)) as pool:
             name = pool.default_model()
             backend = pool.backend(name)
-            require_fast_engine(pool.status(name))  # as planned, before anything loads
             request, request_notes = self.request_for(backend)
             reply = self._ask("Engine", backend, replace(request, top_logprobs=LISTED))
-            status = require_fast_engine(pool.status(name))
+            status = pool.status(name)
+        if settings.engine == "fast":
+            require_fast_engine(status)
         tokens = [token for _, token in reply.tokens]
         forced = replace(request, forced_tokens=tuple(token.id for token in tokens))
         with closing(PlainModel(settings, status.dtype, Progress(name, self.report))) as plain:
@@ -103,7 +104,8 @@ class ParityTask:
         tolerance = yardstick.tolerance if self.tolerance is None else self.tolerance
         divergence = next((n for n, step in enumerate(steps) if step.gap > tolerance), None)
         notes = [*request_notes, *status.notes, *([_ROUNDED] if status.quantize != "none" else [])]
-        facts = {"model": name, "dtype": status.dtype, "quantize": status.quantize}
+        facts: dict[str, Any] = {"model": name, "engine": status.engine}
+        facts |= {"dtype": status.dtype, "quantize": status.quantize}
         return Parity("engine", steps, divergence, tolerance, list(dict.fromkeys(notes)), facts)
 
     def against_server(self, address: str) -> Parity:

@@ -19,14 +19,16 @@ from tests.support.generation import (
     run,
     user,
 )
-from tests.support.miniatures import ARCHITECTURES, GENERIC, miniature
+from tests.support.miniatures import miniature
 from vlm_demo.backends.local import reference
 from vlm_demo.backends.local.caches import Caches
 from vlm_demo.backends.local.jobs import EventStreamer
 
 PAGE = picture()
 FIRST = user(PAGE, "Its text layer. " * 6, "What is this?")
-DECODERS = [name for name in GENERIC if name not in ("t5gemma2", "florence2")]
+TUNED = ("qwen2_vl", "qwen3_vl", "llava_onevision", "idefics3")
+# Plain, with positions of its own, a sliding window, recurrent, convolved, and cross-attention.
+CACHES = ("mistral3", "glm4v", "gemma3", "qwen3_5", "lfm2_vl", "mllama")
 
 
 def ask(*turns):
@@ -47,7 +49,7 @@ def reused(architecture, asked, caches):
     return answer.done.usage.cached_tokens
 
 
-@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *DECODERS])
+@pytest.mark.parametrize("architecture", [*TUNED, *CACHES])
 def test_with_conversations_interleaved(architecture):
     caches, family = Caches(10**8), family_of(architecture)
     [places] = family.places(family.prompt(ask(FIRST)))

@@ -6,7 +6,6 @@ from contextlib import closing
 
 import pytest
 import torch
-import transformers
 
 from tests.support import cuda_graphs, faults
 from tests.support.engine import assert_same
@@ -22,6 +21,7 @@ from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import Settings
 
 ASKED = request(user(picture(), "What is this?"), top_logprobs=2)
@@ -86,6 +86,10 @@ def test_a_generic_model_answers_the_same_on_whichever_engine_it_gets(load, arch
     status, backend = load(architecture)
     assert (status.engine, len(status.notes)) == (engine, engine == "reference"), status.notes
     assert_same(Answer(list(backend.stream(ASKED))), run(architecture, ASKED))
+
+
+def test_a_short_context_is_no_obstacle(load):
+    assert load(limits=Limits(context_tokens=128))[0].engine == "fast"
 
 
 def test_the_probe_leaves_nothing_in_the_caches(load):
@@ -154,7 +158,7 @@ def test_a_verdict_holds_until_something_changes(load, monkeypatch, probes, tmp_
     assert is_probed(dtype="bfloat16") and is_probed(quantize="int8")
     shutil.copy(miniature("llava") / "model.safetensors", folder)
     assert is_probed()
-    monkeypatch.setattr(transformers, "__version__", "99")
+    monkeypatch.setattr(probe.transformers, "__version__", "99")
     assert is_probed()
     monkeypatch.setattr(probe, "_own_version", lambda: b"edited")
     assert is_probed() and not is_probed()
@@ -171,6 +175,12 @@ def test_a_damaged_record_is_probed_again(load, probes, tmp_path, damage):
 def test_a_data_folder_that_cannot_be_written_is_no_obstacle(load, tmp_path):
     (tmp_path / "data").write_text("a file")
     assert load()[0].engine == "fast"
+
+
+def test_zerogpu_has_no_device_to_probe_on(load, monkeypatch, probes):
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    status, _ = load()
+    assert (status.engine, probes) == ("reference", []) and "ZeroGPU" in status.notes[0]
 
 
 def test_running_out_of_memory_is_not_remembered(load, monkeypatch):

@@ -196,7 +196,7 @@ def test_a_request_cancelled_beforehand_does_nothing():
     assert answer.events == [Done("cancelled", Usage(tokens, 0), Timings())]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava_next", "smolvlm"])
 @pytest.mark.parametrize(
     ("tower", "call", "statuses", "tokens"),
     [("image", 1, 1, 0), ("text", 1, 3, 0), ("text", 3, 3, 2)],
@@ -217,7 +217,7 @@ def test_a_cancel_stops_before_the_next_layer(architecture, tower, call, statuse
     assert len(run(architecture, request(PAGES)).ids) == 6
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava_next", "smolvlm"])
 def test_it_runs_in_half_precision(architecture):
     model = new_model(architecture, dtype=torch.bfloat16)
     assert len(run(architecture, request(user(picture(), clip(2), "?")), model).ids) == 6

@@ -166,22 +166,21 @@ def test_closing_cancels_everything_and_ends_the_thread(make_pool, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("engine", "interrupted"), [("reference", False), ("fast", True)])
-def test_the_process_exits_cleanly_and_quietly_in_mid_answer(hub, engine, interrupted):
-    script = f"""
+def test_the_process_exits_cleanly_and_quietly_in_mid_answer(hub):
+    script = """
 import sys
 from tests.support.hosting import question, read_until
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.events import Token
 from vlm_demo.core.settings import Settings
-backend = ModelPool(Catalog.load(), Settings(engine="{engine}")).backend(sys.argv[1])
-stream = backend.stream(question(tokens=8000, colour="red"))
-read_until(stream, Token)
+pools = [ModelPool(Catalog.load(), Settings(engine=e, probe=False)) for e in ("reference", "fast")]
+streams = [pool.backend(sys.argv[1]).stream(question(tokens=8000, colour="red")) for pool in pools]
+for stream in streams:
+    read_until(stream, Token)
 try:
     print("answering", flush=True)
-    if {interrupted}:
-        list(stream)
+    list(stream)
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -193,10 +192,9 @@ except KeyboardInterrupt:
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert process.stdout.readline() == "answering\n"
-        if interrupted:
-            process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGINT)
         assert process.communicate() == ("", "")
-    assert process.returncode == (130 if interrupted else 0)
+    assert process.returncode == 130
 
 
 def test_ordinals():

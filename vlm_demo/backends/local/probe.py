@@ -1,8 +1,10 @@
 """An engine proves itself on the loaded model before it serves, and the verdict is remembered."""
 
+import copy
 import hashlib
 import json
 import random
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,9 +44,12 @@ class Probe:
     started: bool = False  # whether an engine has been let at the model
     _yardstick: Yardstick | None = None
 
-    @property
-    def family(self) -> Family:
-        return self.checkpoint.family
+    @cached_property
+    def _family(self) -> Family:
+        """With room for our requests, however short the operator keeps the users'."""
+        family = copy.copy(self.checkpoint.family)
+        family.context_tokens = sys.maxsize
+        return family
 
     def run(self, engine: str, model: Any, start: Callable[[], Runner]) -> str:
         """How the engine fails; empty if it passes. `start` may take the model apart."""
@@ -75,7 +80,7 @@ class Probe:
         requests = list(cases.values())
         try:
             yardstick = self._yardstick = self._yardstick or Yardstick.measure(
-                model, self.family, requests, self.quantize
+                model, self._family, requests, self.quantize
             )
             self.started = True
             runner = start()
@@ -93,7 +98,7 @@ class Probe:
     def _answers(
         self, runner: Runner, requests: list[Request]
     ) -> list[tuple[Request, list[Token]]]:
-        jobs = [Job("it", self.family, each, self.family.prompt(each)) for each in requests]
+        jobs = [Job("it", self._family, each, self._family.prompt(each)) for each in requests]
         waiting, unfinished = list(jobs), len(jobs)
         try:
             while unfinished:
@@ -112,7 +117,7 @@ class Probe:
     @cached_property
     def _cases(self) -> dict[str, Request]:
         """Each answer copies from its prompt, which takes attention to be right."""
-        family, chance = self.family, random.Random(0)
+        family, chance = self._family, random.Random(0)
         colours = Image.frombytes("RGB", (8, 6), chance.randbytes(8 * 6 * 3)).resize((224, 168))
         numbers = [f" {number}" for number in chance.sample(range(10, 100), 40)]
 
@@ -138,7 +143,7 @@ class Probe:
         # A Hub folder is named by its revision, and a file that is saved again gets new times.
         files = [(p, (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
         versions = torch.__version__, transformers.__version__, _own_version()
-        facts = engine, files, self.family.preprocessing, self.quantize, self.circumstances
+        facts = engine, files, self._family.preprocessing, self.quantize, self.circumstances
         return hashlib.sha256(repr((facts, versions)).encode()).hexdigest()
 
 

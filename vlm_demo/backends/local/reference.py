@@ -4,7 +4,7 @@ import copy
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -195,7 +195,8 @@ class _Reader:
     def keep(self, answer: Sequence[int]) -> None:
         if self._past is not None and self._past.divisible:
             self._past.settle([*self._marks, *answer])
-            self._caches.keep(self._past)
+            with suppress(torch.OutOfMemoryError):  # no answer is lost for want of room to keep it
+                self._caches.keep(self._past)
 
     def _reusable(self) -> int:
         """Never the last token, whose logits are not cached, nor a part of a picture."""

@@ -109,11 +109,12 @@ def _prove_fast(
 
 def _reuse_obstacle(model: Any, probe: Probe) -> str:
     """A model with no code of its own may keep state in ways that we do not know."""
+    family = probe.checkpoint.family
     if model.config.is_encoder_decoder:
         return "does not hold the prompt"
-    if _rotary_has(probe.family, "long_factor"):
+    if _rotary_has(family, "long_factor"):
         return "depends on the prompt's length"
-    return "" if probe.family.tuned else probe.run("reference", model, partial(OneAtATime, model))
+    return "" if family.tuned else probe.run("reference", model, partial(OneAtATime, model))
 
 
 def _config_obstacle(family: Family) -> str:

@@ -14,7 +14,6 @@ from pathlib import Path
 import torch
 import transformers
 
-from vlm_demo import __version__
 from vlm_demo.backends.checkpoints import downloads
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.loading import release_memory
@@ -92,7 +91,6 @@ def run_checks(settings: Settings, observer: Observer) -> Results:
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "transformers": transformers.__version__,
-        "vlm-demo": __version__,
     }
     results = Results(hardware.title, dtype, versions)
     # Or the CPU would pass in the name of a broken GPU. One that is hidden is not in question.

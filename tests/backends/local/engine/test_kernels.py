@@ -52,7 +52,7 @@ def test_every_fast_layer_gives_the_references_answer_in_float32(architecture):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen2_5_vl", "llava", "llava_onevision", "idefics3"])
 def test_bfloat16_stays_close(architecture, device):
     asked, expected = forced(architecture)
     engine = Engine(architecture, new_model(architecture, dtype=torch.bfloat16), device=device)

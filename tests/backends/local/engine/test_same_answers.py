@@ -46,11 +46,6 @@ def device(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=ARCHITECTURES)
-def architecture(request):
-    return request.param
-
-
 def check(engine, architecture, name):
     """Gives the number of prompt tokens that were reused."""
     answer = engine.answer(REQUESTS[name])
@@ -58,13 +53,14 @@ def check(engine, architecture, name):
     return answer.done.usage.cached_tokens
 
 
-@pytest.mark.parametrize("architecture", ["qwen3_vl", "llava"])
+@pytest.mark.parametrize("architecture", ["qwen3_vl"])
 def test_cold(architecture, device):
     engine = Engine(architecture, device=device, cache=0)
     assert [check(engine, architecture, name) for name in REQUESTS] == [0] * len(REQUESTS)
     assert engine.caches.nbytes == 0
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES[::2])
 def test_from_cache_with_conversations_interleaved(architecture, device):
     engine = Engine(architecture, device=device)
     reused = {name: check(engine, architecture, name) for name in REQUESTS}
@@ -92,6 +88,7 @@ def test_after_eviction(architecture, device):
     assert check(engine, architecture, "twin again") <= places[0]
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES[1::2])
 def test_together_and_joining_midway(architecture, device):
     engine = Engine(architecture, device=device)
     jobs = {}

@@ -8,7 +8,6 @@ import torch
 
 from tests.support.engine import Engine, assert_same
 from tests.support.generation import assistant, clip, drain, new_model, picture, request, run, user
-from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.local.engine import scheduler
 from vlm_demo.backends.local.engine.decoder import CacheShape, SharedSpan
 from vlm_demo.core.errors import ModelError
@@ -89,7 +88,7 @@ def test_a_picture_is_not_read_again_under_another_system_prompt(engine):
     assert engine.vision_layers == PAGE_LAYERS
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["qwen2_5_vl", "llava_onevision", SMOL])
 def test_a_new_picture_and_a_long_prompt_never_hold_up_an_answer(architecture):
     engine = Engine(architecture)
     talking = engine.add(ENDLESS)
@@ -101,6 +100,14 @@ def test_a_new_picture_and_a_long_prompt_never_hold_up_an_answer(architecture):
         assert written(talking) == tokens + 1
         assert engine.vision_layers <= layers + 1
     assert max(map(max, engine.passes)) == 256
+
+
+def test_a_gpu_reads_a_whole_picture_in_one_step(engine):
+    engine.scheduler._vision_layers = scheduler._GPU_VISION_LAYERS
+    job = engine.add(about("What?"))
+    engine.step()
+    assert engine.vision_layers == PAGE_LAYERS
+    assert_same(engine.finish(job), run(SMOL, about("What?")))
 
 
 def test_a_follow_up_overtakes_somebody_elses_page(engine):

@@ -124,7 +124,8 @@ class _PaddedSpan:
         block.scatter_(3, self._ends.expand_as(new), new)
         # Heads that share keys become rows of one head, so the cache is read only once.
         folded = queries.unflatten(1, (block.shape[2], -1))
-        mixed = functional.scaled_dot_product_attention(folded, *block.unbind(1), self._mask)
+        keys, values = block.unbind(1)
+        mixed = functional.scaled_dot_product_attention(folded, keys, values, self._mask)
         return mixed.reshape(self.rows, -1)
 
 

@@ -198,8 +198,7 @@ class Scheduler:
                 with self._failing([sequence]):
                     self._line_up(sequence)
         self._lend()
-        for _ in range(self._vision_layers):
-            self._read_a_layer()
+        self._read_pictures()
         self._run(self._plan())
         self._drop_unwanted_readings(spare=1 if self.caches.budget else 0)
         ended, self._ended = self._ended, []
@@ -242,11 +241,16 @@ class Scheduler:
             sight.features = sight.features or self.caches.features(sight.key)
         sequence.report(position)
 
-    def _read_a_layer(self) -> None:
+    def _read_pictures(self) -> None:
         """Requests take turns by whole pictures: few are half-read, and a PDF holds nobody up."""
-        waiting = (s for s in self._active if s.cache is not None and not s.ready_tokens)
-        if not (sequence := next(waiting, None)) or not (sight := sequence.unseen(sequence.length)):
-            return
+        for _ in range(self._vision_layers):
+            waiting = (s for s in self._active if s.cache is not None and not s.ready_tokens)
+            sequence = next(waiting, None)
+            if not sequence or not (sight := sequence.unseen(sequence.length)):
+                return
+            self._read_a_layer(sequence, sight)
+
+    def _read_a_layer(self, sequence: Sequence, sight: Sight) -> None:
         with self._failing([sequence]):
             encode = partial(sequence.job.family.encode, self._model, sight.view, in_tiles=True)
             reading = self._readings.pop(sight.key, None) or Reading(encode)
