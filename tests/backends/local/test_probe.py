@@ -258,8 +258,8 @@ def test_a_model_that_no_engine_can_be_built_from_is_loaded_once(load, monkeypat
 
 
 @pytest.mark.real
-def test_real_weights_pass_in_bfloat16(tmp_path):
-    settings = Settings(device="cpu", dtype="bfloat16", data_dir=tmp_path)
+def test_real_weights_pass_in_bfloat16():
+    settings = Settings(device="cpu", dtype="bfloat16")
     with closing(ModelPool(Catalog.load(), settings)) as pool:
         list(pool.load("smolvlm-256m"))
         assert pool.status("smolvlm-256m").engine == "fast"

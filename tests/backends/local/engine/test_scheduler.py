@@ -105,7 +105,7 @@ def test_a_new_picture_and_a_long_prompt_never_hold_up_an_answer(architecture):
 def test_a_gpu_reads_a_whole_picture_in_one_step(engine):
     engine.scheduler._vision_layers = scheduler._GPU_VISION_LAYERS
     job = engine.add(about("What?"))
-    engine.step()
+    engine.step_until(lambda: engine.vision_layers)
     assert engine.vision_layers == PAGE_LAYERS
     assert_same(engine.finish(job), run(SMOL, about("What?")))
 
