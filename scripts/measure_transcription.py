@@ -9,12 +9,15 @@ vlm-demo, so it runs in one of its own:
 
 import argparse
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partialmethod
 from pathlib import Path
 
 
@@ -38,11 +41,15 @@ def transcribe(data: Path, wanted: list[tuple[str, int]], method: str, model: st
 
 
 def score(cases: Path) -> None:
-    """Runs in the scorer's environment."""
+    """Runs in the scorer's environment, and replaces the cases by their verdicts."""
     from olmocr.bench.tests import load_single_test
+    from playwright.sync_api import BrowserType
 
+    # It typesets formulas in Chromium, and has no setting for which.
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    BrowserType.launch = partialmethod(BrowserType.launch, executable_path=chromium)
     pairs = json.loads(cases.read_text())
-    print(json.dumps([bool(load_single_test(row).run(text)[0]) for row, text in pairs]))
+    cases.write_text(json.dumps([bool(load_single_test(row).run(text)[0]) for row, text in pairs]))
 
 
 def measure(data: Path, scorer: str, method: str, model: str | None) -> None:
@@ -55,8 +62,8 @@ def measure(data: Path, scorer: str, method: str, model: str | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         cases = Path(folder) / "cases.json"
         cases.write_text(json.dumps([(row, texts[row["pdf"], row["page"]]) for row in rows]))
-        output = subprocess.check_output([scorer, __file__, str(cases), "--score"], text=True)
-    verdicts = json.loads(output.splitlines()[-1])
+        subprocess.run([scorer, __file__, str(cases), "--score"], check=True, stdout=sys.stderr)
+        verdicts = json.loads(cases.read_text())
     passed = Counter(row["type"] for row, verdict in zip(rows, verdicts, strict=True) if verdict)
     for row, verdict in zip(rows, verdicts, strict=True):
         if not verdict:

@@ -13,7 +13,7 @@ from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.transcribe.result import MethodChoice, PageResult, TranscribeOptions
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.transcribe.folder import Output, Written
+    from vlm_demo.tasks.transcribe.folder import Written
 
 _FLAGS = {
     **MODEL,
@@ -95,23 +95,12 @@ def _report(source: Path, written: "Written") -> None:
             tell(f"{source}, page {result.page}: {' '.join(remarks)}")
         if result.error:
             complain(f"{source}, page {result.page}: {result.error}")
-    if written.output:
+    if written.path:
         counts = Counter(map(_outcome, written.results))
         summary = ", ".join(f"{n} page{'s' * (n > 1)} {what}" for what, n in counts.items())
         earlier = f"; {written.resumed} from an earlier run" if written.resumed else ""
         tell(f"{source}: {summary}{earlier}.")
-        _report_output(written.output)
-
-
-def _report_output(output: "Output") -> None:
-    if output.spared:
-        tell(
-            f"{output.spared} was edited or is not from this command, so it is kept;"
-            f" the transcript is in {output.path}."
-        )
-    if output.fuller:
-        tell(f"{output.fuller} has other pages, so it is kept; these are in {output.path}.")
-    print(printable(str(output.path).encode(errors="replace").decode()), flush=True)
+        print(printable(str(written.path).encode(errors="replace").decode()), flush=True)
 
 
 def _outcome(result: PageResult) -> str:

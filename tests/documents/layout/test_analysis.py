@@ -146,9 +146,13 @@ def typeset(page, pieces, x=72):
             ["It covers 40 m", "^2", " and costs $5, so that ", "p", " < 0.05 in each year."],
             "It covers 40 m² and costs $5, so that *p* < 0.05 in each year.",
         ),
+        (
+            ["It is (", "n", "^2", "-fold) larger than the last one was."],
+            "It is ($n^{2}$-fold) larger than the last one was.",
+        ),
         (["E", " = ", "mc", "^2"], "$$E=mc^{2}$$"),
     ],
-    ids=["inline", "prose", "alone"],
+    ids=["inline", "prose", "in a word", "alone"],
 )
 def test_a_formula_along_one_line_is_latex_and_prose_is_not(pieces, meant):
     document = pages()

@@ -88,7 +88,7 @@ class _Analysis:
         for line in self._lines:
             owned[_owner(line, self._boxes)].append(line)
         whole = {
-            n: self._table(box, owned[n]) or self._formula(box, owned[n])
+            n: self._table(box, owned[n]) or self._formulas(box, owned[n])
             for n, box in enumerate(self._boxes)
         }
         loose = [[] if whole.get(n) else lines for n, lines in enumerate(owned)]
@@ -116,20 +116,24 @@ class _Analysis:
         text = text or self._paragraph(lines)  # in a scan, the grid is only a guess
         return [Block("table", area, slot(0), regions=(Region("table", area, text, text),))]
 
-    def _formula(self, box: Any, lines: list[Line]) -> list[Block]:
-        """One that stands alone. The layout model takes some for other kinds of block."""
+    def _formulas(self, box: Any, lines: list[Line]) -> list[Block]:
+        """Those that stand alone. The layout model takes some for other kinds of block."""
+        words = _words([line for line in lines if not _EQUATION_NUMBER.fullmatch(line.text)])
+        is_named = box.boxclass == "formula" and any(re.search(r"\w", w.text) for w in words)
+        if is_named or (box.boxclass not in _LISTS and formulas.is_equation(words)):
+            return list(map(self._formula, formulas.equations_in(lines)))
+        return []
+
+    def _formula(self, lines: list[Line]) -> Block:
         numbers = [line for line in lines if _EQUATION_NUMBER.fullmatch(line.text)]
         body = sorted((line for line in lines if line not in numbers), key=lambda x: x.box[0])
         words = _words(body)
-        is_named = box.boxclass == "formula" and any(re.search(r"\w", w.text) for w in words)
-        if not (is_named or (box.boxclass not in _LISTS and formulas.is_equation(words))):
-            return []
         after = "".join(f" {line.text}" for line in numbers)
         if formulas.lies_along_one_line(body) and (latex := self._latex(words)):
-            return [Block("formula", self._area(lines), f"$${latex}$${after}")]
+            return Block("formula", self._area(lines), f"$${latex}$${after}")
         plain = self._paragraph(body)
         region = Region("formula", self._area(body), plain, formulas.characters(words))
-        return [Block("formula", self._area(lines), slot(0) + after, regions=(region,))]
+        return Block("formula", self._area(lines), slot(0) + after, regions=(region,))
 
     def _text(self, kind: str, lines: list[Line], level: int = 0) -> Iterator[Block]:
         for part in _parts(lines, by_block=kind == "picture"):

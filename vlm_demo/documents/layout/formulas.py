@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from vlm_demo.documents.layout.blocks import touching
 from vlm_demo.media.file import Font, Glyph, Word
 from vlm_demo.media.pdf.lines import Line
 from vlm_demo.media.pdf.rows import rows_of
@@ -14,6 +15,7 @@ _MATH_FONT = re.compile(r"(?i)math|(cmb?|mt|[tp]x)(mi|sy|ex)|ms[ab]m|eu[fs][mb]|
 _ALPHABETS = {"msbm": "mathbb", "euf": "mathfrak", "cmsy|rsfs|eus|symbols|callig": "mathcal"}
 _BRACKET_FONT = re.compile(r"(?i)(cm|mt|[tp]x)ex|extension|[_-]size\d")
 _FUNCTION = re.compile(r"(?:arc)?(?:sin|cos|tan|cot)h?|log|ln|exp|lim|max|min|sup|inf|det|dim|gcd")
+_RELATION = re.compile("[=≤≥≈≡]")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _ACCENTS = {"ˆ": "hat", "˜": "tilde", "¯": "bar", "˙": "dot", "¨": "ddot"}
 _LOOSE_ACCENT = re.compile(rf"\\({'|'.join(_ACCENTS.values())})(?![ a-z\\])")
@@ -44,8 +46,16 @@ def spans_in(words: Sequence[Word]) -> Iterator[slice]:
 
 def is_equation(words: Sequence[Word]) -> bool:
     """Whether they are one, with nothing else."""
-    has_relation = any(re.search("[=≤≥≈≡]", word.text) for word in words)
+    has_relation = any(_RELATION.search(word.text) for word in words)
     return has_relation and any(map(_has_variable, words)) and not any(map(_is_prose, words))
+
+
+def equations_in(lines: list[Line]) -> list[list[Line]]:
+    """Several under one another go apart, since a model tends to skip one of them."""
+    from_the_top = sorted(lines, key=lambda line: line.box[1])
+    rows = touching(from_the_top, lambda a, b: a.box[1] < b.box[3] and b.box[1] < a.box[3])
+    are_whole = all(any(_RELATION.search(line.text) for line in row) for row in rows)
+    return rows if are_whole else [lines]
 
 
 def lies_along_one_line(lines: Sequence[Line]) -> bool:
@@ -65,22 +75,25 @@ def characters(words: Sequence[Word]) -> str:
 def latex_of(words: Sequence[Word]) -> str | None:
     """None if a character has no command here."""
     glyphs = [glyph for word in words for glyph in word.glyphs]
+    if not glyphs:
+        return None
     try:
-        latex = re.sub(r" (?![A-Za-z])", "", _latex(glyphs)) if glyphs else None
+        latex = re.sub(r" (?![A-Za-z])|(?<![A-Za-z]) ", "", _latex(glyphs))
     except KeyError:
         return None
-    return None if latex and _LOOSE_ACCENT.search(latex) else latex
+    return None if _LOOSE_ACCENT.search(latex) else latex.replace(r"\cdot" * 3, r"\cdots")
 
 
 def in_sentence(latex: str) -> str:
     """Between dollar signs, without the punctuation of the sentence around it."""
-    before, after = "", ""
-    while found := re.search(r"(?:(?<![\\t])[.,;:?]|-\\mathrm\{\w+\}|[)\]])$", latex):
+    before, after = latex[: len(latex) - len(latex.lstrip('“‘"'))], ""
+    latex = latex.removeprefix(before)
+    while found := re.search(r"(?:(?<![\\t])[.,;:?”’\"]|-\\mathrm\{\w+\}|[)\]])$", latex):
         if found[0] in ")]" and _open_brackets(latex) >= 0:
             break
         latex, after = latex[: found.start()], re.sub(r"\\mathrm|[{}]", "", found[0]) + after
     if latex[:1] in "([" and _open_brackets(latex) > 0:
-        before, latex = latex[:1], latex[1:]
+        before, latex = before + latex[:1], latex[1:]
     return f"{before}${latex}${after}"
 
 
@@ -146,11 +159,19 @@ def _is_script(glyph: Glyph, base: Glyph) -> bool:
     return is_off and glyph.size < _SMALLER * base.size
 
 
+def _is_small_capitals(glyph: Glyph, base: Glyph) -> bool:
+    return glyph.text.isupper() and not _is_script(glyph, base)
+
+
 def _latex(glyphs: list[Glyph]) -> str:
     """Each full-sized glyph, followed by the smaller ones that stand before the next."""
     sizes = [g.size for g in glyphs if not _is_operator(g.text[0])] or [glyphs[0].size]
     usual = max((g for g in glyphs if g.size <= max(sizes)), key=lambda glyph: glyph.size)
-    bases = [glyph for glyph in glyphs if glyph.size >= _SMALLER * usual.size]
+    bases = [
+        glyph
+        for glyph in glyphs
+        if glyph.size >= _SMALLER * usual.size or _is_small_capitals(glyph, usual)
+    ]
     scripts = {base: (list[Glyph](), list[Glyph]()) for base in bases}
     hosts = [base for base in bases if base.text not in _ACCENTS]
     last, side = usual, 0
@@ -196,4 +217,4 @@ def symbol(character: str, font: Font) -> str:
     if re.fullmatch("[α-ξπρσ-ωΓΔΘΞΠΣΦΨΩ]", plain):
         letter = unicodedata.name(plain).split()[-1]
         return f"\\{letter.lower() if plain.islower() else letter.title()} "
-    return plain if re.fullmatch(r"[\d()\[\]+\-=<>/|.,;:!?'*]", plain) else _SYMBOLS[plain]
+    return plain if re.fullmatch(r"[\d()\[\]+\-=<>/|.,;:!?'*“”‘’\"]", plain) else _SYMBOLS[plain]

@@ -59,9 +59,11 @@ def paragraph(
 
 
 def _emphasised(text: str, words: list[Word]) -> str:
-    """`words` are those of `text`, in order. A stretch begins and ends with a letter or digit."""
+    """`words` are those of `text`, in order. Bullets and dashes neither begin nor end a stretch."""
     result, done, end = "", 0, 0
-    for mark, group in itertools.groupby((w for w in words if re.search(r"\w", w.text)), _mark):
+    for mark, group in itertools.groupby(
+        (w for w in words if re.search(r"[\w$€£]", w.text)), _mark
+    ):
         starts = []
         for word in group:
             spelt = word.text.rstrip("-\xad")

@@ -18,6 +18,7 @@ _BODY = (0.1, 0.1, 0.9, 0.9)
 _FEWEST_LETTERS = 3  # fewer may read as something else upside down, or in another script
 _CONVINCING = 0.75  # by Tesseract's measure, which is lower than RapidOCR's
 _CLEARLY_BETTER = 1.5
+_COMMON = 0.15  # of a page's lines
 _WORD_GAP = 2  # times the usual gap between letters
 _NARROWEST_SPACE = 0.15  # of the line's height
 _RUN_TOGETHER = re.compile(r"[A-Z]{6,}|[A-Za-z]{18,}")
@@ -112,14 +113,17 @@ def _with_script(readings: list[Reading], script: str) -> list[Reading]:
         return readings
     strips = [each.strip.flipped() if flipped > as_is else each.strip for each in readings]
     others = tesseract.recognise(strips, script)
-    return [new if _is_better(new, old) else old for old, new in zip(readings, others, strict=True)]
+    pairs = list(zip(readings, others, strict=True))
+    is_common = sum(_is_convincing(b) and not a.is_sure for a, b in pairs) > _COMMON * len(pairs)
+    return [new if _is_better(new, old, is_common) else old for old, new in pairs]
 
 
 def _is_convincing(reading: Reading) -> bool:
     return reading.confidence >= _CONVINCING and foreign_letters(reading.text) >= _FEWEST_LETTERS
 
 
-def _is_better(new: Reading, old: Reading) -> bool:
+def _is_better(new: Reading, old: Reading, is_common: bool) -> bool:
+    """Latin words pass for Cyrillic too, so a lookalike wins only where its script is common."""
     if not foreign_letters(new.text) or new.is_noise:
         return False
     if old.script:
@@ -128,7 +132,8 @@ def _is_better(new: Reading, old: Reading) -> bool:
         had, has = (sum(map(str.isalpha, each.text)) for each in (old, new))
         foreign = foreign_letters(new.text)
         # Tesseract may also put one such word into a line that is Latin throughout.
-        return (has > had and foreign >= _FEWEST_LETTERS) or (new.is_sure and foreign > has / 2)
+        is_lookalike = is_common and new.is_sure and foreign > has / 2
+        return is_lookalike or (has > had and foreign >= _FEWEST_LETTERS)
     return new.confidence >= _CONVINCING or old.is_noise or old.is_partial
 
 

@@ -26,6 +26,7 @@ from vlm_demo.tasks.transcribe.page import Fault, Page, agree
 PAGE_TOKENS = 6000  # what its context has room for beside a page
 
 _PAGE, _FORMULA, _TABLE = "Convert this page to docling.", "<formula>", "Convert table to OTSL."
+_FINEST: Detail = "high"
 _ROOM = 0.002  # of the page's height, around a region; more would take in the next line
 _LESS_THAN = "\ue100"  # docling-core takes every < for a tag
 _TOKEN = re.compile(r"</?[a-z][^<>]*>|&\w+;|\\[a-zA-Z]+|([-−(]?\d+(?:[.,]\d+)*[)%]?|[^\W\d_]+)")
@@ -36,7 +37,7 @@ _STRAY_WORDS = 0.1
 
 
 def page_request(page: Page, detail: Detail | None, max_tokens: int) -> Request:
-    return _request(_upright(page), f"page {page.number}", _PAGE, detail or "high", max_tokens)
+    return _request(_upright(page), f"page {page.number}", _PAGE, detail or _FINEST, max_tokens)
 
 
 def read_page(
@@ -71,12 +72,12 @@ def read_regions(
     regions, picture, written = page.laid_out.regions, _upright(page), {}
     for number, region in enumerate(regions, 1):
         patch = cut_out(picture, region.box, 2 * _ROOM, _ROOM)
-        is_table = region.kind == "table"
-        # A patch is stretched over two square tiles or one; the nearer shape is tried first.
-        details: list[Detail] = ["high"] if is_table else ["medium", "low"]
+        is_table, is_wide = region.kind == "table", patch.width > 2 * patch.height
+        # A patch is stretched over a row of one, two or four square tiles.
+        details: list[Detail] = ["medium", "high"] if is_wide else ["low", "medium"]
         tokens = min(100 + (3 if is_table else 8) * len(region.printed), PAGE_TOKENS, token_limit)
         stage = f"{region.kind.capitalize()} {number} of {len(regions)}"
-        for detail in details if patch.width > 2 * patch.height else reversed(details):
+        for detail in (_FINEST,) if is_table else details:
             if page.action.cancelled or region in written:
                 break
             prompt = _TABLE if is_table else _FORMULA

@@ -33,18 +33,11 @@ _LONGEST_RANGE = 24  # characters of it that may list pages
 
 
 @dataclass(frozen=True)
-class Output:
-    path: Path
-    spared: Path | None  # a file that has the usual name, but is not as we left it
-    fuller: Path | None  # an earlier output that has pages which this one lacks
-
-
-@dataclass(frozen=True)
 class Written:
-    output: Output | None  # None if no page could be read
+    path: Path | None  # None if no page could be read
     results: list[PageResult]
     resumed: int  # pages that an earlier run made
-    notes: tuple[str, ...]  # the file's own
+    notes: list[str]  # the file's own, and why the path is not the usual one
 
 
 class OutputFolder:
@@ -87,16 +80,18 @@ class OutputFolder:
                 if is_current(event):
                     journal.add(f"{prefix}{event.page}", asdict(event))
         results = [done[number] for number in numbers]
-        output = self._write(source, results, attachment.page_count)
+        notes = list(transcriber.notes(attachment, passwords))
+        path = self._write(source, results, attachment.page_count, notes)
         # Pages outside a picked range are the progress of a longer run.
         has_others = any(result.page not in numbers for result in saved)
         is_complete = all(result.finished for result in results) and not has_others
         if is_complete and password and transcriber.is_locked(attachment):
             journal.delete()
-        notes = transcriber.notes(attachment, passwords)
-        return Written(output, results, len(numbers) - len(remaining), notes)
+        return Written(path, results, len(numbers) - len(remaining), notes)
 
-    def _write(self, source: Path, results: list[PageResult], page_count: int) -> Output | None:
+    def _write(
+        self, source: Path, results: list[PageResult], page_count: int, notes: list[str]
+    ) -> Path | None:
         if all(result.error and not result.markdown for result in results):
             return None
         if self._format == "dolma":
@@ -105,17 +100,19 @@ class OutputFolder:
             text = as_markdown(results, self._page_markers)
         digest = self._digest(text.encode(errors="replace"))
         pages = [result.page for result in results if not result.error]
-        output = self._place(source, digest, pages, page_count)
-        ours = self._written_to(output.path)
+        path = self._place(source, digest, pages, page_count, notes)
+        ours = self._written_to(path)
         pages = sorted({*pages, *ours.records.get(digest, {}).get("pages", [])})
         # The record comes first, so that no kill leaves a file of ours that we do not know.
         if ours.records.get(digest) != {"pages": pages}:
             ours.add(digest, {"pages": pages})
-        if self._digest_of(output.path) != digest:
-            write_whole(output.path, text)
-        return output
+        if self._digest_of(path) != digest:
+            write_whole(path, text)
+        return path
 
-    def _place(self, source: Path, digest: str, pages: list[int], page_count: int) -> Output:
+    def _place(
+        self, source: Path, digest: str, pages: list[int], page_count: int, notes: list[str]
+    ) -> Path:
         """The first name that is free, holds this text, or holds ours with no other pages."""
         suffix = "jsonl" if self._format == "dolma" else "md"
         stems, spared, fuller = self._stems_for(source), None, None
@@ -123,14 +120,20 @@ class OutputFolder:
             path = self._path / f"{next(stems)}.{suffix}"
             found = self._digest_of(path)
             if found == digest or not os.path.lexists(path):
-                return Output(path, spared, fuller)
+                break
             record = self._written_to(path).records.get(found)
             if record is None:
                 spared = spared or path
             elif all(page > page_count for page in {*record["pages"]} - {*pages}):
-                return Output(path, spared, fuller)
+                break
             elif fuller is None:
                 fuller, stems = path, self._stems_for(source, _label(pages))
+        if spared:
+            cause = "was edited or is not from this command"
+            notes.append(f"{spared} {cause}, so it is kept; the transcript is in {path}.")
+        if fuller:
+            notes.append(f"{fuller} has other pages, so it is kept; these are in {path}.")
+        return path
 
     def _written_to(self, path: Path) -> Journal:
         """The pages in each text that we have written there, by its digest."""
