@@ -98,6 +98,15 @@ def test_a_formula_that_differs_from_the_page_is_refused(read, written):
     assert "misread 1 formula" in page.notes[0]
 
 
+def test_stacked_equations_go_apart_and_keep_their_bold_letters(read):
+    def with_another(page):
+        for x, text, font in [(222, "F", "tibo"), (234, "= 2", "tiro"), (253, "y", "tiit")]:
+            page.insert_text((x, 294), text, fontname=font, fontsize=14)
+
+    page, requests = read(page_with(with_formula, with_another), FORMULA)
+    assert (page.markdown.endswith(f"{LATEX}\n\n$$\\mathbf{{F}}=2y$$"), len(requests)) == (True, 1)
+
+
 def test_without_the_model_the_layout_stands_says_so_and_is_redone_later(transcriber, attach):
     tries = []
 
@@ -130,8 +139,9 @@ def test_stop_in_a_formula_leaves_the_page_undone(transcriber, attach):
     [
         (CELLS.replace("250", "260").replace("North", "Nortb"), "layout+docling"),
         (CELLS + "<fcel>West<fcel>12<fcel>99<nl>", "layout"),
+        (CELLS.replace("37<fcel>250", "250<fcel>37"), "layout"),
     ],
-    ids=["misread", "invented"],
+    ids=["misread", "invented", "moved"],
 )
 def test_a_scanned_table_takes_the_models_grid_but_not_its_numbers(
     read, monkeypatch, cells, method

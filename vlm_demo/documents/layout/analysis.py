@@ -114,7 +114,8 @@ class _Analysis:
         if any(word.glyphs for word in _words(lines)):
             return [Block("table", area, text)] if text else []
         text = text or self._paragraph(lines)  # in a scan, the grid is only a guess
-        return [Block("table", area, slot(0), regions=(Region("table", area, text, text),))]
+        printed = " ".join(line.text for row in rows_of(lines) for line in row)
+        return [Block("table", area, slot(0), regions=(Region("table", area, text, printed),))]
 
     def _formulas(self, box: Any, lines: list[Line]) -> list[Block]:
         """Those that stand alone. The layout model takes some for other kinds of block."""
@@ -131,8 +132,8 @@ class _Analysis:
         after = "".join(f" {line.text}" for line in numbers)
         if formulas.lies_along_one_line(body) and (latex := self._latex(words)):
             return Block("formula", self._area(lines), f"$${latex}$${after}")
-        plain = self._paragraph(body)
-        region = Region("formula", self._area(body), plain, formulas.characters(words))
+        printed, bold = formulas.characters(words), formulas.bold_letters(words)
+        region = Region("formula", self._area(body), self._paragraph(body), printed, bold)
         return Block("formula", self._area(lines), slot(0) + after, regions=(region,))
 
     def _text(self, kind: str, lines: list[Line], level: int = 0) -> Iterator[Block]:

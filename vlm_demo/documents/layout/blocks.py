@@ -22,6 +22,7 @@ class Region:
     box: Box  # in fractions of the upright page
     text: str  # which stands if no model does
     printed: str  # the characters to hold a model's version to
+    bold: str = ""  # letters among them, which a model may not see as bold
 
 
 @dataclass(frozen=True)

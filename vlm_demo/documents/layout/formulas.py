@@ -54,7 +54,9 @@ def equations_in(lines: list[Line]) -> list[list[Line]]:
     """Several under one another go apart, since a model tends to skip one of them."""
     from_the_top = sorted(lines, key=lambda line: line.box[1])
     rows = touching(from_the_top, lambda a, b: a.box[1] < b.box[3] and b.box[1] < a.box[3])
-    are_whole = all(any(_RELATION.search(line.text) for line in row) for row in rows)
+    least = _SMALLER * max((x.size for x in lines if _RELATION.search(x.text)), default=0)
+    stating = [x for x in lines if _RELATION.search(x.text) and x.size >= least]  # not a limit
+    are_whole = all(any(line in stating for line in row) for row in rows)
     return rows if are_whole else [lines]
 
 
@@ -70,6 +72,13 @@ def characters(words: Sequence[Word]) -> str:
     """Without the parts of large brackets, which a text layer gives as letters."""
     glyphs = (g for word in words for g in word.glyphs if not _BRACKET_FONT.search(g.font.name))
     return "".join(g.text for g in glyphs) or "".join(word.text for word in words)
+
+
+def bold_letters(words: Sequence[Word]) -> str:
+    """Those that are bold wherever they stand, as vectors are."""
+    glyphs = [glyph for word in words for glyph in word.glyphs]
+    bold, plain = ({c for g in glyphs if g.font.bold == x for c in g.text} for x in (True, False))
+    return "".join(sorted(filter(str.isalpha, bold - plain)))
 
 
 def latex_of(words: Sequence[Word]) -> str | None:

@@ -169,14 +169,17 @@ def _checked(written: list[Block], printed: list[Block], ours: LaidOut) -> list[
 def _region_text(region: Region, reply: str, is_exact: bool) -> str | None:
     if region.kind == "table":
         found = "\n\n".join(block.text for block in _blocks_in(reply) if block.kind == "table")
-        return _checked_words(found, region.printed)
+        # A cell of several lines is in order only in the grid, and the grid may be wrong.
+        return _checked_words(found, region.printed) or _checked_words(found, region.text)
     latex = _tidy(re.sub(r"</?(?:formula|doctag|loc_\d+)>", "", reply))
     checked = _checked_formula(latex, region.printed, is_exact)
+    if checked and "bf" not in checked and "bold" not in checked:
+        checked = _respelt(checked, {letter: rf"\mathbf{{{letter}}}" for letter in region.bold})
     return checked and (f"$${checked}$$" if region.kind == "formula" else f"${checked}$")
 
 
 def _checked_words(written: str, printed: str) -> str | None:
-    """With each misread word put right. None if a number is invented or lost, or many words are."""
+    """With each misread word put right. None if the numbers or their order differ, or many words do."""
     found = [each for each in _TOKEN.finditer(written) if each[1]]
     theirs, own = [each[1] for each in found], list(filter(None, _TOKEN.findall(printed)))
     lost = Counter(own) - Counter(theirs)
@@ -187,8 +190,8 @@ def _checked_words(written: str, printed: str) -> str | None:
     for each, word in zip(found[::-1], theirs[::-1], strict=True):
         written = written[: each.start()] + word + written[each.end() :]
     strays = (Counter(theirs) - Counter(own)) + (Counter(own) - Counter(theirs))
-    has_number = re.search(r"\d", "".join(strays))
-    return None if has_number or strays.total() > _STRAY_WORDS * len(own) else written
+    numbers, expected = ([x for x in each if re.search(r"\d", x)] for each in (theirs, own))
+    return written if numbers == expected and strays.total() <= _STRAY_WORDS * len(own) else None
 
 
 def _checked_formula(latex: str, printed: str, is_exact: bool) -> str | None:
@@ -209,13 +212,17 @@ def _checked_formula(latex: str, printed: str, is_exact: bool) -> str | None:
         return None
     if len(invented) == len(lost) == 1 and (invented + lost).isalpha() and theirs[invented] == 1:
         with suppress(KeyError):
-            right = formulas.symbol(lost, Font())
-            tokens = re.findall(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|.", latex)
-            fixed = "".join(right if token == invented else token for token in tokens)
-            return _tidy(fixed) if fixed != latex else None
+            fixed = _respelt(latex, {invented: formulas.symbol(lost, Font())})
+            return fixed if fixed != latex else None
     # A glyph with no Unicode value may be any letter.
     is_explained = len(invented) <= printed.count("\ufffd") and not re.search(r"\d", invented)
     return latex if is_explained and not lost else None
+
+
+def _respelt(latex: str, letters: dict[str, str]) -> str:
+    """Not in the names of commands and environments."""
+    pattern = r"\\(?:begin|end)(?:\{\w+\})+|\\[a-zA-Z]+|."
+    return _tidy(re.sub(pattern, lambda token: letters.get(token[0], token[0]), latex))
 
 
 def _signs(text: str) -> Counter[str]:
