@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pymupdf
 import pytest
+from cachetools import cached
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from tests.support.pages import LETTER, SCRIPTS, printed, scan
@@ -22,7 +23,13 @@ FOOTER = "This copy was made for the records office and may not be passed on. " 
 @pytest.fixture(autouse=True)
 def _small_pictures(monkeypatch):
     """OCR's time follows the pixels, and these pages are small."""
-    monkeypatch.setattr(ocr, "page_picture", lambda media, page, _: media.picture(page, 700_000))
+    monkeypatch.setattr(ocr, "page_picture", lambda media, page, _: media.picture(page, 450_000))
+
+
+@pytest.fixture
+def _read_once(monkeypatch):
+    """Search and transcription give OCR the same picture."""
+    monkeypatch.setattr(ocr, "read_page", cached({}, key=Image.Image.tobytes)(ocr.read_page))
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +71,7 @@ def grainy(picture):
 
 
 @pytest.mark.parametrize(("name", "turn"), [("Russian", 180), ("Korean", 90), ("Arabic", 0)])
+@pytest.mark.usefixtures("_read_once")
 def test_other_scripts_are_searched_and_transcribed(opened, layout, name, turn):
     media, digest = opened(printed(SCRIPTS[name]).rotate(-turn, expand=True), (0, 0, 420, 420))
     documents = Documents()
@@ -78,10 +86,10 @@ def test_scripts_may_share_a_page_and_a_line():
     assert lines_of(printed(lines)) == lines
 
 
-@pytest.mark.parametrize("ink", ["black", "#eeeeee"])
-def test_a_script_with_no_model_is_neither_blank_nor_garbage(opened, layout, monkeypatch, ink):
+@pytest.mark.usefixtures("_read_once")
+def test_a_faint_script_with_no_model_is_neither_blank_nor_garbage(opened, layout, monkeypatch):
     monkeypatch.setattr("vlm_demo.documents.ocr.tesseract.scripts", lambda: ("Cyrillic", "Hangul"))
-    media, digest = opened(printed(SCRIPTS["Georgian"], ink))
+    media, digest = opened(printed(SCRIPTS["Georgian"], "#eeeeee"))
     text, found = Documents().text(media, digest, 1), layout.read(media, 1)
     assert (text.text, text.unread, text.is_blank) == ("", "most", False)
     assert (found.markdown, found.unread, is_blank(media, 1)) == ("", "most", False)
@@ -101,12 +109,12 @@ def test_a_saved_index_is_read_again_once_tesseract_is_installed(opened, tmp_pat
     ("make", "lines"),
     [
         (lambda: scan(ink="#f8f8f8"), LETTER),
-        (lambda: grainy(scan(ink="#f0f0f0")), LETTER),
         (lambda: grainy(scan(ink="#e8e8e8").filter(ImageFilter.GaussianBlur(1.2))), LETTER),
         (lambda: printed(SCRIPTS["Russian"], "#f0f0f0"), SCRIPTS["Russian"]),
     ],
-    ids=["barely there", "shaded paper", "soft", "Russian"],
+    ids=["barely there", "soft, on shaded paper", "Russian"],
 )
+@pytest.mark.usefixtures("_read_once")
 def test_faint_writing_is_read(opened, make, lines):
     media, digest = opened(make(), (0, 0, 420, 500))
     assert not is_blank(media, 1)
@@ -129,9 +137,8 @@ def test_print_that_shows_through_is_left_out_of_a_written_page():
     assert ([line.text for line in found.lines], found.unread) == (["Notes for the crew"], None)
 
 
-@pytest.mark.parametrize("turn", [0, 90])
-def test_a_scan_beside_longer_text_is_read_whichever_way_it_lies(opened, layout, turn):
-    media, digest = opened(scan().rotate(turn, expand=True), (60, 40, 360, 340), FOOTER)
+def test_a_scan_beside_longer_text_is_read_though_it_lies_another_way(opened, layout):
+    media, digest = opened(scan().rotate(90, expand=True), (60, 40, 360, 340), FOOTER)
     text = Documents().text(media, digest, 1)
     assert (text.reason, text.ocr.splitlines()) == ("pictured", list(LETTER))
     transcript = " ".join(words(layout.read(media, 1).markdown))

@@ -97,7 +97,7 @@ def in_sentence(latex: str) -> str:
     """Between dollar signs, without the punctuation of the sentence around it."""
     before, after = latex[: len(latex) - len(latex.lstrip('“‘"'))], ""
     latex = latex.removeprefix(before)
-    while found := re.search(r"(?:(?<![\\t])[.,;:?”’\"]|-\\mathrm\{\w+\}|[)\]])$", latex):
+    while found := re.search(r"(?:(?<![\\t])[.,;:?”’\"]|-\\mathrm\{\w+\}\)?|[)\]])$", latex):
         if found[0] in ")]" and _open_brackets(latex) >= 0:
             break
         latex, after = latex[: found.start()], re.sub(r"\\mathrm|[{}]", "", found[0]) + after

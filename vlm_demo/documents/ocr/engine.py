@@ -88,7 +88,10 @@ def _engine() -> Any:
         "Global.return_word_box": True,
         "Global.use_vertical_padding": False,
     }
-    if (cores := usable_cores()) < (os.cpu_count() or 1):
+    # Its threads spin while they wait, so there must be no more than may really run.
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(wanted) if wanted.isdecimal() else usable_cores()
+    if cores < (os.cpu_count() or 1):
         params["EngineConfig.onnxruntime.intra_op_num_threads"] = cores
     try:
         from rapidocr import RapidOCR

@@ -179,7 +179,7 @@ def _region_text(region: Region, reply: str, is_exact: bool) -> str | None:
 
 
 def _checked_words(written: str, printed: str) -> str | None:
-    """With each misread word put right. None if the numbers or their order differ, or many words do."""
+    """With each misread word put right. None if the numbers, their order or many words differ."""
     found = [each for each in _TOKEN.finditer(written) if each[1]]
     theirs, own = [each[1] for each in found], list(filter(None, _TOKEN.findall(printed)))
     lost = Counter(own) - Counter(theirs)
