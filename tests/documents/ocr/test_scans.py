@@ -23,7 +23,7 @@ FOOTER = "This copy was made for the records office and may not be passed on. " 
 @pytest.fixture(autouse=True)
 def _small_pictures(monkeypatch):
     """OCR's time follows the pixels, and these pages are small."""
-    monkeypatch.setattr(ocr, "page_picture", lambda media, page, _: media.picture(page, 450_000))
+    monkeypatch.setattr(ocr, "page_picture", lambda media, page, _: media.picture(page, 700_000))
 
 
 @pytest.fixture
