@@ -141,7 +141,7 @@ def test_stop_in_a_formula_leaves_the_page_undone(transcriber, attach):
     [
         (CELLS.replace("250", "260").replace("North", "Nortb"), "layout+docling"),
         (CELLS + "<fcel>West<fcel>12<fcel>99<nl>", "layout"),
-        (CELLS.replace("37<fcel>250", "250<fcel>37"), "layout"),
+        (CELLS.replace("East<fcel>37<fcel>250", "37<fcel>250<fcel>East"), "layout"),
     ],
     ids=["misread", "invented", "moved"],
 )
@@ -169,7 +169,7 @@ def test_doctags_become_markdown_with_the_pages_own_words_and_nothing_lost(read)
         at("page_header", (330, 22, 420, 32), "Invoice number HB-4471"),
         at("text", (72, 120, 450, 200), PROSE.replace("arrival", "rival")),
         at("formula", (220, 240, 290, 275), FORMULA),
-        at("otsl", (100, 300, 460, 396), CELLS.replace("Berths<ched>Fee", "Berths Fee<lcel>")),
+        at("otsl", (100, 300, 460, 396), CELLS.replace("<fcel>42", "<ecel><fcel>42")),
         at("page_footer", (245, 478, 250, 486), "7"),
         at("text", (72, 440, 200, 455), "Seen by hand"),
     ]
@@ -179,9 +179,17 @@ def test_doctags_become_markdown_with_the_pages_own_words_and_nothing_lost(read)
     assert prompt_of(request) == "[user]<picture>Convert this page to docling."
     number, prose, formula, table, *rest = page.markdown.split("\n\n")
     assert (number, prose, formula) == ("Invoice number HB-4471", PROSE.strip(), LATEX)
-    assert '<th colspan="2">Berths Fee</th>' in table and "<td>&lt; 180</td>" in table
+    assert table == TABLE
     assert [text.strip("#* ") for text in rest] == ["Pay promptly.", "Seen by hand"]
     assert (page.method, page.left_out, page.fallback) == ("docling", ("7",), False)
+
+
+def test_a_table_that_only_the_model_saw_keeps_its_spans(read):
+    cells = CELLS.replace("Berths<ched>Fee", "Berths Fee<lcel>")
+    page, _ = read(page_with(), at("otsl", (100, 300, 460, 396), cells), "docling")
+    assert page.markdown.startswith(PROSE.strip())
+    assert '<th colspan="2">Berths Fee</th>' in page.markdown
+    assert "<td>&lt; 180</td>" in page.markdown
 
 
 @pytest.mark.parametrize(

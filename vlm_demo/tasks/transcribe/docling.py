@@ -43,7 +43,7 @@ def page_request(page: Page, detail: Detail | None, max_tokens: int) -> Request:
 def read_page(
     page: Page, backend: Backend, request: Request
 ) -> Generator[Status, None, LaidOut | Fault]:
-    """The model's order, tables and formulas. Nothing that the layout method read is lost."""
+    """The model's order and formulas. Nothing that the layout method read is lost."""
     reply, fault = yield from page.ask(backend, request)
     theirs = [] if fault else list(_blocks_in(reply))
     if not theirs:
@@ -152,7 +152,7 @@ def _overlap(first: Block, second: Block) -> bool:
 
 
 def _checked(written: list[Block], printed: list[Block], ours: LaidOut) -> list[Block]:
-    """Two readings of one part of a page. A text layer's prose is exact, and has its emphasis."""
+    """Two readings of one part of a page. A text layer's prose and tables are exact."""
     kinds = {block.kind for block in written}
     joined, own = ("\0".join(block.text for block in each) for each in (written, printed))
     text = None
@@ -160,7 +160,7 @@ def _checked(written: list[Block], printed: list[Block], ours: LaidOut) -> list[
         regions = [r for r in ours.regions if any(is_centred_in(r.box, b.box) for b in printed)]
         known = "".join(region.printed for region in regions) if ours.is_exact else own
         text = _checked_formula(joined, known, ours.is_exact)
-    elif not ours.is_exact or kinds & {"table", "code"}:
+    elif not ours.is_exact or (kinds - {block.kind for block in printed}) & {"table", "code"}:
         text = _checked_words(joined, own)
     parts = text.split("\0") if text else []
     return [replace(b, text=part) for b, part in zip(written, parts, strict=False)] or printed
@@ -179,7 +179,7 @@ def _region_text(region: Region, reply: str, is_exact: bool) -> str | None:
 
 
 def _checked_words(written: str, printed: str) -> str | None:
-    """With each misread word put right. None if the numbers, their order or many words differ."""
+    """With each misread word put right. None if a number, the order or many words differ."""
     found = [each for each in _TOKEN.finditer(written) if each[1]]
     theirs, own = [each[1] for each in found], list(filter(None, _TOKEN.findall(printed)))
     lost = Counter(own) - Counter(theirs)
@@ -190,8 +190,9 @@ def _checked_words(written: str, printed: str) -> str | None:
     for each, word in zip(found[::-1], theirs[::-1], strict=True):
         written = written[: each.start()] + word + written[each.end() :]
     strays = (Counter(theirs) - Counter(own)) + (Counter(own) - Counter(theirs))
-    numbers, expected = ([x for x in each if re.search(r"\d", x)] for each in (theirs, own))
-    return written if numbers == expected and strays.total() <= _STRAY_WORDS * len(own) else None
+    is_in_order = [x for x in theirs if x not in strays] == [x for x in own if x not in strays]
+    is_whole = strays.total() <= _STRAY_WORDS * len(own) and not re.search(r"\d", "".join(strays))
+    return written if is_in_order and is_whole else None
 
 
 def _checked_formula(latex: str, printed: str, is_exact: bool) -> str | None:
