@@ -106,7 +106,7 @@ class Visit:
 
     def settle(self, control):
         """Gradio resets controls in the two frames after they first show: too soon for a person."""
-        expect(control).to_be_visible()
+        control.wait_for()
         self.page.evaluate(
             "async () => { for (let n = 0; n < 5; n++) await new Promise(requestAnimationFrame) }"
         )
@@ -122,7 +122,7 @@ class Visit:
 
     def wait_for_answers(self, count, timeout=None):
         expect(self.facts).to_have_count(count, timeout=timeout)
-        expect(self.input.get_by_role("button", name="Submit")).to_be_visible()
+        self.input.locator(".submit-button").wait_for()
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

@@ -41,6 +41,7 @@ def goes_on_alone(user, running, stopped):
 def test_stop_or_a_closed_tab_ends_one_users_work_and_nobody_elses(visit, page_server, streamers):
     with on_engine(page_server, "reference") as url:  # which answers one user at a time
         first, second = visit(url), visit(url)
+        streamers.clear()  # an earlier test's server may have had a last token under way
         first.ask("Question of the first")
         expect(first.answers).to_be_visible()
         second.ask("Withdrawn")
@@ -72,6 +73,7 @@ def test_on_the_fast_engine_two_users_stream_at_once_and_one_can_stop(
 ):
     with on_engine(page_server, "fast") as url:
         first, second = visit(url), visit(url)
+        streamers.clear()  # an earlier test's server may have had a last token under way
         first.ask("Question of the first")
         expect(first.answers).to_be_visible()
         second.ask("Question of the second")
