@@ -13,7 +13,7 @@ pytestmark = pytest.mark.browser
 
 def on_engine(page_server, engine):
     model = (str(miniature("qwen2_vl")),)
-    return page_server(model=model, max_tokens=2000, engine=engine, tabs="chat")
+    return page_server(model=model, max_tokens=2000, engine=engine, probe=False, tabs="chat")
 
 
 @pytest.fixture
@@ -41,7 +41,6 @@ def goes_on_alone(user, running, stopped):
 def test_stop_or_a_closed_tab_ends_one_users_work_and_nobody_elses(visit, page_server, streamers):
     with on_engine(page_server, "reference") as url:  # which answers one user at a time
         first, second = visit(url), visit(url)
-        streamers.clear()  # an earlier test's server may have had a last token under way
         first.ask("Question of the first")
         expect(first.answers).to_be_visible()
         second.ask("Withdrawn")
@@ -73,7 +72,6 @@ def test_on_the_fast_engine_two_users_stream_at_once_and_one_can_stop(
 ):
     with on_engine(page_server, "fast") as url:
         first, second = visit(url), visit(url)
-        streamers.clear()  # an earlier test's server may have had a last token under way
         first.ask("Question of the first")
         expect(first.answers).to_be_visible()
         second.ask("Question of the second")

@@ -8,11 +8,12 @@ from tests.support.files import text_picture, write_pdf
 from vlm_demo.ui.assets import load_examples
 
 pytestmark = [pytest.mark.browser, pytest.mark.real]
+SETTINGS = {"device": "cpu", "detail": "low", "max_tokens": 48, "probe": False}
 
 
 @pytest.fixture(scope="module")
 def url(page_server):
-    with page_server(device="cpu", detail="low", max_tokens=48, tabs="chat,reason,compare") as url:
+    with page_server(**SETTINGS, tabs="chat,reason,compare") as url:
         yield url
 
 
