@@ -126,6 +126,12 @@ def test_bold_and_italics_are_marked_across_lines():
     )
 
 
+def test_a_page_is_measured_alike_after_another_was_analysed():
+    pymupdf.TOOLS.unset_quad_corrections(False)
+    transcript(pages())
+    assert not pymupdf.TOOLS.unset_quad_corrections()
+
+
 def typeset(page, pieces, x=72):
     """A piece that begins with ^ or _ is raised or lowered, and a lone letter is italic."""
     for piece in pieces:

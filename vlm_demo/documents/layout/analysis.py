@@ -69,15 +69,13 @@ class _Analysis:
     def __init__(
         self, page: pymupdf.Page, copy: pymupdf.Document, own: list[Line], added: Added
     ) -> None:
-        from pymupdf4llm.helpers.document_layout import parse_document
-
         self._page, self._drawings = page, copy[0].get_cdrawings()
         self._size = width, height = copy[0].rect.width, copy[0].rect.height
         scale = pymupdf.Matrix(width, height)
         read = [typed_line(text, tuple(pymupdf.Rect(box) * scale)) for text, box in added]
         _write_lines(copy[0], read)
         self._lines = [*own, *(line for line in read if line.words)]
-        self._boxes = parse_document(copy, use_ocr=False, render_html_tables=True).pages[0].boxes
+        self._boxes = _boxes_in(copy)
         self._from_the_right = leans_right("".join(line.text for line in self._lines))
         others = partial(_placed_lines, page.parent)
         self._margins = Margins(self._lines, height, page.number + 1, len(page.parent), others)
@@ -191,6 +189,17 @@ class _Analysis:
             if number != own:
                 counts.update(_spellings_on(document, number))
         return counts
+
+
+def _boxes_in(copy: pymupdf.Document) -> list[Any]:
+    """pymupdf4llm turns MuPDF's corrections off for good, which would move later pages' glyphs."""
+    try:
+        from pymupdf4llm.helpers.document_layout import parse_document
+
+        pymupdf.TOOLS.unset_quad_corrections(True)
+        return parse_document(copy, use_ocr=False, render_html_tables=True).pages[0].boxes
+    finally:
+        pymupdf.TOOLS.unset_quad_corrections(False)
 
 
 def _words(lines: Sequence[Line]) -> list[Word]:

@@ -54,10 +54,14 @@ def equations_in(lines: list[Line]) -> list[list[Line]]:
     """Several under one another go apart, since a model tends to skip one of them."""
     from_the_top = sorted(lines, key=lambda line: line.box[1])
     rows = touching(from_the_top, lambda a, b: a.box[1] < b.box[3] and b.box[1] < a.box[3])
-    least = _SMALLER * max((x.size for x in lines if _RELATION.search(x.text)), default=0)
-    stating = [x for x in lines if _RELATION.search(x.text) and x.size >= least]  # not a limit
-    are_whole = all(any(line in stating for line in row) for row in rows)
+    sizes = [_relation_size(row) for row in rows]  # a sum's limits have a small one
+    are_whole = min(sizes) > _SMALLER * max(sizes)
     return rows if are_whole else [lines]
+
+
+def _relation_size(lines: list[Line]) -> float:
+    glyphs = (glyph for line in lines for word in line.words for glyph in word.glyphs)
+    return max((glyph.size for glyph in glyphs if _RELATION.search(glyph.text)), default=0)
 
 
 def lies_along_one_line(lines: Sequence[Line]) -> bool:
