@@ -55,6 +55,7 @@ class Traits:
     box_extent: int | None = None  # what they call the canvas's far edge; None counts its pixels
     is_llava: bool = False  # to the clients and servers that treat LLaVA apart
     vicuna_prompt: bool = False  # trained with Vicuna's system prompt, which its template lacks
+    gpu_default: bool = False  # on CUDA, its largest catalog entry that fits is the default model
     small: bool = False  # made for a CPU, at the cost of its answers
     rival: str = "LLaVA"  # how the titles begin of those that Compare first offers beside it
     # Why `auto` does not trust it with a page. Said of the family: nobody has measured a fine-tune.

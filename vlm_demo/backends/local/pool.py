@@ -15,6 +15,7 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.lineup import Lineup
 from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, EngineKind, ModelStatus, Stream
+from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.local.load_planning import LoadPlanner, Setup, parameters_of
 from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Hardware
 from vlm_demo.backends.local.machine.placement import (
@@ -75,7 +76,7 @@ class ModelPool:
         """Decided once, so that it does not change with other programs' use of the GPU."""
         if self._default is None:
             roomy = self._planner.fitting() if self.hardware.device == "cuda" else []
-            names = (entry.name for entry in roomy if entry.family == "Qwen2-VL")
+            names = (entry.name for entry in roomy if traits_named(entry.family).gpu_default)
             self._default = next(names, SMALL_DEFAULT)
         return self._default
 

@@ -72,6 +72,7 @@ TRAITS = (
         Patches(28),
         model_type="qwen2_vl",
         implementation=Qwen2Vl,
+        gpu_default=True,
         box_extent=1000,
         weakness="is a Qwen2-VL, a family that scores under half of Qwen2.5-VL on olmOCR-bench",
     ),
