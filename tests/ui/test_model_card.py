@@ -17,6 +17,7 @@ from tests.support.original_llava import save_original
 from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
+from vlm_demo.ui.tabs.reason import ReasonTab
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 
 REPO, WEIGHTS = "acme/tiny", "model.safetensors"
@@ -191,6 +192,21 @@ def test_saved_work_reopens_with_its_typed_model_where_that_is_allowed(start, ba
     assert [reply.model for reply in first.replies()] == [REPO]
     assert REPO in start(model=()).open().values()
     assert f"{REPO} is no longer offered" in str(list(start().open().values()))
+
+
+def test_the_summariser_may_be_typed_too_and_comes_back_with_saved_work(start, backends):
+    first = start(ReasonTab, model=())
+    summariser = first.tab.summariser
+    assert sent(summariser, "") == sent(summariser, "Same as the reasoner") == ""
+    first.values[summariser.dropdown] = f"https://huggingface.co/{REPO}"
+    list(first.ask("Hello?"))
+    assert first.session.conversation.leaf.run.summary.model == REPO
+    assert len(backends[REPO].requests) == 1
+    assert REPO in start(ReasonTab, model=()).open().values()
+    closed = start(ReasonTab)
+    assert closed.open()[closed.tab.summariser.dropdown] == ""
+    with pytest.raises((InputError, gr.Error), match="list"):
+        sent(closed.tab.summariser, REPO)
 
 
 @pytest.mark.browser

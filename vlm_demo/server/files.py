@@ -10,7 +10,6 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from gradio_client.utils import strip_invalid_filename_characters  # type: ignore[import-untyped]
 from starlette.concurrency import run_in_threadpool
 from starlette.formparsers import MultiPartException
 from starlette.requests import Request
@@ -20,7 +19,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import cause_of
 from vlm_demo.server.cleanup import Cleanup
 from vlm_demo.server.http import RefusedError, bounded_chunks, media_type
-from vlm_demo.ui.gradio_internals import GradioMultiPartParser
+from vlm_demo.ui.gradio_internals import GradioMultiPartParser, strip_invalid_filename_characters
 from vlm_demo.ui.identity import HELD_FOLDERS, RECEIVED, UNLISTED
 
 _FRAMING_BYTES = 1_000_000  # the names and boundaries between files

@@ -26,7 +26,7 @@ from vlm_demo.server.http import (
     with_headers,
 )
 from vlm_demo.server.login import Credentials, Login
-from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of, uploads_root
+from vlm_demo.ui.identity import BROWSER_COOKIE, holder_of, is_forwarded, uploads_root
 
 # Of Gradio's many routes, the ones that the page and gradio_client use.
 _STATIC = re.compile(
@@ -39,7 +39,6 @@ _UPLOAD = "/gradio_api/upload"
 _HEARTBEAT = "/gradio_api/heartbeat/"
 _PAGE = ("/", "/config", "/config/")
 _NOTHING_HERE = "There is nothing at this address."
-_FORWARDING = ("x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "forwarded")
 _BYTES_A_CHARACTER = 40  # a question, a system prompt and a chain, all in JSON's longest escapes
 _OTHER_BYTES = 1_000_000
 _USER = "user"  # where Starlette's own authentication would put it
@@ -234,7 +233,7 @@ def _is_rebound(request: Request, own_name: str, own_port: int) -> bool:
     with suppress(ValueError):
         ipaddress.ip_address(name)
         return False
-    proxied = request.scope.get("root_path") or any(h in request.headers for h in _FORWARDING)
+    proxied = request.scope.get("root_path") or is_forwarded(request.headers)
     return not proxied or (port or 80) == own_port
 
 

@@ -28,7 +28,7 @@ MOST_GUESSES_AT_A_NAME = 60  # from all addresses together, since a guesser may 
 _REMEMBERED_ADDRESSES = 100_000
 LIFETIME_S = 30 * 24 * 3600  # of a login
 _SECRET_BYTES = 32
-_TICKET = re.compile(r"([0-9a-f]{32})\.([0-9]{1,12})\.([0-9a-f]{64})")  # id, expiry, signature
+_SIGNED = re.compile(r"([0-9a-f]{32})\.([0-9]{1,12})\.([0-9a-f]{64})")  # id, expiry, signature
 _FORM_BYTES = 16_384
 
 
@@ -98,22 +98,22 @@ def _same(given: str, right: str) -> bool:
     return hmac.compare_digest(first, second)
 
 
-class Tickets:
-    """The signed cookie that says who logged in. It outlasts a restart, but not a new password."""
+class LoginCookies:
+    """Each is signed, and says who logged in. It outlasts a restart, but not a new password."""
 
     def __init__(self, folder: Path, passwords: Mapping[str, str]) -> None:
         self._passwords = passwords
         self._withdrawn = folder / "ended"
         self._secret = _lasting_secret(folder / "secret")
         # Cookies ignore ports, so two servers on one machine need a name each.
-        self.cookie = f"vlm-demo-login-{self._sign('cookie')[:8]}"
+        self.name = f"vlm-demo-login-{self._sign('cookie')[:8]}"
 
     def issue(self, user: str) -> str:
         name, expiry = secrets.token_hex(16), str(int(time.time()) + LIFETIME_S)
         return f"{name}.{expiry}.{self._sign(name, expiry, user, self._passwords[user])}"
 
-    def user_of(self, ticket: str) -> str | None:
-        if not (found := _TICKET.fullmatch(ticket)):
+    def user_of(self, signed: str) -> str | None:
+        if not (found := _SIGNED.fullmatch(signed)):
             return None
         name, expiry, signature = found.groups()
         if int(expiry) < time.time() or (self._withdrawn / name).exists():
@@ -123,15 +123,15 @@ class Tickets:
                 return login[0]
         return None
 
-    def withdraw(self, ticket: str) -> None:
+    def withdraw(self, signed: str) -> None:
         """So that a copy of the cookie is worth nothing after logging out."""
-        if self.user_of(ticket) is None:
+        if self.user_of(signed) is None:
             return
         with suppress(OSError):
             self._withdrawn.mkdir(exist_ok=True)
             for earlier in self._withdrawn.iterdir():
                 delete_if_unused(earlier, LIFETIME_S)
-            (self._withdrawn / ticket.partition(".")[0]).touch()
+            (self._withdrawn / signed.partition(".")[0]).touch()
 
     def _sign(self, *parts: str) -> str:
         return hmac.new(self._secret, ascii(parts).encode(), "sha256").hexdigest()
@@ -154,7 +154,7 @@ class Login:
 
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._tickets = Tickets(settings.data_dir / "logins", credentials.passwords)
+        self._cookies = LoginCookies(settings.data_dir / "logins", credentials.passwords)
         self._template = jinja2.Environment(autoescape=True).from_string(
             (ASSETS / "login.html").read_text("utf-8"),
             {
@@ -165,7 +165,7 @@ class Login:
         )
 
     def user_of(self, request: Request) -> str | None:
-        return self._tickets.user_of(self._ticket(request))
+        return self._cookies.user_of(self._signed(request))
 
     def page(self, request: Request, status: int = 200, **shown: object) -> Response:
         html = self._template.render(
@@ -192,17 +192,17 @@ class Login:
         # The browser comes back here, which shows whether it kept the cookie.
         back = f"{_home(request)}login?accepted{_theme(request, '&')}"
         response = RedirectResponse(back, 303) if from_browser else JSONResponse({"success": True})
-        return self._with_ticket(request, response, self._tickets.issue(user), LIFETIME_S)
+        return self._with_cookie(request, response, self._cookies.issue(user), LIFETIME_S)
 
     def log_out(self, request: Request) -> Response:
-        self._tickets.withdraw(self._ticket(request))
-        return self._with_ticket(request, RedirectResponse(_home(request), 303), "", 0)
+        self._cookies.withdraw(self._signed(request))
+        return self._with_cookie(request, RedirectResponse(_home(request), 303), "", 0)
 
-    def _ticket(self, request: Request) -> str:
-        return request.cookies.get(self._tickets.cookie, "")
+    def _signed(self, request: Request) -> str:
+        return request.cookies.get(self._cookies.name, "")
 
-    def _with_ticket(self, request: Request, response: Response, ticket: str, age: int) -> Response:
-        response.headers.append("set-cookie", cookie(request, self._tickets.cookie, ticket, age))
+    def _with_cookie(self, request: Request, response: Response, signed: str, age: int) -> Response:
+        response.headers.append("set-cookie", cookie(request, self._cookies.name, signed, age))
         response.headers.update(UNCACHED)
         return response
 

@@ -6,10 +6,12 @@ import gradio as gr
 from gradio.blocks import Block, BlockContext
 from gradio.context import LocalContext
 from gradio.route_utils import GradioMultiPartParser
+from gradio_client.utils import strip_invalid_filename_characters  # type: ignore[import-untyped]
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-__all__ = ["Block", "BlockContext", "GradioMultiPartParser"]  # beside what is defined here
+# Beside what is defined here.
+__all__ = ["Block", "BlockContext", "GradioMultiPartParser", "strip_invalid_filename_characters"]
 
 
 def current_request() -> gr.Request | None:

@@ -1,6 +1,7 @@
 """Whose request this is, and the folders that only they can open."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import gradio as gr
@@ -12,11 +13,17 @@ UNLISTED = "unlisted"  # holds files for browsers that keep no cookies, under ra
 # In `uploads_root`. Each has a folder for every holder.
 HELD_FOLDERS = RECEIVED, PREVIEWS = "received", "previews"
 GRADIOS_COPIES = "[0-9a-f]" * 64  # beside them
+_FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
 def uploads_root(data_dir: Path) -> Path:
     """Gradio's folder. Only what lies in it can be sent to a browser."""
     return (data_dir / "uploads").resolve()
+
+
+def is_forwarded(header_names: Iterable[str]) -> bool:
+    """Whether a proxy or a tunnel says that it brought the request."""
+    return any(name.startswith(_FORWARDING) for name in header_names)
 
 
 def owner_of(request: gr.Request) -> str:

@@ -25,7 +25,7 @@ from vlm_demo.ui.widgets.controls import (
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 
 
-class Job(Visitor):
+class JobSession(Visitor):
     @property
     @abstractmethod
     def is_begun(self) -> bool:
@@ -53,7 +53,7 @@ class Job(Visitor):
         self.tray.act(click)
 
 
-Session = TypeVar("Session", bound=Job)
+Session = TypeVar("Session", bound=JobSession)
 
 
 class JobTab(ABC, Generic[Session]):

@@ -18,6 +18,7 @@ from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork, Saving
 from vlm_demo.ui.tab import Tab
 from vlm_demo.ui.widgets.controls import QUIETLY, notice_html
 from vlm_demo.ui.widgets.markdown import render_with_dollars
+from vlm_demo.ui.widgets.model_picker import ModelPicker
 
 _PIXELS = 1_200_000
 _PAGES_OF_A_FILE = 12
@@ -34,13 +35,16 @@ class SavedTab(Tab):
         self.opened = page.load(self.resume, remembered, self.everything, js=recall, **QUIETLY)
         cleared = self.clear.click(self._clear, None, self.outputs, **QUIETLY)
         self.changes = [*self.asked, self.opened, self.composer.picked, cleared]
-        for picker, _ in self.sides:
+        for picker in self.pickers():
             for event in (*self.asked, self.opened):
                 picker.refresh_after(event)
 
     @abstractmethod
     def record(self, session: SavedWork) -> Record:
         """What `draw` shows, for a download."""
+
+    def pickers(self) -> list[ModelPicker]:
+        return [picker for picker, _ in self.sides]
 
     def own_controls(self, session: SavedWork) -> dict:
         """Values for the tab's other inputs, as they were for this work."""

@@ -24,7 +24,7 @@ from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.batch.runner import Pace, Result
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, Scores
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.ui.job_tab import Job
+from vlm_demo.ui.job_tab import JobSession
 from vlm_demo.ui.widgets.controls import Click
 from vlm_demo.ui.widgets.tray import FileCard
 
@@ -34,7 +34,7 @@ Links = list[tuple[str, str, str]]  # each download's address, name and kind
 
 
 @dataclass
-class Run:
+class BatchRun:
     """Keeps the files and options that it began with, so that continuing mixes nothing."""
 
     dataset: Dataset
@@ -99,11 +99,11 @@ class Run:
         return name, b"".join(form.lines(map(form.scored, rows))).decode()
 
 
-class BatchSession(Job):
+class BatchSession(JobSession):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.uploads: dict[str, FileCard] = {}  # by name; each is opened when a row needs it
-        self.latest: Run | None = None
+        self.latest: BatchRun | None = None
         self.earlier: list[tuple[str, Links]] = []  # the runs that it replaced, newest first
         self.metric = DEFAULT_METRIC
         self._with_table: set[str] = set()  # the ids of the cards with which a table first ran
@@ -193,7 +193,7 @@ class BatchSession(Job):
             title = f"{self.latest.dataset.name}, {self.latest.pace.count}"
             self.earlier = [(title, self.links(self.latest)), *self.earlier][:_EARLIER_RUNS]
         options = replace(options, passwords=self._unlocked)
-        self.latest = Run(dataset, cards, options, Pace(total), notes + found)
+        self.latest = BatchRun(dataset, cards, options, Pace(total), notes + found)
 
     def take_up(self) -> None:
         """Rows that failed may have their files by now."""
@@ -215,7 +215,7 @@ class BatchSession(Job):
             elif click.name == "show":
                 run.first_shown = number - number % WINDOW
 
-    def links(self, run: Run) -> Links:
+    def links(self, run: BatchRun) -> Links:
         links = []
         for kind in ("JSONL", "CSV") if run.results else ():
             name, text = run.download(kind.lower(), self.metric)

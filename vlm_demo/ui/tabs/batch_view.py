@@ -13,7 +13,7 @@ from vlm_demo.tasks.batch.scores import (
     row_scores,
 )
 from vlm_demo.tasks.resumable import Record
-from vlm_demo.ui.tabs.batch_session import WINDOW, BatchSession, Links, Run
+from vlm_demo.ui.tabs.batch_session import WINDOW, BatchRun, BatchSession, Links
 from vlm_demo.ui.widgets.controls import (
     action_button,
     action_form,
@@ -81,7 +81,7 @@ def _downloads(links: Links) -> str:
     return actions_html([download_link(*link) for link in links])
 
 
-def table_html(session: BatchSession, run: Run) -> str:
+def table_html(session: BatchSession, run: BatchRun) -> str:
     shown = list(enumerate(run.results))[run.first_shown : run.first_shown + WINDOW]
     if not shown:
         return ""
@@ -108,7 +108,7 @@ def table_html(session: BatchSession, run: Run) -> str:
     )
 
 
-def _columns(run: Run) -> list[tuple[str, str]]:
+def _columns(run: BatchRun) -> list[tuple[str, str]]:
     if run.options.fields:
         return [(name, name) for name in run.options.fields]
     columns = [("question", "Question")] if run.has_table else []
@@ -163,7 +163,7 @@ def _detail(session: BatchSession, result: Result) -> str:
     return f'<div class="row-detail">{shown}<div>{about}</div></div>'
 
 
-def _pager(run: Run) -> str:
+def _pager(run: BatchRun) -> str:
     first, count = run.first_shown, len(run.results)
     if count <= WINDOW:
         return ""

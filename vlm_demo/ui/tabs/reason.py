@@ -72,12 +72,12 @@ class ReasonTab(SavedTab):
         self._most_chars = runtime.settings.limits.message_chars
         with gr.Column(elem_classes="panel-card"):
             picker = ModelPicker(runtime, "reason-model", "Reasoner")
-            self._summariser = gr.Dropdown(
-                [("Same as the reasoner", ""), *(name for _, name in picker.choices())],
-                value=runtime.settings.summary_model or "",
-                label="Summariser",
-                filterable=False,
-                elem_id="reason-summariser",
+            self.summariser = ModelPicker(
+                runtime,
+                "reason-summariser",
+                "Summariser",
+                runtime.settings.summary_model,
+                no_model="Same as the reasoner",
             )
             self._count = gr.Radio(
                 list(range(1, MAX_CHAINS + 1)), value=1, label="Chains", elem_id="reason-chains"
@@ -97,7 +97,10 @@ class ReasonTab(SavedTab):
             self._prompts = gr.File(
                 label="Replace the prompts (TOML)", height=130, elem_classes="takes-drops"
             )
-        return {self._summariser, self._count, self._given, self._prompts}
+        return {self.summariser.dropdown, self._count, self._given, self._prompts}
+
+    def pickers(self) -> list[ModelPicker]:
+        return [*super().pickers(), self.summariser]
 
     def _load_chain(self, upload: str) -> tuple[str | dict, str]:
         try:
@@ -118,8 +121,8 @@ class ReasonTab(SavedTab):
     def own_controls(self, session: SavedWork) -> dict:
         _, run = _on_view(session)
         summariser = run.summary.model if run.summary else run.direct.model
-        apart = summariser != run.direct.model and summariser in self.runtime.offered_models
-        return {self._summariser: summariser if apart else "", self._count: len(run.drafts)}
+        apart = summariser != run.direct.model and self.summariser.offers(summariser)
+        return {self.summariser.dropdown: summariser if apart else "", self._count: len(run.drafts)}
 
     def used_up(self) -> dict:
         return {self._given: ""}
@@ -183,7 +186,7 @@ class ReasonTab(SavedTab):
         self.runtime.chat.check(question, chat)
         if upload := values[self._prompts]:
             prompts = read_prompts(Path(upload), Path(upload).name, self._most_chars)
-        summariser = values[self._summariser] or reply.model
+        summariser = self.summariser.read(values) or reply.model
         return ReasonOptions(reply.model, summariser, chat, prompts, session.passwords)
 
     def answer(

@@ -14,10 +14,10 @@ from vlm_demo.backends.local.machine.placement import size_text
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.gradio_internals import current_request
+from vlm_demo.ui.identity import is_forwarded
 from vlm_demo.ui.widgets.controls import QUIETLY, html_area, notes_html, notice_html, phrases_html
 from vlm_demo.ui.widgets.markdown import plain
 
-_FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _THIS_MACHINE = re.compile(r"(\w+://)?(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _ATTENTION = {"sdpa": "SDPA", "flash_attention_2": "FlashAttention-2"}
 
@@ -30,9 +30,11 @@ class ModelPicker:
         label: str = "Model",
         default: str | None = None,
         transcribes: bool = False,
+        no_model: str = "",
     ) -> None:
-        self._runtime, self._transcribes = runtime, transcribes
-        default = default or runtime.pool.default_model()
+        """`no_model` labels a first choice that reads as "", and is then the usual default."""
+        self._runtime, self._transcribes, self._no_model = runtime, transcribes, no_model
+        default = default or ("" if no_model else runtime.pool.default_model())
         typing = runtime.settings.takes_typed_models
         self.dropdown = gr.Dropdown(
             value=default, label=label, elem_id=elem_id, **self._listing(typing)
@@ -72,7 +74,7 @@ class ModelPicker:
 
     def _listing(self, typing: bool) -> dict[str, Any]:
         return {
-            "choices": self.choices(),
+            "choices": [(self._no_model, "")] * bool(self._no_model) + self.choices(),
             "info": "Choose one, or type a Hub id and press Enter." if typing else "",
             "allow_custom_value": typing,  # without it, Gradio refuses all but the choices
             "filterable": typing,
@@ -88,11 +90,12 @@ class ModelPicker:
         # A proxy or a tunnel brings strangers to localhost. Even a silent one shows in the origin.
         headers = dict(request.headers)
         addresses = (headers[name] for name in ("host", "origin") if name in headers)
-        forwarded = any(name.startswith(_FORWARDING) for name in headers)
-        return not forwarded and all(map(_THIS_MACHINE.fullmatch, addresses))
+        return not is_forwarded(headers) and all(map(_THIS_MACHINE.fullmatch, addresses))
 
     def _name(self, value: object) -> str:
         """People paste a model's address, or edit the label of another."""
+        if self._no_model and value in (None, "", self._no_model):
+            return ""
         if value in self._runtime.offered_models:
             return str(value)
         if not self._may_type():
@@ -109,7 +112,7 @@ class ModelPicker:
         pool = self._runtime.pool
         try:
             name = self._name(value)
-            if name not in self._runtime.offered_models:
+            if name and name not in self._runtime.offered_models:
                 yield f'<p class="working" role="status">Looking up {plain(name)}</p>'
                 pool.local.check(name)
             yield self._card(name)
@@ -117,6 +120,8 @@ class ModelPicker:
             yield notice_html(str(error))
 
     def _card(self, name: str) -> str:
+        if not name:
+            return ""
         pool = self._runtime.pool
         status = pool.status(name)
         entry, dot = status.entry, "on" if status.loaded else ""

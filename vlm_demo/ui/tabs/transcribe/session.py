@@ -8,7 +8,7 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.transcribe.result import PageResult
-from vlm_demo.ui.job_tab import Job
+from vlm_demo.ui.job_tab import JobSession
 from vlm_demo.ui.widgets.controls import Click
 
 WINDOW = 5  # pages on the page at a time, however many there are
@@ -33,7 +33,7 @@ class Transcript:
         return replace(self.file, pages=pages) if pages else None
 
 
-class TranscribeSession(Job):
+class TranscribeSession(JobSession):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._results: dict[str, dict[int, PageResult]] = {}  # by card, then by page
