@@ -19,13 +19,13 @@ from pathlib import Path
 import psutil
 
 from vlm_demo.core.settings import load_settings
-from vlm_demo.prompt.page_search import Choice, PageSearch
+from vlm_demo.prompt.page_search import FoundPages, PageSearch
 from vlm_demo.runtime import Runtime
 
 TOPS = (1, 3, 5)
 
 
-def finish(steps: Generator[object, None, Choice]) -> Choice:
+def finish(steps: Generator[object, None, FoundPages]) -> FoundPages:
     while True:
         try:
             next(steps)

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from vlm_demo.api.replies import ApiError, Reply, as_api_error
+from vlm_demo.api.replies import ApiError, Output, as_api_error
 from vlm_demo.api.shapes import Json
 from vlm_demo.api.uploads import occurrences
 from vlm_demo.core.errors import BusyError, first_line
@@ -23,7 +23,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.streams import Action
 
-Work = Callable[[], Reply | Json] | Iterator[Reply]  # waits for the whole reply, or streams it
+Work = Callable[[], Output | Json] | Iterator[Output]  # waits for the whole reply, or streams it
 # Checks a body and queues its work. Whatever it raises still gets its own status.
 Start = Callable[[Runtime, Json, Action], Work]
 
@@ -197,7 +197,7 @@ def _run_apart(produce: Callable[[], Iterator[Any]]) -> asyncio.Queue[Any]:
     return arrivals
 
 
-async def _send_stream(chunks: Iterator[Reply], send: Send) -> None:
+async def _send_stream(chunks: Iterator[Output], send: Send) -> None:
     async def write(data: bytes) -> None:
         async with asyncio.timeout(_STALLED_S):
             await send({"type": "http.response.body", "body": data, "more_body": bool(data)})
@@ -218,10 +218,10 @@ async def _send_stream(chunks: Iterator[Reply], send: Send) -> None:
         await write(b"")
 
 
-def _event(reply: Reply) -> bytes:
+def _event(reply: Output) -> bytes:
     return b"data: " + _dump(reply) + b"\n\n"
 
 
-def _dump(reply: Reply | Json) -> bytes:
+def _dump(reply: Output | Json) -> bytes:
     # In ASCII, since some clients split a stream at Unicode's other line breaks too.
-    return json.dumps(reply, separators=(",", ":"), default=Reply.model_dump).encode()
+    return json.dumps(reply, separators=(",", ":"), default=Output.model_dump).encode()

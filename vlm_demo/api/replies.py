@@ -17,23 +17,23 @@ _NOTES = "What was sampled, repaired or left unread in a file; absent if nothing
 _log = logging.getLogger(__name__)
 
 
-class Reply(BaseModel):
+class Output(BaseModel):
     model_config = ConfigDict(json_schema_serialization_defaults_required=True)
 
 
-class Model(Reply):
+class Model(Output):
     id: str
     object: Literal["model"] = "model"
     created: int
     owned_by: str = "vlm-demo"
 
 
-class ModelList(Reply):
+class ModelList(Output):
     object: Literal["list"] = "list"
     data: list[Model]
 
 
-class Alternative(Reply):
+class Alternative(Output):
     token: str
     logprob: float = Field(description="Before temperature, penalties and any schema.")
     bytes: list[int]
@@ -43,38 +43,38 @@ class TokenLogprob(Alternative):
     top_logprobs: list[Alternative]
 
 
-class Logprobs(Reply):
+class Logprobs(Output):
     content: list[TokenLogprob]
     refusal: None = None
 
 
-class Answer(Reply):
+class Answer(Output):
     role: Literal["assistant"] = "assistant"
     content: str
     refusal: None = None
 
 
-class Choice(Reply):
+class Choice(Output):
     index: int
     message: Answer
     logprobs: Logprobs | None
     finish_reason: Finish
 
 
-class ChunkChoice(Reply):
+class ChunkChoice(Output):
     index: int
     delta: dict[Literal["role", "content"], str] = {}
     logprobs: Logprobs | None = None
     finish_reason: Finish | None = None
 
 
-class Usage(Reply):
+class Usage(Output):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
 
 
-class _Completion(Reply):
+class _Completion(Output):
     id: str
     created: int
     model: str
@@ -100,18 +100,18 @@ class ChunkWithUsage(ChatCompletionChunk):
     usage: Usage | None = None
 
 
-class Step(Reply):
+class Step(Output):
     title: str
     content: str
     problems: list[str]
 
 
-class Chain(Reply):
+class Chain(Output):
     steps: list[Step]
     answer: str
 
 
-class ReasonReply(Reply):
+class ReasonReply(Output):
     """The JSON of `vlm-demo reason --json`, which has further fields."""
 
     direct: str
@@ -122,22 +122,22 @@ class ReasonReply(Reply):
     notes: list[str]
 
 
-class UfoReply(Reply):
+class UfoReply(Output):
     text: str
 
 
-class Health(Reply):
+class Health(Output):
     status: str = "ok"
 
 
-class Error(Reply):
+class Error(Output):
     message: str
     type: str
     param: str | None
     code: str | None
 
 
-class ErrorReply(Reply):
+class ErrorReply(Output):
     error: Error
 
 

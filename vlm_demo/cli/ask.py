@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.cli.output import Spinner, print_json, printable, tell
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.settings import Settings
@@ -69,7 +69,7 @@ def ask(
 
 
 def _follow(events: Iterable["ChatEvent"], reply: "Reply", echo: bool) -> None:
-    with Progress() as progress:
+    with Spinner() as progress:
         try:
             for event in events:
                 shown = len(reply.text)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, complain, explain, print_json, tell
+from vlm_demo.cli.output import Spinner, complain, explain, print_json, tell
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.settings import Settings
@@ -117,7 +117,7 @@ def batch(
         system_of_template,
     )
     from vlm_demo.tasks.batch.output import OutputFile, locked
-    from vlm_demo.tasks.batch.runner import Runner
+    from vlm_demo.tasks.batch.runner import BatchRunner
     from vlm_demo.tasks.batch.scores import Scores, metric_named
 
     _check_flags(bool(dataset) + bool(dataset_flag), out, mode, chains)
@@ -160,7 +160,7 @@ def batch(
             tell(note)
         if output.kept < total:
             action = runtime.begin("")
-            runner = Runner(runtime.reason, options, data.locate, action)
+            runner = BatchRunner(runtime.reason, options, data.locate, action)
             try:
                 status = _follow(runner.results(output.remaining(), concurrency), output, total)
             finally:
@@ -203,7 +203,7 @@ def _follow(events: Iterable["Status | Result"], output: "OutputFile", total: in
     from vlm_demo.tasks.batch.runner import Pace
 
     pace, complaints, exit_status = Pace(total, output.kept), 0, 0
-    with Progress() as progress:
+    with Spinner() as progress:
         try:
             for event in events:
                 pace.note(event)

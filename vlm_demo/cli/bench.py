@@ -8,7 +8,7 @@ from typer import Option
 
 from vlm_demo import __version__
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
-from vlm_demo.cli.output import Progress, markdown_table, print_json, printable
+from vlm_demo.cli.output import Spinner, markdown_table, print_json, printable
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Detail
@@ -56,7 +56,7 @@ def bench(
     if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):
         raise InputError("bench times the local engine, so it cannot use a model on a server.")
     model = settings.model[0] if settings.model else workload.MODEL
-    with Progress() as progress, TemporaryDirectory(prefix="vlm-demo-bench-") as folder:
+    with Spinner() as progress, TemporaryDirectory(prefix="vlm-demo-bench-") as folder:
         work = workload.Workload(settings, model, detail, max_tokens, runs, Path(folder))
         summary = summarise(run_benchmark(work, openvino, progress.show))
     summary["versions"]["vlm-demo"] = __version__

@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from vlm_demo import __version__
 from vlm_demo.cli.options import MODEL, Flags, Json, with_settings
-from vlm_demo.cli.output import Progress, markdown_table, print_json, printable, show_trace
+from vlm_demo.cli.output import Spinner, markdown_table, print_json, printable, show_trace
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import EngineName, Settings
@@ -43,7 +43,7 @@ def check(settings: Settings, json: Json = False) -> None:
     from vlm_demo.diagnostics.check.run import Observer, run_checks
     from vlm_demo.diagnostics.check.speed import TARGETS
 
-    with Progress() as progress:
+    with Spinner() as progress:
 
         def show(done: "Check") -> None:
             progress.hide()

@@ -32,7 +32,7 @@ from vlm_demo.backends.local.machine.placement import (
     within_budget,
 )
 from vlm_demo.cli.options import CATALOG, Json, with_settings
-from vlm_demo.cli.output import Progress, print_json, tell
+from vlm_demo.cli.output import Spinner, print_json, tell
 from vlm_demo.core import cgroups
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.settings import Settings
@@ -156,7 +156,7 @@ def pull(
         if catalog.resolve(name).server:
             tell(f"{name} runs on a server, so there is nothing to download.")
             continue
-        with Progress() as progress:
+        with Spinner() as progress:
             if name in ("reranker", settings.reranker):
                 progress.show(f"Downloading {settings.reranker}")
                 folder = pull_reranker(settings.reranker)

@@ -61,7 +61,7 @@ def markdown_table(cells: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-class Progress:
+class Spinner:
     """A spinner on a terminal. In a log, a line every few seconds, and none for quick work."""
 
     def __init__(self) -> None:

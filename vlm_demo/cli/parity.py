@@ -12,7 +12,7 @@ from rich.text import Text
 from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.cli.output import Spinner, print_json, printable, tell
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import Sampling
@@ -61,7 +61,7 @@ def parity(
         raise InputError("Give either --question or --transcribe.")
     settings = _checked(settings, tolerance, against_server)
     greedy = replace(settings.chat_options, sampling=Sampling(settings.max_tokens))
-    with Runtime(settings) as runtime, Progress() as progress:
+    with Runtime(settings) as runtime, Spinner() as progress:
         if question is not None:
             runtime.chat.check(question, settings.chat_options)
         message, passwords = runtime.files.question(question or "", files, pages, password)

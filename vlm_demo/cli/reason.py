@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.cli.output import Spinner, print_json, printable, tell
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.settings import Settings
 
@@ -38,7 +38,7 @@ def reason(
 
     if chain and chains > 1:
         raise InputError("--chain supplies the one chain, so it cannot go with --chains.")
-    with Runtime(settings) as runtime, Progress() as progress:
+    with Runtime(settings) as runtime, Spinner() as progress:
         runtime.chat.check(question, settings.chat_options)
         given = read_chain_file(chain, str(chain), settings.limits.message_chars) if chain else None
         message, passwords = runtime.files.question(question, files, pages, password)

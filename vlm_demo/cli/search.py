@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from vlm_demo.cli.options import Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, print_json, printable, tell
+from vlm_demo.cli.output import Spinner, print_json, printable, tell
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.events import Status
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.prompt.page_search import Choice
+    from vlm_demo.prompt.page_search import FoundPages
 
 
 @with_settings({})
@@ -59,8 +59,8 @@ def search(
             _print(question, choice, notes, json)
 
 
-def _with_progress(steps: Generator[Status, None, "Choice"]) -> "Choice":
-    with Progress() as progress:
+def _with_progress(steps: Generator[Status, None, "FoundPages"]) -> "FoundPages":
+    with Spinner() as progress:
         while True:
             try:
                 progress.show(next(steps).text)
@@ -68,7 +68,7 @@ def _with_progress(steps: Generator[Status, None, "Choice"]) -> "Choice":
                 return finished.value
 
 
-def _print(question: str, choice: "Choice", notes: list[str], json: bool) -> None:
+def _print(question: str, choice: "FoundPages", notes: list[str], json: bool) -> None:
     printed = {page: choice.printed[page] for page in choice.pages if page in choice.printed}
     if json:
         print_json(

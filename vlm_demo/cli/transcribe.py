@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, Pages, Password, with_settings
-from vlm_demo.cli.output import Progress, complain, printable, tell
+from vlm_demo.cli.output import Spinner, complain, printable, tell
 from vlm_demo.core.errors import InputError, ModelError, PasswordError
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.transcribe.result import MethodChoice, PageResult, TranscribeOptions
@@ -67,7 +67,7 @@ def transcribe(
                 attachment = runtime.files.attach(source, str(source), password)
                 if pages is not None and (attachment.kind == "pdf" or attachment.page_count > 1):
                     attachment = pick_pages(attachment, pages)
-                with Progress() as progress:
+                with Spinner() as progress:
                     written = folder.transcribe(
                         runtime.transcriber, source, attachment, options, password, progress.show
                     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from vlm_demo.backends.contract import Backend, ModelStatus, Request
 from vlm_demo.backends.local import comparison
-from vlm_demo.backends.local.comparison import LISTED, Step
+from vlm_demo.backends.local.comparison import LISTED, TokenPair
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.backends.progress import Progress
 from vlm_demo.backends.remote import RemoteModels
@@ -32,7 +32,7 @@ _SAME_DTYPE = (
 @dataclass(frozen=True)
 class Parity:
     side: str  # "engine" or "server"
-    steps: Sequence[Step]
+    steps: Sequence[TokenPair]
     first_divergence: int | None
     tolerance: float
     notes: Sequence[str]
@@ -155,7 +155,7 @@ def text_of(token: Token) -> str:
     return token.data.decode(errors="backslashreplace")
 
 
-class ServerStep(Step):
+class ServerStep(TokenPair):
     """What each side chose after the same tokens. Tokens are paired by their text."""
 
     @property
@@ -172,10 +172,10 @@ class ServerStep(Step):
         return [ours[text] - theirs[text] for text in ours.keys() & theirs]
 
 
-def walk(ours: Reply, theirs: Reply, tolerance: float) -> tuple[list[Step], int | None]:
+def walk(ours: Reply, theirs: Reply, tolerance: float) -> tuple[list[TokenPair], int | None]:
     """The steps that can be compared, and the index of the first that differs."""
     parting = None if ours.text == theirs.text else _parting_token(ours, theirs.text)
-    steps: list[Step] = []
+    steps: list[TokenPair] = []
     for (_, reference), (_, server) in zip(ours.tokens, theirs.tokens, strict=False):
         step = ServerStep(reference, server)
         if not step.same_choice and parting is None:

@@ -27,7 +27,7 @@ _HOW: dict[Method, str] = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class FoundPages:
     pages: tuple[int, ...]  # best first
     method: Method
     printed: Mapping[int, str] = field(default_factory=dict)  # where it differs from the place
@@ -48,7 +48,7 @@ class PageSearch:
     file: OpenFile
     count: int
 
-    def follow(self, questions: Sequence[str]) -> Generator[Status, None, Choice]:
+    def follow(self, questions: Sequence[str]) -> Generator[Status, None, FoundPages]:
         """The pages for the last of the questions that have been asked of this document."""
         *earlier, question = questions[-_LONGEST_CHAIN:]
         if not earlier or wording.starts_afresh(question):
@@ -65,9 +65,9 @@ class PageSearch:
                 return _with_both(before, new) if wording.refers_back(question) else new
         return replace(before, asked_ago=before.asked_ago + 1)
 
-    def find(self, question: str, context: str = "") -> Generator[Status, None, Choice]:
+    def find(self, question: str, context: str = "") -> Generator[Status, None, FoundPages]:
         if wording.wants_overview(question):
-            return Choice(self._spread(), "overview")
+            return FoundPages(self._spread(), "overview")
         reranker = self.documents.reranker
         if reranker:
             reranker.start()
@@ -93,14 +93,14 @@ class PageSearch:
         pages = [page for page in ranking.pages if page in allowed]
         if not pages:
             method: Method = "unmatched" if index.has_text else "textless"
-            return Choice(self._spread(), method, index.printed, tuple(notes))
+            return FoundPages(self._spread(), method, index.printed, tuple(notes))
         if wording.wants_summary(question):
             notes.append("A summary rests only on the pages that were read.")
         # With few matches, the next page is the likeliest to hold the rest of a table or a list.
         nearby = (page + step for step in (1, -1) for page in pages)
         ordered = dict.fromkeys(chain(pages, nearby, allowed))
         best = tuple(islice((page for page in ordered if page in allowed), self.count))
-        return Choice(best, "named" if ranking.named else "search", index.printed, tuple(notes))
+        return FoundPages(best, "named" if ranking.named else "search", index.printed, tuple(notes))
 
     def _spread(self) -> tuple[int, ...]:
         """The first page and others at even steps, ordered so that any few lie far apart."""
@@ -136,7 +136,7 @@ class PageSearch:
         return f"{name_pages(pages)} of {self.file.attachment.name}"
 
 
-def _with_both(before: Choice, new: Choice) -> Choice:
+def _with_both(before: FoundPages, new: FoundPages) -> FoundPages:
     """For a question that needs what "it" stands for, and something from elsewhere too."""
     in_turn = dict.fromkeys(chain.from_iterable(zip(before.pages, new.pages, strict=True)))
     return replace(new, pages=tuple(in_turn)[: len(new.pages)])

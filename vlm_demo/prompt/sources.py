@@ -14,7 +14,7 @@ from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, unread_note
 from vlm_demo.media.page_ranges import name_pages
 from vlm_demo.prompt.files import OpenFile
-from vlm_demo.prompt.page_search import Choice
+from vlm_demo.prompt.page_search import FoundPages
 
 # Above every family's own budget, so that only the model's preprocessing costs legibility.
 PHOTO_PIXELS = 16_000_000
@@ -55,7 +55,7 @@ class Piece:
 class Source(ABC):
     """`wanted` lists the numbers of the pieces in the order in which they deserve room."""
 
-    choice: Choice | None = None  # how its pages were searched for
+    choice: FoundPages | None = None  # how its pages were searched for
 
     def __init__(self, file: OpenFile, wanted: Sequence[int]) -> None:
         self.file = file
@@ -104,7 +104,7 @@ class PageSource(Source):
     def __init__(
         self,
         file: OpenFile,
-        choice: Choice | None,
+        choice: FoundPages | None,
         documents: Documents,
         backend: Backend,
         detail: Detail,

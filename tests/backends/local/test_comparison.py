@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.generation import family_of, new_model, picture, request, user
-from vlm_demo.backends.local.comparison import Mismatch, Step, Yardstick, tolerance
+from vlm_demo.backends.local.comparison import Mismatch, TokenPair, Yardstick, tolerance
 from vlm_demo.core.events import Token
 
 USUAL = {1: -0.70, 2: -0.71, 3: -5.0, 4: -6.0, 5: -7.0, 6: -7.01, 7: -20.0}
@@ -16,7 +16,7 @@ def scored(scores):
 
 
 def step(changes):
-    return Step(scored(USUAL), scored(USUAL | changes))
+    return TokenPair(scored(USUAL), scored(USUAL | changes))
 
 
 def test_a_near_tie_that_flips_costs_little():

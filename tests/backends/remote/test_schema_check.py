@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.hosting import question
-from vlm_demo.backends.remote.backend import Shape
+from vlm_demo.backends.remote.backend import AnswerShape
 
 POINT = {
     "type": "object",
@@ -21,7 +21,9 @@ PATTERNED = {"patternProperties": {"^n": {"type": "number"}}, "additionalPropert
 
 
 def fits(value, schema):
-    return Shape(question(json_schema=json.dumps(schema))).allows(json.dumps(value), whole=True)
+    return AnswerShape(question(json_schema=json.dumps(schema))).allows(
+        json.dumps(value), whole=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.cli.bench import as_markdown
 from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.bench.run import Results, summarise
-from vlm_demo.diagnostics.bench.sides import PlainSide, Side
+from vlm_demo.diagnostics.bench.sides import BenchSide, PlainSide
 from vlm_demo.diagnostics.bench.workload import Script, Workload
 
 WORK = Workload(Settings(cache_mb=0), "smolvlm-500m", "high", 64, 3, Path())
 SCRIPT = Script(Path(), (1, 2), "Hi", (1200, 1300))
 PLAIN = PlainSide([SCRIPT], 2, Path(), None, dtype="bfloat16", peak_bytes=4000)
 PLAIN.samples.update(first=[12, 99, 11], follow_up=[15], rate=[10])
-OURS, INT8 = Side(dtype="bfloat16", peak_bytes=5000), Side(peak_bytes=4500)
+OURS, INT8 = BenchSide(dtype="bfloat16", peak_bytes=5000), BenchSide(peak_bytes=4500)
 OURS.add(first=10, after_upload=1, follow_up=0.6, rate=20, together=50)
 OURS.add(conversation=30, prompts=[1, 2, 3])
 INT8.add(rate=30)
@@ -53,7 +53,7 @@ def test_memory_is_bounded_by_a_quarter_more_than_plain_plus_the_cache():
 
 
 def test_a_side_that_failed_has_no_figure_and_says_why():
-    failed = summary(int8=Side(), failures=["int8 was not measured: no room."])
+    failed = summary(int8=BenchSide(), failures=["int8 was not measured: no room."])
     assert (failed["rows"][4]["ours"], failed["rows"][4]["met"]) == (None, None)
     assert as_markdown(failed).endswith("int8 was not measured: no room.")
 

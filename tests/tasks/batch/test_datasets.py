@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.tasks.batch.finding import open_dataset, uploaded_dataset
-from vlm_demo.tasks.batch.rows import Media, Shape
+from vlm_demo.tasks.batch.rows import Columns, Media
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=50, database=None)
 CLEAN = 'image,question,answer\na.png,"Café, or tea?",12.5\nb.png,Which?,007\n'
@@ -300,7 +300,19 @@ def test_an_uploaded_table_reaches_only_uploads(tmp_path, name, cause):
 
 
 WORDS = st.sampled_from(
-    [*Shape().keys, "from", "value", "human", "gpt", "<image>", "<video>", "[", "[1]", "a.png", ""]
+    [
+        *Columns().keys,
+        "from",
+        "value",
+        "human",
+        "gpt",
+        "<image>",
+        "<video>",
+        "[",
+        "[1]",
+        "a.png",
+        "",
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS | st.text(max_size=5),
@@ -319,7 +331,7 @@ PIECES = [
 @SEEDED
 @given(
     st.dictionaries(WORDS, VALUES, max_size=6),
-    st.sampled_from([Shape(), Shape("alpaca", {"images": "image"}), Shape("sharegpt")]),
+    st.sampled_from([Columns(), Columns("alpaca", {"images": "image"}), Columns("sharegpt")]),
 )
 def test_any_record_is_a_question_or_a_problem(record, shape):
     row = shape.row(record, 1, None)

@@ -40,7 +40,7 @@ class Mismatch(ModelError):
 
 
 @dataclass(frozen=True)
-class Step:
+class TokenPair:
     """The same token on both sides, each with its own alternatives, likeliest first."""
 
     reference: Token
@@ -110,18 +110,18 @@ class Yardstick:
                 with _InFloat32():
                     exact = score_all()
         pairs = zip(exact, rounded, strict=True)
-        noise = _worst([step for pair in pairs for step in map(Step, *pair)])
+        noise = _worst([step for pair in pairs for step in map(TokenPair, *pair)])
         # Or a device that multiplies wrongly would earn itself a tolerance that passes anything.
         if not noise <= tolerance(dtype):
             raise Mismatch(f"{dtype} is {noise:.2g} from float32, more than rounding explains")
         expected = [(r, t[-len(r.forced_tokens) :]) for r, t in zip(requests, exact, strict=True)]
         return cls(expected, noise, tolerance(dtype, quantize, noise))
 
-    def steps(self, request: Request, tokens: Sequence[Token]) -> list[Step]:
+    def steps(self, request: Request, tokens: Sequence[Token]) -> list[TokenPair]:
         if tuple(token.id for token in tokens) != request.forced_tokens:
             raise Mismatch("did not repeat the tokens that it was given")
         expected = next(answer for asked, answer in self.expected if asked is request)
-        return list(map(Step, expected, tokens))
+        return list(map(TokenPair, expected, tokens))
 
     def judge(self, *answers: tuple[Request, Sequence[Token]]) -> str:
         """Describes the worst step, or raises if that is past the tolerance."""
@@ -132,7 +132,7 @@ class Yardstick:
         return verdict
 
 
-def _worst(steps: Sequence[Step]) -> float:
+def _worst(steps: Sequence[TokenPair]) -> float:
     return float(torch.tensor([step.gap for step in steps]).max())  # Python's would skip a NaN
 
 

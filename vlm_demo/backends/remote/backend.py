@@ -18,8 +18,8 @@ from vlm_demo.backends.contract import Prepared, Request, Spec, Stream
 from vlm_demo.backends.families import Traits, traits_named
 from vlm_demo.backends.families.sizing import distinct_details, frames_within
 from vlm_demo.backends.grammar import ConstraintError, checked_grammar, read_schema
-from vlm_demo.backends.remote.call import Answer, Call, body_for
-from vlm_demo.backends.remote.prompt import Pictures, Prompt
+from vlm_demo.backends.remote.call import Call, ChunkReader, body_for
+from vlm_demo.backends.remote.prompt import Pictures, ServerPrompt
 from vlm_demo.backends.remote.server import OLLAMA, OLLAMA_CONTEXT_TOKENS, Listed, Server
 from vlm_demo.backends.stream import EventStream
 from vlm_demo.core.catalog import ModelEntry
@@ -94,11 +94,11 @@ class RemoteBackend:
     def prepare(self, request: Request) -> Prepared:
         if request.constrained:  # refused before any page is rendered
             request.sampling.check(self._limits)
-            Shape(request)
-        return Prompt(request, self._pictures).prepare()
+            AnswerShape(request)
+        return ServerPrompt(request, self._pictures).prepare()
 
     def as_sent(self, request: Request) -> Request:
-        return Prompt(request, self._pictures).as_sent()
+        return ServerPrompt(request, self._pictures).as_sent()
 
     def stream(self, request: Request) -> Stream:
         tokens = self._check(request)
@@ -106,15 +106,15 @@ class RemoteBackend:
             return EventStream.finished(tokens)
         room = self._context.answer_room(tokens, request.sampling.max_tokens)
         request = replace(request, sampling=replace(request.sampling, max_tokens=room))
-        shape = Shape(request) if request.constrained else None
+        shape = AnswerShape(request) if request.constrained else None
         call = Call(self._server, request.sampling, owner=request.owner, prompt_tokens=tokens)
         call.may_be_cut = partial(self._context.is_untried, tokens)
         self._server.submit(call, partial(self._work, request, shape, call))
         return EventStream(call)
 
-    def _work(self, request: Request, shape: "Shape | None", call: Call) -> None:
+    def _work(self, request: Request, shape: "AnswerShape | None", call: Call) -> None:
         try:
-            prompt = Prompt(request, self._pictures)
+            prompt = ServerPrompt(request, self._pictures)
             call.run(body_for(prompt, self._model, self._server.top_k_refusal))
             if not call.cancelled.is_set():
                 self._check_read_whole(prompt, call)
@@ -144,7 +144,7 @@ class RemoteBackend:
             )
         return tokens
 
-    def _check_read_whole(self, prompt: Prompt, call: Call) -> None:
+    def _check_read_whole(self, prompt: ServerPrompt, call: Call) -> None:
         if (usage := call.answer.usage) is None:
             return
         counted, estimate = usage.prompt_tokens, call.prompt_tokens
@@ -163,14 +163,14 @@ class RemoteBackend:
         turns = list(request.turns)
         first = next((n for n, turn in enumerate(turns) if turn.role != "system"), 0)
         turns[first] = replace(turns[first], parts=("Hello there. ", *turns[first].parts))
-        probe = Prompt(Request(tuple(turns), request.detail, Sampling(1)), self._pictures)
+        probe = ServerPrompt(Request(tuple(turns), request.detail, Sampling(1)), self._pictures)
         length = Sampling(request.sampling.max_tokens)  # in case the server ignores the probe's
         call = Call(self._server, length, cancelled=first_call.cancelled)
         with suppress(TooLongError):  # a server that refuses does not cut
             call.run(body_for(probe, self._model, ""))
         return call.answer.usage.prompt_tokens if call.answer.usage else -1
 
-    def _conclude(self, request: Request, answer: Answer, shape: "Shape | None") -> Done:
+    def _conclude(self, request: Request, answer: ChunkReader, shape: "AnswerShape | None") -> Done:
         server, sampling = self._at, request.sampling
         reason = "stop" if answer.stopped else answer.finish_reason
         self._gives_reasons |= bool(answer.finish_reason)
@@ -260,7 +260,7 @@ class Context:
         self._shown, self._shown_until = min(self.tokens, tokens), time.monotonic() + _REMEMBERED_S
 
 
-class Shape:
+class AnswerShape:
     """A JSON schema or a pattern, which some servers take and then ignore."""
 
     def __init__(self, request: Request) -> None:

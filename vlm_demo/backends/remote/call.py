@@ -20,7 +20,7 @@ import httpx2
 
 from vlm_demo.backends.progress import POLL_S
 from vlm_demo.backends.remote.address import Failure
-from vlm_demo.backends.remote.prompt import Prompt, guess_tokens
+from vlm_demo.backends.remote.prompt import ServerPrompt, guess_tokens
 from vlm_demo.backends.remote.server import Listed, Server
 from vlm_demo.backends.stream import StopFinder, Ticket
 from vlm_demo.core.errors import BusyError, InputError, ModelError, TooLongError
@@ -48,7 +48,7 @@ class Call(Ticket):
     def __init__(self, server: Server, sampling: Sampling, **ticket: Any) -> None:
         super().__init__(**ticket)
         self._server, self._address, self._max_tokens = server, server.address, sampling.max_tokens
-        self.answer = Answer(sampling, self.prompt_tokens, self.arrivals.put)
+        self.answer = ChunkReader(sampling, self.prompt_tokens, self.arrivals.put)
         self._doing = f"Waiting for {server.address.host}"
         self._accepted = False  # the server has begun well; a good status is not enough
         self.may_be_cut: Callable[[str], bool] | None = None  # by the engine's fingerprint
@@ -182,7 +182,7 @@ async def _content(response: httpx2.Response, most_bytes: int) -> bytes:
     return bytes(content)
 
 
-class Answer:
+class ChunkReader:
     """Turns a server's chunks into events."""
 
     def __init__(
@@ -293,7 +293,7 @@ def _token(row: dict[str, Any]) -> Token:
     return Token(_UNKNOWN_ID, data, min(0.0, max(_LEAST_LOGPROB, logprob)), tuple(alternatives))
 
 
-def body_for(prompt: Prompt, model: Listed, top_k_refusal: str) -> Body:
+def body_for(prompt: ServerPrompt, model: Listed, top_k_refusal: str) -> Body:
     """Strict servers refuse fields that they do not know, so few are sent unasked."""
     request = prompt.request
     sampling, usual = request.sampling, Sampling()
@@ -323,7 +323,7 @@ def body_for(prompt: Prompt, model: Listed, top_k_refusal: str) -> Body:
     if sampling.regex:
         # OpenAI has no such field, so each engine has named its own.
         pattern = {"regex": sampling.regex}
-        fields = {"vllm": {"structured_outputs": pattern}, "sglang": pattern}
+        fields: dict[str, Any] = {"vllm": {"structured_outputs": pattern}, "sglang": pattern}
         body |= fields.get(model.owner, {"guided_regex": sampling.regex})
     return (top_k_refusal and _without_top_k(body, top_k_refusal)) or body
 

@@ -87,7 +87,7 @@ def _in_tiles(image: Image.Image, detail: Detail, sizing: Tiles) -> _Shown:
     return _Shown(image, shape, (1 + tiles) * each, sizing.tile)
 
 
-class Prompt:
+class ServerPrompt:
     def __init__(self, request: Request, pictures: Pictures) -> None:
         if not request.turns:
             raise InputError("The conversation is empty; ask a question.")

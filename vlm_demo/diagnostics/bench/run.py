@@ -26,7 +26,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError, ModelError, VlmDemoError, first_line
 from vlm_demo.core.options import Sampling
 from vlm_demo.diagnostics.bench import sides, workload
-from vlm_demo.diagnostics.bench.sides import PlainSide, Report, Side
+from vlm_demo.diagnostics.bench.sides import BenchSide, PlainSide, Report
 from vlm_demo.diagnostics.bench.workload import Workload
 
 Result = TypeVar("Result")
@@ -41,8 +41,8 @@ class Results:
     hardware: Hardware
     dtype_trials_s: dict[str, float]
     plain: PlainSide
-    ours: Side
-    int8: Side = field(default_factory=Side)
+    ours: BenchSide
+    int8: BenchSide = field(default_factory=BenchSide)
     peer: dict[str, Any] | None = None  # as openvino_peer.py prints it
     failures: list[str] = field(default_factory=list)
     cores_used_by_others: float = 0.0  # on average
@@ -202,7 +202,7 @@ def _memory(results: Results) -> dict[str, Any]:
     }
 
 
-def _conversation(ours: Side, peer: dict[str, Any]) -> dict[str, Any]:
+def _conversation(ours: BenchSide, peer: dict[str, Any]) -> dict[str, Any]:
     seconds = [result["seconds"] for result in peer["results"]]
     prompts = [result["prompt_tokens"] for result in peer["results"]]
     theirs, own = median(seconds), median(ours.samples["conversation"])

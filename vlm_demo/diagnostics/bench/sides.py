@@ -42,7 +42,7 @@ _TRIALS, _TRIAL_LIMIT_S = 3, 10  # one hiccup must not leave it with the slower 
 
 
 @dataclass(kw_only=True)
-class Side:
+class BenchSide:
     dtype: str = ""
     samples: defaultdict[str, list] = field(default_factory=partial(defaultdict, list))  # by name
     peak_bytes: int = 0
@@ -54,7 +54,7 @@ class Side:
 
 
 @dataclass
-class PlainSide(Side):
+class PlainSide(BenchSide):
     scripts: list[Script]
     threads: int
     folder: Path
@@ -109,7 +109,7 @@ def _warm_model(workload: Workload, dtype: str, report: Report) -> "PlainModel":
 
 def measure_ours(
     workload: Workload, scripts: Sequence[Script], whole_conversation: bool, report: Report
-) -> Side:
+) -> BenchSide:
     """Unless the whole conversation is wanted, it ends with the follow-up's first token."""
     with _session(workload, "none", report) as (session, side):
         for run, script in enumerate(scripts, 1):
@@ -132,7 +132,7 @@ def measure_ours(
     return side
 
 
-def measure_int8(workload: Workload, script: Script, report: Report) -> Side:
+def measure_int8(workload: Workload, script: Script, report: Report) -> BenchSide:
     """Only the writing is timed, so one page does for all the runs."""
     with _session(workload, "int8", report) as (session, side):
         page = session.attach(script.page)
@@ -143,7 +143,9 @@ def measure_int8(workload: Workload, script: Script, report: Report) -> Side:
 
 
 @contextmanager
-def _session(work: Workload, quantize: str, report: Report) -> Iterator[tuple["_Session", Side]]:
+def _session(
+    work: Workload, quantize: str, report: Report
+) -> Iterator[tuple["_Session", BenchSide]]:
     from vlm_demo.diagnostics.parity import require_fast_engine
     from vlm_demo.runtime import Runtime
 
@@ -155,7 +157,7 @@ def _session(work: Workload, quantize: str, report: Report) -> Iterator[tuple["_
         status = require_fast_engine(runtime.pool.status(work.model))
         if status.quantize != quantize:
             raise ModelError(f"{work.model} did not load in {quantize}. {' '.join(status.notes)}")
-        yield _Session(runtime, work), (side := Side(dtype=status.dtype, notes=status.notes))
+        yield _Session(runtime, work), (side := BenchSide(dtype=status.dtype, notes=status.notes))
     side.peak_bytes = peak_memory()
 
 

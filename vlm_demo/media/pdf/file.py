@@ -8,7 +8,7 @@ from vlm_demo.core.errors import InputError, PasswordError
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import FileVersion, file_version
 from vlm_demo.media.file import MediaFile, Survey, Word, check_page_count, damaged
-from vlm_demo.media.pdf.workers import Job, Source, UnreadableError, WorkerPool
+from vlm_demo.media.pdf.workers import PdfJob, PdfSource, UnreadableError, WorkerPool
 
 _DEFAULT_PIXELS = 4_000_000  # about 200 dots an inch on A4
 _MOST_PIXELS = 40_000_000
@@ -22,7 +22,7 @@ class PdfFile(MediaFile):
     ) -> None:
         self.name = name
         self.has_password = bool(password)
-        self._source = Source(version, password, limits.file_bytes)
+        self._source = PdfSource(version, password, limits.file_bytes)
         self._limits = limits
         self._workers = workers
         self.page_count, notes = self.run("vlm_demo.media.pdf.jobs:summary", None)
@@ -59,7 +59,7 @@ class PdfFile(MediaFile):
         if page is not None:
             self._check_page(page)
         try:
-            return self._workers.run(Job(self._source, function, page, arguments))
+            return self._workers.run(PdfJob(self._source, function, page, arguments))
         except UnreadableError as error:
             file_version(self._source.version.path, self.name)  # it may be gone, not damaged
             subject = f"Page {page} of {self.name}" if page else self.name

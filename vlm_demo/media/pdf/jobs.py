@@ -11,7 +11,7 @@ from pymupdf import mupdf
 from vlm_demo.core.errors import first_line
 from vlm_demo.media.geometry import Size, fit_within
 from vlm_demo.media.page_ranges import name_pages
-from vlm_demo.media.pdf.workers import Job, Source, UnreadableError
+from vlm_demo.media.pdf.workers import PdfJob, PdfSource, UnreadableError
 
 _TOP_ZOOM = 300 / 72  # 300 dots an inch
 _SMALL_PAGE_SIDE = 2048  # a small page may hold a fine scan, so it can always grow to this
@@ -35,7 +35,7 @@ class Portfolio:
     They stay separate documents: merging would switch hidden layers on and mix up form fields.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: PdfSource) -> None:
         self._password = "" if _SURROGATE.search(source.password) else source.password
         self._bytes_left = source.most_bytes
         self.parts: list[tuple[pymupdf.Document, range]] = []  # each with its pages, from 1
@@ -101,7 +101,7 @@ class Portfolio:
 _opened = lru_cache(maxsize=4)(Portfolio)
 
 
-def run(job: Job) -> object:
+def run(job: PdfJob) -> object:
     """The job's result, or an `UnreadableError`."""
     try:
         portfolio = _opened(job.source)

@@ -38,15 +38,15 @@ class UnreadableError(Exception):
 
 
 @dataclass(frozen=True)
-class Source:
+class PdfSource:
     version: FileVersion
     password: str = field(repr=False)
     most_bytes: int  # for the files inside a portfolio, unpacked
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    source: Source
+class PdfJob:
+    source: PdfSource
     function: str  # as "package.module:name"
     page: int | None  # what the function is given; None for the whole document
     arguments: dict[str, Any]
@@ -59,10 +59,10 @@ class WorkerPool:
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
-        self._jobs: list[Job] = []
+        self._jobs: list[PdfJob] = []
         self._changed = threading.Condition()
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: PdfJob) -> Any:
         """Raises `UnreadableError`."""
         with self._turn(job):
             worker = self._idle.get()
@@ -76,7 +76,7 @@ class WorkerPool:
             worker.stop()
 
     @contextmanager
-    def _turn(self, job: Job) -> Iterator[None]:
+    def _turn(self, job: PdfJob) -> Iterator[None]:
         """In order of arrival, so that indexing a file does not keep its previews waiting."""
 
         def is_next() -> bool:
@@ -99,7 +99,7 @@ class _Worker:
         self._job_seconds = job_seconds
         self._process: subprocess.Popen[bytes] | None = None
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: PdfJob) -> Any:
         if self._process is None or self._process.poll() is not None:
             self._start()
         return self._exchange(job, self._job_seconds)
@@ -131,7 +131,7 @@ class _Worker:
                 " check the free memory and that pymupdf imports."
             ) from error
 
-    def _exchange(self, job: Job | None, seconds: float) -> Any:
+    def _exchange(self, job: PdfJob | None, seconds: float) -> Any:
         """This needs no timer, since a worker ends itself when its time is up."""
         assert self._process and self._process.stdin and self._process.stdout
         deadline = time.monotonic() + seconds

@@ -18,7 +18,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import open_binary
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.batch.metrics import as_choice
-from vlm_demo.tasks.batch.rows import Media, Row, Shape, column_key, listed
+from vlm_demo.tasks.batch.rows import Columns, Media, Row, column_key, listed
 from vlm_demo.tasks.batch.tables import Table
 from vlm_demo.tasks.resumable import explained
 
@@ -35,7 +35,7 @@ class Source:
     tables: Sequence[Table]
     num_samples: int | None = None
 
-    def records(self) -> Iterator[tuple[Shape, Any]]:
+    def records(self) -> Iterator[tuple[Columns, Any]]:
         return ((table.shape, record) for table in self.tables for record in table.records())
 
     def picks(self, most: int | None) -> Collection[int] | None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import unreadable
 from vlm_demo.tasks.batch.datasets import Dataset, Locate, Source, and_more
-from vlm_demo.tasks.batch.rows import Shape
+from vlm_demo.tasks.batch.rows import Columns
 from vlm_demo.tasks.batch.tables import Table
 
 MOST_ROWS = 10_000  # of an upload, since the page keeps every result in memory
@@ -37,7 +37,7 @@ class _Entry(BaseModel):
 
     def source(self, files: Mapping[str, Path]) -> Source:
         columns = {part: name for part, name in self.columns.items() if name}
-        shape = Shape(self.formatting, columns, {tag: v for tag, v in self.tags.items() if v})
+        shape = Columns(self.formatting, columns, {tag: v for tag, v in self.tags.items() if v})
         return Source([Table(path, name, shape) for name, path in files.items()], self.num_samples)
 
 

@@ -92,7 +92,7 @@ def column_key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Columns:
     """An entry of dataset_info.json. With no formatting, the columns are known by their names."""
 
     formatting: Literal["alpaca", "sharegpt"] | None = None

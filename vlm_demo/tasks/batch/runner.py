@@ -49,7 +49,7 @@ class Result:
     error: VlmDemoError | None = None
 
 
-class Runner:
+class BatchRunner:
     """One run. A bad row becomes a result with an `error`; a bad model or server raises."""
 
     def __init__(
@@ -132,7 +132,7 @@ class Runner:
 class _Attempt:
     """At one row. Its result holds as much as was done, even after a failure."""
 
-    def __init__(self, runner: Runner, row: Row, action: Action) -> None:
+    def __init__(self, runner: BatchRunner, row: Row, action: Action) -> None:
         self._runner, self._row, self._action, self._options = runner, row, action, runner.options
         # The row has its own store and decoded pictures, so that nothing of its files outlasts it.
         shared = runner.task.chat

@@ -14,7 +14,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import Number, decimal_mark, find_numbers, read_digits
 from vlm_demo.core.text import CHUNK_BYTES, text_chunks
 from vlm_demo.media.disk import file_version
-from vlm_demo.tasks.batch.rows import Shape, column_key
+from vlm_demo.tasks.batch.rows import Columns, column_key
 
 _LONGEST_ROW = 16_000_000  # characters; without a bound, one missing bracket would load the file
 _DELIMITERS = ",;\t|"
@@ -30,7 +30,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, stri
 class Table:
     path: Path
     name: str
-    shape: Shape = field(default_factory=Shape)
+    shape: Columns = field(default_factory=Columns)
 
     def __post_init__(self) -> None:
         file_version(self.path, self.name)

@@ -7,7 +7,7 @@ import gradio as gr
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.batch.finding import is_table
 from vlm_demo.tasks.batch.options import BatchOptions, parse_fields
-from vlm_demo.tasks.batch.runner import Runner
+from vlm_demo.tasks.batch.runner import BatchRunner
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, TITLES
 from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.ui.assets import Example, welcome_html
@@ -112,7 +112,7 @@ class BatchTab(JobTab[BatchSession]):
         answers = run.rows_left * run.options.answers_per_row
         action.expect(answers, run.options.chat.sampling.max_tokens)
         yield self._redraw(session)
-        runner = Runner(self.runtime.reason, run.options, run.dataset.locate, action)
+        runner = BatchRunner(self.runtime.reason, run.options, run.dataset.locate, action)
         remaining = run.remaining(self.runtime.chat)
         for arrivals in merge({0: runner.results(remaining, _ROWS_AT_ONCE)}, action):
             if action.cancelled:
