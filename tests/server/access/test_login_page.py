@@ -79,8 +79,10 @@ def test_logging_out_closes_previews_and_leads_every_tab_to_the_login(server, pa
     viewer, second = page.context.new_page(), page.context.new_page()
     assert viewer.goto(f"{address}?old").status == 200
     second.goto(server.url + "tools/vlm/")
+    expect(second.get_by_role("link", name="Log out")).to_be_visible()
     for tab in (page, second):
-        tab.get_by_role("link", name="Log out").click()
+        # In the second, a toast about a refused request may lie over the link.
+        tab.get_by_role("link", name="Log out").dispatch_event("click")
         expect(tab.get_by_label("User name")).to_be_visible()
     assert page.goto(f"{address}?old").status == 401
 
