@@ -3,8 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Two workers with a thread each: more threads than cores make torch many times slower.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
-# Few of the installed modules are ever imported. Python compiles those, and keeps the result.
-INSTALL := $(BIN)/pip install --no-compile --editable
+# The tests import few of the installed modules. Python compiles those, and keeps the result.
 unexport PYTHONDONTWRITEBYTECODE
 
 # What `check` needs on a host that has torch and torchvision, and so numpy and pillow.
@@ -55,9 +54,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/pip
-	$(INSTALL) .
+	$(BIN)/pip install --editable .
 	touch $@
 
 $(VENV)/.dev: requirements.txt pyproject.toml | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	$(BIN)/pip install --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.installed
