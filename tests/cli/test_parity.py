@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from tests.support.blueprints import BLUEPRINTS
 from tests.support.files import text_picture, write_pdf
 from tests.support.generation import noise
 from tests.support.hosting import copy_of, edit_json
-from tests.support.miniatures import ARCHITECTURES, GENERIC, miniature
+from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.local.engine.decoder import Decoder
 
@@ -20,7 +21,7 @@ def parity(command, tmp_path):
     noise((300, 200)).save(tmp_path / "noise.png")
 
     def run(*flags, model="idefics3", file=tmp_path / "noise.png"):
-        folder = miniature(model) if model in (*ARCHITECTURES, *GENERIC) else model
+        folder = miniature(model) if model in BLUEPRINTS else model
         usual = ["--device", "cpu", "--dtype", "float32", "--detail", "low", "--max-tokens", 6]
         return command("parity", file, "-q", "What is it?", "--model", folder, *usual, *flags)
 
@@ -65,6 +66,11 @@ def test_a_broken_engine_is_caught_where_it_goes_wrong(parity, monkeypatch, faul
     report = json.loads(result.out)
     assert (result.status, report["match"], report["first_divergence"]) == (1, False, step)
     assert report["tokens_compared"] == 6
+    ours, theirs = (
+        {each["id"]: each["logprob"] for each in report["steps"][step][side]}
+        for side in ("reference", "engine")
+    )
+    assert all(abs(ours[n] - theirs[n]) <= report["max_logprob_gap"] for n in ours if n in theirs)
 
 
 def test_the_table_marks_a_divergence_unless_the_tolerance_allows_it(parity, monkeypatch):
@@ -112,7 +118,7 @@ def test_file_flags_apply_and_sampling_flags_do_not(parity, tmp_path):
     assert steps("--pages", 1, "--temperature", 2) == steps("--pages", 1) != steps("--pages", 2)
 
 
-@pytest.mark.parametrize("model", ["qwen3_5", "t5gemma2"])
+@pytest.mark.parametrize("model", ["qwen3_5", "t5gemma2", "paligemma"])
 def test_a_model_that_falls_back_has_the_reference_engine_compared(parity, model):
     report = json.loads(parity("--json", model=model).out)
     assert (report["match"], report["engine"], report["tokens_compared"]) == (True, "reference", 6)

@@ -352,3 +352,13 @@ def granite4_vision(architecture):
         **shared,
         **tiling,
     )
+
+
+@entry("paligemma")
+def paligemma(architecture):
+    """Its prompt's tokens all see one another, and its processor gives labels for training."""
+    images = tf.SiglipImageProcessor(size=square(224), image_seq_length=16)
+    tokenizer = byte_tokenizer([], bos_token="<bos>")
+    processor = tf.PaliGemmaProcessor(images, tokenizer, template(in_order(image="<image>")))
+    size = Size(architecture, TEXT | {"head_dim": 16}, tower(224, 56, vision_use_head=False))
+    return assemble(size, processor, image_token_index=processor.image_token_id, projection_dim=64)

@@ -20,6 +20,7 @@ GENERIC = (
     *("llava_next_video", "mllama", "t5gemma2", "florence2", "got_ocr2", "gemma4"),
     "granite4_vision",
 )
+LOOKS_AHEAD = "paligemma"  # plain transformers cannot ask it a question with no picture
 CONTEXT_TOKENS = 8192
 
 _building = threading.Lock()
@@ -39,10 +40,9 @@ def _saved(architecture):
     from tests.support.blueprints import BLUEPRINTS
 
     processor, config, generation = BLUEPRINTS[architecture]()
+    group = ARCHITECTURES if architecture in ARCHITECTURES else (*GENERIC, LOOKS_AHEAD)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(
-            (GENERIC if architecture in GENERIC else ARCHITECTURES).index(architecture)
-        )
+        torch.manual_seed(group.index(architecture))
         model = AutoModelForImageTextToText.from_config(config)
         if architecture in GENERIC:
             _let_pictures_through(model)

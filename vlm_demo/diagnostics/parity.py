@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vlm_demo.backends.contract import Backend, ModelStatus, Request
-from vlm_demo.backends.local import comparison
-from vlm_demo.backends.local.comparison import LISTED, TokenPair
+from vlm_demo.backends.local.comparison import LISTED, TOP, TokenPair, allowed_gap
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.backends.progress import Progress
 from vlm_demo.backends.remote import RemoteModels
@@ -19,9 +18,7 @@ from vlm_demo.tasks.reply import Reply
 
 RequestFor = Callable[[Backend], tuple[Request, Sequence[str]]]  # a greedy one, with notes
 
-TOP = 5  # alternatives that are shown, and that every server can give
-
-_ROUNDED = "Rounded weights can hide a small fault; the strict check has no --quantize."
+_LOOSE = "Rounding can hide a small fault; the strict check is --dtype float32 with no --quantize."
 _NO_SCORES = "The server gives no log-probabilities, so only the texts were compared."
 _SAME_DTYPE = (
     "The tolerance suits {dtype} on both sides. If the server runs in another dtype, give the"
@@ -99,11 +96,15 @@ class ParityTask:
         forced = replace(request, forced_tokens=tuple(token.id for token in tokens))
         with closing(PlainModel(settings, status.dtype, Progress(name, self.report))) as plain:
             self.report("Reference: scoring the answer")
-            yardstick = plain.yardstick([forced], quantize=status.quantize)
-        steps = yardstick.steps(forced, tokens)
-        tolerance = yardstick.tolerance if self.tolerance is None else self.tolerance
+            steps = plain.yardstick([forced]).steps(forced, tokens)
+        usual = allowed_gap(status.dtype, status.quantize)
+        tolerance = usual if self.tolerance is None else self.tolerance
         divergence = next((n for n, step in enumerate(steps) if step.gap > tolerance), None)
-        notes = [*request_notes, *status.notes, *([_ROUNDED] if status.quantize != "none" else [])]
+        notes = [
+            *request_notes,
+            *status.notes,
+            *([_LOOSE] if usual > allowed_gap("float32") else []),
+        ]
         facts: dict[str, Any] = {"model": name, "engine": status.engine}
         facts |= {"dtype": status.dtype, "quantize": status.quantize}
         return Parity("engine", steps, divergence, tolerance, list(dict.fromkeys(notes)), facts)
@@ -122,7 +123,7 @@ class ParityTask:
         status, tolerance = pool.status(name), self.tolerance
         notes = [*request_notes, *status.notes]
         if tolerance is None:
-            tolerance = comparison.tolerance(status.dtype, status.quantize)
+            tolerance = allowed_gap(status.dtype, status.quantize)
             notes += [_SAME_DTYPE.format(dtype=status.dtype)] if theirs.tokens else []
         notes += [] if theirs.tokens else [_NO_SCORES]
         notes += _prompt_notes(ours, theirs) if remote.counts_tokens else []
@@ -164,7 +165,7 @@ class ServerStep(TokenPair):
         ours, theirs = _spelling(self.reference), _spelling(self.other)
         return "\ufffd" in ours or ours.lstrip(" ") == theirs.lstrip(" ")
 
-    def differences(self) -> list[float]:
+    def differences(self, count: int) -> list[float]:
         """Over the tokens that both list: a server may spell a control token in its own way."""
         if "\ufffd" in _spelling(self.reference):
             return []

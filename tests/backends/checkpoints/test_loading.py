@@ -93,12 +93,14 @@ def test_unused_tensors_are_noted(tmp_path):
     assert "value_head" in load(folder).notes[0]
 
 
-def test_damaged_bin_weights_are_explained(tmp_path):
+@pytest.mark.parametrize("damage", [b"PK\x03\x04 cut short", b"<html>Not found</html>"])
+def test_damaged_bin_weights_are_explained(tmp_path, damage):
     folder = copy_of("llava", tmp_path / "model")
     (folder / "model.safetensors").unlink()
-    (folder / "pytorch_model.bin").write_bytes(b"PK\x03\x04 cut short")
-    with pytest.raises(ModelError, match=r"^tiny could not be loaded.*damaged"):
+    (folder / "pytorch_model.bin").write_bytes(damage)
+    with pytest.raises(ModelError, match=r"^tiny could not be loaded.*damaged") as refusal:
         load(folder)
+    assert "weights_only" not in str(refusal.value)
 
 
 def test_loading_reports_progress_and_can_be_called_off():

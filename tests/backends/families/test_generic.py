@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers as tf
 from PIL import Image
 
 from tests.support.generation import (
@@ -24,8 +25,11 @@ from tests.support.generation import (
 from tests.support.miniatures import GENERIC
 from vlm_demo.backends.checkpoints.loading import layers_in
 from vlm_demo.backends.contract import Clip, Picture
+from vlm_demo.backends.families.base import Traits
+from vlm_demo.backends.families.generic import Generic
 from vlm_demo.core.errors import InputError, UnusableModelError
 from vlm_demo.core.options import DETAILS
+from vlm_demo.diagnostics.stand_ins import byte_tokenizer, chatml, in_order
 
 PAGE = (1275, 1650)
 SCHEMA = {
@@ -70,6 +74,23 @@ def test_a_photo_keeps_within_the_budget_of_each_detail(architecture):
     assert low < 350 and medium < 1350
     # InternVL's own twelve tiles and thumbnail are limit enough.
     assert high // 256 == 13 if architecture == "internvl" else high < 2650
+
+
+def test_a_processor_that_enlarges_every_picture_gets_fewer_tiles():
+    processor = tf.PerceptionLMProcessor(
+        tf.PerceptionLMVideoProcessor(),
+        tf.PerceptionLMImageProcessor(),
+        byte_tokenizer([], image_token="<|image|>", video_token="<|video|>"),
+        patch_size=14,
+        chat_template=chatml(in_order(image="<|image|>")),
+    )
+    config = tf.LlavaConfig(image_token_index=processor.image_token_id)
+    family = Generic(Traits("perception_lm"), processor, config, 4096)
+    low, medium, high = (prepare(family, PAGE, d).prompt_tokens for d in DETAILS)
+    assert low < 600 < medium < 1350 < high < 2650  # it never has less than a tile and a thumbnail
+    prompt = family.prompt(request(user(picture(), "?")))
+    inputs = family.model_inputs(model_of("llava"), prompt, ())
+    assert inputs["input_ids"].tolist() == [prompt.token_ids]
 
 
 def test_a_page_that_only_a_square_makes_cheaper_is_padded_and_not_stretched():

@@ -20,6 +20,7 @@ from tests.support.generation import (
     user,
 )
 from tests.support.miniatures import miniature
+from vlm_demo.backends.families.generic import Generic
 from vlm_demo.backends.local import reference
 from vlm_demo.backends.local.caches import Caches
 from vlm_demo.backends.local.jobs import EventStreamer
@@ -63,7 +64,7 @@ def test_with_conversations_interleaved(architecture):
     )
     assert reused(architecture, ask(user(PAGE, "And this?")), caches) > places[-1]
     another = ask(FIRST, assistant("A cat."), user(picture((90, 160), 2), "And this?"))
-    assert (reused(architecture, another, caches) > places[-1]) == family.tuned
+    assert (reused(architecture, another, caches) > places[-1]) == (architecture != "mllama")
 
 
 def test_only_a_new_video_is_read():
@@ -105,6 +106,15 @@ def test_a_stop_between_two_layers_leaves_a_sound_cache(architecture):
     assert reused(architecture, follow_up, caches) > 64
 
 
+@pytest.mark.parametrize("architecture", ["qwen2_vl", "mistral3"])
+def test_so_does_one_in_a_first_question(architecture):
+    caches, cancelled = Caches(10**8), threading.Event()
+    layer = model_of(architecture).get_decoder().layers[0]
+    with layer.register_forward_hook(lambda *_: cancelled.set()):
+        assert cached(architecture, ask(FIRST), caches, cancelled).done.finish_reason == "cancelled"
+    assert reused(architecture, ask(FIRST), caches) == 0
+
+
 @pytest.fixture
 def twice(make_pool, tmp_path):
     """Through the pool. Gives the tokens that the second answer reused, and the notes."""
@@ -134,6 +144,27 @@ def test_one_that_fails_to_reads_everything_again_and_says_why(twice, monkeypatc
     assert tokens == 0 and "reads everything again: this model's cache failed its probe" in notes
 
 
-def test_an_encoder_decoder_has_no_prefix(twice):
-    tokens, notes = twice("t5gemma2")
-    assert tokens == 0 and "does not hold the prompt" in notes
+def test_one_that_cannot_add_a_picture_to_its_cache_reuses_the_rest(
+    make_pool, monkeypatch, tmp_path
+):
+    def blind(self, model, prompt, views):
+        return self.text_inputs(prompt)
+
+    monkeypatch.setattr(Generic, "partial_inputs", blind)
+    pool = make_pool(engine="reference", dtype="float32", data_dir=tmp_path)
+    backend, counts = pool.backend(str(miniature("mistral3"))), []
+    for parts in (["Why?"], ["How?"], [picture(seed=2), "And this?"]):
+        asked = ask(FIRST, assistant("A cat."), user(*parts))
+        found = Answer(list(backend.stream(asked)))
+        assert_same(found, run("mistral3", asked))
+        counts.append(found.done.usage.cached_tokens)
+    assert counts[0] == counts[2] == 0 < counts[1]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reason"),
+    [("t5gemma2", "does not hold the prompt"), ("paligemma", "depends on the rest of the prompt")],
+)
+def test_some_models_have_no_prefix(twice, architecture, reason):
+    tokens, notes = twice(architecture)
+    assert tokens == 0 and reason in notes

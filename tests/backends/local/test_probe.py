@@ -1,7 +1,9 @@
 """The fast engine serves only once it has proved itself, and the verdict is remembered."""
 
 import json
+import queue
 import shutil
+import threading
 from contextlib import closing
 
 import pytest
@@ -19,6 +21,7 @@ from vlm_demo.backends.local.engine.scheduler import Scheduler
 from vlm_demo.backends.local.load_planning import LoadPlanner
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.local.pool import ModelPool
+from vlm_demo.backends.progress import Abandoned
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
@@ -192,6 +195,33 @@ def test_running_out_of_memory_is_not_remembered(load, monkeypatch):
         status, _ = load()
     assert status.engine == "reference" and "out of memory" in status.notes[-1]
     assert load()[0].engine == "fast"
+
+
+def test_an_engine_that_crashes_is_remembered(load, monkeypatch, probes):
+    monkeypatch.setattr(Scheduler, "step", lambda _: 1 / 0)
+    assert [load()[0].engine for _ in range(2)] == ["reference"] * 2 and len(probes) == 1
+
+
+def test_stop_ends_it_between_two_layers_and_leaves_no_verdict(make_pool, monkeypatch, tmp_path):
+    reached, stopped, ends = threading.Event(), threading.Event(), queue.Queue()
+    measure = Yardstick.measure
+
+    def held(*arguments):
+        reached.set()
+        stopped.wait(60)
+        try:
+            ends.put(measure(*arguments))
+        except Abandoned as error:
+            ends.put(error)
+            raise
+
+    monkeypatch.setattr(Yardstick, "measure", held)
+    stream = make_pool(data_dir=tmp_path).backend(str(miniature("llava"))).stream(ASKED)
+    assert reached.wait(60) and next(stream).text.startswith("Checking the fast engine")
+    stream.cancel()
+    assert list(stream)[-1].finish_reason == "cancelled"
+    stopped.set()
+    assert isinstance(ends.get(timeout=60), Abandoned) and not (tmp_path / "probes").exists()
 
 
 GRANITE = {"model_type": "granite", "attention_multiplier": 0.25}  # which makes it a Llama

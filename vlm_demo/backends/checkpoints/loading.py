@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import pickle
 import re
 import sys
 import threading
@@ -259,9 +260,11 @@ def _explaining(name: str, plan: LoadPlan) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error) or (_is_spread(plan) and "offload" in str(error)):
             raise _does_not_fit(name, plan) from error
+        # torch would advise loading it in a way that runs whatever code the file holds.
+        unsafe = isinstance(error, pickle.UnpicklingError)
+        cause = "a weights file is not plain tensors" if unsafe else first_line(error)
         raise ModelError(
-            f"{name} could not be loaded ({first_line(error)}); its files may be damaged, so fetch"
-            " them again."
+            f"{name} could not be loaded ({cause}); its files may be damaged, so fetch them again."
         ) from error
 
 

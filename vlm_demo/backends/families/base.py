@@ -137,7 +137,10 @@ class Family(ABC):
         self.config = config
         self.title, self.single_picture = traits.title, traits.single_picture
         self.continues = not config.is_encoder_decoder  # whose answer is no part of its prompt
-        own_context = getattr(config.get_text_config(), "max_position_embeddings", None)
+        text = config.get_text_config()
+        # As in PaliGemma, where each of a prompt's tokens sees those that follow it too.
+        self.looks_ahead = getattr(text, "use_bidirectional_attention", None) in (True, "all")
+        own_context = getattr(text, "max_position_embeddings", None)
         self.context_tokens: int = min(own_context or context_limit, context_limit)
         self._template = Template(processor)
         self.takes_video = "video" in self._template.placeholders
@@ -146,7 +149,7 @@ class Family(ABC):
         self.before_answer = self._template.before_answer  # the space after "Assistant:"
         ids = (getattr(config, f"{kind}_token_id", None) for kind in ("image", "video"))
         # The tokens whose embeddings the vision tower's features replace.
-        self._feature_tokens = self.vocabulary.added(ids)
+        self.feature_tokens = self.vocabulary.added(ids)
         self._layout = lru_cache(_REMEMBERED_LAYOUTS)(self._lay_out)
         self._check_pictures_arrive()
 
@@ -206,7 +209,7 @@ class Family(ABC):
         """For each view, where the tokens are that its features replace."""
         free = {
             token: iter([i for i, found in enumerate(prompt.token_ids) if found == token_id])
-            for token_id, token in self._feature_tokens.items()
+            for token_id, token in self.feature_tokens.items()
         }
         return [
             [i for token in free for i in islice(free[token], view.layout.tokens.count(token))]
@@ -309,7 +312,7 @@ class Family(ABC):
         except InputError as error:
             problem = f" ({str(error).rstrip('.')})"
         else:
-            if arrives or "image" in self._template.placeholders or not self._feature_tokens:
+            if arrives or "image" in self._template.placeholders or not self.feature_tokens:
                 return
             problem = ""
         raise UnusableModelError(

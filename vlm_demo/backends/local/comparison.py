@@ -1,7 +1,8 @@
 """How the probe, `parity` and `check` hold an engine to the model's own forward pass.
 
-The model scores forced tokens twice: in its dtype, and in float32. The gap between those two is
+The model scores forced tokens twice: in its dtype, and in float32. The spread between those two is
 what rounding does to this model on this machine, and an engine may stray only a few times as far.
+`parity` has one answer, often too short to measure that on, so it allows a fixed gap instead.
 """
 
 import math
@@ -24,6 +25,7 @@ from vlm_demo.core.errors import ModelError
 from vlm_demo.core.events import Token
 
 LISTED = 50  # alternatives to ask for, so that one side's likeliest are found among the other's
+TOP = 5  # that `parity` compares and shows, and that every server can give
 
 _COMPARED = 20
 _LEAST_STEPS = 8  # over which noise is measured; the prompt's last tokens make up the number
@@ -31,7 +33,8 @@ _LEAST_STEPS = 8  # over which noise is measured; the prompt's last tokens make 
 _NOISE_FACTOR = 2.5
 # In nats. docs/performance.md has the gaps seen on real weights; that for int4 is an estimate.
 _MOST_ROUNDING = {"float32": 0.001, "float16": 0.2, "bfloat16": 1.5}
-_QUANTISING = {"none": 0.0, "int8": 1.0, "int4": 4.0}
+_QUANTISING = {"none": 0.0, "int8": 1.5, "int4": 4.0}
+_SPREAD_SHARE = 2 / 3  # of a largest gap, at most
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -48,17 +51,22 @@ class TokenPair:
 
     @property
     def gap(self) -> float:
-        """The root mean square of the differences in log-probability."""
-        return math.sqrt(fmean([each**2 for each in self.differences()] or [0]))
+        """The largest difference in log-probability."""
+        return max(map(abs, self.differences(TOP)), default=0.0)
+
+    @property
+    def spread(self) -> float:
+        """The root mean square of many differences, which chance moves far less than the gap."""
+        return math.sqrt(fmean([each**2 for each in self.differences(_COMPARED)] or [0]))
 
     @property
     def same_choice(self) -> bool:
         return self.reference.alternatives[0].id == self.other.alternatives[0].id
 
-    def differences(self) -> list[float]:
+    def differences(self, count: int) -> list[float]:
         """Over each side's likeliest, paired by token, so a near-tie that flips costs little."""
         sides = self.reference, self.other
-        likeliest = {token.id for side in sides for token in side.alternatives[:_COMPARED]}
+        likeliest = {token.id for side in sides for token in side.alternatives[:count]}
         return [_score(self.reference, each) - _score(self.other, each) for each in likeliest]
 
 
@@ -68,10 +76,13 @@ def _score(chosen: Token, token_id: int) -> float:
     return next(listed, chosen.alternatives[-1]).logprob
 
 
-def tolerance(dtype: str, quantize: str = "none", noise: float = math.inf) -> float:
-    """The largest gap allowed. Where the noise cannot be measured, the most that it could be."""
+def allowed_gap(dtype: str, quantize: str = "none") -> float:
+    return _MOST_ROUNDING[dtype] + _QUANTISING[quantize]
+
+
+def allowed_spread(dtype: str, quantize: str, noise: float) -> float:
     rounding = min(_MOST_ROUNDING[dtype], _NOISE_FACTOR * noise + _MOST_ROUNDING["float32"])
-    return rounding + _QUANTISING[quantize]
+    return rounding + _SPREAD_SHARE * _QUANTISING[quantize]
 
 
 def _own_inputs(model: Any, family: Family, request: Request) -> Mapping[str, Any]:
@@ -112,10 +123,10 @@ class Yardstick:
         pairs = zip(exact, rounded, strict=True)
         noise = _worst([step for pair in pairs for step in map(TokenPair, *pair)])
         # Or a device that multiplies wrongly would earn itself a tolerance that passes anything.
-        if not noise <= tolerance(dtype):
+        if not noise <= allowed_gap(dtype):
             raise Mismatch(f"{dtype} is {noise:.2g} from float32, more than rounding explains")
         expected = [(r, t[-len(r.forced_tokens) :]) for r, t in zip(requests, exact, strict=True)]
-        return cls(expected, noise, tolerance(dtype, quantize, noise))
+        return cls(expected, noise, allowed_spread(dtype, quantize, noise))
 
     def steps(self, request: Request, tokens: Sequence[Token]) -> list[TokenPair]:
         if tuple(token.id for token in tokens) != request.forced_tokens:
@@ -125,15 +136,15 @@ class Yardstick:
 
     def judge(self, *answers: tuple[Request, Sequence[Token]]) -> str:
         """Describes the worst step, or raises if that is past the tolerance."""
-        gap = _worst([step for answer in answers for step in self.steps(*answer)])
-        verdict = f"gap {gap:.2g}, tolerance {self.tolerance:.2g}"
-        if not gap <= self.tolerance:
+        spread = _worst([step for answer in answers for step in self.steps(*answer)])
+        verdict = f"gap {spread:.2g}, tolerance {self.tolerance:.2g}"
+        if not spread <= self.tolerance:
             raise Mismatch(verdict)
         return verdict
 
 
 def _worst(steps: Sequence[TokenPair]) -> float:
-    return float(torch.tensor([step.gap for step in steps]).max())  # Python's would skip a NaN
+    return float(torch.tensor([step.spread for step in steps]).max())  # Python's would skip a NaN
 
 
 def _forward(
@@ -147,10 +158,21 @@ def _forward(
     else:
         key, token_ids = "input_ids", [*prompt, *forced]
         inputs = resized(inputs, len(token_ids) - 1)
+        if family.looks_ahead and "token_type_ids" in inputs:
+            inputs["token_type_ids"][:, len(prompt) :] = 1  # an answer's tokens do not
     steps = min(max(len(forced), _LEAST_STEPS), len(token_ids) - 1)
-    inputs = {**inputs, key: torch.tensor([token_ids[:-1]], device=model.device)}
+    fed = torch.tensor([token_ids[:-1]], device=model.device)
+    # A placeholder in the answer would be counted as a picture's, so only the embedding sees it.
+    stray = torch.isin(fed, fed.new_tensor(list(family.feature_tokens)))
+    stray[:, : len(prompt) if key == "input_ids" else None] = False
+
+    def restore(_table: Any, given: tuple[Tensor, ...]) -> Tensor | None:
+        return fed.where(stray, given[0]) if given[0].shape == fed.shape else None
+
+    inputs = {**inputs, key: fed.masked_fill(stray, prompt[-1])}
     try:
-        logits = model(**inputs, use_cache=False, logits_to_keep=steps).logits[0, -steps:]
+        with model.get_input_embeddings().register_forward_pre_hook(restore):
+            logits = model(**inputs, use_cache=False, logits_to_keep=steps).logits[0, -steps:]
     finally:
         family.reset(model)
     return [

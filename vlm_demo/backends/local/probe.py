@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,13 @@ from PIL import Image
 
 from vlm_demo import backends
 from vlm_demo.backends.checkpoints.checkpoint import Checkpoint
+from vlm_demo.backends.checkpoints.loading import is_out_of_memory
 from vlm_demo.backends.contract import Clip, Part, Picture, PromptTurn, Request
 from vlm_demo.backends.families.base import Family
 from vlm_demo.backends.local.caches import Caches
 from vlm_demo.backends.local.comparison import LISTED, Mismatch, Yardstick
 from vlm_demo.backends.local.jobs import Job, Runner
+from vlm_demo.backends.local.reference import between_layers
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.errors import first_line
 from vlm_demo.core.events import Done, Token
@@ -31,6 +33,7 @@ from vlm_demo.core.settings import Settings, on_zero_gpu
 FAILED = "failed its probe"
 
 _ANSWER_TOKENS = 12
+_SHARED_TOKENS = 72  # enough for two answers to attend to them together
 _CACHE_BYTES = 1 << 30  # its own, so that the verdict holds for any budget
 
 
@@ -51,24 +54,26 @@ class Probe:
         family.context_tokens = sys.maxsize
         return family
 
-    def run(self, engine: str, model: Any, start: Callable[[], Runner]) -> str:
+    def run(self, engine: str, model: Any, start: Callable[[], Runner], manner: str = "") -> str:
         """How the engine fails; empty if it passes. `start` may take the model apart."""
         if not self.settings.probe:
             return ""
         if on_zero_gpu():
             return "cannot be probed, as ZeroGPU gives no GPU while a model loads"
-        record = self.settings.data_dir / "probes" / f"{self._key(engine)}.json"
+        record = self.settings.data_dir / "probes" / f"{self._key(engine + manner)}.json"
         with suppress(OSError, ValueError):
             match json.loads(record.read_bytes()):
                 case {"fault": str(fault)}:
                     return fault
-        self.progress.report(f"Checking the {engine} engine on {self.progress.name}")
+        self.progress.report(f"Checking the {engine} engine on {self.progress.name}, this once")
         try:
             fault = self._try(model, start)
         except Abandoned:
             raise
-        except Exception as error:  # it may pass, as a lack of memory does, so it is not remembered
-            return f"{FAILED} ({first_line(error)})"
+        except Exception as error:
+            fault = f"{FAILED} ({first_line(error)})"
+            if is_out_of_memory(error) or "CUDA" in str(error):
+                return fault  # the machine's trouble may pass, so it is not remembered
         with suppress(OSError):
             for folder in (self.settings.data_dir, record.parent):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,9 +84,10 @@ class Probe:
         case, cases = "the model itself", self._cases
         requests = list(cases.values())
         try:
-            yardstick = self._yardstick = self._yardstick or Yardstick.measure(
-                model, self._family, requests, self.quantize
-            )
+            with between_layers(model, self.progress.check):
+                yardstick = self._yardstick = self._yardstick or Yardstick.measure(
+                    model, self._family, requests, self.quantize
+                )
             self.started = True
             runner = start()
             runner.caches = Caches(_CACHE_BYTES)
@@ -119,19 +125,25 @@ class Probe:
         """Each answer copies from its prompt, which takes attention to be right."""
         family, chance = self._family, random.Random(0)
         colours = Image.frombytes("RGB", (8, 6), chance.randbytes(8 * 6 * 3)).resize((224, 168))
-        numbers = [f" {number}" for number in chance.sample(range(10, 100), 40)]
+        numbers = [f" {number}" for number in chance.sample(range(10, 100), 80)]
+        encode = family.vocabulary.encode_plainly
+        numbers = numbers[: len(numbers) * _SHARED_TOKENS // len(encode("".join(numbers)))]
+        half = len(numbers) // 2
 
-        def request(copied: list[str], *parts: Part) -> Request:
-            forced = tuple(family.vocabulary.encode_plainly("".join(copied))[:_ANSWER_TOKENS])
-            turns = (PromptTurn("user", parts),)
+        def request(copied: list[str], *parts: Part, earlier: Sequence[PromptTurn] = ()) -> Request:
+            forced = tuple(encode("".join(copied))[:_ANSWER_TOKENS])
+            turns = (*earlier, PromptTurn("user", parts))
             return Request(turns, "low", top_logprobs=LISTED, forced_tokens=forced)
 
-        cases = {
-            "a picture": request(numbers, Picture(colours), "Repeat:", *numbers[:8]),
-            "a text": request(numbers[:20], "Numbers:", *numbers, ". Repeat them."),
-            "a similar text": request(numbers[20:], "Numbers:", *numbers, ". Give the last half."),
-        }
-        if family.takes_video and not family.tuned:  # its way through the model is unknown to us
+        text = request(numbers, "Numbers:", *numbers, ". Repeat them.")
+        similar = request(numbers[half:], "Numbers:", *numbers, ". Give the last half.")
+        cases = {"a text": text, "a similar text": similar}
+        picture = partial(request, numbers, Picture(colours), "Repeat:", *numbers[:8])
+        if family.tuned:
+            return {"a picture": picture(), **cases}
+        # We know neither whether it can add a picture to its cache, nor how it reads a video.
+        cases["a picture"] = picture(earlier=(*text.turns, PromptTurn("assistant", ("No.",))))
+        if family.takes_video:
             clip = Clip((colours, colours.rotate(180)), (0.0, 1.0), 2.0)
             cases["a video"] = request(numbers, clip, "Repeat:", *numbers[:8])
         return cases

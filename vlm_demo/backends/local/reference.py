@@ -3,7 +3,7 @@
 import copy
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from transformers import DynamicCache, DynamicLayer, LogitsProcessorList, Stoppi
 from vlm_demo.backends.checkpoints.loading import is_out_of_memory, layers_in
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.families.base import Family, Prompt
+from vlm_demo.backends.families.generic import Generic
 from vlm_demo.backends.local.caches import Caches, Mark, Prefix, Sight, marked
 from vlm_demo.backends.local.jobs import EventStreamer, Job, Outcome
 from vlm_demo.backends.local.sampler import (
@@ -58,7 +59,7 @@ class Past(Prefix):
         text = model.config.get_text_config(decoder=True)
         cache = DynamicCache(config=text)
         plain = all(type(layer) is DynamicLayer for layer in cache.layers)
-        return cls(cache, [], plain and not getattr(text, "cross_attention_layers", None))
+        return cls(cache, [], plain and not _crosses(model.config))
 
     @property
     def nbytes(self) -> int:
@@ -84,9 +85,10 @@ class Past(Prefix):
 
 
 class OneAtATime:
-    """One step is a whole answer."""
+    """One step is a whole answer. `adds_pictures`: the model can read one after a cached start."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, adds_pictures: bool = True) -> None:
+        self._adds_pictures = adds_pictures
         self.caches = Caches[Past](0)
         self._model = model
         self._job: Job | None = None
@@ -102,7 +104,7 @@ class OneAtATime:
         assert job and job.request
         asked = job.family, job.request, job.streamer, job.cancelled, job.constraint
         try:
-            return [(job, generate(self._model, *asked, self.caches))]
+            return [(job, generate(self._model, *asked, self.caches, self._adds_pictures))]
         except Exception as error:
             if is_out_of_memory(error):
                 self.caches.clear()
@@ -120,6 +122,7 @@ def generate(
     cancelled: threading.Event,
     constraint: Constraint | None = None,
     caches: Caches[Past] | None = None,
+    adds_pictures: bool = True,
 ) -> Done:
     """Send the answer's events to `streamer`, except for the last one, which is returned."""
     started_at = time.perf_counter()
@@ -133,10 +136,10 @@ def generate(
         "stopping_criteria": _at_stop_string(streamer),
         "streamer": streamer,
     }
-    reader = _Reader(model, family, prompt, request.owner, caches or Caches(0))
+    reader = _Reader(model, family, prompt, request.owner, caches or Caches(0), adds_pictures)
     reason: FinishReason
     try:
-        with torch.no_grad(), _cancellable(model, cancelled):
+        with torch.no_grad(), between_layers(model, lambda: _stop_if(cancelled)):
             inputs = reader.read(streamer, cancelled)
             # An encoder takes the prompt, and the decoder then starts from one token of its own.
             start = 1 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
@@ -157,14 +160,22 @@ class _Reader:
     """Brings one prompt into the model, with as little work as the caches allow."""
 
     def __init__(
-        self, model: Any, family: Family, prompt: Prompt, owner: str, caches: Caches[Past]
+        self,
+        model: Any,
+        family: Family,
+        prompt: Prompt,
+        owner: str,
+        caches: Caches[Past],
+        adds_pictures: bool,
     ) -> None:
         self._model, self._family, self._prompt, self._caches = model, family, prompt, caches
         self._marks, self._sights = marked(family, prompt, owner)
         self._past: Past | None = None
         # A picture with no token of its own would not tell two prompts apart.
         if caches.budget and all(sight.places for sight in self._sights):
-            self._past = caches.start(self._marks[: self._reusable()]) or Past.empty(model)
+            self._past = caches.start(self._marks[: self._reusable(adds_pictures)]) or Past.empty(
+                model
+            )
         self.reused = len(self._past or ())
 
     def read(self, streamer: EventStreamer, cancelled: threading.Event) -> dict[str, Any]:
@@ -198,13 +209,17 @@ class _Reader:
             with suppress(torch.OutOfMemoryError):  # no answer is lost for want of room to keep it
                 self._caches.keep(self._past)
 
-    def _reusable(self) -> int:
+    def _reusable(self, adds_pictures: bool) -> int:
         """Never the last token, whose logits are not cached, nor a part of a picture."""
         length = self._caches.reusable(self._marks[:-1])
-        if unread := [sight for sight in self._sights if sight.places[-1] >= length]:
-            # A model with no code of its own takes all of its pictures at once.
-            return min(length, unread[0].places[0]) if self._family.tuned else 0
-        return length
+        unread = [sight for sight in self._sights if sight.places[-1] >= length]
+        if not unread:
+            return length
+        family = self._family
+        # A processor may drop a video's tokens for what its pixels show.
+        stills = all(sight.view.kind == "image" for sight in unread)
+        apart = family.tuned or (stills and family.encodes_views and not _crosses(family.config))
+        return min(length, unread[0].places[0]) if apart and adds_pictures else 0
 
     def _partings(self) -> list[int]:
         """Where another question about the same pictures leaves this prompt, and a follow-up."""
@@ -217,6 +232,8 @@ class _Reader:
         if self._past and not unseen:
             text = self._family.text_inputs(self._prompt)
             return {name: values.to(self._model.device) for name, values in text.items()}
+        if self._past and isinstance(self._family, Generic):
+            return self._family.partial_inputs(self._model, self._prompt, [s.view for s in unseen])
         features = [sight.features for sight in unseen if sight.features]
         return self._family.model_inputs(self._model, self._prompt, features)
 
@@ -238,6 +255,11 @@ def resized(inputs: Mapping[str, Any], tokens: int) -> dict[str, Any]:
     }
 
 
+def _crosses(config: Any) -> bool:
+    """Whether some layers hold all the pictures together, apart from the tokens."""
+    return bool(getattr(config.get_text_config(decoder=True), "cross_attention_layers", None))
+
+
 def _at_stop_string(streamer: EventStreamer) -> StoppingCriteriaList:
     def stopped(input_ids: Tensor, *_: Any, **__: Any) -> Tensor:
         return torch.tensor([streamer.stopped], device=input_ids.device)
@@ -255,11 +277,11 @@ def _stop_if(cancelled: threading.Event) -> None:
 
 
 @contextmanager
-def _cancellable(model: Any, cancelled: threading.Event) -> Iterator[None]:
+def between_layers(model: Any, check: Callable[[], None]) -> Iterator[None]:
     """Check before every vision and text layer: a stopping criterion would wait out the prefill."""
     with ExitStack() as hooks:
         for layer in layers_in(model):
-            hooks.enter_context(layer.register_forward_pre_hook(lambda *_: _stop_if(cancelled)))
+            hooks.enter_context(layer.register_forward_pre_hook(lambda *_: check()))
         yield
 
 

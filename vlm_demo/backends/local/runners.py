@@ -89,9 +89,11 @@ def host(
     uses_sdpa = loaded.attention.value == SDPA
     if uses_sdpa and devices.lacks_grouped_attention(hardware, setup.dtype.value):
         devices.ungroup_attention(loaded.model)
-    runner, notes = OneAtATime(loaded.model), (*loaded.notes, *engine.notes)
-    if placement.cache and (reason := _reuse_obstacle(loaded.model, probe)):
-        notes += (f"{NO_REUSE}: this model's cache {reason}.",)
+    notes = (*loaded.notes, *engine.notes)
+    runner = _prove_reuse(loaded.model, probe) if placement.cache else OneAtATime(loaded.model)
+    if isinstance(runner, str):
+        notes += (f"{NO_REUSE}: this model's cache {runner}.",)
+        runner = OneAtATime(loaded.model)
     else:
         runner.caches = Caches(placement.cache)
     return Hosted(runner, "reference", loaded.device, loaded.attention, notes)
@@ -107,20 +109,27 @@ def _prove_fast(
     return probe.run("fast", model, take_over) or take_over()
 
 
-def _reuse_obstacle(model: Any, probe: Probe) -> str:
-    """A model with no code of its own may keep state in ways that we do not know."""
+def _prove_reuse(model: Any, probe: Probe) -> OneAtATime | str:
+    """The engine, or why it cannot use caches. A generic model may keep state in unknown ways."""
     family = probe.checkpoint.family
     if model.config.is_encoder_decoder:
         return "does not hold the prompt"
+    if family.looks_ahead:
+        return "depends on the rest of the prompt"
     if _rotary_has(family, "long_factor"):
         return "depends on the prompt's length"
-    return "" if family.tuned else probe.run("reference", model, partial(OneAtATime, model))
+    if family.tuned or not probe.run("reference", model, partial(OneAtATime, model)):
+        return OneAtATime(model)
+    wary = partial(OneAtATime, model, adds_pictures=False)
+    return probe.run("reference", model, wary, "all pictures at once") or wary()
 
 
 def _config_obstacle(family: Family) -> str:
     """Mostly what shows only in a prompt far longer than the probe's."""
     if not family.encodes_views:
         return "a model that cannot read its pictures one by one"
+    if family.looks_ahead:
+        return "attention that looks ahead"
     text = family.config.get_text_config()
     if _rotary_has(family, "long_factor") or _rotary_has(family, "llama_4_scaling_beta"):
         return "attention that changes with the prompt's length"
