@@ -107,7 +107,7 @@ def test_saved_weights_are_checked_strictly_in_float32(capfd):
     folder = str(miniature("smolvlm"))
     assert main(["check", "--model", folder, "--dtype", "float32", "--device", "cpu"]) == 0
     out = capfd.readouterr().out
-    assert re.search(rf"ok +{re.escape(folder)}, fast: video: gap \S+, tolerance 0.001\n", out)
+    assert re.search(rf"ok +{re.escape(folder)}, fast: video: spread \S+, tolerance 0.001\n", out)
     assert "reference: cached follow-up" in out and "| Eight users |" in out
     assert re.search(r"× plain for eight users \(the target on CUDA is 12×: (met|missed)\)", out)
     assert out.endswith("All passed.\n")
@@ -181,7 +181,7 @@ def test_a_gpu_also_times_cudnn_attention_and_wants_flash_attn_in_use(check, mon
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: next(reserved))
     faults.pictures_known_by_size(monkeypatch.setattr)
     report, failed = check("--engine", "fast")
-    assert failed.pop("fast: batch of four").startswith("gap")
+    assert failed.pop("fast: batch of four").startswith("spread")
     assert allowed[:2] == [True, False]
     sides = ["plain transformers", "plain, cuDNN attention off", "fast"]
     assert [(s["engine"], s["peak_memory_bytes"]) for s in report["speed"]] == [

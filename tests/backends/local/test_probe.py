@@ -232,7 +232,7 @@ GRANITE = {"model_type": "granite", "attention_multiplier": 0.25}  # which makes
     [
         (GRANITE, None),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, None),
-        (GRANITE | {"residual_multiplier": 0.9}, "failed its probe (a picture: gap"),
+        (GRANITE | {"residual_multiplier": 0.9}, "failed its probe (a picture: spread"),
         ({"model_type": "gemma", "head_dim": 16}, "failed its probe"),
     ],
 )

@@ -137,7 +137,7 @@ class Yardstick:
     def judge(self, *answers: tuple[Request, Sequence[Token]]) -> str:
         """Describes the worst step, or raises if that is past the tolerance."""
         spread = _worst([step for answer in answers for step in self.steps(*answer)])
-        verdict = f"gap {spread:.2g}, tolerance {self.tolerance:.2g}"
+        verdict = f"spread {spread:.2g}, tolerance {self.tolerance:.2g}"
         if not spread <= self.tolerance:
             raise Mismatch(verdict)
         return verdict
