@@ -17,7 +17,7 @@ def pages(count=1):
 
 def transcript(document, number=0, added=()):
     page = pymupdf.open(stream=document.tobytes())[number]
-    return without_furniture(analyse_page(page, added)).markdown
+    return without_furniture(analyse_page(page, added), number + 1).markdown
 
 
 def besides_prose(text):
@@ -124,6 +124,33 @@ def test_bold_and_italics_are_marked_across_lines():
     assert transcript(document).endswith(
         "Boats **must be** ***tied*** **up before the harbour closes** at *dusk.*"
     )
+
+
+@pytest.mark.parametrize(
+    ("html", "meant"),
+    [
+        (
+            "<i>Plan B<sup>2</sup> has 40 m<sup>2</sup> as a rule.</i>",
+            "Plan B² has 40 m² as a rule.",
+        ),
+        ("<i>m = 1,000 kg</i>", "m = 1,000 kg"),
+        ("<i>Q</i> = $5,000", "Q = $5,000"),
+    ],
+)
+def test_italic_prose_and_prices_are_no_formulas(html, meant):
+    document = pages()
+    document[0].insert_htmlbox((72, 300, 500, 400), html)
+    blocks = analyse_page(pymupdf.open(stream=document.tobytes())[0])
+    assert (besides_prose(blocks[-1].text), blocks[-1].regions) == (meant, ())
+
+
+def test_a_printed_asterisk_is_escaped_only_where_it_would_be_markup():
+    document = pages()
+    document[0].insert_htmlbox((72, 300, 500, 400), "Boxes of 2*3*4 cm are <b>free</b> today.")
+    document[0].insert_text((72, 500), "Fees* are in the file fees_2024.")
+    text = transcript(document)
+    assert r"Boxes of 2\*3\*4 cm are **free** today." in text
+    assert "Fees* are in the file fees_2024." in text
 
 
 def test_a_page_is_measured_alike_after_another_was_analysed():

@@ -86,6 +86,7 @@ def test_a_plain_table_is_markdown_and_a_centred_heading_spans_its_columns():
     spanned = table_of([("", "Year", ""), *rows], headings=2)
     assert '<tr><th></th><th colspan="2">Year</th></tr>' in spanned
     assert "1 &lt; 2" in spanned
+    assert table_of([rows[0], ("2*3*4", "5*", "a_b")]).endswith(r"| 2\*3\*4 | 5* | a_b |")
 
 
 def test_a_list_that_is_found_as_one_row_is_parted():
@@ -119,8 +120,8 @@ def test_a_running_footer_goes_unless_it_is_all_there_is():
     footer = Block("page-footer", (0.1, 0.95, 0.4, 0.97), "Annual report", is_running=True)
     body = Block("text", (0.1, 0.2, 0.9, 0.5), "# 1 in sales")
     total = Block("page-footer", (0.1, 0.51, 0.4, 0.53), "Total 42")
-    assert without_furniture([body, total, footer]).markdown == "\\# 1 in sales\n\nTotal 42"
-    assert without_furniture([footer]).markdown == "Annual report"
+    assert without_furniture([body, total, footer], 1).markdown == "\\# 1 in sales\n\nTotal 42"
+    assert without_furniture([footer], 1).markdown == "Annual report"
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,15 @@ def test_a_running_footer_goes_unless_it_is_all_there_is():
         ("Downloaded from quay.example on 3 May 2021", "", False),
         ("Tides Quarterly, 2019", "14", False),
         ("Research article", "Vol. 3, No. 2", False),
+        ("Okafor et al. Tides (2019) 20:345", "", False),
         ("Harbour Office", "", True),
+        ("Booking code XKQPLM", "1", True),
+        ("Okafor et al. v. Harbour Office", "", True),
+        ("Okafor et al., filed 03/04/2024", "", True),
+        ("Rate 10.1250/unit", "", True),
+        ("PO 4500(12): 7 pallets", "", True),
+        ("Downloaded on 12/03/2024", "", True),
+        ("Payslip March 2024", "Downloaded from quay.example", True),
         ("Harbour Office", "Page 1 of 2", True),
         ("HB-20817", "1", True),
         ("12 March 2024", "1", True),
@@ -146,5 +155,5 @@ def test_a_line_printed_once_goes_only_if_it_is_plainly_furniture(text, beside, 
         Block("page-footer", (0.1, 0.95, 0.5, 0.97), text),
         Block("page-footer", (0.7, 0.95, 0.9, 0.97), beside, is_running=beside[-1:].isdigit()),
     ]
-    found = without_furniture(blocks)
+    found = without_furniture(blocks, 1)
     assert (text in found.markdown, blocks[1] in found.furniture) == (is_kept, not is_kept)

@@ -142,8 +142,12 @@ def test_stop_in_a_formula_leaves_the_page_undone(transcriber, attach):
         (CELLS.replace("250", "260").replace("North", "Nortb"), "layout+docling"),
         (CELLS + "<fcel>West<fcel>12<fcel>99<nl>", "layout"),
         (CELLS.replace("East<fcel>37<fcel>250", "37<fcel>250<fcel>East"), "layout"),
+        (
+            CELLS.replace("<nl>", "<ecel><nl>").replace("<fcel>250<ecel>", "<ecel><fcel>250"),
+            "layout",
+        ),
     ],
-    ids=["misread", "invented", "moved"],
+    ids=["misread", "invented", "moved", "shifted"],
 )
 def test_a_scanned_table_takes_the_models_grid_but_not_its_numbers(
     read, monkeypatch, cells, method

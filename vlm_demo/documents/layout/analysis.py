@@ -112,8 +112,9 @@ class _Analysis:
         if any(word.glyphs for word in _words(lines)):
             return [Block("table", area, text)] if text else []
         text = text or self._paragraph(lines)  # in a scan, the grid is only a guess
-        printed = " ".join(line.text for row in rows_of(lines) for line in row)
-        return [Block("table", area, slot(0), regions=(Region("table", area, text, printed),))]
+        placed = tuple((line.text, line.box) for row in rows_of(lines) for line in row)
+        region = Region("table", area, text, " ".join(each for each, _ in placed), lines=placed)
+        return [Block("table", area, slot(0), regions=(region,))]
 
     def _formulas(self, box: Any, lines: list[Line]) -> list[Block]:
         """Those that stand alone. The layout model takes some for other kinds of block."""

@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from markdown_it import MarkdownIt
+
 from vlm_demo.media.geometry import Box
 
 Item = TypeVar("Item")
 
 _NUMBERED = re.compile(r"(\d{1,3})[.)]\s")
 _INDENT = 0.03
+_MARK = re.compile(r"\*|(?<![^\W_])_|_(?![^\W_])")
+_PARSER = MarkdownIt("zero").enable("emphasis")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Region:
     text: str  # which stands if no model does
     printed: str  # the characters to hold a model's version to
     bold: str = ""  # letters among them, which a model may not see as bold
+    lines: tuple[tuple[str, Box], ...] = ()  # of a table, in order, to hold a model's columns to
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Block:
     level: int = 0  # of a heading
     is_running: bool = False  # a page number, or a header or footer that other pages repeat
     regions: tuple[Region, ...] = ()
+    cells: tuple[tuple[str, int], ...] = ()  # of a model's table: those in one column, and which
 
     def filled(self, written: Mapping[Region, str]) -> "Block":
         text = self.text
@@ -43,6 +49,14 @@ class Block:
 
 def slot(number: int) -> str:
     return f"\0{number}\0"  # which no page's text holds
+
+
+def escaped(text: str, within: str = "") -> str:
+    """Only where Markdown would swallow the marks of the passage that it is `within`: 2*3*4."""
+    if not _MARK.search(text):
+        return text
+    tokens = _PARSER.parseInline(within or text)[0].children or ()
+    return _MARK.sub(r"\\\g<0>", text) if any(token.nesting for token in tokens) else text
 
 
 def assemble(blocks: Sequence[Block]) -> str:
@@ -101,7 +115,7 @@ def _heading_over(block: Block, headings: list[Block]) -> Block | None:
 
 def _markdown(block: Block) -> str:
     if block.level:
-        return f"{'#' * block.level} {' '.join(block.text.split())}"
+        return f"{'#' * block.level} {escaped(' '.join(block.text.split()))}"
     if block.kind in ("table", "formula", "code"):
         return block.text
     return re.sub(r"(?m)^(?=#+ |>|```|~~~|[-=]+ *$)", r"\\", block.text)  # print, not Markdown

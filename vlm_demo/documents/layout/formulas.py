@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from vlm_demo.documents.layout.blocks import touching
 from vlm_demo.media.file import Font, Glyph, Word
@@ -35,7 +35,7 @@ _OFF_THE_LINE = 0.08  # ems
 
 def spans_in(words: Sequence[Word]) -> Iterator[slice]:
     """The formulas among one row's words."""
-    start = 0
+    words, start = list(_without_emphasis(words)), 0
     for end in range(1, len(words) + 1):
         if end == len(words) or not _are_linked(words[end - 1], words[end]):
             span = words[start:end]
@@ -47,7 +47,12 @@ def spans_in(words: Sequence[Word]) -> Iterator[slice]:
 def is_equation(words: Sequence[Word]) -> bool:
     """Whether they are one, with nothing else."""
     has_relation = any(_RELATION.search(word.text) for word in words)
-    return has_relation and any(map(_has_variable, words)) and not any(map(_is_prose, words))
+    # A formula's digits are upright, so these are a note in italics, such as "m = 1,000 kg".
+    is_note = not any(map(_is_math, words)) and any(
+        word.font.italic and re.search(r"\d", word.text) for word in words
+    )
+    is_prose = is_note or any(map(_is_prose, words))
+    return has_relation and any(map(_has_variable, words)) and not is_prose
 
 
 def equations_in(lines: list[Line]) -> list[list[Line]]:
@@ -114,6 +119,16 @@ def _open_brackets(text: str) -> int:
     return sum(map(text.count, "([")) - sum(map(text.count, ")]"))
 
 
+def _without_emphasis(words: Sequence[Word]) -> Iterator[Word]:
+    """Among words in italics, a slant does not make "it" or "B" a variable. A maths font does."""
+    for _, group in groupby(words, lambda word: _is_prose(word) and not word.font.italic):
+        stretch = list(group)
+        is_emphasis = any(map(_is_prose, stretch))
+        for word in stretch:
+            upright = (g._replace(font=g.font._replace(italic=False)) for g in word.glyphs)
+            yield word._replace(glyphs=tuple(upright)) if is_emphasis else word
+
+
 def _are_linked(first: Word, second: Word) -> bool:
     if _is_prose(first) or _is_prose(second):
         return False
@@ -142,7 +157,8 @@ def _is_math(word: Word) -> bool:
 def _is_prose(word: Word) -> bool:
     if not word.glyphs or word.struck or any(_is_foreign(each) for each in word.text):
         return True
-    return not _is_math(word) and any(_names(glyph) for glyph in word.glyphs)
+    is_price = any(unicodedata.category(each) == "Sc" for each in word.text)
+    return not _is_math(word) and (is_price or any(_names(glyph) for glyph in word.glyphs))
 
 
 def _is_foreign(character: str) -> bool:

@@ -22,14 +22,20 @@ _REFERENCE = re.compile(r"(?!(?:19|20)\d\d$)\d{3,}")  # a number that is no year
 _PAGE_NUMBER = re.compile(r"(?i)[-–— ]*(page )?(\d{1,3}|[ivx]{1,6})( ?(/|of) ?\w{1,6})?[-–— ]*")
 _FOLIO = re.compile(r"[-–— ]*(\d+|[ivx]+)[-–— ]*")  # a letter or form says "Page 1 of 2" instead
 _CITATION = re.compile(
-    r"""\b10\.\d{4,9}/ | \barxiv:\s?\d | \b(?:bio|med)rxiv\b | \b[ep]?issn\b | \bet\ al\b
-    | \bdownloaded\ (?:from|by|on)\b
+    r"""\b10\.\d{4,9}/\S*\d | \barxiv:\s?\d | \b(?:bio|med)rxiv\b | \b[ep]?issn\b
     | \bvol(?:ume)?\.?\ ?\d+\W+(?:issue|no|number)\b
-    | \d\ ?\((?:19|20)\d\d\),?\ \d | \d\(\d{1,2}\)[:,]\ ?\w?\d  # 12 (2019) 345, and 12(3): 345
+    | \b\d{1,4}\ ?\((?:19|20)\d\d\),?\ \d+\b(?![.,]\d)  # 12 (2019) 345
+    | \((?:19|20)\d\d\),?\ \d{1,3}:\ ?\d | \b\d{1,3}\(\d{1,2}\)[:,]\ ?\w?\d  # 12:345, 12(3): 345
+    | \bet\ al\b(?!.*(?:\bvs?\.|\d[-/:]\w))  # not the parties to a case, with its number or date
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_ACCOUNT = re.compile(r"(?i)\b(?:invoice|account|acct|iban|order|customer|ref\w*)\b\D{0,16}\d")
+# From a site, or by a library. A bare "Downloaded on" dates a statement.
+_DOWNLOAD = re.compile(r"(?i)\bdownloaded (?:by \[|.*\b[a-z]{2,}\.[a-z]{2,}\b)")
+_OWN_DATA = re.compile(
+    r"(?i)\b(?:invoice|account|acct|iban|order|customer|policy|claim|case|contract|ref\w*)\b"
+    r"\D{0,16}\d|[$€£¥] ?\d{1,3}[.,]\d{3}"  # more than the price of a reprint
+)
 _YEAR = re.compile(r"(?<![\d./-])(?:19|20)\d\d(?![\d/-]|\.\d)")
 _LONGEST_CITATION = 250  # characters
 
@@ -93,23 +99,27 @@ def is_named_margin(block: Block) -> bool:
     return block.kind in KINDS and _depth(block.box, _is_level(block)) <= _OUTER
 
 
-def printed_once(blocks: Sequence[Block]) -> list[Block]:
+def printed_once(blocks: Sequence[Block], page: int) -> list[Block]:
     """The furniture that shows what it is without another page to compare with.
 
-    That is a citation or a download's stamp. It is also the other margin lines of a page that
-    has one, and those beside a bare page number, unless they hold a number or a labelled value.
+    That is a citation, a download's stamp, and a logo beside the page number. A page that is cited,
+    or numbered as part of something longer, has running heads that the file may not repeat.
     """
-    once = [block for block in blocks if not (block.is_running or _ACCOUNT.search(block.text))]
-    stamps = [block for block in blocks if is_named_margin(block) and _cites(block.text)]
-    folios = [block.box for block in blocks if block.is_running and _FOLIO.fullmatch(block.text)]
+    once = [block for block in blocks if not (block.is_running or _OWN_DATA.search(block.text))]
+    stamps = [block for block in once if is_named_margin(block) and _is_stamp(block.text)]
+    is_cited = any(is_named_margin(block) and _cites(block.text) for block in blocks)
+    folios = [(b, found[1]) for b in blocks if b.is_running and (found := _FOLIO.fullmatch(b.text))]
 
     def is_furniture(block: Block) -> bool:
         _, top, _, bottom = block.box
         if block.kind not in (*KINDS, "picture") or _depth(block.box, _is_level(block)) > _MARGIN:
             return False
-        is_beside_folio = any(top < (folio[1] + folio[3]) / 2 < bottom for folio in folios)
-        has_data = re.search(r"\d|:(?!//)", _YEAR.sub("", block.text))
-        return not has_data and (is_beside_folio or (bool(stamps) and block.kind in KINDS))
+        if re.search(r"\d|:(?!//)", _YEAR.sub("", block.text)):  # a number or a labelled value
+            return False
+        beside = [number for b, number in folios if top < (b.box[1] + b.box[3]) / 2 < bottom]
+        if block.kind == "picture":
+            return bool(beside)
+        return is_cited or any(number != str(page) for number in beside)
 
     return [block for block in once if block in stamps or is_furniture(block)]
 
@@ -136,11 +146,15 @@ def _may_label(other: Line, number: Line) -> bool:
     is_over = left < number.box[2] and number.box[0] < right and top < number.box[1]
     is_caption = is_over and number.box[1] - bottom < number.size / 2 and len(other.words) < 4
     is_before = (left < number.box[0]) != leans_right(other.text)
-    return is_caption or (share_a_row(other, number) and is_before and not _cites(other.text))
+    return is_caption or (share_a_row(other, number) and is_before and not _is_stamp(other.text))
 
 
 def _cites(text: str) -> bool:
     return len(text) <= _LONGEST_CITATION and bool(_CITATION.search(text))
+
+
+def _is_stamp(text: str) -> bool:
+    return _cites(text) or (len(text) <= _LONGEST_CITATION and bool(_DOWNLOAD.search(text)))
 
 
 def _is_level(block: Block) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
+from vlm_demo.documents.layout.blocks import escaped
 from vlm_demo.media.file import Word
 from vlm_demo.media.geometry import bounds
 from vlm_demo.media.pdf.lines import Line
@@ -41,7 +42,7 @@ def paragraph(
     """With `reworded`, which gives each row its formulas, bold and italics are marked too."""
     left, _, right, _ = bounds([line.box for line in lines])
     rows = rows_of(lines)
-    worded = [reworded(row) if reworded else row for row in rows]
+    worded = list(map(reworded, _escaped(rows))) if reworded else rows
     text, *rest = (" ".join(line.text for line in row) for row in worded)
     for (above, row), following in zip(itertools.pairwise(rows), rest, strict=True):
         start, _, end, _ = bounds([line.box for line in above])
@@ -56,6 +57,12 @@ def paragraph(
         text += following
     words = [word for row in worded for line in row for word in line.words if reworded]
     return _emphasised(text.replace("\xad", ""), words)
+
+
+def _escaped(rows: list[list[Line]]) -> Iterator[list[Line]]:
+    whole = " ".join(line.text for row in rows for line in row)
+    for row in rows:
+        yield [x.part([w._replace(text=escaped(w.text, whole)) for w in x.words]) for x in row]
 
 
 def _emphasised(text: str, words: list[Word]) -> str:

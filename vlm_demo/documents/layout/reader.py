@@ -138,7 +138,7 @@ class LayoutReader:
         if media.kind != "pdf" and not _PAGE_SHAPES[0] <= shape <= _PAGE_SHAPES[1]:
             return LaidOut(blocks, turn=scan.turn, unread=scan.unread)
         blocks = [_checked_by_ocr(block, media, page, scan.turn) for block in blocks]
-        return replace(without_furniture(blocks), turn=scan.turn, unread=scan.unread)
+        return replace(without_furniture(blocks, page), turn=scan.turn, unread=scan.unread)
 
     def _empty_pdf(self, picture: MediaFile) -> PdfFile:
         """A worker's jobs are about a PDF, so a picture borrows one."""
@@ -147,9 +147,10 @@ class LayoutReader:
         return pdf
 
 
-def without_furniture(blocks: list[Block]) -> LaidOut:
+def without_furniture(blocks: list[Block], page: int) -> LaidOut:
     """Unless it is all that the page has."""
-    furniture = [block for block in blocks if block.is_running] + margins.printed_once(blocks)
+    furniture = [block for block in blocks if block.is_running]
+    furniture += margins.printed_once(blocks, page)
     body = [block for block in blocks if block not in furniture]
     return LaidOut(body, furniture) if body else LaidOut(blocks)
 
@@ -158,7 +159,7 @@ def _from_layer(
     pdf: PdfFile, page: int, turn: int, added: Sequence[tuple[str, Box]] = ()
 ) -> LaidOut:
     blocks = pdf.run(_IN_WORKER + "analyse_page", page, added=added)
-    return replace(without_furniture(blocks), turn=turn)
+    return replace(without_furniture(blocks, page), turn=turn)
 
 
 def _is_better(scan: Scan, layer: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vlm_demo.documents.layout.blocks import escaped
 from vlm_demo.media.geometry import Box, bounds
 from vlm_demo.media.pdf.bidi import leans_right
 from vlm_demo.media.pdf.lines import Line
@@ -125,7 +126,8 @@ def _spread(row: list[Cell]) -> list[Cell]:
 
 def _as_markdown(rows: Grid) -> str:
     width = max(map(len, rows))
-    texts = [[c.text.replace("|", "\\|") for c in row] + [""] * (width - len(row)) for row in rows]
+    texts = [[escaped(cell.text).replace("|", "\\|") for cell in row] for row in rows]
+    texts = [row + [""] * (width - len(row)) for row in texts]
     texts.insert(1, ["---"] * width)
     return "\n".join(f"| {' | '.join(row)} |" for row in texts)
 

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
+from itertools import product
 from typing import Any
 
 from PIL import Image
@@ -20,7 +21,7 @@ from vlm_demo.documents.layout import formulas, margins, tables
 from vlm_demo.documents.layout.blocks import Block, Region, insert_in_order, touching
 from vlm_demo.documents.layout.reader import PIXELS, LaidOut, cut_out
 from vlm_demo.media.file import Font
-from vlm_demo.media.geometry import is_centred_in
+from vlm_demo.media.geometry import Box, is_centred_in
 from vlm_demo.tasks.transcribe.page import Fault, Page, agree
 
 PAGE_TOKENS = 6000  # what its context has room for beside a page
@@ -113,8 +114,11 @@ def _blocks_in(doctags: str) -> Iterator[Block]:
 
 def _block_of(item: Any) -> Block | None:
     kind, text = item.label.value.replace("_", "-"), getattr(item, "text", "").strip()
+    cells: tuple[tuple[str, int], ...] = ()
     if hasattr(item, "data"):
         kind, text = "table", tables.formatted(_grid(item.data.grid))
+        narrow = (cell for cell in item.data.table_cells if cell.col_span == 1)
+        cells = tuple((cell.text, cell.start_col_offset_idx) for cell in narrow)
     forms = {
         "formula": f"$${_tidy(text)}$$",
         "code": f"```\n{text}\n```",
@@ -123,7 +127,9 @@ def _block_of(item: Any) -> Block | None:
     }
     text = text and forms.get(kind, re.sub(r"^[·•]\s*", "- ", text))
     level = {"title": 1, "section-header": getattr(item, "level", 0) + 1}.get(kind, 0)
-    return Block(kind, item.prov[0].bbox.as_tuple(), text, level) if item.prov else None
+    if not item.prov:
+        return None
+    return Block(kind, item.prov[0].bbox.as_tuple(), text, level, cells=cells)
 
 
 def _grid(rows: list[list[Any]]) -> tables.Grid:
@@ -155,9 +161,11 @@ def _checked(written: list[Block], printed: list[Block], ours: LaidOut) -> list[
     """Two readings of one part of a page. A text layer's prose and tables are exact."""
     kinds = {block.kind for block in written}
     joined, own = ("\0".join(block.text for block in each) for each in (written, printed))
+    regions = [r for r in ours.regions if any(is_centred_in(r.box, b.box) for b in printed)]
+    if not all(_keeps_columns(block, region) for block, region in product(written, regions)):
+        return printed
     text = None
     if kinds == {"formula"}:
-        regions = [r for r in ours.regions if any(is_centred_in(r.box, b.box) for b in printed)]
         known = "".join(region.printed for region in regions) if ours.is_exact else own
         text = _checked_formula(joined, known, ours.is_exact)
     elif not ours.is_exact or (kinds - {block.kind for block in printed}) & {"table", "code"}:
@@ -168,7 +176,10 @@ def _checked(written: list[Block], printed: list[Block], ours: LaidOut) -> list[
 
 def _region_text(region: Region, reply: str, is_exact: bool) -> str | None:
     if region.kind == "table":
-        found = "\n\n".join(block.text for block in _blocks_in(reply) if block.kind == "table")
+        blocks = [block for block in _blocks_in(reply) if block.kind == "table"]
+        if not all(_keeps_columns(block, region) for block in blocks):
+            return None
+        found = "\n\n".join(block.text for block in blocks)
         # A cell of several lines is in order only in the grid, and the grid may be wrong.
         return _checked_words(found, region.printed) or _checked_words(found, region.text)
     latex = _tidy(re.sub(r"</?(?:formula|doctag|loc_\d+)>", "", reply))
@@ -176,6 +187,21 @@ def _region_text(region: Region, reply: str, is_exact: bool) -> str | None:
     if checked and "bf" not in checked and "bold" not in checked:
         checked = _respelt(checked, {letter: rf"\mathbf{{{letter}}}" for letter in region.bold})
     return checked and (f"$${checked}$$" if region.kind == "formula" else f"${checked}$")
+
+
+def _keeps_columns(table: Block, region: Region) -> bool:
+    """A miscounted empty cell makes a credit a debit, and leaves all the words in order."""
+    placed: list[tuple[int, Box]] = []
+    for text in {text for text, _ in table.cells}:
+        columns = [column for each, column in table.cells if each == text]
+        boxes = [box for each, box in region.lines if each.split() == text.split()]
+        if len(columns) == len(boxes):
+            placed += zip(columns, boxes, strict=True)
+    return all(
+        (left[0] + left[2]) / 2 < right[0] and left[2] < (right[0] + right[2]) / 2
+        for (first, left), (second, right) in product(placed, repeat=2)
+        if first < second
+    )
 
 
 def _checked_words(written: str, printed: str) -> str | None:

@@ -38,7 +38,7 @@ from vlm_demo.tasks.transcribe.page import Page
 from vlm_demo.tasks.transcribe.result import MethodChoice, PageResult, TranscribeOptions
 
 _REVISION = 2  # raise it whenever a model would be asked or judged differently
-_LAYOUT_REVISION = 2  # and this whenever the layout or docling method would read a page differently
+_LAYOUT_REVISION = 3  # and this whenever the layout or docling method would read a page differently
 _REMEMBERED_CHARACTERS = 30_000_000
 _LONGEST_SHAPE, _LONGEST_SIDE = 4, 1288  # of a page that a model can still read once it is scaled
 _ADVICE = "olmOCR, Qwen2.5-VL and Qwen3-VL suit transcription"
