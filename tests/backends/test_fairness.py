@@ -5,7 +5,7 @@ import pytest
 from tests.support.engine import Engine
 from tests.support.hosting import Gate, question, read_until, text_of
 from tests.support.miniatures import miniature
-from vlm_demo.backends.fairness import Line, owners_share
+from vlm_demo.backends.fairness import FairQueue, owners_share
 from vlm_demo.backends.local import reference
 from vlm_demo.backends.local.engine.scheduler import MAX_SEQUENCES, SPARE_SEQUENCES
 from vlm_demo.backends.stream import Ticket
@@ -80,7 +80,7 @@ def test_a_share_holds_one_action_and_leaves_room(waiting, samples, share):
 
 
 def test_a_stream_of_newcomers_starves_nobody():
-    line, served = Line(Limits()), []
+    line, served = FairQueue(Limits()), []
     for owner in "aaa":
         line.join(Ticket(owner=owner), "model")
     for newcomer in "12345678":

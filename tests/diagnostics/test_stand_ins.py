@@ -11,7 +11,7 @@ from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.families import family_class
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.diagnostics.check.run import stand_ins
-from vlm_demo.diagnostics.check.trials import Workload
+from vlm_demo.diagnostics.check.trials import Cases
 from vlm_demo.diagnostics.plain import plain_inputs
 from vlm_demo.diagnostics.stand_ins import FULL_SIZE, MINIATURES, blueprint, write_stand_in
 
@@ -38,7 +38,7 @@ def test_a_full_size_stand_in_has_the_published_size_and_takes_no_disk(name, tmp
 def test_the_gpu_workload_costs_what_it_would_with_real_weights(name, photo_tokens):
     processor, config, _ = blueprint(FULL_SIZE[name])
     family = family_class(config.to_dict(), name)(processor, config, 32_768)
-    workload = Workload(family, on_gpu=True)
+    workload = Cases(family, on_gpu=True)
     assert family.prompt(workload.batch[0]).token_ids.count(config.image_token_id) == photo_tokens
     host = SimpleNamespace(device="cpu", dtype=torch.float32)
     for request in workload.compared:

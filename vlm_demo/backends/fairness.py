@@ -19,7 +19,7 @@ def owners_share(limits: Limits) -> int:
     return max(1, min(wanted, limits.waiting_requests - 1))
 
 
-class Line(Generic[T]):
+class FairQueue(Generic[T]):
     """Owners stand in a line, and whoever starts a request goes to the back of it.
 
     Changes need the caller's lock. Reading needs none, as each change makes a new list.

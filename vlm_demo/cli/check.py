@@ -13,7 +13,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import EngineName, Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.diagnostics.check.run import Check, Results
+    from vlm_demo.diagnostics.check.run import Check, CheckResults
     from vlm_demo.diagnostics.check.speed import Speed
 
 _FLAGS: Flags = {
@@ -65,7 +65,7 @@ def _line(check: "Check") -> str:
     return f"{'ok' if check.passed else 'FAILED':6} {check.model}, {check.name}: {check.detail}"
 
 
-def _summary(results: "Results", targets: dict[str, float]) -> str:
+def _summary(results: "CheckResults", targets: dict[str, float]) -> str:
     heads = ["", "Prompt", "First token", "Tokens/s, one user", "Eight users", "Peak memory"]
     versions = ", ".join(f"{name} {number}" for name, number in results.versions.items())
     failed = [check for check in results.checks if not check.passed]

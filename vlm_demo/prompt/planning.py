@@ -12,7 +12,7 @@ from vlm_demo.documents.documents import Documents
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.fitting import Fitter, Pages, Round, rounds_of
 from vlm_demo.prompt.page_search import PageSearch
-from vlm_demo.prompt.sources import PageSource, VideoSource, View
+from vlm_demo.prompt.sources import PageSource, SentPicture, VideoSource
 
 _ON_A_CPU = 4  # pages, where each takes seconds to read
 _MENTION_BELOW_SCALE = 0.75
@@ -38,7 +38,7 @@ class Plan:
     spec: Spec
     request: Request
     prepared: Prepared
-    views: tuple[View, ...]  # one for each of prepared.pictures
+    views: tuple[SentPicture, ...]  # one for each of prepared.pictures
     notes: tuple[str, ...]
     # Plans the same question in at most so many tokens. None if nothing may be left out.
     within: Callable[[int], Generator[Status, None, "Plan"]] | None = field(
@@ -201,7 +201,7 @@ def share_pages(page_counts: Sequence[int], total: int) -> list[int]:
 
 
 def _picture_notes(
-    views: Sequence[View], shapes: Sequence[Scaled], spec: Spec, question: Message
+    views: Sequence[SentPicture], shapes: Sequence[Scaled], spec: Spec, question: Message
 ) -> list[str]:
     notes = []
     if spec.single_picture and len(views) > 1:

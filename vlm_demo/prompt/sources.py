@@ -32,7 +32,7 @@ _GAP = 0.01
 
 
 @dataclass(frozen=True)
-class View:
+class SentPicture:
     """One picture of a prompt, and where it came from."""
 
     digest: str
@@ -47,7 +47,7 @@ class View:
 
 @dataclass(frozen=True)
 class Piece:
-    views: tuple[View, ...]  # several when a very long picture is cut into strips
+    views: tuple[SentPicture, ...]  # several when a very long picture is cut into strips
     text: str = ""
     note: str = ""
 
@@ -70,7 +70,7 @@ class Source(ABC):
         return [self.kept[number] for number in sorted(self.kept)]
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list[SentPicture]:
         return [view for piece in self.pieces for view in piece.views]
 
     @property
@@ -128,7 +128,9 @@ class PageSource(Source):
         page = f", page {self._numbers(number)}" if self._page_count > 1 else ""
         size = None if is_pdf else self.file.media.size(number)
         printed = self._printed.get(number, "")
-        whole = View(self.digest, self.name, number, self.name + page, image, None, size, printed)
+        whole = SentPicture(
+            self.digest, self.name, number, self.name + page, image, None, size, printed
+        )
         forms = [
             Piece(views, note=f"Cut {what} into {len(views)} parts to keep it legible.")
             for views in self._strips(whole)
@@ -175,7 +177,7 @@ class PageSource(Source):
             notes[number] = f"OCR stands in for the garbled text layer of {self.name}."
         return page.text
 
-    def _strips(self, whole: View) -> Iterator[tuple[View, ...]]:
+    def _strips(self, whole: SentPicture) -> Iterator[tuple[SentPicture, ...]]:
         """Ways to cut up a long picture that the model would shrink, the finest first."""
         image = whole.image
         splits = {len(s): s for s in (split_long_picture(image, n) for n in _STRIP_COUNTS) if s[1:]}
@@ -216,7 +218,7 @@ class VideoSource(Source):
     def versions(self, number: int) -> Iterator[Piece]:
         time_s, image = self._frames[number]
         caption = f"{self.name} at {self._clock(number)}"
-        yield Piece((View(self.digest, self.name, number, caption, image, time_s),))
+        yield Piece((SentPicture(self.digest, self.name, number, caption, image, time_s),))
 
     def parts(self, labelled: bool) -> list[Part]:
         times, images = zip(*(self._frames[number] for number in sorted(self.kept)), strict=True)

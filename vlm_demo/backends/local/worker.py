@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.fairness import Line
+from vlm_demo.backends.fairness import FairQueue
 from vlm_demo.backends.local.jobs import Job, Outcome, explain
 from vlm_demo.backends.local.runners import Hosted
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
@@ -33,7 +33,7 @@ class Worker:
         self._load = load
         self._release = release
         self._changed = threading.Condition()
-        self._line = Line[Job](limits)
+        self._line = FairQueue[Job](limits)
         self._thread: threading.Thread | None = None
         self._load_status = ""
         self._vacate_at: float | None = None

@@ -9,7 +9,7 @@ from vlm_demo.backends.original_llava.recipe import Recipe, unmappable
 
 
 @dataclass(frozen=True)
-class Format:
+class TurnFormat:
     """`{}` marks where a turn's content goes. The tokenizer adds any BOS."""
 
     title: str
@@ -56,12 +56,12 @@ _TEMPLATE = """
 {{ format.cue if add_generation_prompt else "" }}"""
 
 
-def _chatml(default_system: str, gap: str) -> Format:
+def _chatml(default_system: str, gap: str) -> TurnFormat:
     system, user, assistant = (
         f"<|im_start|>{role}\n{{}}<|im_end|>{gap}" for role in ("system", "user", "assistant")
     )
     tokens = ("<|im_start|>", "<|im_end|>")
-    return Format(
+    return TurnFormat(
         "ChatML", tokens, default_system, system, user, assistant, "<|im_start|>assistant\n"
     )
 
@@ -70,7 +70,7 @@ def _llama3_header(role: str) -> str:
     return f"<|start_header_id|>{role}<|end_header_id|>\n\n"
 
 
-_VICUNA = Format(
+_VICUNA = TurnFormat(
     title="Vicuna",
     control_tokens=("</s>",),
     default_system="A chat between a curious user and an artificial intelligence assistant. The"
@@ -80,7 +80,7 @@ _VICUNA = Format(
     assistant="ASSISTANT: {}</s>",
     cue="ASSISTANT:",
 )
-_MISTRAL = Format(
+_MISTRAL = TurnFormat(
     title="Mistral",
     control_tokens=("</s>",),
     default_system="",
@@ -99,7 +99,7 @@ _LLAMA_2 = replace(
     " natural language.",
     assistant=" {} </s><s>",
 )
-_LLAMA_3 = Format(
+_LLAMA_3 = TurnFormat(
     title="Llama 3",
     control_tokens=("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"),
     default_system=_LLAMA_2.default_system,
@@ -119,7 +119,7 @@ _CANDIDATES = {
 }
 
 
-def choose_format(recipe: Recipe, vocabulary: Collection[str]) -> Format:
+def choose_format(recipe: Recipe, vocabulary: Collection[str]) -> TurnFormat:
     """No file records it, so take the language model's first whose tokens the vocabulary has."""
     for candidate in _CANDIDATES[recipe.language_model]:
         if all(token in vocabulary for token in candidate.control_tokens):

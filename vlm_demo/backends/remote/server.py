@@ -14,7 +14,7 @@ import httpx2
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from vlm_demo.backends.fairness import Line
+from vlm_demo.backends.fairness import FairQueue
 from vlm_demo.backends.remote.address import Address, Failure
 from vlm_demo.backends.stream import Ticket
 from vlm_demo.core.errors import InputError
@@ -69,7 +69,7 @@ class Server:
         self.address = address
         self.settings = settings
         self._promptly_s = min(_PROMPTLY_S, settings.timeout_seconds)
-        self.line = Line[Ticket](limits)
+        self.line = FairQueue[Ticket](limits)
         self.top_k_refusal = ""  # its words, once it has refused the field
         self._models: dict[str, Listed] | None = None
         self._lock = threading.Lock()  # guards the line and the work

@@ -28,7 +28,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import VlmDemoError, first_line
 from vlm_demo.core.settings import Settings
 from vlm_demo.diagnostics.check.speed import Ask, Speed, memory_held, time_side
-from vlm_demo.diagnostics.check.trials import Trials, Workload, tokens_of
+from vlm_demo.diagnostics.check.trials import Cases, Trials, tokens_of
 from vlm_demo.diagnostics.plain import PlainModel, plain_inputs
 from vlm_demo.diagnostics.stand_ins import FULL_SIZE, MINIATURES, Size, write_stand_in
 
@@ -51,7 +51,7 @@ class Check:
 
 
 @dataclass
-class Results:
+class CheckResults:
     """These are the fields of the command's JSON."""
 
     device: str
@@ -77,7 +77,7 @@ class Subject:
     stand_in: Size | None = None  # to be written there
 
 
-def run_checks(settings: Settings, observer: Observer) -> Results:
+def run_checks(settings: Settings, observer: Observer) -> CheckResults:
     started_at = time.monotonic()
     # The yardstick is unquantised, and so is what is held to it.
     settings = settings.model_copy(update={"quantize": "none"})
@@ -92,7 +92,7 @@ def run_checks(settings: Settings, observer: Observer) -> Results:
         "torch": str(torch.__version__),
         "transformers": transformers.__version__,
     }
-    results = Results(hardware.title, dtype, versions)
+    results = CheckResults(hardware.title, dtype, versions)
     # Or the CPU would pass in the name of a broken GPU. One that is hidden is not in question.
     if hardware.notes and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         detail = " ".join([*hardware.notes, "To leave it out, give --device."])
@@ -140,9 +140,9 @@ class Examination:
     settings: Settings
     hardware: Hardware
     wants_flash: bool
-    results: Results
+    results: CheckResults
     observer: Observer
-    _workload: Workload = field(init=False)
+    _workload: Cases = field(init=False)
     _yardstick: Yardstick = field(init=False)
     _plain_speed: Speed | None = None
 
@@ -173,7 +173,7 @@ class Examination:
             write_stand_in(subject.stand_in, Path(subject.source))
         progress = Progress(subject.source, self._report)
         with closing(PlainModel(self.settings, dtype, progress, sdpa=True)) as plain:
-            self._workload = Workload(plain.family, self.hardware.is_gpu)
+            self._workload = Cases(plain.family, self.hardware.is_gpu)
             # torch allows cuDNN attention unless told otherwise, and prefers it on an H100.
             for side in (PLAIN, WITHOUT_CUDNN) if self.hardware.gpus else (PLAIN,):
                 ask = partial(plain.tokens, cudnn=side == PLAIN)

@@ -12,7 +12,7 @@ import torch
 
 from vlm_demo.backends.contract import Request
 from vlm_demo.backends.local.machine.hardware import Hardware
-from vlm_demo.diagnostics.check.trials import Workload
+from vlm_demo.diagnostics.check.trials import Cases
 
 Ask = Callable[[Request], Iterator[object]]  # queues at once, and gives an item for each token
 
@@ -40,7 +40,7 @@ class Speed:
 
 
 def time_side(
-    model: str, side: str, ask: Ask, workload: Workload, hardware: Hardware, with_users: bool
+    model: str, side: str, ask: Ask, workload: Cases, hardware: Hardware, with_users: bool
 ) -> Speed:
     with _watching_peak(hardware) as peak:
         list(ask(workload.warm_up))

@@ -43,7 +43,7 @@ _LONG_TOKENS = 1000  # of an answer that is to be interrupted
 _IMPOSSIBLE_BYTES = 1 << 50
 
 
-class Workload:
+class Cases:
     """Each answer is dictated, so that all sides score the same tokens.
 
     Every picture is within each family's budget, so only the processor scales it.
@@ -107,7 +107,7 @@ class Trials:
     """Each check gives what it saw, or raises."""
 
     backend: Backend
-    workload: Workload
+    workload: Cases
     yardstick: Yardstick
     status: ModelStatus
 

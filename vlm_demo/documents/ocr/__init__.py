@@ -10,7 +10,7 @@ from vlm_demo.core.errors import first_line
 from vlm_demo.documents.ocr import engine
 from vlm_demo.documents.ocr.ink import is_faint, measure_ink, strengthened
 from vlm_demo.documents.ocr.recognition import are_mirrored, read_strips, respaced, upright_turn
-from vlm_demo.documents.ocr.strips import Line, OcrError, Reading, Strip
+from vlm_demo.documents.ocr.strips import OcrError, OcrLine, Reading, Strip
 from vlm_demo.documents.ocr.tesseract import remedy
 from vlm_demo.documents.ocr.tesseract import scripts as scripts
 from vlm_demo.media.file import MediaFile
@@ -24,7 +24,7 @@ _MOST_PIXELS = 24_000_000
 
 @dataclass(frozen=True)
 class Scan:
-    lines: Sequence[Line]
+    lines: Sequence[OcrLine]
     size: tuple[int, int]  # of the upright page
     turn: int = 0  # degrees anticlockwise that made it upright
     unread: Unread = None
@@ -34,12 +34,12 @@ class Scan:
         """In fractions of the picture as it was given."""
         return self._turned(box, -self.turn)
 
-    def rows(self) -> list[list[Line]]:
+    def rows(self) -> list[list[OcrLine]]:
         """Lines that stand side by side, as a table's cells do, share a row.
 
         Those that lie another way than the page follow the rest, in their own order.
         """
-        rows: list[list[Line]] = []
+        rows: list[list[OcrLine]] = []
         boxes = {line: self._turned(line.box, line.turn) for line in self.lines}
         for line in sorted(self.lines, key=lambda x: (x.turn, boxes[x][1] + boxes[x][3])):
             last = rows[-1][-1] if rows else None

@@ -32,7 +32,7 @@ class OcrError(VlmDemoError):
 
 
 @dataclass(frozen=True)
-class Line:
+class OcrLine:
     text: str  # in the order of reading, whichever way its script runs
     box: Box  # in pixels of the upright page, like the words' boxes
     confidence: float  # up to 1
@@ -131,9 +131,9 @@ class Reading:
             left[max(0, int(start * width - reach)) : int(end * width + reach)] = False
         return int(left.sum()) / height, int(left.sum()) / max(1, int(strokes.sum()))
 
-    def as_line(self) -> Line:
+    def as_line(self) -> OcrLine:
         words = tuple(Word(text, self.strip.box(start, end)) for text, start, end in self._words())
-        return Line(self.text, self.strip.box(), self.confidence, words, self.strip.turn)
+        return OcrLine(self.text, self.strip.box(), self.confidence, words, self.strip.turn)
 
     def _words(self) -> Iterator[Piece]:
         """Joins the pieces that no space divides."""

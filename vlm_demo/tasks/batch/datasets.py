@@ -29,7 +29,7 @@ _PICTURE = re.compile(r"(?:/9j/|iVBOR|R0lGO|UklGR|Qk|SUkq|TU0A)[A-Za-z0-9+/]{60,
 
 
 @dataclass(frozen=True)
-class Source:
+class Subset:
     """One table, or one entry of dataset_info.json, which may have a folder of them."""
 
     tables: Sequence[Table]
@@ -52,7 +52,7 @@ class Dataset:
     name: str
     find: Locate
     question: str | None  # for the rows that have none
-    sources: Sequence[Source] = ()
+    sources: Sequence[Subset] = ()
     files: Sequence[str] = ()  # in place of sources
     is_llamafactory: bool = False
     notes: list[str] = field(default_factory=list)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import unreadable
-from vlm_demo.tasks.batch.datasets import Dataset, Locate, Source, and_more
+from vlm_demo.tasks.batch.datasets import Dataset, Locate, Subset, and_more
 from vlm_demo.tasks.batch.rows import Columns
 from vlm_demo.tasks.batch.tables import Table
 
@@ -35,10 +35,10 @@ class _Entry(BaseModel):
     tags: dict[str, str | None] = {}
     num_samples: NonNegativeInt | None = None
 
-    def source(self, files: Mapping[str, Path]) -> Source:
+    def source(self, files: Mapping[str, Path]) -> Subset:
         columns = {part: name for part, name in self.columns.items() if name}
         shape = Columns(self.formatting, columns, {tag: v for tag, v in self.tags.items() if v})
-        return Source([Table(path, name, shape) for name, path in files.items()], self.num_samples)
+        return Subset([Table(path, name, shape) for name, path in files.items()], self.num_samples)
 
 
 def open_dataset(given: str, folder: Path | None, question: str | None) -> Dataset:
@@ -63,7 +63,7 @@ def open_dataset(given: str, folder: Path | None, question: str | None) -> Datas
     own = {name: entry for name, entry in beside.items() if _file_of(entry) == path.name}
     if len(own) == 1:
         return _described(path.parent, own, question)
-    return Dataset(given, _under([path.parent]), question, [Source([Table(path, str(path))])])
+    return Dataset(given, _under([path.parent]), question, [Subset([Table(path, str(path))])])
 
 
 def _entries(path: Path, name: str = "") -> dict[str, Any]:
@@ -177,7 +177,7 @@ def uploaded_dataset(tables: Mapping[str, Path], files: _Uploads, question: str 
     return Dataset("The files", lambda name: files[name](), question, files=sorted(files))
 
 
-def _with_uploads(table: str, source: Source, files: _Uploads, question: str | None) -> Dataset:
+def _with_uploads(table: str, source: Subset, files: _Uploads, question: str | None) -> Dataset:
     """A browser sends no folders, so a path in the table is matched by its last part."""
     paths: defaultdict[str, set[PureWindowsPath]] = defaultdict(set)
     uploads = defaultdict(list)
@@ -205,9 +205,9 @@ def _with_uploads(table: str, source: Source, files: _Uploads, question: str | N
     return dataset
 
 
-def _uploaded_source(table: str, tables: Mapping[str, Path]) -> Source:
+def _uploaded_source(table: str, tables: Mapping[str, Path]) -> Subset:
     if _INFO not in tables:
-        return Source([Table(tables[table], table)])
+        return Subset([Table(tables[table], table)])
     for name, entry in _entries(tables[_INFO], _INFO).items():
         if Path(_file_of(entry)).name == table:
             return _checked(entry, f"{_INFO}: {name}").source({table: tables[table]})

@@ -16,7 +16,7 @@ from vlm_demo.tasks.reason.agreement_terms import (
 )
 from vlm_demo.tasks.reason.answers import (
     SCENE,
-    Answer,
+    FoundAnswer,
     find_answer,
     short_answer,
     verdict,
@@ -70,7 +70,7 @@ def tally(answers: Iterable[str], question: str = "") -> list[tuple[str, int]]:
     return sorted(((min(group, key=len), len(group)) for group in groups), key=lambda row: -row[1])
 
 
-def _claim(answer: Answer) -> str:
+def _claim(answer: FoundAnswer) -> str:
     """The answer without the words that only say where it was seen."""
     return SCENE.sub("it is ", _SOURCE.sub("", " and ".join(answer.readings)))
 
@@ -120,7 +120,7 @@ def _same_grounds(said: str, first: list[Term], second: list[Term], asked: list[
     return a <= b or b <= a or (said == "yes" and not _clash(gist(first), gist(second)))
 
 
-def _part_ways(first: Answer, second: Answer) -> bool:
+def _part_ways(first: FoundAnswer, second: FoundAnswer) -> bool:
     """Whether the rest of two replies conflicts, in case the real answers lie there."""
     a, b = ({tuple(gist(read_terms(r))) for r in answer.remarks} for answer in (first, second))
     if a and b and all(SCENE.match(answer.readings[0]) for answer in (first, second)):

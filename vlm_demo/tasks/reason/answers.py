@@ -182,7 +182,7 @@ def _without_label(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Answer:
+class FoundAnswer:
     """`readings` has several sentences when nothing tells which of them is meant."""
 
     readings: list[str]
@@ -202,17 +202,17 @@ def short_answer(text: str) -> str:
     return next(iter(find_answer(text, []).readings), "")
 
 
-def find_answer(text: str, asked: list[Term]) -> Answer:
+def find_answer(text: str, asked: list[Term]) -> FoundAnswer:
     lines = _answer_lines(text)
     sentences = [bare_answer(sentence) for line in lines for sentence in line]
     if len(lines) > 1 and _opens_with_answer(lines):
-        return Answer(sentences[:1], [])
+        return FoundAnswer(sentences[:1], [])
     if not sentences or verdict(sentences[0]) or (len(sentences) > 1 and _is_bare(sentences[0])):
-        return Answer(sentences[:1], sentences[1:])
+        return FoundAnswer(sentences[:1], sentences[1:])
     clauses = [clause for sentence in sentences for clause in _CONCLUDING_CLAUSE.split(sentence)]
     best = _likeliest(clauses, asked)
     readings = [bare_answer(_without_concluding_word(clause)) or clause for clause in best]
-    return Answer(readings, [clause for clause in clauses if clause not in best])
+    return FoundAnswer(readings, [clause for clause in clauses if clause not in best])
 
 
 def _answer_lines(text: str) -> list[list[str]]:

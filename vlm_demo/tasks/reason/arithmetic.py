@@ -12,7 +12,7 @@ from itertools import count, product
 from typing import Any
 
 from vlm_demo.core.numbers import POINTS, find_numbers, read_digits
-from vlm_demo.tasks.reason.equations import MEASURE, Equation, Side, Token, find_equations
+from vlm_demo.tasks.reason.equations import MEASURE, Equation, Expression, Token, find_equations
 
 _ESTIMATE_TOLERANCE = Fraction(5, 100)
 _ROUNDED_OPERAND_TOLERANCE = Fraction(2, 100)
@@ -86,7 +86,7 @@ def _slip(equation: Equation) -> Slip | None:
     left, readings, slips = equation.left, [equation], []
     if re.match(r"[-−–] ", left.text):  # probably a bullet, and possibly a sign
         readings.insert(
-            0, replace(equation, left=Side(left.text[2:], left.shape[1:], left.numbers))
+            0, replace(equation, left=Expression(left.text[2:], left.shape[1:], left.numbers))
         )
     # Where both fit and neither is right, the correction has the likelier decimal mark.
     numbers = [number for number in find_numbers(left.text) if number.values]
@@ -108,7 +108,7 @@ def _read(number: Token, point: str) -> tuple[Fraction, int]:
     return Fraction(value), -int(value.as_tuple().exponent)
 
 
-def _evaluate(side: Side, point: str, per: int = 1, compounds: bool = False) -> Fraction:
+def _evaluate(side: Expression, point: str, per: int = 1, compounds: bool = False) -> Fraction:
     """A percentage is a part in `per`. If it `compounds`, 80 + 10% is 88."""
 
     def is_percent(node: ast.expr) -> bool:
@@ -140,7 +140,7 @@ def _evaluate(side: Side, point: str, per: int = 1, compounds: bool = False) -> 
     return value(ast.parse(formula, mode="eval").body)
 
 
-def _values(side: Side, point: str) -> list[Fraction]:
+def _values(side: Expression, point: str) -> list[Fraction]:
     """What the side may mean, with the likeliest first."""
     values = [_evaluate(side, point, *way) for way in ((100, True), (100, False), (1, False))]
     shapes = [re.sub(pattern, meaning, side.shape) for pattern, meaning in _REREADINGS]
@@ -211,7 +211,7 @@ def _is_label(equation: Equation, value: Fraction, stated: Fraction) -> bool:
     return False
 
 
-def _has_share(side: Side) -> bool:
+def _has_share(side: Expression) -> bool:
     return "p" in side.shape or any(number["digits"] == "100" for number in side.numbers)
 
 

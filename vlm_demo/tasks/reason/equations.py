@@ -135,7 +135,7 @@ Token = re.Match[str]
 
 
 @dataclass(frozen=True)
-class Side:
+class Expression:
     """`shape` has a letter for each token: "n+p@n" is a number plus a percentage of a number."""
 
     text: str
@@ -160,9 +160,9 @@ class Side:
 class Equation:
     """That `left` comes to `right`. `context` is the sentence around it."""
 
-    left: Side
+    left: Expression
     relation: str  # "=", "≈", or ":" for a verb
-    right: Side
+    right: Expression
     context: str
 
     @property
@@ -241,9 +241,9 @@ def _equations(run: list[Token], text: str) -> Iterator[Equation]:
         yield Equation(left, shape[middle], right, context)
 
 
-def _side(tokens: list[Token]) -> Side:
+def _side(tokens: list[Token]) -> Expression:
     text = tokens[0].string[tokens[0].start() : tokens[-1].end()]
-    return Side(text, "".join(map(_letter, tokens)), tuple(t for t in tokens if t["digits"]))
+    return Expression(text, "".join(map(_letter, tokens)), tuple(t for t in tokens if t["digits"]))
 
 
 def _began_earlier(before: str, first: Token) -> bool:
@@ -295,7 +295,7 @@ def _names_years(equation: Equation) -> bool:
     return not could_be_their_sum or max(years) - min(years) <= _MAX_YEARS_APART
 
 
-def _has_range(side: Side) -> bool:
+def _has_range(side: Expression) -> bool:
     ranges = (find_numbers(" to ".join(ends)) for ends in _TIGHT_RANGE.findall(side.text))
     return any(low.values[:1] < high.values[:1] for low, high in ranges)
 

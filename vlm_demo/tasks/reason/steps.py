@@ -29,7 +29,7 @@ class Marker(Enum):
 
 
 @dataclass(frozen=True)
-class Line:
+class MarkedLine:
     marker: Marker
     number: int
     title: str
@@ -62,7 +62,7 @@ _INLINE_MARKER = re.compile(
 )
 
 
-def _read_line(text: str) -> Line:
+def _read_line(text: str) -> MarkedLine:
     for marker, pattern in _MARKER_PATTERNS:
         if found := pattern.match(text):
             parts = found.groupdict()
@@ -72,9 +72,9 @@ def _read_line(text: str) -> Line:
             title, content = _split_title(rest if rest.strip("*") else "")
             if text.startswith("#") and not title:
                 title, content = content, ""
-            return Line(marker, int(parts.get("number") or 0), title, content)
+            return MarkedLine(marker, int(parts.get("number") or 0), title, content)
     title, content = _split_title(text)
-    return Line(Marker.LABEL if title else Marker.NONE, 0, title, content)
+    return MarkedLine(Marker.LABEL if title else Marker.NONE, 0, title, content)
 
 
 def is_value(text: str) -> bool:
@@ -89,7 +89,7 @@ def _is_heading(text: str) -> bool:
     return fits and not is_reading and bool(_PLAIN_TITLE.fullmatch(f"{text}:"))
 
 
-def _is_list_entry(line: Line) -> bool:
+def _is_list_entry(line: MarkedLine) -> bool:
     named = _NAMED_VALUE.fullmatch(line.content)
     return is_value(named[1] if named and not line.title else line.content)
 
@@ -149,7 +149,7 @@ _NESTED_INDENT = 2
 
 @dataclass
 class _Draft:
-    opening: Line
+    opening: MarkedLine
     indent: int
     lines: list[str] = field(default_factory=list)
     last_text: str = ""
@@ -216,7 +216,7 @@ class _Reader:
     def _place(self, raw: str, indent: int) -> None:
         line = _read_line(raw.strip())
         if line.marker is Marker.NUMBER and not self._is_list_number(line):
-            line = Line(Marker.NONE, 0, "", raw.strip())
+            line = MarkedLine(Marker.NONE, 0, "", raw.strip())
         if self.drafts and (self._is_nested(indent) or not self._opens_step(line)):
             self._append(raw)
             if line.marker is Marker.NUMBER:
@@ -230,19 +230,19 @@ class _Reader:
         self.drafts.append(_Draft(line, indent, last_text=line.content))
         self.after_blank = False
 
-    def _is_list_number(self, line: Line) -> bool:
+    def _is_list_number(self, line: MarkedLine) -> bool:
         """A lone "42." is a number, unless it is the next step about to begin."""
         return bool(line.title or line.content) or line.number == self.number + 1
 
     def _append(self, raw: str) -> None:
         if not self.drafts:
-            self.drafts.append(_Draft(Line(Marker.NONE, 0, "", ""), 0))
+            self.drafts.append(_Draft(MarkedLine(Marker.NONE, 0, "", ""), 0))
         draft = self.drafts[-1]
         draft.lines += ["", raw.rstrip()] if self.after_blank else [raw.rstrip()]
         draft.last_text = raw.strip() or draft.last_text
         self.after_blank = False
 
-    def _opens_step(self, line: Line) -> bool:
+    def _opens_step(self, line: MarkedLine) -> bool:
         draft = self.drafts[-1]
         if line.marker in (Marker.STEP, Marker.HEADING) or ANSWER_TITLE.fullmatch(line.title):
             return True
@@ -256,7 +256,7 @@ class _Reader:
             return in_paragraphs and self.after_blank and not draft.expects_more
         return self._item_opens_step(line, draft)
 
-    def _label_opens_step(self, line: Line, draft: _Draft) -> bool:
+    def _label_opens_step(self, line: MarkedLine, draft: _Draft) -> bool:
         is_stage = bool(_STAGE.fullmatch(line.title))
         if self.style not in (Marker.NONE, Marker.LABEL) and not draft.is_introduction:
             return is_stage and self.after_blank and self.style in (Marker.NUMBER, Marker.BULLET)
@@ -266,7 +266,7 @@ class _Reader:
             return not draft.last_text.endswith(":")
         return is_value(draft.opening.content)
 
-    def _item_opens_step(self, line: Line, draft: _Draft) -> bool:
+    def _item_opens_step(self, line: MarkedLine, draft: _Draft) -> bool:
         if self.style is Marker.NONE or draft.is_introduction:
             return not _is_list_entry(line)
         if line.marker is not self.style:

@@ -65,7 +65,7 @@ class PageResponse(BaseModel):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PagePrompt:
     prompt: Callable[[str], str]  # from the anchor text
     longest_side: int
     max_tokens: int
@@ -77,7 +77,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Asker:
     backend: Backend
-    recipe: Recipe
+    recipe: PagePrompt
     options: TranscribeOptions
     token_limit: int  # the operator's
 
@@ -201,18 +201,18 @@ def _plain_prompt(anchor: str) -> str:
     return listed + _TASK
 
 
-def recipe_for(entry: ModelEntry) -> Recipe:
+def recipe_for(entry: ModelEntry) -> PagePrompt:
     match entry.transcribe_prompt:
         case "olmocr-anchored":
             build = _olmocr_prompt(entry, "build_finetuning_prompt")
-            return Recipe(build, 1024, 3000, clockwise=True)
+            return PagePrompt(build, 1024, 3000, clockwise=True)
         case "olmocr-yaml":
             prompt = _olmocr_prompt(entry, "build_no_anchoring_yaml_prompt")()
-            return Recipe(lambda _: prompt, 1288, 4500, anchored=False)
+            return PagePrompt(lambda _: prompt, 1288, 4500, anchored=False)
         case "olmocr-v4":
             prompt = _olmocr_prompt(entry, "build_no_anchoring_v4_yaml_prompt")()
-            return Recipe(lambda _: prompt, 1288, 8000, anchored=False)
-    return Recipe(lambda anchor: f"{_plain_prompt(anchor)}\n{_FORM}", 1288, 4500, trained=False)
+            return PagePrompt(lambda _: prompt, 1288, 8000, anchored=False)
+    return PagePrompt(lambda anchor: f"{_plain_prompt(anchor)}\n{_FORM}", 1288, 4500, trained=False)
 
 
 def _olmocr_prompt(entry: ModelEntry, function: str) -> Callable[..., str]:

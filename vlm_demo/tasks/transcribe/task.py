@@ -48,7 +48,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenMethod:
     method: MethodChoice  # "auto" is the layout method, with `model` for its regions
     model: str
     why: str
@@ -65,10 +65,10 @@ class Transcriber:
             _REMEMBERED_CHARACTERS, getsizeof=lambda result: 1000 + len(result.markdown)
         )
 
-    def choose(self, method: MethodChoice, model: str | None) -> Choice:
+    def choose(self, method: MethodChoice, model: str | None) -> ChosenMethod:
         """Downloads nothing. The hardware's default is put off, as finding it imports torch."""
         if method == "layout":
-            return Choice("layout", "", "Layout analysis and OCR, with no language model.")
+            return ChosenMethod("layout", "", "Layout analysis and OCR, with no language model.")
         settings, helper = self._settings, self._settings.docling
         model = model or next(iter(settings.model), None)
         if model is None and (method == "model" or (method == "auto" and settings.server)):
@@ -78,17 +78,23 @@ class Transcriber:
             method, helper = "docling", entry.name
         if method == "docling":
             helper = Settings.model_fields["docling"].default if helper == "none" else helper
-            return Choice("docling", helper, f"{helper} reads each page, checked against its text.")
+            return ChosenMethod(
+                "docling", helper, f"{helper} reads each page, checked against its text."
+            )
         weakness = _weakness(entry) if entry else "is not made for it"
         name = model or "The default model"
         if weakness is None:
-            return Choice("model", name, f"{name} reads each page.")
+            return ChosenMethod("model", name, f"{name} reads each page.")
         if method == "model":
-            return Choice("model", name, f"{name} reads each page, but {weakness}; {_ADVICE}.")
+            return ChosenMethod(
+                "model", name, f"{name} reads each page, but {weakness}; {_ADVICE}."
+            )
         why = f"{name} {weakness}, so the layout method is used"
         if helper == "none":
-            return Choice("layout", "", f"{why}; {_ADVICE}.")
-        return Choice("auto", helper, f"{why}, with {helper} for formulas and scanned tables.")
+            return ChosenMethod("layout", "", f"{why}; {_ADVICE}.")
+        return ChosenMethod(
+            "auto", helper, f"{why}, with {helper} for formulas and scanned tables."
+        )
 
     def fingerprint(self, options: TranscribeOptions) -> str:
         """Equal for options that would give the same pages."""
@@ -173,7 +179,7 @@ class _Run:
     """Reads one file's pages, and opens the model when the first of them needs it."""
 
     models: ModelRouter
-    choice: Choice
+    choice: ChosenMethod
     options: TranscribeOptions
     token_limit: int  # the operator's
     failure: VlmDemoError | None = None  # of the model for regions, which is then not tried again

@@ -155,7 +155,7 @@ def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, scale: float
     return mixed
 
 
-class Reading(greenlet):
+class Encoding(greenlet):
     """One view on its way through the tower. It pauses before each layer, on the same thread."""
 
     def __init__(self, encode: Callable[[], Features]) -> None:
@@ -184,7 +184,7 @@ def prepare_tower(model: Any, kernels: Kernels) -> None:
 
 def _pause(*_: object) -> None:
     reading = getcurrent()
-    if isinstance(reading, Reading) and reading.parent is not None:
+    if isinstance(reading, Encoding) and reading.parent is not None:
         reading.parent.switch(None)
 
 

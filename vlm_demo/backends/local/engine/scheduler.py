@@ -15,7 +15,7 @@ from vlm_demo.backends.families.base import Features
 from vlm_demo.backends.local.caches import Caches, Mark, Sight, marked, shared_length
 from vlm_demo.backends.local.engine.decoder import Chunk, Decoder, KeyValues, capacity_for
 from vlm_demo.backends.local.engine.graphs import Graphs
-from vlm_demo.backends.local.engine.kernels import Kernels, Reading, prepare_tower
+from vlm_demo.backends.local.engine.kernels import Encoding, Kernels, prepare_tower
 from vlm_demo.backends.local.jobs import Job, Outcome, explain
 from vlm_demo.backends.local.sampler import (
     answer_room,
@@ -172,7 +172,7 @@ class Scheduler:
         self._chunk_tokens = _CPU_CHUNK_TOKENS if on_cpu else _GPU_CHUNK_TOKENS
         self._vision_layers = 1 if on_cpu else _GPU_VISION_LAYERS
         self._sequences: list[Sequence] = []
-        self._readings: dict[bytes, Reading] = {}
+        self._readings: dict[bytes, Encoding] = {}
         self._ended: list[tuple[Job, Outcome]] = []
 
     def has_room(self, job: Job) -> bool:
@@ -253,7 +253,7 @@ class Scheduler:
     def _read_a_layer(self, sequence: Sequence, sight: Sight) -> None:
         with self._failing([sequence]):
             encode = partial(sequence.job.family.encode, self._model, sight.view, in_tiles=True)
-            reading = self._readings.pop(sight.key, None) or Reading(encode)
+            reading = self._readings.pop(sight.key, None) or Encoding(encode)
             if features := reading.advance():
                 self._share(sight, features)
                 self._sequences.append(self._sequences.pop(self._sequences.index(sequence)))
