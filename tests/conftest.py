@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,9 @@ from tests.support.scripted import ScriptedBackend
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files, pick_pages
+
+# The probe takes longer than most tests do, so it runs only where engines are the subject.
+PROBING = [Path(__file__).parent / name for name in ("backends", "diagnostics")]
 
 # Property tests try the same examples on every run, however busy the machine is.
 settings.register_profile(
@@ -55,6 +59,15 @@ def pytest_collection_modifyitems(config, items):
         if not torch.cuda.is_available():
             config.hook.pytest_deselected(items=on_gpu)
             items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, so that it covers fixtures of every scope and the processes that they start."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(map(item.path.is_relative_to, PROBING)):
+            patch.setenv("VLM_DEMO_PROBE", "0")
+        return (yield)
 
 
 def pytest_collection_finish():

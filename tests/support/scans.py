@@ -3,7 +3,7 @@
 import threading
 from contextlib import contextmanager
 
-from vlm_demo.documents.ocr import Line, Scan, tesseract
+from vlm_demo.documents.ocr import OcrLine, Scan, tesseract
 
 
 class ScriptedOcr:
@@ -23,7 +23,7 @@ class ScriptedOcr:
         assert self.may_read.wait(30)
         if isinstance(self.text, Exception):
             raise self.text
-        return Scan([Line(self.text, (0, 0, 10, 10), 1.0, ())], image.size)
+        return Scan([OcrLine(self.text, (0, 0, 10, 10), 1.0, ())], image.size)
 
 
 @contextmanager
