@@ -10,9 +10,7 @@ from vlm_demo.runtime import Runtime
 def runtime_with(monkeypatch):
     def make(free_gb, **settings):
         monkeypatch.setattr(devices, "measure_capacity", lambda _: {"cpu": int(free_gb * 1e9)})
-        return Runtime(
-            load_settings(device="cpu", dtype="bfloat16", engine="reference", **settings)
-        )
+        return Runtime(load_settings(device="cpu", dtype="bfloat16", cache_mb=0, **settings))
 
     return make
 

@@ -306,7 +306,8 @@ def test_rows_that_the_first_release_asked_without_options_are_asked_again(
 ):
     monkeypatch.setattr(ModelPool, "hardware", Hardware("cpu", True))
     shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
-    assert (batch("--out", "choices.jsonl", dataset="choices.tsv").status, asked(model)) == (0, "1")
+    result = batch("--out", "choices.jsonl", dataset="choices.tsv")
+    assert (result.status, asked(model)) == (0, "1"), result.err
     assert ["A. None" in text for text in written("prompt", "choices.jsonl")] == [False, True]
 
 

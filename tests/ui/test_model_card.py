@@ -151,7 +151,7 @@ def test_the_loaded_model_serves_while_others_are_refused_or_download(
 ):
     catalog = tmp_path / "models.toml"
     catalog.write_text(f"[models.ours]\nsource = '{miniature('llava')}'")
-    room_for_one = 1.5 * serving(catalog=catalog).pool.status("ours").memory_gb
+    room_for_one = 1.5 * serving(catalog=catalog, cache_mb=0).pool.status("ours").memory_gb
     runtime = serving(catalog=catalog, memory_gb=room_for_one)
     pool, expected = runtime.pool, answer(runtime.pool.backend("ours"))
     hub.gated.add("acme/gated")

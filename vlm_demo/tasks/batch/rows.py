@@ -7,7 +7,7 @@ import re
 import string
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -98,6 +98,10 @@ class Columns:
     formatting: Literal["alpaca", "sharegpt"] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     tags: Mapping[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        """Journals hold a digest of this, so it must not follow the names in the code."""
+        return "Shape(formatting={!r}, columns={!r}, tags={!r})".format(*astuple(self))
 
     @property
     def keys(self) -> frozenset[str]:
