@@ -11,7 +11,7 @@ from tests.support.scans import ScriptedOcr, write_mixed_pdf
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents
-from vlm_demo.documents.ocr import Line, Scan, engine
+from vlm_demo.documents.ocr import OcrLine, Scan, engine
 from vlm_demo.documents.page_text import PageText, is_nonsense, needs_ocr
 from vlm_demo.media.file import Survey
 
@@ -130,12 +130,12 @@ def test_a_layer_that_only_looks_like_nonsense_is_kept_once_ocr_agrees():
     codes = "XKCD BRTZ MNPQ WXTZ GHJK LMNB VCXZ QWRT PLKJ"
     page = PageText.surveyed(Survey(codes))
     assert page.text == ""
-    assert page.with_ocr(Scan([Line(codes, (0, 0, 9, 9), 1, ())], (9, 9))).trusted_layer == codes
+    assert page.with_ocr(Scan([OcrLine(codes, (0, 0, 9, 9), 1, ())], (9, 9))).trusted_layer == codes
 
 
 def test_comments_outlive_a_layer_of_nonsense():
     page = PageText.surveyed(Survey("\ue041" * 50 + "\nComment: paid", comments=("Comment: paid",)))
-    scan = Scan([Line("Total 4821", (0, 0, 9, 9), 1, ())], (9, 9))
+    scan = Scan([OcrLine("Total 4821", (0, 0, 9, 9), 1, ())], (9, 9))
     assert page.with_ocr(scan).text == "Total 4821\nComment: paid"
 
 
