@@ -154,7 +154,7 @@ def test_a_scanned_table_takes_the_models_grid_but_not_its_numbers(
 ):
     page = page_with(with_table)[0]
     spans = [line["spans"][0] for b in page.get_text("dict")["blocks"] for line in b["lines"]]
-    lines = [ocr.Line(span["text"], span["bbox"], 1.0, ()) for span in spans]
+    lines = [ocr.OcrLine(span["text"], span["bbox"], 1.0, ()) for span in spans]
     monkeypatch.setattr(ocr, "read_page", lambda picture: ocr.Scan(lines, (500, 500)))
     scanned = pymupdf.open()
     scanned.new_page(width=500, height=500).insert_image(page.rect, pixmap=page.get_pixmap(dpi=144))
