@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -5,6 +7,13 @@ from tests.support.hub import mock_hub
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """Each load and unload collects garbage, and need not walk what earlier tests imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
@@ -26,12 +35,15 @@ def quick_downloads(monkeypatch):
 
 @pytest.fixture
 def make_pool(hub):
-    """Makes pools that know the built-in models and any given, and can reach only the mock Hub."""
+    """Makes pools that know the built-in models and any given, and can reach only the mock Hub.
+
+    The probe takes longer than most tests, so those that need it ask for it.
+    """
     pools = []
 
     def make(*entries, **settings):
         catalog = Catalog([*Catalog.load().entries, *entries])
-        pools.append(ModelPool(catalog, Settings(**{"device": "cpu", **settings})))
+        pools.append(ModelPool(catalog, Settings(**{"device": "cpu", "probe": False, **settings})))
         return pools[-1]
 
     yield make

@@ -1,3 +1,3 @@
-from tests.backends.conftest import hub, make_pool
+from tests.backends.conftest import _quick_collections, hub, make_pool
 
-__all__ = ["hub", "make_pool"]
+__all__ = ["_quick_collections", "hub", "make_pool"]

@@ -77,6 +77,7 @@ def test_it_passes_offline_with_nothing_but_torch_and_the_kit(monkeypatch):
     assert {"gradio", "pymupdf", "av", "rapidocr", "pillow_heif"} <= set(missing)
     script = (
         f"import gc, runpy, sys; sys.modules.update(dict.fromkeys({missing}));"
+        " gc.set_threshold(50_000, 20, 20);"
         " from vlm_demo.diagnostics.check import run, trials;"
         " trials._TIMED_TOKENS['low'] = 2; gc.freeze();"
         " runpy.run_module('vlm_demo', run_name='__main__')"

@@ -253,7 +253,9 @@ def test_an_adapter_that_rounding_would_lose_gives_what_peft_does_unmerged(tmp_p
     asked = replace(ASKED, forced_tokens=tuple(expected.indices.tolist()))
     # The fast engine's own kernels round differently, with or without an adapter.
     for engine, tolerance in {"reference": 1e-4, "fast": 0.15}.items():
-        pool = make_pool(model=[str(base)], adapter=str(tmp_path), engine=engine, dtype="bfloat16")
+        pool = make_pool(
+            model=[str(base)], adapter=str(tmp_path), engine=engine, dtype="bfloat16", probe=True
+        )
         tuned = Answer(list(pool.backend(str(base)).stream(asked)))
         assert pool.status(str(base)).engine == engine
         assert tuned.logprobs == pytest.approx(expected.values.tolist(), abs=tolerance)
@@ -291,7 +293,9 @@ def test_int8_on_a_cpu_keeps_an_adapter_that_is_fainter_than_its_steps(tmp_path,
     effect = by_peft()
     with adapter.model.disable_adapter():
         effect -= by_peft()
-    pool = make_pool(model=[str(base)], adapter=str(tmp_path), quantize="int8", dtype="float32")
+    pool = make_pool(
+        model=[str(base)], adapter=str(tmp_path), quantize="int8", dtype="float32", probe=True
+    )
     with patch.object(kernels, "_INT8_DIRECT_ROWS", 0):  # which rounds the rows, to bfloat16
         found = by_engine(str(base)) - by_engine(f"{base} (base)")
     assert (found - effect).norm() < 0.1 * effect.norm()

@@ -121,7 +121,7 @@ def twice(make_pool, tmp_path):
 
     def answer(architecture):
         name = str(miniature(architecture))
-        pool = make_pool(engine="reference", dtype="float32", data_dir=tmp_path)
+        pool = make_pool(engine="reference", dtype="float32", data_dir=tmp_path, probe=True)
         for _ in range(2):
             found = Answer(list(pool.backend(name).stream(ask(FIRST))))
             assert_same(found, run(architecture, ask(FIRST)))
@@ -151,7 +151,7 @@ def test_one_that_cannot_add_a_picture_to_its_cache_reuses_the_rest(
         return self.text_inputs(prompt)
 
     monkeypatch.setattr(Generic, "partial_inputs", blind)
-    pool = make_pool(engine="reference", dtype="float32", data_dir=tmp_path)
+    pool = make_pool(engine="reference", dtype="float32", data_dir=tmp_path, probe=True)
     backend, counts = pool.backend(str(miniature("mistral3"))), []
     for parts in (["Why?"], ["How?"], [picture(seed=2), "And this?"]):
         asked = ask(FIRST, assistant("A cat."), user(*parts))

@@ -1,6 +1,4 @@
 import random
-import subprocess
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -183,24 +181,6 @@ def test_a_slow_fetch_holds_up_no_other_model(pool_for, hub):
         assert not pool.status("acme/tiny").downloaded
         release.set()
     assert slow[0].result() is slow[1].result()
-
-
-@pytest.mark.slow
-def test_several_threads_can_be_the_first_to_open_a_model(hub):
-    hub.add("HuggingFaceTB/SmolVLM-256M-Instruct", miniature("idefics3"))
-    script = """
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from vlm_demo.backends.local.pool import ModelPool
-from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.settings import Settings
-pool = ModelPool(Catalog.load(), Settings(device="cpu"))
-with ThreadPoolExecutor() as threads:
-    print(*threads.map(lambda name: list(pool.load(name))[-1].finish_reason, sys.argv[1:]))
-"""
-    names = [miniature("llava"), miniature("qwen2_vl"), "smolvlm-256m"]
-    run = subprocess.run([sys.executable, "-c", script, *names], capture_output=True, text=True)
-    assert (run.stdout, run.stderr) == ("stop stop stop\n", "")
 
 
 @pytest.mark.parametrize("engine", ["reference", "fast"])

@@ -36,7 +36,8 @@ def load(make_pool, tmp_path):
 
     def loaded(model="llava", **settings):
         name = str(miniature(model) if isinstance(model, str) else model)
-        pool = make_pool(**{"dtype": "float32", "data_dir": tmp_path / "data", **settings})
+        usual = {"dtype": "float32", "data_dir": tmp_path / "data", "probe": True}
+        pool = make_pool(**usual | settings)
         list(pool.load(name))
         return pool.status(name), pool.backend(name)
 
@@ -216,7 +217,8 @@ def test_stop_ends_it_between_two_layers_and_leaves_no_verdict(make_pool, monkey
             raise
 
     monkeypatch.setattr(Yardstick, "measure", held)
-    stream = make_pool(data_dir=tmp_path).backend(str(miniature("llava"))).stream(ASKED)
+    pool = make_pool(data_dir=tmp_path, probe=True)
+    stream = pool.backend(str(miniature("llava"))).stream(ASKED)
     assert reached.wait(60) and next(stream).text.startswith("Checking the fast engine")
     stream.cancel()
     assert list(stream)[-1].finish_reason == "cancelled"

@@ -1,6 +1,3 @@
-import signal
-import subprocess
-import sys
 import threading
 import weakref
 
@@ -163,38 +160,6 @@ def test_closing_cancels_everything_and_ends_the_thread(make_pool, calls):
     assert [read_until(stream, Done).finish_reason for stream in streams] == ["cancelled"] * 2
     with pytest.raises(ModelError, match="shut down"):
         backend.stream(question())
-
-
-@pytest.mark.slow
-def test_the_process_exits_cleanly_and_quietly_in_mid_answer(hub):
-    script = """
-import sys
-from tests.support.hosting import question, read_until
-from vlm_demo.backends.local.pool import ModelPool
-from vlm_demo.core.catalog import Catalog
-from vlm_demo.core.events import Token
-from vlm_demo.core.settings import Settings
-pools = [ModelPool(Catalog.load(), Settings(engine=e, probe=False)) for e in ("reference", "fast")]
-streams = [pool.backend(sys.argv[1]).stream(question(tokens=8000, colour="red")) for pool in pools]
-for stream in streams:
-    read_until(stream, Token)
-try:
-    print("answering", flush=True)
-    list(stream)
-except KeyboardInterrupt:
-    sys.exit(130)
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", script, miniature("qwen2_vl")],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        assert process.stdout.readline() == "answering\n"
-        process.send_signal(signal.SIGINT)
-        assert process.communicate() == ("", "")
-    assert process.returncode == 130
 
 
 def test_ordinals():

@@ -170,8 +170,9 @@ def test_a_repetition_penalty_skips_a_placeholder_that_has_no_logit(
         (folder / "generation_config.json").write_text(f'{{"repetition_penalty": {penalty}}}')
     sampling = {"repetition_penalty": penalty} if whose == "request" else {}
     asked = request(user(Picture(PICTURE), "What is this?"), max_tokens=12, **sampling)
-    backend = make_pool(dtype="float32", engine=engine).backend(str(folder))
-    answer = Answer(list(backend.stream(asked)))
+    pool = make_pool(dtype="float32", engine=engine, probe=True)
+    answer = Answer(list(pool.backend(str(folder)).stream(asked)))
+    assert pool.status(str(folder)).engine == engine
 
     model, mapped = load(folder), describe(folder, "tiny")
     family = family_class(mapped.recipe.config, "tiny")(mapped.processor, mapped.config, 2048)

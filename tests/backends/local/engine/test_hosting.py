@@ -47,7 +47,7 @@ def name():
 def room_for(make_pool, tmp_path):
     entries = [ModelEntry(name=n, source=str(copy_of("llava", tmp_path / n))) for n in "ab"]
     each = make_pool(*entries).status("a").memory_gb
-    return lambda count: make_pool(*entries, probe=False, memory_gb=each * (count + 0.1))
+    return lambda count: make_pool(*entries, memory_gb=each * (count + 0.1))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_those_beyond_the_batch_see_their_place_in_the_queue(make_pool, monkeypa
 
 @pytest.mark.parametrize("method", ["add", "step"])
 def test_the_thread_outlives_a_failure_of_the_engine_itself(make_pool, monkeypatch, name, method):
-    backend = make_pool(probe=False).backend(name)
+    backend = make_pool().backend(name)
     with monkeypatch.context() as patch, pytest.raises(ModelError, match="division by zero"):
         patch.setattr(Scheduler, method, lambda *_: 1 / 0)
         list(backend.stream(question()))
