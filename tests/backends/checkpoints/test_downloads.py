@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,9 +39,11 @@ def named(source):
 
 
 def downloaders():
-    children = psutil.Process().children()
-    running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in running if "vlm_demo.backends.checkpoints.hub" in child.cmdline()]
+    def is_one(child):
+        with suppress(psutil.NoSuchProcess):  # it may end at any moment
+            return "vlm_demo.backends.checkpoints.hub" in child.cmdline()
+
+    return list(filter(is_one, psutil.Process().children()))
 
 
 def test_pull_takes_only_what_is_needed_and_reports_progress(hub, capfd):
@@ -130,7 +133,7 @@ def test_cancelling_stops_a_stalled_download_and_leaves_nothing(published, make_
     stream.cancel()
     assert next(stream).finish_reason == "cancelled"
     eventually(lambda: not downloaders())
-    assert not list(published.cache.rglob("*.incomplete"))
+    eventually(lambda: not list(published.cache.rglob("*.incomplete")))
 
 
 @pytest.mark.slow
