@@ -1,7 +1,10 @@
 import gc
 import os
 import shutil
+from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +13,7 @@ from tests.support.files import text_picture, write_pdf
 from tests.support.scripted import ScriptedBackend
 from vlm_demo.core.limits import Limits
 from vlm_demo.media.disk import FileStore
+from vlm_demo.media.pdf.workers import WorkerPool
 from vlm_demo.prompt.files import Files, pick_pages
 
 # The probe takes longer than most tests do, so it runs only where engines are the subject.
@@ -72,6 +76,27 @@ def pytest_runtest_protocol(item):
 
 def pytest_collection_finish():
     gc.freeze()  # what the tests have imported stays
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Each load and unload of a model collects garbage, through all that earlier files imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _lasting_pdf_workers():
+    """They are slow to start, so all readers share them. `make_reader`'s have their own."""
+    with ExitStack() as pools, pytest.MonkeyPatch.context() as patch:
+
+        @cache
+        def lent(job_seconds):
+            pool = pools.enter_context(closing(WorkerPool(job_seconds)))
+            return SimpleNamespace(run=pool.run, close=lambda: None)
+
+        patch.setattr("vlm_demo.media.reader.WorkerPool", lent)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -67,7 +67,7 @@ class TestRealWeights:
         assert "7352" in chat.ask("What is the total?", path, pages="2").text
 
     def test_reads_a_number_from_a_phone_video(self, chat, tmp_path):
-        path = write_video(tmp_path / "v.mov", ["638"], seconds_each=0.3, rotation=90)
+        path = write_video(tmp_path / "v.mov", ["638"], seconds_each=0.1, rotation=90)
         assert "638" in chat.ask("What number is shown?", path).text
 
     def test_answers_about_the_newer_of_two_pictures(self, chat, tmp_path):

@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.miniatures import miniature
-from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from vlm_demo.core.options import Sampling
 
 

@@ -18,7 +18,6 @@ from tests.support.fake_server import HANG, fake_server, says
 from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.hosting import eventually
 from tests.support.miniatures import miniature
-from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.backends.local.pool import ModelPool

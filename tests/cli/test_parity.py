@@ -142,8 +142,7 @@ def test_a_comparison_that_means_nothing_is_refused(parity, flags):
 @pytest.mark.real
 def test_parity_holds_on_real_weights(parity, tmp_path):
     text_picture("Invoice 4821\nTotal $73.50").save(tmp_path / "invoice.png")
-    arguments = "--json", "--max-tokens", 12
-    result = parity(*arguments, model="smolvlm-256m", file=tmp_path / "invoice.png")
+    result = parity("--json", model="smolvlm-256m", file=tmp_path / "invoice.png")
     report = json.loads(result.out)
     assert (result.status, report["match"]) == (0, True)
     assert report["tokens_compared"] > 1

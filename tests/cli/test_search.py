@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.files import write_pdf
-from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 
 PAGES = ["Welcome", "Staff numbers", "Revenue was 40", "Outlook", "The auditor is Quill", "Index"]
 

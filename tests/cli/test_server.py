@@ -7,7 +7,6 @@ import pytest
 import vlm_demo
 from tests.support.fake_server import CUT, Whole, delta, fake_server, says
 from tests.support.files import text_picture, write_pdf
-from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from vlm_demo.tasks.transcribe.olmocr import UPRIGHT_HEADER
 
 WORDS = "The ferry leaves the north pier at nine every morning"

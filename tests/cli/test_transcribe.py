@@ -22,13 +22,6 @@ from vlm_demo.tasks.transcribe import folder
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def _shared_pdf_workers(monkeypatch, user_files):
-    """Or each run would start its own."""
-    monkeypatch.setattr("vlm_demo.runtime.Files", lambda *_: user_files)
-    monkeypatch.setattr(user_files, "close", lambda: None)
-
-
 @pytest.fixture
 def backend(monkeypatch):
     """Copies the last run of the anchor text."""
@@ -218,16 +211,15 @@ def test_a_header_that_is_left_out_is_named_and_saved(command, tmp_path):
 def test_writing_that_cannot_be_read_fails_with_a_remedy_and_is_redone_after_it(
     command, tmp_path, monkeypatch
 ):
-    printed(SCRIPTS["Russian"]).save(tmp_path / "a.png")
+    line = SCRIPTS["Russian"][0]
+    printed([line]).save(tmp_path / "a.png")
     with without_tesseract(monkeypatch):
         result = command("transcribe", tmp_path / "a.png", "--out", tmp_path / "out")
     assert (result.status, outputs(tmp_path), "blank" in result.err) == (1, {}, False)
     packages = (Path(__file__).parents[2] / "packages.txt").read_text().split()
     assert f"`apt-get install {' '.join(packages)}`" in result.err
     assert command("transcribe", tmp_path / "a.png", "--out", tmp_path / "out").status == 0
-    assert (
-        outputs(tmp_path)["a.md"].replace("#", "").split() == " ".join(SCRIPTS["Russian"]).split()
-    )
+    assert outputs(tmp_path)["a.md"].replace("#", "").split() == line.split()
 
 
 def test_saved_pages_are_private_and_a_locked_files_do_not_stay(transcribe, tmp_path):

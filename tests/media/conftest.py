@@ -1,6 +1,7 @@
 import pytest
 
 from vlm_demo.core.limits import Limits
+from vlm_demo.media.pdf.workers import WorkerPool
 from vlm_demo.media.reader import MediaReader
 
 
@@ -12,8 +13,9 @@ def reader():
 
 
 @pytest.fixture
-def make_reader():
+def make_reader(monkeypatch):
     """Makes readers with their own limits and their own PDF workers."""
+    monkeypatch.setattr("vlm_demo.media.reader.WorkerPool", WorkerPool)
     readers = []
 
     def make(**limits):

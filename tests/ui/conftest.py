@@ -1,6 +1,5 @@
 from collections import defaultdict
-from contextlib import ExitStack, closing, contextmanager
-from types import SimpleNamespace
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -8,9 +7,7 @@ from tests.support.browser import Visit, forget_visits, new_context
 from tests.support.files import text_picture
 from tests.support.scripted import ScriptedBackend
 from tests.support.server import free_port
-from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
-from vlm_demo.media.reader import MediaReader
 from vlm_demo.runtime import Runtime
 
 
@@ -47,20 +44,12 @@ def backends(monkeypatch):
     return backends
 
 
-@pytest.fixture(scope="session")
-def _lasting_reader():
-    """Its PDF workers outlive each runtime, since they are slow to start."""
-    with closing(MediaReader(Limits())) as reader:
-        yield SimpleNamespace(open=reader.open, close=lambda: None)
-
-
 @pytest.fixture
-def start(tmp_path, monkeypatch, _lasting_reader):
+def start(tmp_path, monkeypatch):
     """Starts one tab with no browser. Every start uses the same data folder."""
     from tests.support.tabs import Started
     from vlm_demo.ui.tabs.chat import ChatTab
 
-    monkeypatch.setattr("vlm_demo.prompt.files.MediaReader", lambda _: _lasting_reader)
     monkeypatch.setattr("vlm_demo.tasks.streams._GATHER_S", 0.005)
     with ExitStack() as stack:
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.browser
 
 def on_engine(page_server, engine):
     model = (str(miniature("qwen2_vl")),)
-    return page_server(model=model, max_tokens=2000, engine=engine, probe=False, tabs="chat")
+    return page_server(model=model, max_tokens=2000, engine=engine, tabs="chat")
 
 
 @pytest.fixture

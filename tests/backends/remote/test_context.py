@@ -10,7 +10,6 @@ from PIL import Image
 from tests.support.fake_server import Whole, delta
 from tests.support.files import write_pdf
 from tests.support.hosting import answer, question
-from tests.support.pdf_workers import shared_pdf_workers  # noqa: F401
 from tests.support.served_models import as_ollama, as_vllm
 from vlm_demo.backends.contract import Picture, PromptTurn, Request
 from vlm_demo.backends.remote.backend import Context
