@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -34,5 +35,6 @@ def test_sigterm_ends_the_process_and_its_children_with_status_0(state):
             assert server.wait(10) == 0
         finally:
             server.kill()
-    _, alive = psutil.wait_procs([child], timeout=1)
-    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    psutil.wait_procs([child], timeout=1)
+    with suppress(psutil.NoSuchProcess):  # it may be reaped at any moment
+        assert child.status() == psutil.STATUS_ZOMBIE
