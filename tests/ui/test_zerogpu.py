@@ -34,7 +34,6 @@ def running(request, tmp_path_factory):
             "TEST_REAL_GPU": "1" if request.param else "",
             "SPACE_ID": "someone/demo",
             "VLM_DEMO_API": "1",
-            "VLM_DEMO_PROBE": "1",  # the default, which keeps a Space to the reference engine
             "VLM_DEMO_CATALOG": "catalog.toml",
             "VLM_DEMO_MODEL": "qwen,llava",
             "VLM_DEMO_MAX_TOKENS": "16",

@@ -56,10 +56,10 @@ class Probe:
 
     def run(self, engine: str, model: Any, start: Callable[[], Runner], manner: str = "") -> str:
         """How the engine fails; empty if it passes. `start` may take the model apart."""
-        if not self.settings.probe:
-            return ""
         if on_zero_gpu():
             return "cannot be probed, as ZeroGPU gives no GPU while a model loads"
+        if not self.settings.probe:
+            return ""
         record = self.settings.data_dir / "probes" / f"{self._key(engine + manner)}.json"
         with suppress(OSError, ValueError):
             match json.loads(record.read_bytes()):
