@@ -12,7 +12,7 @@ from vlm_demo.documents.documents import Documents
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.fitting import Fitter, Pages, Round, rounds_of
 from vlm_demo.prompt.page_search import PageSearch
-from vlm_demo.prompt.sources import PageSource, SentPicture, VideoSource
+from vlm_demo.prompt.sources import PageSource, SentPassage, SentPicture, VideoSource
 
 _ON_A_CPU = 4  # pages, where each takes seconds to read
 _MENTION_BELOW_SCALE = 0.75
@@ -31,6 +31,8 @@ class Framing:
     only: Pages | None = None  # the pages that the peer has room for
     asked: str = ""  # the user's own question, which chooses the pages, if the message adds to it
     most_tokens: int | None = None  # of the prompt, once a server has refused a longer one
+    checked: bool = True  # whether a `Verdict` follows the answer
+    whole_pages: bool = False  # never passages in their place
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Plan:
     within: Callable[[int], Generator[Status, None, "Plan"]] | None = field(
         default=None, compare=False, repr=False
     )
+    passages: tuple[SentPassage, ...] = ()
 
     @property
     def pages(self) -> Pages:

@@ -12,6 +12,7 @@ from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn,
 from vlm_demo.core.options import Detail
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, unread_note
+from vlm_demo.media.geometry import Box
 from vlm_demo.media.page_ranges import name_pages
 from vlm_demo.prompt.files import OpenFile
 from vlm_demo.prompt.page_search import FoundPages
@@ -43,6 +44,18 @@ class SentPicture:
     time_s: float | None = None
     full_size: tuple[float, float] | None = None  # in pixels, for a picture that has such a size
     printed: str = ""  # the number on the page, where it differs from `page`
+    box: Box | None = None  # the part of the page that it shows, if not all
+
+
+@dataclass(frozen=True)
+class SentPassage:
+    """Where some text of a prompt came from, when it went without the rest of its page."""
+
+    digest: str
+    file: str
+    page: int
+    printed: str
+    box: Box
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from vlm_demo.backends.contract import Backend
 from vlm_demo.core.errors import InputError, TooLongError
 from vlm_demo.core.events import Status, Text, Token
 from vlm_demo.core.limits import Limits
-from vlm_demo.core.messages import Message
+from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.core.verdict import Verdict
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Action
@@ -85,6 +86,18 @@ class ChatTask:
                 raise refusal from None  # there is nothing more to leave out
             if smaller is not None:
                 yield from self.generate(model, smaller, action)
+
+    def verify(
+        self,
+        question: str,
+        answer: str,
+        pages: Sequence[tuple[Attachment, int]],
+        passwords: Mapping[str, str],
+        action: Action,
+        tokens: Sequence[Token] = (),
+    ) -> Iterator[Status | Verdict]:
+        """Check any finished answer. No verdict comes after Stop, or if no page has writing."""
+        yield Status("Checking the answer")
 
 
 def _until_cancelled(

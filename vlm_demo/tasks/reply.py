@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from vlm_demo.backends.contract import Scaled
@@ -10,10 +10,13 @@ from vlm_demo.backends.remote.prompt import guess_tokens
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Done, Event, FinishReason, Status, Text, Timings, Token, Usage
 from vlm_demo.core.options import Detail
+from vlm_demo.core.verdict import Confidence, Evidence, Verdict
+from vlm_demo.media.geometry import Box
 from vlm_demo.prompt.planning import Plan
+from vlm_demo.prompt.sources import SentPassage
 from vlm_demo.tasks.streams import Action, merge
 
-ChatEvent = Event | Plan
+ChatEvent = Event | Plan | Verdict
 _ENDINGS = {"stop": "complete", "length": "cut short at the length limit", "cancelled": "stopped"}
 
 
@@ -35,6 +38,9 @@ class Answer:
     pages: tuple[PageUsed, ...]
     notes: tuple[str, ...]
     model: str
+    confidence: Confidence | None = None  # None if there was no writing to check it against
+    reasons: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class SeenPicture:
     printed: str
     caption: str
     scaled: Scaled
+    box: Box | None = None  # the part of the page that it shows, if not all
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class Seen:
     family: str
     pictures: tuple[SeenPicture, ...]
     higher_detail: Detail | None
+    passages: tuple[SentPassage, ...] = ()  # parts of pages that went as text
     # The rest is never saved, as the prompt can hold the text of a locked PDF.
     prompt: str | None = None
     context_tokens: int = 0
@@ -62,11 +70,17 @@ class Seen:
     @classmethod
     def of(cls, plan: Plan) -> Self:
         pictures = tuple(
-            SeenPicture(view.digest, view.page, view.printed, view.caption, scaled)
+            SeenPicture(view.digest, view.page, view.printed, view.caption, scaled, view.box)
             for view, scaled in zip(plan.views, plan.prepared.pictures, strict=False)
         )
         unsaved = plan.prepared.prompt, plan.spec.context_tokens, plan.request.detail
-        return cls(plan.spec.family, pictures, plan.higher_detail, *unsaved)
+        return cls(plan.spec.family, pictures, plan.higher_detail, plan.passages, *unsaved)
+
+    @property
+    def pages(self) -> dict[tuple[str, int], str]:
+        """The printed number, if it differs, by the digest and page of all that was read."""
+        parts: list[SeenPicture | SentPassage] = [*self.passages, *self.pictures]
+        return {(part.digest, part.page): part.printed for part in parts}
 
 
 @dataclass
@@ -81,6 +95,7 @@ class Reply:
     done: Done | None = None
     error: VlmDemoError | None = None
     seen: Seen | None = None
+    verdict: Verdict | None = None  # it comes after `done`
     closed: bool = False  # its stream's thread may still have events on their way
 
     @property
@@ -102,7 +117,8 @@ class Reply:
             case Status():
                 self.status = event.text
             case Plan():
-                used = (PageUsed(view.file, view.page, view.time_s) for view in event.views)
+                used = [PageUsed(passage.file, passage.page) for passage in event.passages]
+                used += [PageUsed(view.file, view.page, view.time_s) for view in event.views]
                 self.pages = tuple(dict.fromkeys(used))
                 self.notes = list(event.notes)
                 self.prompt_tokens = event.prepared.prompt_tokens
@@ -113,6 +129,8 @@ class Reply:
                 self.tokens.append((len(self.streamed), event))
             case Done():
                 self.done = event
+            case Verdict():
+                self.verdict = event
             case CutPromptError():
                 self.error, self.streamed, self.tokens = event, "", []
             case VlmDemoError():
@@ -137,10 +155,18 @@ class Reply:
         self.stop()
         if self.done is None:
             raise self.error or VlmDemoError("The answer did not finish.")
-        done = self.done
+        done, verdict = self.done, self.verdict
         notes = tuple(self.notes)
-        return Answer(
+        answer = Answer(
             self.text, done.finish_reason, done.usage, done.timings, self.pages, notes, self.model
+        )
+        if verdict is None:
+            return answer
+        return replace(
+            answer,
+            confidence=verdict.confidence,
+            reasons=verdict.reasons,
+            evidence=verdict.evidence,
         )
 
 
@@ -168,6 +194,18 @@ def as_json(answer: Answer) -> dict[str, Any]:
         ],
         "notes": list(answer.notes),
         "model": answer.model,
+        **verdict_json(answer),
+    }
+
+
+def verdict_json(checked: Answer | Verdict | None) -> dict[str, Any]:
+    """Empty for an answer that was not checked."""
+    if checked is None or checked.confidence is None:
+        return {}
+    return {
+        "confidence": checked.confidence,
+        "reasons": list(checked.reasons),
+        "evidence": [each.as_json() for each in checked.evidence],
     }
 
 
