@@ -1,0 +1,1 @@
+"""Typed fields out of a document, each with its source."""
