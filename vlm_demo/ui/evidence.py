@@ -9,7 +9,6 @@ from vlm_demo.backends.families import traits_named
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.boxes import Grounded, Shape, on_picture, read_shapes
 from vlm_demo.documents.evidence import claimed_numbers
-from vlm_demo.media.geometry import Box
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document, picture_meant
 from vlm_demo.tasks.reply import Reply, Seen, SeenPicture
@@ -17,6 +16,7 @@ from vlm_demo.tasks.reports import Annotations
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.sheets import placed, sheet_html
 from vlm_demo.ui.widgets.tray import Tray
 
 _NOT_FOUND = "not found in the text"
@@ -190,16 +190,6 @@ def mark_not_found(html: str, numbers: Sequence[str]) -> str:
     if not numbers:
         return html
     return "".join(part if n % 2 else mark(part) for n, part in enumerate(_NOT_TEXT.split(html)))
-
-
-def placed(box: Box) -> str:
-    left, top, right, bottom = box
-    return f"left:{left:.2%};top:{top:.2%};width:{right - left:.2%};height:{bottom - top:.2%}"
-
-
-def sheet_html(url: str, shape: float, alt: str, drawn: str) -> str:
-    picture = f'<img src="{url}" alt="{plain(alt)}">'
-    return f'<div class="sheet" style="--shape:{shape:.4f}">{picture}{drawn}</div>'
 
 
 def _boxes(evidence: Evidence) -> str:

@@ -16,7 +16,7 @@ from vlm_demo.documents.evidence import Highlight
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.ui.advice import for_visitor
-from vlm_demo.ui.evidence import Evidence, placed, sheet_html
+from vlm_demo.ui.evidence import Evidence
 from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork
 from vlm_demo.ui.widgets.controls import (
     EVERY_TIME,
@@ -30,6 +30,7 @@ from vlm_demo.ui.widgets.controls import (
 )
 from vlm_demo.ui.widgets.files_view import indexing_html
 from vlm_demo.ui.widgets.markdown import plain
+from vlm_demo.ui.widgets.sheets import placed, sheet_html
 
 _WAIT_S = 0.5  # long enough for a text layer, so that its check takes one round trip
 _DIALOG = (

@@ -14,7 +14,7 @@ from PIL import Image
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.contents import Indexing
-from vlm_demo.media.file import check_file_size
+from vlm_demo.media.file import MediaFile, check_file_size
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.prompt.planning import page_shares
 from vlm_demo.runtime import Runtime
@@ -104,7 +104,7 @@ class Tray:
         self.indexes = False  # whether its tab searches long files, or reads every page
         self._runtime = runtime
         self._files = runtime.files
-        self._previews = previews
+        self.previews = previews
         self._passwords = passwords
         self._lock = threading.RLock()  # Send can overtake the event that an upload fires
         self._in_box: list[str] = []
@@ -245,28 +245,30 @@ class Tray:
                         file = self._files.open(card.attachment, self._passwords)
                         card.indexing = self._runtime.documents.index(file.media, file.key)
 
+    def media(self, attachment: Attachment) -> MediaFile:
+        return self._files.open(attachment, self._passwords).media
+
     def thumbnail(self, attachment: Attachment, page: int = 1) -> str | None:
         if any(card.locked for card in self.cards_of(attachment.digest)):
             return None  # trying would mark it as one that can never be drawn
 
         def draw() -> Image.Image:
-            media = self._files.open(attachment, self._passwords).media
-            image = media.picture(page, _THUMBNAIL_PIXELS).copy()
+            image = self.media(attachment).picture(page, _THUMBNAIL_PIXELS).copy()
             image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
             return image
 
-        return self._previews.url(attachment.digest, page, draw)
+        return self.previews.url(attachment.digest, page, draw)
 
     def large_page(
         self, attachment: Attachment, page: int, rotation: int = 0
     ) -> tuple[str, float] | None:
         """The address of a page that is large enough to read, and its width over its height."""
         try:
-            media = self._files.open(attachment, self._passwords).media
+            media = self.media(attachment)
             width, height = media.size(page)[:: -1 if rotation % 180 else 1]
         except VlmDemoError:
             return None
-        url = self._previews.url(
+        url = self.previews.url(
             attachment.digest,
             ("large", page, rotation),
             lambda: media.picture(page, _LARGE_PIXELS).rotate(rotation, expand=True),
