@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from vlm_demo.documents.contents import Contents, Indexing
 from vlm_demo.documents.page_text import PageText
+from vlm_demo.documents.search.matcher import Matcher
 from vlm_demo.documents.search.reranker import Reranker
 from vlm_demo.media.disk import delete_if_unused, finish, partial_file
 from vlm_demo.media.file import MediaFile, Word
@@ -67,6 +68,7 @@ class Documents:
     def __init__(self, cache: IndexCache | None = None, reranker: Reranker | None = None) -> None:
         self.cache = cache
         self.reranker = reranker
+        self.matcher = Matcher(reranker)
         self._lock = threading.RLock()
         self._known: dict[str, Contents] = {}  # the least recently used first
         self._alive: WeakSet[Contents] = WeakSet()  # a forgotten one may still be reading a page

@@ -33,6 +33,15 @@ class FoundPages:
     printed: Mapping[int, str] = field(default_factory=dict)  # where it differs from the place
     notes: tuple[str, ...] = ()  # what limited the search
     asked_ago: int = 0  # how many follow-ups have kept these pages
+    scores: Mapping[int, float] = field(default_factory=dict)  # as `Matcher.scores` gives them
+    passages: Mapping[int, str] = field(default_factory=dict)  # each page's best lines
+    margin: float = 0.0  # from 0 to 1: how far the first page leads the second
+    is_partial: bool = False  # some pages were not searched
+
+    @property
+    def nothing_bears(self) -> bool:
+        """Every page was searched, and none has to do with the question."""
+        return self.method == "unmatched" and not self.is_partial
 
     @property
     def how(self) -> str:
