@@ -17,7 +17,8 @@
       part(dialog, "status").innerHTML = '<p class="working">Opening the page</p>';
       dialog.querySelector("[data-zoom]").ariaPressed = "false";
       // The log may be redrawn meanwhile, and the browser would then lose the reader's place.
-      const link = `#${tabOf(button)}-log [data-view="${id}"][data-page="${page}"]`;
+      const kind = button.matches("button") ? button.classList[1] : "region-link";
+      const link = `#${tabOf(button)}-log .${kind}[data-view="${id}"][data-page="${page}"]`;
       dialog.onclose = () => document.querySelector(link)?.focus();
       dialog.showModal();
     }
@@ -25,7 +26,7 @@
   }
 
   function showHighlight(dialog) {
-    const mark = dialog.querySelector("mark.number") ?? dialog.querySelector("mark");
+    const mark = dialog.querySelector(".region-mark") ?? dialog.querySelector("mark.number") ?? dialog.querySelector("mark");
     if (mark) mark.scrollIntoView({ block: "center", inline: "center" });
   }
 
@@ -48,7 +49,7 @@
   }
 
   document.addEventListener("click", ({ target }) => {
-    const button = target.closest?.("button");
+    const button = target.closest?.("button, [data-view]");
     if (target.matches?.(".viewer")) target.close(); // its backdrop
     else if (button?.dataset.view) view(button);
     else if (button?.matches(".viewer [data-close]")) button.closest("dialog").close();
@@ -88,13 +89,11 @@
   const askedAt = new Map(); // tab -> when its unanswered request for news was sent
 
   function askForNews() {
-    const waiting = [...document.querySelectorAll("[data-check], .indexing[data-live]")];
+    const waiting = [...document.querySelectorAll(".indexing[data-live]")];
     for (const tab of new Set(waiting.map(tabOf))) {
       if (Date.now() - (askedAt.get(tab) ?? 0) < PATIENCE_MS) continue;
-      // A finished check redraws the log, which would close an editor in it.
-      const checks = document.querySelectorAll(`#${tab}-log:not(:has(.editor)) [data-check]`);
       askedAt.set(tab, Date.now());
-      tell(`${tab}-news`, { action: "news", id: "", value: [...checks].map((each) => each.dataset.check).join(" ") });
+      tell(`${tab}-news`, { action: "news" });
     }
   }
   setInterval(askForNews, 600);

@@ -200,8 +200,8 @@ def test_an_example_that_has_given_way_is_not_offered_for_asking_again(start, ba
     (number,) = (n for n, each in enumerate(server.tab.examples) if each.file.suffix == ".pdf")
     list(server.click("example", str(number)))
     session = server.session
-    evidence = session.evidence.get(server.replies()[0].seen.id)
-    page = OpenPage(session, evidence, evidence.documents[0], 1)
+    sources = session.evidence.get(server.replies()[0].seen.id)
+    page = OpenPage(session, sources, sources.documents[0], 1)
     assert "Ask again" in page.parts()["form"]
     list(server.ask("And this?", chart))
     assert "Ask again" not in page.parts()["form"]

@@ -42,6 +42,7 @@ section section:not(.turn > *) { padding: 0 0 0 12px; border-width: 0 0 0 2px; b
 .remarks { margin: 8px 0 0; padding: 0; list-style: none; }
 .pictures { display: flex; flex-wrap: wrap; gap: 10px; margin: 8px 0; }
 figure { max-width: 100%; margin: 0; }
+.text + figure img { max-width: min(100%, 40rem); max-height: 18rem; }
 img { display: block; max-width: 100%; max-height: 30rem; border: 1px solid var(--line);
   border-radius: 8px; }
 a { color: var(--accent); }
@@ -71,6 +72,7 @@ class Section:
     files: tuple[Attachment, ...] = ()
     role: Literal["", "turn", "question"] = ""  # a turn is a question and its answers
     html: str = ""  # escaped, and shown in place of `text` on a web page
+    crops: Callable[[], Sequence[Figure]] = tuple  # follow the text, on a web page only
 
     def markdown_blocks(self, depth: int) -> Iterator[str]:
         yield f"{'#' * depth} {_literal(self.heading)}"
@@ -89,6 +91,7 @@ class Section:
         if self.text:
             show = escape if self.role == "question" else render
             parts.append(f'<div class="text" dir="auto">{self.html or show(self.text)}</div>')
+        parts += [_figure(*each) for each in self.crops()]
         parts += [child.as_html(depth + 1, render, figures) for child in self.children]
         if remarks := "".join(f"<li>{escape(remark)}</li>" for remark in self.remarks):
             parts.append(f'<ul class="remarks">{remarks}</ul>')

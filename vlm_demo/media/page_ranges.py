@@ -24,10 +24,14 @@ def parse_pages(text: str, page_count: int, name: str) -> tuple[int, ...]:
     return tuple(pages)
 
 
+def page_runs(pages: Iterable[int]) -> list[list[int]]:
+    groups = groupby(enumerate(sorted(set(pages))), key=lambda pair: pair[1] - pair[0])
+    return [[page for _, page in group] for _, group in groups]
+
+
 def format_pages(pages: Iterable[int]) -> str:
     """Write pages as `1, 3–5`."""
-    groups = groupby(enumerate(sorted(set(pages))), key=lambda pair: pair[1] - pair[0])
-    runs = [[page for _, page in group] for _, group in groups]
+    runs = page_runs(pages)
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 

@@ -6,12 +6,16 @@ from typing import Any
 
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
-from vlm_demo.history.record import Record, Section
+from vlm_demo.core.verdict import Verdict
+from vlm_demo.history.record import Figure, Record, Section
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.tasks.compare import IN_TURN, SIDE_NAMES
 from vlm_demo.tasks.conversation import Conversation, Turn
 from vlm_demo.tasks.reply import Reply, as_json, summarise_run
 from vlm_demo.tasks.saving import Json, settings_json
+
+NOT_FOUND = "not found in the text"
+_MOST_QUOTED = 3  # of an answer's regions; its JSON has them all
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,11 @@ class Annotations:
     remarks: tuple[str, ...] = ()
     data: Mapping[str, Any] = field(default_factory=dict)  # the same, as fields of its JSON
     html: str = ""  # the text with marks on it
+    figures: Callable[[], Sequence[Figure]] | None = None  # drawn only for a web page
 
     def __add__(self, other: "Annotations") -> "Annotations":
-        data = {**self.data, **other.data}
-        return Annotations(self.remarks + other.remarks, data, other.html or self.html)
+        data, figures = {**self.data, **other.data}, other.figures or self.figures
+        return Annotations(self.remarks + other.remarks, data, other.html or self.html, figures)
 
 
 def conversation_record(
@@ -68,7 +73,9 @@ def reply_json(reply: Reply) -> Json:
     """What a reply cost and what it saw, or why it failed; without its text."""
     if reply.error:
         return {"model": reply.model, "error": str(reply.error)}
-    return {name: value for name, value in as_json(reply.answer()).items() if name != "answer"}
+    data = {name: value for name, value in as_json(reply.answer()).items() if name != "answer"}
+    numbers = reply.verdict and reply.verdict.not_found
+    return data | ({"not_found": list(numbers)} if numbers else {})
 
 
 def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
@@ -78,8 +85,30 @@ def question_section(question: Message, notes: Sequence[str] = ()) -> Section:
 
 
 def answer_section(heading: str, reply: Reply, shown: Annotations, *notes: str) -> Section:
-    remarks = (*shown.remarks, *describe_ending(reply), *notes)
-    return Section(heading, reply.text, remarks, html=shown.html)
+    remarks = (*describe_verdict(reply.verdict), *shown.remarks, *describe_ending(reply), *notes)
+    return Section(heading, reply.text, remarks, html=shown.html, crops=shown.figures or tuple)
+
+
+def as_copied(reply: Reply) -> str:
+    """The model's own text, and under it whatever the check found."""
+    return "\n\n".join(filter(None, [reply.text, "\n".join(describe_verdict(reply.verdict))]))
+
+
+def describe_verdict(verdict: Verdict | None) -> list[str]:
+    if verdict is None:
+        return []
+    places = [
+        f"Evidence in {each.file}, page {each.page}"
+        + f": “{' '.join(each.text.split())}”" * bool(each.text)
+        for each in verdict.evidence[:_MOST_QUOTED]
+    ]
+    level = f"{verdict.confidence.title()} confidence."
+    return [" ".join([level, *verdict.reasons]), *doubts(verdict), *places]
+
+
+def doubts(verdict: Verdict) -> list[str]:
+    numbers = ", ".join(verdict.not_found)
+    return [f"{numbers}: {NOT_FOUND} of the pages used."] * bool(numbers)
 
 
 def describe_ending(reply: Reply) -> tuple[str, ...]:

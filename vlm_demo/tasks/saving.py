@@ -14,6 +14,7 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Done, Timings, Token, Usage
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.core.verdict import Verdict
 from vlm_demo.tasks.conversation import Conversation, SentFile, Side, Turn
 from vlm_demo.tasks.reason.chain import Chain
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
@@ -102,6 +103,7 @@ def _write_reply(reply: Reply, with_tokens: bool = False) -> Json:
         "pages": [_fields(page, "file", "page", "time_s") for page in reply.pages],
         "notes": list(reply.notes),
         "seen": reply.seen and _write_seen(reply.seen),
+        "verdict": reply.verdict and _write_verdict(reply.verdict),
     }
     if with_tokens:
         form["tokens"] = [[at, *map(_write_token, (t, *t.alternatives))] for at, t in reply.tokens]
@@ -120,22 +122,45 @@ def _read_reply(form: Json) -> Reply:
         done=None if failed else _build(Done, form, usage=form, timings=form),
         error=VlmDemoError(form["error"]) if failed else None,
         seen=form["seen"] and _read_seen(form["seen"]),
+        verdict=_read_verdict(form["verdict"]) if form.get("verdict") else None,
     )
+
+
+def _write_verdict(verdict: Verdict) -> Json:
+    """Without a locked file's text."""
+    evidence = [
+        _fields(each, "file", "page", "box", "locked")
+        | {"sha256": each.digest, "text": "" if each.locked else each.text}
+        for each in verdict.evidence
+    ]
+    return _fields(verdict, "confidence", "reasons", "not_found") | {"evidence": evidence}
+
+
+def _read_verdict(form: Json) -> Verdict:
+    return _build(Verdict, form, evidence=_with_digests(form["evidence"]))
+
+
+def _with_digests(forms: Iterable[Json]) -> list[Json]:
+    return [form | {"digest": form["sha256"]} for form in forms]
 
 
 def _write_seen(seen: Seen) -> Json:
     pictures = [
         {"sha256": picture.digest}
-        | _fields(picture, "page", "printed", "caption")
+        | _fields(picture, "page", "printed", "caption", "box")
         | _fields(picture.scaled, "size", "canvas")
         for picture in seen.pictures
     ]
-    return _fields(seen, "family", "higher_detail") | {"pictures": pictures}
+    passages = [
+        {"sha256": passage.digest} | _fields(passage, "file", "page", "printed", "box")
+        for passage in seen.passages
+    ]
+    return _fields(seen, "family", "higher_detail") | {"pictures": pictures, "passages": passages}
 
 
 def _read_seen(form: Json) -> Seen:
-    pictures = [each | {"digest": each["sha256"], "scaled": each} for each in form["pictures"]]
-    return _build(Seen, form, pictures=pictures)
+    pictures = [each | {"scaled": each} for each in _with_digests(form["pictures"])]
+    return _build(Seen, form, pictures=pictures, passages=_with_digests(form.get("passages", ())))
 
 
 def _write_token(token: Token) -> list[Any]:

@@ -1,178 +1,213 @@
-"""The pages behind an answer, the numbers that are not on them, and its boxes."""
+"""What stands under an answer: how far to trust it, where it is printed, and the pages read."""
 
 import re
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 from vlm_demo.backends.families import traits_named
+from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment
-from vlm_demo.documents.boxes import Grounded, Shape, on_picture, read_shapes
+from vlm_demo.core.verdict import Evidence, Verdict
+from vlm_demo.documents.boxes import Grounded, read_shapes
 from vlm_demo.documents.evidence import claimed_numbers
+from vlm_demo.history.record import Figure
+from vlm_demo.media.crops import marked_crop
+from vlm_demo.media.page_ranges import format_pages, page_runs
 from vlm_demo.tasks.conversation import Turn
-from vlm_demo.tasks.evidence import EvidenceTask, Page, is_document, picture_meant
-from vlm_demo.tasks.reply import Reply, Seen, SeenPicture
-from vlm_demo.tasks.reports import Annotations
-from vlm_demo.tasks.streams import Action
-from vlm_demo.ui.previews import Previews
+from vlm_demo.tasks.evidence import EvidenceTask, is_document
+from vlm_demo.tasks.reply import Reply, Seen
+from vlm_demo.tasks.reports import NOT_FOUND, Annotations, doubts
+from vlm_demo.ui.shapes import shapes_html
 from vlm_demo.ui.widgets.markdown import plain
-from vlm_demo.ui.widgets.sheets import placed, sheet_html
+from vlm_demo.ui.widgets.sheets import crop_html
 from vlm_demo.ui.widgets.tray import Tray
 
-_NOT_FOUND = "not found in the text"
-_COLOURS = 6  # as many as documents.css has
+_MOST_LINKS = 12  # in a list of pages
 _NOT_TEXT = re.compile(r'(<span class="formula">[^<]*|<[^>]*>|&#?\w+;)')
+_RUN = r"(\d{1,6})(?: ?[-–] ?\d{1,6})?"
+# Such as (p. 12) and (a.pdf, pp. 3–5, 9; b.pdf, p. 1). A tag matches too, so as to be skipped.
+_CITATION = r"<[^>]*>|(?:\(|(?<=\d); )(?:(?P<name>{names}), )?pp?\. ?{run}(?:, ?{run})*(?=[);])"
 
 
-@dataclass
-class Evidence:
-    """Worked out from one reply that has ended, and so never out of date."""
+class Sources:
+    """Of one reply that has ended. Its verdict may still be on its way."""
 
-    seen: Seen
-    question: str
-    answer: Grounded
-    pages: list[Page]
-    urls: list[str | None]  # of each picture seen, if the answer has boxes to draw on it
-    not_found: list[str] | None  # None until checked
-    undrawn: bool  # whether it has boxes in coordinates that are not known
+    def __init__(self, tray: Tray, turn: Turn, reply: Reply, seen: Seen) -> None:
+        self._tray, self._reply, self._seen = tray, reply, seen
+        self.id, self.question = seen.id, turn.text
+        self._files = {file.attachment.digest: file.attachment for file in turn.files}
+        self.documents = [file for file in self._files.values() if file.kind != "video"]
+        self._printed = seen.pages
+        self._crop: str | None = ""  # None while its file cannot be opened
+        self.answer, drawable = read_shapes(reply.text), traits_named(seen.family).gives_boxes
+        self._undrawn = bool(self.answer.shapes and seen.pictures and not drawable)
+        if not (drawable and seen.pictures):
+            self.answer = Grounded(reply.text, (), reply.text)
 
     @property
-    def documents(self) -> list[Attachment]:
-        return list(dict.fromkeys(file for file, _ in self.pages if is_document(file)))
+    def regions(self) -> list[Evidence]:
+        verdict = self._reply.verdict
+        return [each for each in verdict.evidence if each.digest in self._files] if verdict else []
+
+    @property
+    def awaits_file(self) -> bool:
+        return self._crop is None
 
     def pages_of(self, document: Attachment) -> list[int]:
-        return [page for file, page in self.pages if file == document]
+        return sorted(page for digest, page in self._printed if digest == document.digest)
 
     def name_of(self, document: Attachment) -> str:
         """By which the viewer is asked for it."""
-        return f"{self.seen.id}.{self.documents.index(document)}"
+        return f"{self.id}.{self.documents.index(document)}"
 
     def label(self, document: Attachment, page: int) -> str:
         """With the number printed on the page, where that is known to differ."""
-        same = (p for p in self.seen.pictures if (p.digest, p.page) == (document.digest, page))
-        printed = next((picture.printed for picture in same), "")
+        printed = self._printed.get((document.digest, page))
         return f"{page} (printed {printed})" if printed else str(page)
 
     def button(
         self, document: Attachment, page: int, label: str, extra: str, kind: str = "page-link"
     ) -> str:
         return (
-            f'<button type="button" class="action {kind}" data-view="{self.name_of(document)}"'
-            f' data-page="{page}" {extra}>{plain(label)}</button>'
+            f'<button type="button" class="action {kind}" {self._opens(document, page)} {extra}>'
+            f"{plain(label)}</button>"
         )
 
+    def page_links(self, document: Attachment, current: int = 0) -> str:
+        """Many pages are listed as ranges, each of which opens at its first."""
+        pages = self.pages_of(document)
+        runs = page_runs(pages) if len(pages) > _MOST_LINKS else [[page] for page in pages]
+        html = ""
+        for run in runs[:_MOST_LINKS]:
+            label = format_pages(run) if run[1:] else self.label(document, run[0])
+            extra = (
+                f'name="page-{run[0]}" aria-label="Open page {run[0]} of {plain(document.name)}"'
+            )
+            extra += ' aria-current="page"' * (current in run)
+            html += self.button(document, run[0], label, extra)
+        more = sum(map(len, runs[_MOST_LINKS:]))
+        return html + f'<span class="hint">and {more:,} more</span>' * bool(more)
+
+    def marked(self, html: str) -> str:
+        """The rendered answer, with doubted numbers underlined and cited pages as links."""
+        verdict = self._reply.verdict
+        names = "|".join(re.escape(plain(file.name)) for file in self.documents)
+        html = mark_not_found(html, verdict.not_found if verdict else ())
+        return re.sub(_CITATION.format(names=names, run=_RUN), self._cite, html)
+
     def html(self) -> str:
-        html = _boxes(self) if self.answer.shapes else ""
-        if self.undrawn:
-            html += (
-                f'<p class="hint">Boxes are not drawn for {plain(self.seen.family)}, whose'
-                " coordinates are not known; Qwen-VL models' are.</p>"
-            )
-        if self.not_found is None:
-            html += f'<p class="hint checking" data-check="{self.seen.id}">Checking the numbers</p>'
-        elif numbers := ", ".join(f"<b>{plain(number)}</b>" for number in self.not_found):
-            html += f'<p class="verdict">{numbers}: {_NOT_FOUND} of the pages used.</p>'
-        for document in self.documents:
-            html += (
-                f'<div class="pages-used"><span class="hint">{plain(self._used(document))}</span>'
-            )
-            for page in self.pages_of(document):
-                opens = f'aria-label="Open page {page} of {plain(document.name)}"'
-                label = self.label(document, page)
-                html += self.button(document, page, label, f'{opens} aria-haspopup="dialog"')
-            html += "</div>"
+        html = self._shapes
+        if verdict := self._reply.verdict:
+            html += f'<div class="support">{_confidence(verdict)}{self._regions_html()}</div>'
+        for document in self._read:
+            heading = f'<span class="hint">{plain(self._used(document))}</span>'
+            html += f'<div class="pages-used">{heading}{self.page_links(document)}</div>'
         return html
 
     def annotations(self) -> Annotations:
-        """The same, for a download."""
-        remarks = tuple(
-            f"{self._used(file)}: {', '.join(self.label(file, n) for n in self.pages_of(file))}"
-            for file in self.documents
+        """What a download needs beyond the reply itself."""
+        remarks = []
+        for file in self._read:
+            pages = self.pages_of(file)
+            each = ", ".join(self.label(file, page) for page in pages)
+            listed = format_pages(pages) if len(pages) > _MOST_LINKS else each
+            remarks.append(f"{self._used(file)}: {listed}")
+        return Annotations(tuple(remarks), figures=self._figures)
+
+    @property
+    def _read(self) -> list[Attachment]:
+        return [file for file in self.documents if is_document(file) and self.pages_of(file)]
+
+    @cached_property
+    def _shapes(self) -> str:
+        if self.answer.shapes:
+            return shapes_html(self._tray, self._seen, self._files, self.question, self.answer)
+        return self._undrawn * (
+            f'<p class="hint">Boxes are not drawn for {plain(self._seen.family)}, whose'
+            " coordinates are not known; Qwen-VL models' are.</p>"
         )
-        if not (numbers := self.not_found):
-            return Annotations(remarks)
-        verdict = f"{', '.join(numbers)}: {_NOT_FOUND} of the pages used."
-        return Annotations((verdict, *remarks), {"not_found": numbers})
+
+    def _regions_html(self) -> str:
+        """The best is shown. The rest are marked on their pages, which the links open."""
+        if not (regions := self.regions):
+            return ""
+        best, file = regions[0], self._files[regions[0].digest]
+        if not self._crop:
+            self._crop = crop_html(self._tray, file, best.page, best.box, self._place(best))
+        links = dict.fromkeys(
+            self.button(self._files[each.digest], each.page, self._place(each), "", "region-link")
+            for each in regions[:_MOST_LINKS]
+        )
+        crop = self._crop or '<p class="hint">The region shows once its file can be opened.</p>'
+        return (
+            f'<figure class="region"><div {self._opens(file, best.page)}>{crop}</div>'
+            f'<figcaption><span class="hint">Evidence</span>{"".join(links)}</figcaption></figure>'
+        )
+
+    def _figures(self) -> list[Figure]:
+        if not self.regions:
+            return []
+        best = self.regions[0]
+        try:
+            crop = marked_crop(self._tray.media(self._files[best.digest]), best.page, best.box)
+        except VlmDemoError as error:
+            return [(f"The evidence is not shown: {error}", None)]
+        return [(f"Evidence in {self._place(best)}", crop)]
+
+    def _cite(self, citation: re.Match[str]) -> str:
+        name = citation["name"]
+        meant = (
+            [file for file in self.documents if plain(file.name) == name] if name else self._read
+        )
+        if citation[0].startswith("<") or len(meant) != 1:
+            return citation[0]
+
+        def link(run: re.Match[str]) -> str:
+            page = int(run[1])
+            is_there = 1 <= page <= meant[0].page_count
+            return self.button(meant[0], page, run[0], "", "citation") if is_there else run[0]
+
+        start = citation.end("name") - citation.start() if name else 0
+        return citation[0][:start] + re.sub(rf"(?:pp?\. ?)?{_RUN}", link, citation[0][start:])
+
+    def _opens(self, document: Attachment, page: int) -> str:
+        return f'data-view="{self.name_of(document)}" data-page="{page}"'
+
+    def _place(self, region: Evidence) -> str:
+        file = self._files[region.digest]
+        return file.name + f", page {self.label(file, region.page)}" * (file.page_count > 1)
 
     def _used(self, document: Attachment) -> str:
         return f"Page{'s' * (len(self.pages_of(document)) > 1)} used from {document.name}"
 
 
 class EvidenceBook:
-    """One visitor's, with the checks that run after an answer is shown."""
+    """The sources of one visitor's answers, by the ids that the page has for them."""
 
-    def __init__(self, task: EvidenceTask, tray: Tray, previews: Previews) -> None:
+    def __init__(self, task: EvidenceTask, tray: Tray) -> None:
         self.task = task
         self._tray = tray
-        self._previews = previews
-        self._by_id: dict[str, Evidence] = {}
-        self._action = Action()
-        self._checking = threading.Lock()  # so that two answers never OCR the same page
+        self._by_id: dict[str, Sources] = {}
 
-    def get(self, seen_id: str) -> Evidence | None:
+    @property
+    def awaits_file(self) -> bool:
+        return any(each.awaits_file for each in [*self._by_id.values()])
+
+    def get(self, seen_id: str) -> Sources | None:
         return self._by_id.get(seen_id)
 
-    def of(self, turn: Turn, reply: Reply) -> Evidence | None:
-        """Cheap enough for every redraw: nothing is read until `check`."""
+    def of(self, turn: Turn, reply: Reply) -> Sources | None:
         if not ((seen := reply.seen) and reply.finished and reply.text):
             return None
-        return self.get(seen.id) or self._by_id.setdefault(seen.id, self._gather(turn, reply, seen))
+        if seen.id not in self._by_id:
+            self._by_id[seen.id] = Sources(self._tray, turn, reply, seen)
+        return self.get(seen.id)
 
     def annotations(self, turn: Turn, reply: Reply) -> Annotations:
-        evidence = self.of(turn, reply)
-        return evidence.annotations() if evidence else Annotations()
-
-    def _gather(self, turn: Turn, reply: Reply, seen: Seen) -> Evidence:
-        answer, drawable = read_shapes(reply.text), traits_named(seen.family).gives_boxes
-        undrawn = bool(answer.shapes and seen.pictures and not drawable)
-        if not (drawable and seen.pictures):
-            answer = Grounded(reply.text, (), reply.text)
-        files = {file.attachment.digest: file.attachment for file in turn.files}
-        used = dict.fromkeys((picture.digest, picture.page) for picture in seen.pictures)
-        pages = [(files[digest], page) for digest, page in used if digest in files]
-        urls = [self._url(seen, p, files.get(p.digest)) for p in seen.pictures if answer.shapes]
-        evidence = Evidence(seen, turn.text, answer, pages, urls, [], undrawn)
-        whole = reply.answered and len(pages) == len(used)
-        if whole and evidence.documents and claimed_numbers(answer.prose):
-            evidence.not_found = None
-        return evidence
-
-    def _url(self, seen: Seen, picture: SeenPicture, file: Attachment | None) -> str | None:
-        """A saved answer comes back without the pictures that its boxes lie on."""
-        url = self._previews.scaled_url(seen, picture, padded=False)
-        if url or file is None or file.kind == "video":
-            return url
-        page = self._tray.large_page(file, picture.page)
-        return page[0] if page else None
-
-    def check(self, ids: Sequence[str], wait_s: float) -> bool:
-        """Go on checking these answers' numbers. Returns whether any has a result by now."""
-        asked = [self.get(seen_id) for seen_id in ids]
-        waiting = [each for each in asked if each and each.not_found is None]
-        if waiting and self._checking.acquire(blocking=False):
-            work = waiting, self._action
-            thread = threading.Thread(None, self._check, "vlm-demo-evidence", work, daemon=True)
-            thread.start()
-            thread.join(wait_s)
-        return any(each is None or each.not_found is not None for each in asked)
-
-    def _check(self, waiting: Sequence[Evidence], action: Action) -> None:
-        try:
-            for each in waiting:
-                each.not_found = self.task.not_found(each.answer.prose, each.pages, action)
-        except Exception:
-            each.not_found = []  # or the page would ask for ever
-            raise
-        finally:
-            self._checking.release()
-
-    def pause(self) -> None:
-        """The next `check` takes up what is left."""
-        earlier, self._action = self._action, Action()
-        earlier.cancel()
+        sources = self.of(turn, reply)
+        return sources.annotations() if sources else Annotations()
 
     def clear(self) -> None:
-        self.pause()
         self._by_id = {}
 
 
@@ -183,7 +218,7 @@ def mark_not_found(html: str, numbers: Sequence[str]) -> str:
         for number in reversed(claimed_numbers(text)):
             if number.written in numbers:
                 start, end = number.span
-                tag = f'<span class="not-found" title="{_NOT_FOUND}">{number.written}</span>'
+                tag = f'<span class="not-found" title="{NOT_FOUND}">{number.written}</span>'
                 text = text[:start] + tag + text[end:]
         return text
 
@@ -192,59 +227,9 @@ def mark_not_found(html: str, numbers: Sequence[str]) -> str:
     return "".join(part if n % 2 else mark(part) for n, part in enumerate(_NOT_TEXT.split(html)))
 
 
-def _boxes(evidence: Evidence) -> str:
-    """The markup never says which picture it means, so unless the words do, the reader chooses."""
-    pictures, urls = evidence.seen.pictures, evidence.urls
-    if len(pictures) == 1:
-        return _figure(evidence, pictures[0], urls[0]) if urls[0] else _coordinates(evidence)
-    names = {file.digest: file.name for file, _ in evidence.pages}
-    meant = picture_meant(
-        f"{evidence.question} {evidence.answer.prose}",
-        [(names.get(picture.digest, ""), picture.page, picture.printed) for picture in pictures],
+def _confidence(verdict: Verdict) -> str:
+    level = (
+        f'<b class="confidence {verdict.confidence}">{verdict.confidence.title()} confidence</b>'
     )
-    choices = "".join(
-        f'<label><input type="radio" name="picture-{evidence.seen.id}" value="{n}"'
-        f"{' checked' * (n == meant)}>"
-        f'<img src="{url}" alt="" loading="lazy">{plain(picture.caption)}</label>'
-        + _figure(evidence, picture, url)
-        for n, (picture, url) in enumerate(zip(pictures, urls, strict=True))
-        if url
-    )
-    ask = "The answer does not say which picture it means. Choose one to draw on."
-    legend = f'<legend class="hint">{ask if meant is None else "Drawn on"}</legend>'
-    chooser = choices and f'<fieldset class="which-picture">{legend}{choices}</fieldset>'
-    return _coordinates(evidence) + chooser
-
-
-def _coordinates(evidence: Evidence) -> str:
-    places = "; ".join(
-        f"[{number}] ({shape.left:g}, {shape.top:g})"
-        + f" to ({shape.right:g}, {shape.bottom:g})" * (not shape.is_point)
-        for number, shape in enumerate(evidence.answer.shapes, 1)
-    )
-    return f'<p class="hint coordinates">The model\'s coordinates: {places}</p>'
-
-
-def _figure(evidence: Evidence, picture: SeenPicture, url: str) -> str:
-    scaled, shapes = picture.scaled, evidence.answer.shapes
-    extent = traits_named(evidence.seen.family).box_extent
-    colours = list(dict.fromkeys(shape.label for shape in shapes))
-    drawn = outside = ""
-    for number, shape in enumerate(shapes, 1):
-        if mark := on_picture(shape, extent, scaled.size, scaled.canvas):
-            drawn += _shape(mark, number, colours.index(mark.label) % _COLOURS)
-        else:
-            outside += f" [{number}]"
-    caption = plain(picture.caption + (outside and f" · outside the picture:{outside}"))
-    sheet = sheet_html(url, scaled.size[0] / scaled.size[1], picture.caption, drawn)
-    return (
-        f'<figure class="grounding">{sheet}<figcaption class="hint">{caption}</figcaption></figure>'
-    )
-
-
-def _shape(shape: Shape, number: int, colour: int) -> str:
-    kinds = ["point" if shape.is_point else "box", f"colour-{colour}"]
-    kinds += ["high"] * (shape.top < 0.08) + ["far"] * (shape.left > 0.6)  # keeps labels inside
-    label = plain(f"{number} {shape.label}".strip())
-    place = placed((shape.left, shape.top, shape.right, shape.bottom))
-    return f'<div class="shape {" ".join(kinds)}" style="{place}"><b>{label}</b></div>'
+    reasons = f'<p class="reasons">{level} {plain(" ".join(verdict.reasons))}</p>'
+    return reasons + "".join(f'<p class="verdict">{plain(line)}</p>' for line in doubts(verdict))

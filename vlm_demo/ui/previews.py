@@ -55,7 +55,7 @@ class Previews:
 
     def _scaled(self, seen: Seen, picture: SeenPicture, padded: bool) -> tuple[Path, Scaled]:
         scaled = picture.scaled if padded else Scaled(picture.scaled.size, picture.scaled.size)
-        which = picture.caption, seen.detail, scaled
+        which = picture.caption, picture.box, seen.detail, scaled
         return self._folder / f"{picture.digest}-{_short(which)}.png", scaled
 
     def _draw_once(self, path: Path, draw: Callable[[], Image.Image]) -> str | None:

@@ -80,7 +80,7 @@ class SavedWork(Visitor):
         self.tray.indexes = True
         self.kind = kind  # its tab
         task = EvidenceTask(runtime.files, runtime.documents, self.passwords)
-        self.evidence = EvidenceBook(task, self.tray, self.previews)
+        self.evidence = EvidenceBook(task, self.tray)
         self.mark_words = self.shade_tokens = False  # Compare's switches
         self.history: History | None = None  # None while nothing may be saved
         self.greeted = False  # whether it has been told what its page last showed
@@ -281,7 +281,6 @@ class SavedWork(Visitor):
 
     def leave(self) -> None:
         super().leave()
-        self.evidence.pause()
         self.settle()
         self.save()
 

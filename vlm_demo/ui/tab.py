@@ -73,7 +73,8 @@ class Tab(ABC):
         gr.on(choices, self._read_ahead, self.inputs, **EVERY_TIME)  # another model, or detail
         for event in (composer.uploaded, composer.picked):
             event.then(self._read_ahead, self.inputs, **EVERY_TIME)
-        Viewer(self.name, self.sessions.get, self.log, self.draw)
+        composer.picked.then(self._show_unlocked, None, self.log, **EVERY_TIME)
+        Viewer(self.name, self.sessions.get)
 
     def send(self, values: Values, request: gr.Request) -> Iterator[dict]:
         box = values[self.composer.sent]
@@ -137,14 +138,20 @@ class Tab(ABC):
             turn = self.new_turn(session, values, example.question)
             return self.add(session, turn, session.tray.take_example(example.file))
         if click.name == "again":
-            evidence = session.evidence.get(click.id)
-            return self.ask_again(session, values, evidence.question) if evidence else None
+            sources = session.evidence.get(click.id)
+            return self.ask_again(session, values, sources.question) if sources else None
         return self.revise(session, values, click)
 
     def _read_ahead(self, values: Values, request: gr.Request) -> None:
         session = self.sessions.get(request)
         with suppress(InputError):  # Send will report a bad setting
             session.read_ahead(self.upcoming(session, values))
+
+    def _show_unlocked(self, request: gr.Request) -> Any:
+        session = self.sessions.get(request)
+        return (
+            self.draw(session) if session.evidence.awaits_file and not session.busy else gr.skip()
+        )
 
     def session(self, request: gr.Request, bookmark: str | None = None) -> SavedWork:
         session = self.sessions.get(request)

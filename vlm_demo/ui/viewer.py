@@ -15,8 +15,9 @@ from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.evidence import Highlight
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.prompt.files import pick_pages
+from vlm_demo.tasks.evidence import is_document
 from vlm_demo.ui.advice import for_visitor
-from vlm_demo.ui.evidence import Evidence
+from vlm_demo.ui.evidence import Sources
 from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork
 from vlm_demo.ui.widgets.controls import (
     EVERY_TIME,
@@ -32,7 +33,6 @@ from vlm_demo.ui.widgets.files_view import indexing_html
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.sheets import placed, sheet_html
 
-_WAIT_S = 0.5  # long enough for a text layer, so that its check takes one round trip
 _DIALOG = (
     '<dialog class="viewer" id="{tab}-viewer" aria-labelledby="{tab}-viewer-title">'
     '<header><h2 id="{tab}-viewer-title" data-part="title"></h2>'
@@ -46,38 +46,27 @@ _DIALOG = (
 
 
 class Viewer:
-    def __init__(
-        self,
-        tab: str,
-        session: Callable[[gr.Request], SavedWork],
-        log: Any,
-        draw: Callable[[SavedWork], Any],
-    ) -> None:
+    def __init__(self, tab: str, session: Callable[[gr.Request], SavedWork]) -> None:
         self._session = session
-        self._draw = draw
         html_area(_DIALOG.format(tab=tab), elem_classes="afloat")
         view = mailbox(f"vlmDemo.receive('{tab}', 'view', letter)")
         news = mailbox(f"vlmDemo.receive('{tab}', 'news', letter)")
         action_relay(f"{tab}-viewer").click(self._view, None, view, **EVERY_TIME)
-        action_relay(f"{tab}-news").click(self._news, None, [news, log], **EVERY_TIME)
+        action_relay(f"{tab}-news").click(self._news, None, news, **EVERY_TIME)
 
-    def _news(self, request: gr.Request, event: gr.EventData) -> tuple[str, Any]:
-        session, ids = self._session(request), read_click(event).value.split()
-        # The model has the processor while it answers.
-        checked = not session.busy and session.evidence.check(ids, _WAIT_S)
-        cards = {card.id: indexing_html(card) for card in session.tray.cards}
-        log = self._draw(session) if checked and not session.busy else gr.skip()
-        return letter(cards=cards), log
+    def _news(self, request: gr.Request) -> str:
+        cards = self._session(request).tray.cards
+        return letter(cards={card.id: indexing_html(card) for card in cards})
 
     def _view(self, request: gr.Request, event: gr.EventData) -> Iterator[str]:
         session, click = self._session(request), read_click(event)
         about, (seen_id, _, file) = f"{click.id} {click.value}", click.id.partition(".")
-        evidence = session.evidence.get(seen_id)
-        document = evidence and Click("", file, "").among(evidence.documents)
-        if not (evidence and document):
+        sources = session.evidence.get(seen_id)
+        document = sources and Click("", file, "").among(sources.documents)
+        if not (sources and document):
             yield letter(about=about, parts={"status": notice_html(NOT_OPEN)})
             return
-        shown = OpenPage(session, evidence, document, min(click.number or 1, document.page_count))
+        shown = OpenPage(session, sources, document, min(click.number or 1, document.page_count))
         if click.name == "pick":
             yield letter(about=about, **shown.pick(click.value))
         else:
@@ -89,31 +78,32 @@ class Viewer:
 @dataclass(frozen=True)
 class OpenPage:
     session: SavedWork
-    evidence: Evidence
+    sources: Sources
     document: Attachment
     page: int
 
     def parts(self) -> dict[str, str]:
         """The HTML of the dialog's parts, by name."""
-        name, label = self.document.name, self.evidence.label(self.document, self.page)
+        file, paged = self.document, is_document(self.document)
+        place = f", page {self.sources.label(file, self.page)} of {file.page_count:,}"
         return {
-            "title": plain(f"{name}, page {label} of {self.document.page_count:,}"),
-            "nav": self._nav(),
+            "title": plain(file.name + place * paged),
+            "nav": self._nav() * paged,
             "status": '<p class="working">Reading the text of this page</p>',
             "sheet": self._sheet(),
             "problem": "",
-            "form": self._form(),
+            "form": self._form() * paged,
         }
 
     def highlighted(self) -> dict[str, str]:
         """The parts that change once the page's text has been read."""
-        task, answer = self.session.evidence.task, self.evidence.answer.prose
+        task, answer = self.session.evidence.task, self.sources.answer.prose
         try:
             marks = task.highlights(answer, self.document, self.page)
             status = _found(marks)
         except VlmDemoError as error:
             marks, status = None, f"Nothing is highlighted. {for_visitor(str(error))}"
-        if self.page not in self.evidence.pages_of(self.document):
+        if self.page not in self.sources.pages_of(self.document):
             status = f"The model did not see this page. {status}"
         return {"sheet": self._sheet(marks or ()), "status": f'<p class="hint">{plain(status)}</p>'}
 
@@ -126,12 +116,17 @@ class OpenPage:
             return {"parts": {"problem": notice_html(error)}}
         for card in self.session.tray.cards_of(self.document.digest):
             card.pick(pages)
-        return {"again": self.evidence.seen.id}
+        return {"again": self.sources.id}
 
     def _sheet(self, marks: Sequence[Highlight] = ()) -> str:
         if (picture := self.session.tray.large_page(self.document, self.page)) is None:
             return '<p class="problem">This page cannot be shown.</p>'
         drawn = "".join(
+            f'<div class="region-mark" style="{placed(region.box)}" title="The evidence"></div>'
+            for region in self.sources.regions
+            if (region.digest, region.page) == (self.document.digest, self.page)
+        )
+        drawn += "".join(
             f'<mark class="{"number" if mark.is_number else "word"}" style="{placed(mark.box)}"'
             f' title="{plain(mark.text)}"></mark>'
             for mark in marks
@@ -139,17 +134,13 @@ class OpenPage:
         return sheet_html(*picture, f"Page {self.page}", drawn)
 
     def _nav(self) -> str:
-        evidence, document = self.evidence, self.document
+        sources, document = self.sources, self.document
 
         def turn(page: int, label: str, name: str) -> str:
             off = "" if 1 <= page <= document.page_count else " disabled"
-            return evidence.button(document, page, label, f'name="{name}"{off}', "turn")
+            return sources.button(document, page, label, f'name="{name}"{off}', "turn")
 
-        used = ""
-        for page in evidence.pages_of(document):
-            extra = f'name="page-{page}" aria-label="Page {page}, used"'
-            extra += ' aria-current="page"' * (page == self.page)
-            used += evidence.button(document, page, str(page), extra)
+        used = sources.page_links(document, self.page)
         back = turn(self.page - 1, "‹ Previous", "previous")
         return f'{back}<div class="pages-used">{used}</div>{turn(self.page + 1, "Next ›", "next")}'
 
@@ -157,9 +148,9 @@ class OpenPage:
         tray = self.session.tray
         if not any(card in tray.in_use for card in tray.cards_of(self.document.digest)):
             return '<p class="hint">This file has been removed.</p>'
-        pages = format_pages(self.evidence.pages_of(self.document))
+        pages = format_pages(self.sources.pages_of(self.document))
         return (
-            f'<form class="action-form" data-again="{self.evidence.name_of(self.document)}">'
+            f'<form class="action-form" data-again="{self.sources.name_of(self.document)}">'
             f'<label>Pages<input type="text" value="{plain(pages)}" autocomplete="off"'
             ' placeholder="Such as 1, 3-5; empty to search"></label>'
             '<button type="submit" class="action main">Ask again</button></form>'

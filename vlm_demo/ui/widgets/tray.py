@@ -14,7 +14,9 @@ from PIL import Image
 from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.contents import Indexing
+from vlm_demo.media.crops import cut
 from vlm_demo.media.file import MediaFile, check_file_size
+from vlm_demo.media.geometry import Box
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.prompt.planning import page_shares
 from vlm_demo.runtime import Runtime
@@ -260,7 +262,7 @@ class Tray:
         return self.previews.url(attachment.digest, page, draw)
 
     def large_page(
-        self, attachment: Attachment, page: int, rotation: int = 0
+        self, attachment: Attachment, page: int, rotation: int = 0, part: Box | None = None
     ) -> tuple[str, float] | None:
         """The address of a page that is large enough to read, and its width over its height."""
         try:
@@ -268,9 +270,10 @@ class Tray:
             width, height = media.size(page)[:: -1 if rotation % 180 else 1]
         except VlmDemoError:
             return None
-        url = self.previews.url(
-            attachment.digest,
-            ("large", page, rotation),
-            lambda: media.picture(page, _LARGE_PIXELS).rotate(rotation, expand=True),
-        )
+
+        def draw() -> Image.Image:
+            image = media.picture(page, _LARGE_PIXELS).rotate(rotation, expand=True)
+            return cut(image, part) if part else image
+
+        url = self.previews.url(attachment.digest, ("large", page, rotation, part), draw)
         return (url, width / height) if url else None
