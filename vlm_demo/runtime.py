@@ -15,6 +15,7 @@ from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reason.task import ReasonTask
 from vlm_demo.tasks.reranker_files import make_reranker
+from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.task import Transcriber
 
@@ -42,6 +43,7 @@ class Runtime:
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
         self.transcriber = Transcriber(self.files, self.pool, settings)
+        self.shelves: list[Shelf] = []  # the page's; their runs use all the above
 
     @property
     def served_models(self) -> list[str]:
@@ -83,6 +85,8 @@ class Runtime:
         return not self.pool.hardware.is_gpu
 
     def close(self) -> None:
+        for shelf in self.shelves:
+            shelf.close()
         self.pool.close()
         self.documents.close()
         self.transcriber.close()

@@ -38,7 +38,7 @@ def test_every_stored_value_is_carried_over_once(folder):
     _, before = rows(folder, "body")
     files = sorted((folder / "files").iterdir())
     History(folder)
-    assert rows(folder, "id, owner, kind, title, updated, revision") == (2, entries)
+    assert rows(folder, "id, owner, kind, title, updated, revision") == (3, entries)
     assert sorted((folder / "files").iterdir()) == files
     for (old,), (new,) in zip(before, rows(folder, "body")[1], strict=True):
         kept = values(json.loads(new))

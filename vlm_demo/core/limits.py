@@ -31,6 +31,7 @@ class Limits(BaseSettings):
     disk_mb: PositiveFloat = Field(
         default=20_000, description="A server's uploads, previews and indexes"
     )
+    runs: PositiveInt = Field(default=3, description="One owner's runs under way in the page")
     saved_conversations: PositiveInt = Field(default=1_000, description="One owner's saved entries")
     saved_mb: PositiveFloat = Field(default=2_000, description="One owner's saved text and files")
     saved_total_mb: PositiveFloat = Field(default=20_000, description="Everyone's saved work")

@@ -13,10 +13,11 @@ from vlm_demo.media.disk import cause_of
 
 _APPLICATION = b"VLMD"
 _MAGIC = b"SQLite format 3\0"
+# As it was at version 2. A new database gets the rest as an old one does, by migration.
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 PRAGMA application_id = {int.from_bytes(_APPLICATION)};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 2;
 CREATE TABLE conversations (
     id TEXT PRIMARY KEY,
     owner TEXT NOT NULL,
@@ -49,7 +50,7 @@ class Database:
     def __init__(self, path: Path, before_creating: Callable[[], None]) -> None:
         self._path = path
         self.lock = threading.RLock()  # for whoever changes rows and files together
-        with _explained():
+        with explained():
             if not (path.exists() and path.stat().st_size):
                 before_creating()
                 _create(path)
@@ -65,7 +66,7 @@ class Database:
         address = f"{self._path.resolve().as_uri()}?mode=rw"
         with (
             self.lock,
-            _explained(),
+            explained(),
             closing(sqlite3.connect(address, uri=True, isolation_level=None)) as connection,
         ):
             # With a rollback journal, unlike a write-ahead log, no old text outlives a commit.
@@ -105,7 +106,7 @@ def _check_header(path: Path) -> None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:

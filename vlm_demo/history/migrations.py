@@ -1,11 +1,10 @@
-"""Brings the bodies of saved conversations up to date, as docs/saved.md describes them.
+"""Brings the database of saved work up to date, as docs/saved.md describes them.
 
 A step reads and writes plain JSON, so that no later change to a class can alter it.
 """
 
 import json
 import sqlite3
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -73,7 +72,30 @@ def _with_seen(reply: Json, seen: Json | None, higher_detail: str | None = None)
     return reply | {"seen": seen and seen | {"higher_detail": higher_detail}}
 
 
-_STEPS: list[Callable[[str, Json], Json]] = [_to_tree]  # the first leads from version 1 to 2
+def _to_trees(connection: sqlite3.Connection) -> None:
+    for entry_id, kind in connection.execute("SELECT id, kind FROM conversations").fetchall():
+        # A damaged body stays as it is, and is reported to whoever opens it.
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            body = _to_tree(kind, read_body(connection, entry_id))
+            text = json.dumps(body, separators=(",", ":"))
+            update = "UPDATE conversations SET body = ?, bytes = ? WHERE id = ?"
+            connection.execute(update, (text, len(text), entry_id))
+
+
+def _add_labels(connection: sqlite3.Connection) -> None:
+    connection.execute("ALTER TABLE conversations ADD more_bytes INTEGER NOT NULL DEFAULT 0")
+    connection.execute(
+        """CREATE TABLE labels (
+            dataset TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,
+            item TEXT NOT NULL,
+            field TEXT NOT NULL,
+            value TEXT NOT NULL,
+            PRIMARY KEY (dataset, item, field)
+        )"""
+    )
+
+
+_STEPS = [_to_trees, _add_labels]  # the first leads from version 1 to 2
 VERSION = len(_STEPS) + 1
 
 
@@ -86,15 +108,6 @@ def read_body(connection: sqlite3.Connection, entry_id: str) -> Json:
 def migrate(connection: sqlite3.Connection) -> None:
     """Call it inside a transaction, so that a crash or a full disk leaves the old version whole."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version >= VERSION:
-        return
-    for entry_id, kind in connection.execute("SELECT id, kind FROM conversations").fetchall():
-        # A damaged body stays as it is, and is reported to whoever opens it.
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
-            body = read_body(connection, entry_id)
-            for step in _STEPS[version - 1 :]:
-                body = step(kind, body)
-            text = json.dumps(body, separators=(",", ":"))
-            update = "UPDATE conversations SET body = ?, bytes = ? WHERE id = ?"
-            connection.execute(update, (text, len(text), entry_id))
-    connection.execute(f"PRAGMA user_version = {VERSION}")
+    for reached, step in enumerate(_STEPS[version - 1 :], version + 1):
+        step(connection)
+        connection.execute(f"PRAGMA user_version = {reached}")

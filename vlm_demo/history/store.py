@@ -1,4 +1,4 @@
-"""Saved conversations and their files. Whatever reads or changes one must name its owner."""
+"""Saved entries, with their files and labels. Whatever reads or changes one names its owner."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import textwrap
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -18,31 +18,34 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.history.database import Database, HistoryError
 from vlm_demo.history.migrations import read_body
+from vlm_demo.media.disk import size_of
 
 TITLE_CHARS = 120
 _ENTRIES = "SELECT id, kind, title, updated, revision FROM conversations WHERE owner = ?"
 _USED = """
-SELECT count(*), (total(bytes) + (SELECT total(bytes) FROM (
+SELECT count(*), (total(bytes + more_bytes) + (SELECT total(bytes) FROM (
     SELECT DISTINCT digest, files.bytes FROM files JOIN conversations ON id = conversation WHERE {0}
 ))) / 1e6 FROM conversations WHERE {0}
 """
+_OF_DATASET = " AND CASE WHEN json_valid(body) THEN json_extract(body, '$.dataset') END = ?"
+_LABEL_BYTES = "SELECT total(length(item || field || value)) FROM labels WHERE dataset = ?"
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Entry:
     id: str
-    kind: str  # the tab that it belongs on
+    kind: str  # the tab that it belongs on, or "dataset" or "fields"
     title: str
     updated: float
     revision: int  # counts the saves, so that one from a stale copy is noticed
 
 
 class GoneError(InputError):
-    """Also for another owner's conversation, whose existence is nobody else's business."""
+    """Also for another owner's entry, whose existence is nobody else's business."""
 
     def __init__(self) -> None:
-        super().__init__("That conversation is no longer here.")
+        super().__init__("That work is no longer here.")
 
 
 class DamagedError(InputError):
@@ -53,15 +56,37 @@ class DamagedError(InputError):
 class History:
     def __init__(self, folder: Path, limits: Limits | None = None) -> None:
         self._limits = limits or Limits()
-        self._files = folder / "files"
+        self._files, self._results = folder / "files", folder / "results"
         self._database = Database(folder / "history.sqlite3", before_creating=self._set_files_aside)
         self._release(path.name for path in self._files.glob("*"))  # what a crash left
+        for orphan in {path.name for path in self._results.glob("*")} - self.owners().keys():
+            shutil.rmtree(self.folder(orphan), ignore_errors=True)
 
-    def entries(self, owner: str) -> list[Entry]:
-        """The most recently changed first."""
+    def entries(self, owner: str, dataset: str = "") -> list[Entry]:
+        """All of them, or the runs of one dataset. The most recently changed first."""
+        query, given = (
+            (_ENTRIES + _OF_DATASET, [owner, dataset]) if dataset else (_ENTRIES, [owner])
+        )
         with self._database.transaction() as connection:
-            rows = connection.execute(f"{_ENTRIES} ORDER BY updated DESC", (owner,))
+            rows = connection.execute(f"{query} ORDER BY updated DESC", given)
             return [Entry(*row) for row in rows]
+
+    def owners(self) -> dict[str, str]:
+        """By entry, for the server's own housekeeping."""
+        with self._database.transaction() as connection:
+            return dict(connection.execute("SELECT id, owner FROM conversations"))
+
+    def find(self, owner: str, entry_id: str) -> Entry | None:
+        with self._database.transaction() as connection:
+            return _find(connection, owner, entry_id)
+
+    def folder(self, entry_id: str) -> Path:
+        """For results that grow row by row. It goes with its entry."""
+        return self._results / entry_id
+
+    def path(self, digest: str) -> Path:
+        """Only for a digest that the owner's own entry names."""
+        return self._files / digest
 
     def load(self, owner: str, entry_id: str) -> tuple[Entry, dict[str, Any]]:
         with self._database.transaction() as connection:
@@ -89,14 +114,42 @@ class History:
 
         `files` says by digest where each lies now, which matters only if it is not kept yet.
         """
+
+        def choose(connection: sqlite3.Connection) -> Entry:
+            return _successor(over and _find(connection, owner, over.id), over, kind, title)
+
+        return self._save(owner, choose, body, files)
+
+    def put(
+        self,
+        owner: str,
+        entry_id: str,
+        kind: str,
+        title: str,
+        body: Mapping[str, Any],
+        files: Mapping[str, Path | None],
+    ) -> Entry:
+        """As `save`, under an id that the server has chosen. One that exists keeps its title."""
+
+        def choose(connection: sqlite3.Connection) -> Entry:
+            stored = _find(connection, owner, entry_id)
+            return replace(_successor(stored, stored, kind, title), id=entry_id)
+
+        return self._save(owner, choose, body, files)
+
+    def _save(
+        self,
+        owner: str,
+        choose: Callable[[sqlite3.Connection], Entry],
+        body: Mapping[str, Any],
+        files: Mapping[str, Path | None],
+    ) -> Entry:
         text = json.dumps(body, separators=(",", ":"), allow_nan=False)
         before: dict[str, int] = {}
         with self._database.lock:
             try:
                 with self._database.transaction() as connection:
-                    entry = _successor(
-                        over and _find(connection, owner, over.id), over, kind, title
-                    )
+                    entry = choose(connection)
                     before, sizes = _sizes(connection, entry.id), self._measure(files)
                     if _write(connection, owner, entry, text, sizes) or sizes.keys() - before:
                         self._check_quota(connection, owner, is_new=entry.revision == 1)
@@ -107,15 +160,44 @@ class History:
                     self._release(before.keys() ^ files.keys())
         return entry
 
+    def count_results(self, owner: str, entry_id: str) -> None:
+        """Note what its folder holds by now, and then raise if that is past a limit."""
+        with self._database.transaction() as connection:
+            _require(connection, owner, entry_id)
+            _touch(connection, entry_id, sum(map(size_of, self.folder(entry_id).glob("*"))))
+        with self._database.transaction() as connection:
+            self._check_quota(connection, owner, is_new=False)
+
+    def labels(self, owner: str, entry_id: str) -> dict[str, dict[str, Any]]:
+        """By item, then by field. A dataset that is not there has none."""
+        labels: dict[str, dict[str, Any]] = {}
+        query = (
+            "SELECT item, field, value FROM labels JOIN conversations ON id = dataset"
+            " WHERE owner = ? AND id = ?"
+        )
+        with self._database.transaction() as connection:
+            for item, field, value in connection.execute(query, (owner, entry_id)):
+                labels.setdefault(item, {})[field] = json.loads(value)
+        return labels
+
+    def label(self, owner: str, entry_id: str, item: str, field: str, text: str | None) -> None:
+        """`text` is the label as JSON, and None removes it."""
+        with self._database.transaction() as connection:
+            _require(connection, owner, entry_id)
+            key = entry_id, item, field
+            connection.execute("DELETE FROM labels WHERE (dataset, item, field) = (?, ?, ?)", key)
+            if text is not None:
+                connection.execute("INSERT INTO labels VALUES (?, ?, ?, ?)", (*key, text))
+            _touch(connection, entry_id, *connection.execute(_LABEL_BYTES, (entry_id,)).fetchone())
+            if text is not None:
+                self._check_quota(connection, owner, is_new=False)
+
     def rename(self, owner: str, entry_id: str, title: str) -> None:
-        if not title.strip():
-            raise InputError("The name is empty.")
-        if len(title) > TITLE_CHARS:
-            raise InputError(f"A name can have up to {TITLE_CHARS} characters.")
+        title = checked_name(title)
         with self._database.transaction() as connection:
             _require(connection, owner, entry_id)
             query = "UPDATE conversations SET title = ? WHERE id = ?"
-            connection.execute(query, (_tidy(title), entry_id))
+            connection.execute(query, (title, entry_id))
 
     def delete_files(self, owner: str, entry_id: str) -> dict[str, int]:
         """Unlike `delete`, this needs no free space, so on a full disk it can make some.
@@ -128,6 +210,7 @@ class History:
         )
         with self._database.transaction() as connection:
             _require(connection, owner, entry_id)
+            shutil.rmtree(self.folder(entry_id), ignore_errors=True)
             sizes = _sizes(connection, entry_id)
             others = {d: connection.execute(users, (d, entry_id)).fetchall() for d in sizes}
             for digest in sizes:
@@ -152,7 +235,7 @@ class History:
         ).fetchone()
         _, total_mb = connection.execute(_USED.format("true")).fetchone()
         if is_new and count > (most := limits.saved_conversations):
-            raise HistoryError(f"You are at the limit of {most:,} saved conversations: {advice}")
+            raise HistoryError(f"You are at the limit of {most:,} saved entries: {advice}")
         if own_mb > (mb := limits.saved_mb):
             raise HistoryError(f"Your saved work would pass the limit of {mb:,g} MB: {advice}")
         if total_mb > limits.saved_total_mb:
@@ -163,9 +246,10 @@ class History:
 
     def _set_files_aside(self) -> None:
         """Their database may only be away for repair, and a new one would have them deleted."""
-        if any(self._files.glob("*")):
-            aside = self._files.rename(f"{self._files}-until-{time.strftime('%Y%m%d-%H%M%S')}")
-            _log.warning("The saved conversations are missing. Their files are now in %s.", aside)
+        for folder in (self._files, self._results):
+            if any(folder.glob("*")):
+                aside = folder.rename(f"{folder}-until-{time.strftime('%Y%m%d-%H%M%S')}")
+                _log.warning("The saved work is missing. Its %s are in %s.", folder.name, aside)
 
     def _measure(self, files: Mapping[str, Path | None]) -> dict[str, int]:
         """A file that is already lost must not keep the text from being saved."""
@@ -190,7 +274,7 @@ class History:
                 partial.unlink(missing_ok=True)
 
     def _release(self, digests: Iterable[str]) -> None:
-        """Delete those of these files that no conversation has."""
+        """Delete those of these files that no entry has."""
         with self._database.transaction() as connection:
             for digest in digests:
                 users = connection.execute("SELECT 1 FROM files WHERE digest = ?", (digest,))
@@ -229,15 +313,30 @@ def _write(
 ) -> bool:
     """Returns whether the text has grown."""
     old = connection.execute("SELECT bytes FROM conversations WHERE id = ?", (entry.id,)).fetchone()
-    connection.execute("DELETE FROM conversations WHERE id = ?", (entry.id,))
+    connection.execute("DELETE FROM files WHERE conversation = ?", (entry.id,))
     connection.execute(
         "INSERT INTO conversations (id, kind, title, updated, revision, owner, bytes, body)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+        " (updated, revision, bytes, body)"
+        " = (excluded.updated, excluded.revision, excluded.bytes, excluded.body)",
         (*astuple(entry), owner, len(text), text),
     )
     rows = [(entry.id, digest, size) for digest, size in sizes.items()]
     connection.executemany("INSERT INTO files VALUES (?, ?, ?)", rows)
     return not old or len(text) > old[0]
+
+
+def _touch(connection: sqlite3.Connection, entry_id: str, more_bytes: float) -> None:
+    update = "UPDATE conversations SET more_bytes = ?, updated = ? WHERE id = ?"
+    connection.execute(update, (more_bytes, time.time(), entry_id))
+
+
+def checked_name(name: str) -> str:
+    if not name.strip():
+        raise InputError("The name is empty.")
+    if len(name) > TITLE_CHARS:
+        raise InputError(f"A name can have up to {TITLE_CHARS} characters.")
+    return _tidy(name)
 
 
 def title_from(question: str) -> str:

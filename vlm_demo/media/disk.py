@@ -136,6 +136,13 @@ def delete_if_unused(path: Path, max_age_s: float) -> None:
             path.unlink()
 
 
+def size_of(path: Path) -> int:
+    """Nothing, for one that has just gone."""
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
 def trim(files: Iterable[Path], most_bytes: int) -> int:
     """Delete the least recently used files until the rest fit. Returns the size of the rest."""
     found = []

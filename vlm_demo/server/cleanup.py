@@ -9,10 +9,10 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from vlm_demo.media.disk import delete_if_unused, trim
+from vlm_demo.media.disk import delete_if_unused, size_of, trim
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.identity import GRADIOS_COPIES, HELD_FOLDERS, uploads_root
-from vlm_demo.ui.visitor import KEEP_FILES_S, files_in_use
+from vlm_demo.ui.visitor import KEEP_FILES_S, end_visits, files_in_use
 
 _EVERY_S = 60
 _SLACK = 0.9  # trimming goes a little further, or the next few bytes would start it again
@@ -57,6 +57,7 @@ class Cleanup:
     def tidy(self) -> None:
         store, documents = self._runtime.files.store, self._runtime.documents
         with self._lock:
+            end_visits(self._runtime)
             digests, needed = files_in_use(self._runtime)
             needed |= {copy for copy in store.copies() if copy.name in digests}
             store.prune(KEEP_FILES_S, spared=needed)
@@ -64,19 +65,13 @@ class Cleanup:
             uploads = list(self._prune_uploads(needed))
             indexes = documents.cache.saved() if documents.cache else []
             files = {*uploads, *store.copies(), *indexes}
-            self._held = held = sum(map(_size, files & needed))
+            self._held = held = sum(map(size_of, files & needed))
             self._estimate = held + trim(files - needed, int(self._most * _SLACK) - held)
 
     def _prune_uploads(self, spared: Container[Path]) -> Iterator[Path]:
         for pattern in _IN_UPLOADS:
             for path in self._uploads.glob(pattern):
                 yield from _prune(path, spared)
-
-
-def _size(path: Path) -> int:
-    with suppress(OSError):
-        return path.stat().st_size
-    return 0
 
 
 def _prune(path: Path, spared: Container[Path]) -> Iterator[Path]:

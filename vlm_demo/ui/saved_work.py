@@ -19,6 +19,9 @@ from vlm_demo.tasks.evidence import EvidenceTask
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.saving import Json, read_conversation, write_conversation
+from vlm_demo.tasks.stored.job import Job
+from vlm_demo.tasks.stored.marks import Marks
+from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.advice import reword
 from vlm_demo.ui.evidence import EvidenceBook
@@ -44,9 +47,12 @@ class Saving:
         settings, folder = runtime.settings, runtime.settings.data_dir / "history"
         self.history: History | None = None
         self._reason = "Saving is turned off on this server."
+        self._lasting = Shelf(runtime, folder, lasting=True)
+        self._passing = Shelf(runtime, settings.data_dir / "visits", lasting=False)
+        runtime.shelves += [self._lasting, self._passing]
         try:
             if settings.save:
-                self.history, self._reason = History(folder, settings.limits), ""
+                self.history, self._reason = self._lasting.history, ""
         except HistoryError as error:
             _log.warning("Nothing will be saved. %s To start afresh, move %s away.", error, folder)
             self._reason = str(error)
@@ -55,6 +61,14 @@ class Saving:
         if self.history and not (request.username or request.cookies.get(BROWSER_COOKIE)):
             return None, "This browser refuses the cookie by which your work would be found again."
         return self.history, self._reason
+
+    def shelf(self, request: gr.Request) -> Shelf:
+        """Runs need a disk even where nothing is saved, but then last only for the visit."""
+        return self._lasting if self.for_visitor(request)[0] else self._passing
+
+    def resume(self, kind: type[Job]) -> None:
+        if self.history:
+            self._lasting.resume(kind)
 
 
 @dataclass(frozen=True)
@@ -104,10 +118,14 @@ class SavedWork(Visitor):
     def entry_id(self) -> str:
         return self.entry.id if self.entry else ""
 
-    def greet(self, history: History | None, bookmark: str | None) -> None:
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.shelf, self.passwords)
+
+    def greet(self, shelf: Shelf, bookmark: str | None) -> None:
         if self.greeted:
             return
-        self.history = history
+        self.shelf, self.history = shelf, shelf.history if shelf.lasting else None
         try:
             with suppress(GoneError):
                 if bookmark:

@@ -155,7 +155,7 @@ class Tab(ABC):
 
     def session(self, request: gr.Request, bookmark: str | None = None) -> SavedWork:
         session = self.sessions.get(request)
-        session.greet(self.saving.for_visitor(request)[0], bookmark)
+        session.greet(self.saving.shelf(request), bookmark)
         return session
 
     def redraw(self, session: SavedWork, files: bool = False) -> dict:

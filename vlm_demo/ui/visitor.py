@@ -4,16 +4,17 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 from weakref import WeakSet
 
 import gradio as gr
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Keyring
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.identity import owner_of
 from vlm_demo.ui.previews import Previews
@@ -21,6 +22,7 @@ from vlm_demo.ui.widgets.tray import Tray
 
 KEEP_FILES_S = 24 * 3600
 _RECONNECT_S = 3600  # a dropped connection looks like a closed tab, and may come back
+_RELOAD_S = 60  # and so does a reload
 _SECRET_LENGTH = 32
 _visitors: WeakSet["Visitor"] = WeakSet()
 _visitors_lock = threading.Lock()
@@ -29,9 +31,12 @@ _visitors_lock = threading.Lock()
 class Visitor(ABC):
     """Files, previews and the one run that may be under way; each tab adds its own work."""
 
+    shelf: Shelf  # for its owner's runs and datasets, once its page has greeted it
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.expires = 0.0
+        self.left_at: float | None = None  # when its page closed
         self.page_load: str | None = None  # Gradio's name for the connection, new at each reload
         self.passwords = Keyring()  # `Sessions` names its owner before anyone else sees it
         self.previews = Previews(runtime.settings.data_dir)
@@ -101,10 +106,28 @@ def visitors_of(runtime: Runtime) -> list[Visitor]:
 def files_in_use(runtime: Runtime) -> tuple[set[str], set[Path]]:
     """The digests and the uploads that open work needs, which no clean-up may remove."""
     present = [each for each in visitors_of(runtime) if each.expires >= time.monotonic()]
+    jobs = [job for shelf in runtime.shelves for job in shelf.running()]
     return (
-        {digest for visitor in present for digest in visitor.digests()},
+        {digest for each in (*present, *jobs) for digest in each.digests()},
         {upload for visitor in present for upload in visitor.uploads_in_use()},
     )
+
+
+def end_visits(runtime: Runtime) -> None:
+    """Where nothing is saved, a run stops once its owner has gone, and is deleted with their
+    session."""
+    for shelf in (each for each in runtime.shelves if each.is_used and not each.lasting):
+        with shelf.lock, suppress(VlmDemoError):
+            now = time.monotonic()
+            present = [each for each in visitors_of(runtime) if each.expires >= now]
+            watching = {each.owner for each in present if (each.left_at or now) > now - _RELOAD_S}
+            for job in (job for job in shelf.running() if job.owner not in watching):
+                job.stop()
+            owners = {each.owner for each in present}
+            for entry_id, owner in shelf.history.owners().items():
+                if owner not in owners:
+                    shelf.abandon(owner, entry_id)
+                    shelf.history.delete(owner, entry_id)
 
 
 Session = TypeVar("Session", bound=Visitor)
@@ -134,7 +157,7 @@ class Sessions(Generic[Session]):
                 session = self._create()
                 session.passwords.owner = owner_of(request)
                 self._connect(session, request)
-            session.expires = time.monotonic() + KEEP_FILES_S
+            session.expires, session.left_at = time.monotonic() + KEEP_FILES_S, None
             return session
 
     def resume(self, request: gr.Request, secret: str | None) -> Session:
@@ -157,7 +180,8 @@ class Sessions(Generic[Session]):
         with self._lock:
             if (session := self.find(request)) and session.page_load == request.session_hash:
                 session.leave()
-                session.expires = time.monotonic() + _RECONNECT_S
+                session.left_at = time.monotonic()
+                session.expires = session.left_at + _RECONNECT_S
 
     def _connect(self, session: Session, request: gr.Request) -> None:
         session.page_load = request.session_hash

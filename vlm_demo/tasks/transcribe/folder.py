@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -16,6 +16,7 @@ from vlm_demo.media.disk import cause_of
 from vlm_demo.media.page_ranges import format_pages
 from vlm_demo.tasks.resumable import Journal, explained, write_whole
 from vlm_demo.tasks.streams import Action
+from vlm_demo.tasks.transcribe.journal import PageJournal
 from vlm_demo.tasks.transcribe.result import (
     PageResult,
     TranscribeOptions,
@@ -64,26 +65,24 @@ class OutputFolder:
         password: str | None,
         report: Callable[[str], None],
     ) -> Written:
-        prefix = f"{attachment.digest}/{transcriber.fingerprint(options)}/"
         passwords = {attachment.digest: password} if password else {}
-        journal = Journal(self._state / f"{next(self._stems_for(source)).casefold()}.pages")
-        saved = [PageResult(**r) for key, r in journal.records.items() if key.startswith(prefix)]
+        stem = next(self._stems_for(source)).casefold()
+        journal = PageJournal(self._state / f"{stem}.pages", attachment.digest)
+        saved = journal.pages(transcriber.fingerprint(options)).values()
         done = {result.page: result for result in saved if is_current(result)}
         numbers = attachment.pages or range(1, attachment.page_count + 1)
         if remaining := tuple(number for number in numbers if number not in done):
             picked = replace(attachment, pages=remaining)
-            for event in transcriber.pages(picked, options, passwords, Action()):
+            for event in journal.transcribe(transcriber, picked, options, passwords, Action()):
                 if isinstance(event, Status):
                     report(f"{attachment.name}: {event.text}")
-                    continue
-                done[event.page] = event
-                if is_current(event):
-                    journal.add(f"{prefix}{event.page}", asdict(event))
+                else:
+                    done[event.page] = event
         results = [done[number] for number in numbers]
         notes = list(transcriber.notes(attachment, passwords))
         path = self._write(source, results, attachment.page_count, notes)
         # Pages outside a picked range are the progress of a longer run.
-        has_others = any(result.page not in numbers for result in saved)
+        has_others = any(page not in numbers for page in done)
         is_complete = all(result.finished for result in results) and not has_others
         if is_complete and password and transcriber.is_locked(attachment):
             journal.delete()

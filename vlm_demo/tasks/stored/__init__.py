@@ -1,0 +1,1 @@
+"""Runs, transcriptions, datasets and field sets, which belong to the server and their owner."""

@@ -1,0 +1,152 @@
+"""An owner's documents with what is asked of them, and the labels that reviews have given them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from vlm_demo.core.errors import InputError
+from vlm_demo.core.limits import Limits
+from vlm_demo.history.store import DamagedError, GoneError
+from vlm_demo.tasks.batch.datasets import Dataset, and_more
+from vlm_demo.tasks.batch.finding import is_table, uploaded_dataset
+from vlm_demo.tasks.extract.fields import Field
+from vlm_demo.tasks.extract.schema import from_schema, to_schema
+from vlm_demo.tasks.resumable import Record
+from vlm_demo.tasks.stored.shelf import Shelf
+
+ANSWER = ""  # the field of a plain question's label
+DATASET = "dataset"
+
+
+def row_key(row: Record) -> str:
+    return json.dumps([row["id"], row["files"]])
+
+
+def id_for(owner: str, *what: object) -> str:
+    """The same whenever this owner brings the same thing."""
+    return hashlib.sha256(json.dumps([owner, *what]).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The uploads as they came, so that they are read just as the command would read them."""
+
+    files: Mapping[str, str]  # digests by name, of tables and zips too
+    question: str | None = None  # for the rows that have none
+    fields: tuple[Field, ...] = ()
+    locked: frozenset[str] = frozenset()  # the digests of those that need a password
+
+    @classmethod
+    def read(cls, body: Mapping[str, Any]) -> Self:
+        fields = from_schema(body["fields"], "The saved fields") if body["fields"] else ()
+        return cls(dict(body["files"]), body["question"], fields, frozenset(body["locked"]))
+
+    def as_json(self) -> Record:
+        schema = to_schema(self.fields) if self.fields else None
+        asked = {"question": self.question, "fields": schema}
+        return {"files": dict(self.files), "locked": sorted(self.locked), **asked}
+
+    @property
+    def tables(self) -> dict[str, str]:
+        return {name: digest for name, digest in self.files.items() if is_table(name)}
+
+    @property
+    def name(self) -> str:
+        names = sorted(self.tables.keys() - {"dataset_info.json"} or self.files)
+        return and_more(names[0], len(names))
+
+    @property
+    def asked(self) -> tuple[str, bool]:
+        """A label is the answer to this, and to nothing else."""
+        return self.question or "", bool(self.fields)
+
+    def clashes(self, other: "Contents") -> bool:
+        """Whether one name means two documents."""
+        shared = (self.files.keys() & other.files.keys()) - self.tables.keys()
+        return any(self.files[name] != other.files[name] for name in shared)
+
+    def joined(self, other: "Contents") -> "Contents":
+        """Its own tables stay, since marks may have added rows to them."""
+        fields = {field.name: field for field in (*self.fields, *other.fields)}
+        files, locked = {**self.files, **other.files, **self.tables}, self.locked | other.locked
+        return replace(self, files=files, fields=tuple(fields.values()), locked=locked)
+
+    def open(self, path_of: Callable[[str], Path], limits: Limits) -> Dataset:
+        """`path_of` finds a file by its digest."""
+        tables = {name: path_of(digest) for name, digest in self.tables.items()}
+        files = {name: partial(path_of, d) for name, d in self.files.items() if name not in tables}
+        return uploaded_dataset(tables, files, self.question, self.fields, limits)
+
+
+class StoredDataset:
+    """It becomes an entry with its first label. Until then it is only an id that its runs share,
+    so that deleting them leaves nothing behind."""
+
+    def __init__(self, shelf: Shelf, owner: str, entry_id: str, contents: Contents) -> None:
+        self._shelf, self._history, self._owner = shelf, shelf.history, owner
+        self.id, self.contents = entry_id, contents
+
+    @classmethod
+    def open(cls, shelf: Shelf, owner: str, entry_id: str) -> Self:
+        entry, body = shelf.history.load(owner, entry_id)
+        if entry.kind != DATASET:
+            raise GoneError
+        try:
+            return cls(shelf, owner, entry_id, Contents.read(body))
+        except (LookupError, TypeError, ValueError) as error:
+            raise DamagedError(entry) from error
+
+    @property
+    def title(self) -> str:
+        entry = self._history.find(self._owner, self.id)
+        return entry.title if entry else self.contents.name
+
+    @property
+    def question(self) -> str:
+        return self.contents.question or ""
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.contents.fields
+
+    def stored(self) -> Contents | None:
+        """With what its other runs have added."""
+        try:
+            return self.open(self._shelf, self._owner, self.id).contents
+        except GoneError:
+            return None
+
+    def labels(self) -> dict[str, dict[str, Any]]:
+        """By `row_key`, then by field."""
+        return self._history.labels(self._owner, self.id)
+
+    def set_label(self, row: Record, field: str, value: Any) -> None:
+        text, most = json.dumps(value), self._shelf.host.settings.limits.message_chars
+        if len(json.dumps(value, ensure_ascii=False)) > most:
+            raise InputError(f"A label can have up to {most:,} characters.")
+        with self._shelf.lock:
+            stored = self.stored()
+            if (contents := stored.joined(self.contents) if stored else self.contents) != stored:
+                self.save(contents, contents.name)
+            self._history.label(self._owner, self.id, row_key(row), field, text)
+
+    def remove_label(self, row: Record, field: str) -> None:
+        if self._history.find(self._owner, self.id):
+            self._history.label(self._owner, self.id, row_key(row), field, None)
+
+    def save(self, contents: Contents, title: str, new: Mapping[str, Path] | None = None) -> None:
+        """`new` says by digest where the files lie that no entry has yet."""
+        files = dict.fromkeys(contents.files.values()) | dict(new or {})
+        self._history.put(self._owner, self.id, DATASET, title, contents.as_json(), files)
+
+    def labelled(self) -> Dataset:
+        """All its rows with their current labels, for an export."""
+        stored, labels = self.stored(), self.labels()
+        contents = stored.joined(self.contents) if stored else self.contents
+        dataset = contents.open(self._history.path, self._shelf.host.settings.limits)
+        dataset.relabel = lambda row: row.with_labels(labels.get(row_key(row.columns), {}))
+        return dataset
