@@ -19,7 +19,7 @@ def chat(loaded):
 
 
 def test_the_public_names():
-    assert vlm_demo.__all__ == ["Answer", "Chat", "InputError", "ModelError", "VlmDemoError"]
+    assert {"Answer", "Chat", "extract", "search", "transcribe"} < set(vlm_demo.__all__)
     assert all(hasattr(vlm_demo, name) for name in vlm_demo.__all__)
 
 

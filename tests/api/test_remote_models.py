@@ -43,7 +43,7 @@ def test_the_servers_refusal_is_a_status(front, behind, monkeypatch, stream, rep
 
 
 def test_a_stream_begins_once_the_server_accepts_it(front, behind, monkeypatch):
-    monkeypatch.setattr("vlm_demo.api.chat._VERDICT_S", 600)
+    monkeypatch.setattr("vlm_demo.api.answers._VERDICT_S", 600)
     behind.replies = [[delta(""), HANG]]
     with front.create(stream=True, timeout=30) as chunks:
         assert next(chunks).choices[0].delta.role == "assistant"

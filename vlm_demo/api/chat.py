@@ -1,38 +1,41 @@
-"""POST /v1/chat/completions: queues the answers to a conversation, and follows them."""
+"""POST /v1/chat/completions: queues the answers to a conversation."""
 
 import json
 import random
-import time
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from vlm_demo.api import replies
+from vlm_demo.api.answers import Answers
+from vlm_demo.api.documents import DocumentQuestion
 from vlm_demo.api.endpoint import Work
-from vlm_demo.api.replies import ApiError, ChunkChoice, Logprobs, quoted
+from vlm_demo.api.replies import ApiError, Sources, quoted
 from vlm_demo.api.shapes import ChatRequest, Json, Sampled
 from vlm_demo.api.uploads import Uploads
-from vlm_demo.backends.contract import Backend, Clip, Request, Spec, Stream
+from vlm_demo.backends.contract import Backend, Clip, Request, Spec
 from vlm_demo.backends.grammar import ConstraintError
-from vlm_demo.core.errors import InputError, TooLongError, VlmDemoError
-from vlm_demo.core.events import Done, Text, Token, Usage
-from vlm_demo.core.options import ChatOptions
+from vlm_demo.core.errors import InputError, TooLongError
+from vlm_demo.core.messages import Attachment
+from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.prompt.sources import PHOTO_PIXELS
 from vlm_demo.prompt.verbatim import Said, plan_verbatim
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.streams import Action, merge
-from vlm_demo.tasks.workspace import Cancelled, Upload, Workspace
+from vlm_demo.tasks.reply import ChatEvent
+from vlm_demo.tasks.streams import Action
+from vlm_demo.tasks.workspace import Upload, Workspace
 
 _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 _PASSED_ON = ("temperature", "top_p", "seed", *_PENALTIES)
-_LEAST_LOGPROB = -9999.0
 _MOST_CHARS_A_TOKEN = 64  # text beyond this is refused without the wait for its tokens
-_VERDICT_S = 5  # the longest wait for a server to take or refuse a request
+
+
+class _TooManyPixelsError(InputError):
+    pass
 
 
 def start_chat(runtime: Runtime, data: Json, action: Action) -> Work:
@@ -50,9 +53,9 @@ def start_chat(runtime: Runtime, data: Json, action: Action) -> Work:
     # A remote server is only asked for log-probabilities if it is asked for an alternative.
     alternatives = max(1, body.top_logprobs) if body.logprobs else 0
     framing = Framing(answer_prefix=_take_prefix(messages, body), top_logprobs=alternatives)
+    wanted = framing, body.n, body.top_logprobs if body.logprobs else None
     try:
-        backend, plan = plan_messages(runtime, model, messages, options, uploads, action, framing)
-        answers = Answers(model, backend, plan, action, body.n, body.top_logprobs)
+        answers = answer_messages(runtime, model, messages, options, uploads, action, *wanted)
     except ConstraintError as error:
         raise ApiError(str(error), "response_format" if schema else "guided_regex") from None
     return answers.chunks(body.stream_options.include_usage) if body.stream else answers.whole
@@ -116,7 +119,7 @@ def _take_prefix(messages: list[Said[Upload]], body: ChatRequest) -> str:
     return "".join(last.texts)
 
 
-def plan_messages(
+def answer_messages(
     runtime: Runtime,
     model: str,
     messages: Sequence[Said[Upload]],
@@ -124,11 +127,14 @@ def plan_messages(
     uploads: Uploads,
     action: Action,
     framing: Framing = Framing(),
-) -> tuple[Backend, Plan]:
-    """What does not fit is refused, as early as it can be told."""
-    limits, prefix = runtime.settings.limits, framing.answer_prefix
-    options.sampling.check(limits)
-    with Workspace(runtime.chat, runtime.settings.data_dir, action) as space:
+    count: int = 1,
+    top: int | None = None,
+) -> Answers:
+    """What does not fit is refused as early as it can be told, unless its pages can be chosen."""
+    prefix = framing.answer_prefix
+    options.sampling.check(runtime.settings.limits)
+    with ExitStack() as files:
+        space = files.enter_context(Workspace(runtime.chat, runtime.settings.data_dir, action))
         space.check([*messages, Said("assistant", (prefix,))])
         backend = runtime.chat.backend_for(model)
         spec = backend.spec
@@ -140,21 +146,54 @@ def plan_messages(
                 f"The messages have {length:,} characters, too many for the context of"
                 f" {spec.context_tokens:,} tokens in {spec.name}; shorten the conversation."
             )
-
-        def check(so_far: Request) -> None:
-            space.check_wanted()
-            _check_tokens(spec, backend.prepare(so_far).prompt_tokens, "at least ")
-            _check_pixels(so_far, limits.files * PHOTO_PIXELS)
-
         options = uploads.with_detail(options, spec.default_detail)
         said = [message.with_files(space.receive) for message in messages]
-        build = partial(plan_verbatim, space.chat.planner, backend, said)
-        if not options.pictures_only and any(f.kind == "pdf" for m in said for f in m.files):
-            build(replace(options, pictures_only=True), space.passwords, framing, check)  # no OCR
-        plan = build(options, space.passwords, framing, check)
-        _check_tokens(spec, plan.prepared.prompt_tokens)
+        asked = DocumentQuestion(space, model, said, options, framing, action)
+        try:
+            plan = None if uploads.auto_pages else _plan(space, backend, said, options, framing)
+        except (TooLongError, _TooManyPixelsError):
+            if not asked.can_search:
+                raise
+            plan = None
+
+        action.expect(count, options.sampling.max_tokens)
+        samplings = [_nth(options.sampling, index) for index in range(count)]
+        if plan is None:
+            searches = [*map(asked.by_search, samplings)]
+            return Answers(model, searches, asked.is_planning, (), top, action, files.pop_all())
+        streams = [action.start(backend, replace(plan.request, sampling=s)) for s in samplings]
+        events: Sequence[Iterable[ChatEvent | Sources]] = streams
+        if asked.documents:
+            events = [*map(partial(asked.as_sent, plan.notes), streams, samplings)]
+        else:
+            files.close()
+
+        def undecided() -> bool:
+            """A server may yet refuse a request that was queued."""
+            return any(stream.awaits_verdict() for stream in streams)
+
+        return Answers(model, events, undecided, plan.notes, top, action, files.pop_all())
+
+
+def _plan(
+    space: Workspace,
+    backend: Backend,
+    said: Sequence[Said[Attachment]],
+    options: ChatOptions,
+    framing: Framing,
+) -> Plan:
+    def check(so_far: Request) -> None:
         space.check_wanted()
-        return backend, plan
+        _check_tokens(backend.spec, backend.prepare(so_far).prompt_tokens, "at least ")
+        _check_pixels(so_far, space.chat.limits.files * PHOTO_PIXELS)
+
+    build = partial(plan_verbatim, space.chat.planner, backend, said)
+    if not options.pictures_only and any(f.kind == "pdf" for m in said for f in m.files):
+        build(replace(options, pictures_only=True), space.passwords, framing, check)  # no OCR
+    plan = build(options, space.passwords, framing, check)
+    _check_tokens(backend.spec, plan.prepared.prompt_tokens)
+    space.check_wanted()
+    return plan
 
 
 def _check_tokens(spec: Spec, tokens: int, bound: str = "") -> None:
@@ -163,7 +202,7 @@ def _check_tokens(spec: Spec, tokens: int, bound: str = "") -> None:
             f"The prompt has {bound}{tokens:,} tokens, which leaves no room for an answer in the"
             f" context of {spec.context_tokens:,} tokens in {spec.name}; shorten the conversation,"
             ' lower the detail, or send fewer pictures or pages (a file part takes "pages":'
-            ' "1,3-5").'
+            ' "1,3-5" or "auto").'
         )
 
 
@@ -171,118 +210,14 @@ def _check_pixels(request: Request, most: int) -> None:
     shown = (part for turn in request.turns for part in turn.parts if not isinstance(part, str))
     images = chain.from_iterable(p.frames if isinstance(p, Clip) else [p.image] for p in shown)
     if sum(image.width * image.height for image in images) > most:
-        raise InputError(
+        raise _TooManyPixelsError(
             f"The pictures and pages are over the limit of {most / 1e6:,g} megapixels"
             " together; send fewer or smaller ones."
         )
 
 
-class Answers:
-    """Made once every answer is queued and accepted, so a refusal comes before any of them."""
-
-    def __init__(
-        self, model: str, backend: Backend, plan: Plan, action: Action, count: int = 1, top: int = 0
-    ) -> None:
-        """`top` is the number of alternatives to list with each token."""
-        self._model, self._count, self._top = model, count, top
-        self._notes, self._is_scored = list(plan.notes), plan.request.top_logprobs > 0
-        self._usages: list[Usage] = []
-        name = f"chatcmpl-{uuid.uuid4().hex}"
-        self._head: Json = {"id": name, "created": int(time.time()), "model": model}
-        action.expect(count, plan.request.sampling.max_tokens)
-        streams = [action.start(backend, _nth(plan.request, n)) for n in range(count)]
-        # A server may yet refuse a request that was queued.
-        batches, deadline = self._follow(streams, action), time.monotonic() + _VERDICT_S
-        early: list[ChunkChoice] = []
-        while time.monotonic() < deadline and any(stream.awaits_verdict() for stream in streams):
-            if early := next(batches):
-                break
-        self._pieces = chain(early, chain.from_iterable(batches))
-
-    def whole(self) -> replies.ChatCompletion:
-        pieces, choices = list(self._pieces), []
-        for index in range(self._count):
-            *own, end = (piece for piece in pieces if piece.index == index)
-            reason = end.finish_reason or "stop"
-            message = replies.Answer(content="".join(piece.delta["content"] for piece in own))
-            tokens = [token for piece in own if piece.logprobs for token in piece.logprobs.content]
-            logprobs = Logprobs(content=tokens) if self._is_scored else None
-            choices.append(
-                replies.Choice(
-                    index=index, message=message, logprobs=logprobs, finish_reason=reason
-                )
-            )
-        return replies.ChatCompletion(
-            **self._head, notes=self._notes, choices=choices, usage=self._usage()
-        )
-
-    def chunks(self, include_usage: bool) -> Iterator[replies.ChatCompletionChunk]:
-        chunk = replies.ChunkWithUsage if include_usage else replies.ChatCompletionChunk
-        for index in range(self._count):
-            opening = ChunkChoice(index=index, delta={"role": "assistant", "content": ""})
-            yield chunk(**self._head, choices=[opening], notes=[] if index else self._notes)
-        yield from (chunk(**self._head, choices=[piece]) for piece in self._pieces)
-        if include_usage:
-            yield replies.ChunkWithUsage(**self._head, choices=[], usage=self._usage())
-
-    def _follow(self, streams: Sequence[Stream], action: Action) -> Iterator[list[ChunkChoice]]:
-        """Several times a second, with whatever is new. Raises if an answer fails or is stopped."""
-        unspoken: list[list[Token]] = [[] for _ in streams]
-        lacks_scores = self._is_scored
-        for arrivals in merge(dict(enumerate(streams)), action):
-            pieces: list[ChunkChoice] = []
-            for index, event in arrivals:
-                match event:
-                    case VlmDemoError():
-                        yield pieces
-                        raise event
-                    case Token():
-                        unspoken[index].append(event)
-                        lacks_scores = False
-                    case Text() if lacks_scores:
-                        raise InputError(f"The server behind {self._model} gives no logprobs.")
-                    case Text():
-                        pieces.append(self._piece(index, event.text, unspoken[index]))
-                        unspoken[index] = []
-                    case Done(finish_reason="stop" | "length" as reason):
-                        # The token that ends an answer is no part of it; half a character is.
-                        if unspoken[index] and reason == "length":
-                            pieces.append(self._piece(index, "", unspoken[index]))
-                        pieces.append(ChunkChoice(index=index, finish_reason=reason))
-                        self._usages.append(event.usage)
-            yield pieces
-        if len(self._usages) < len(streams):
-            raise Cancelled
-
-    def _piece(self, index: int, text: str, tokens: Sequence[Token]) -> ChunkChoice:
-        piece = ChunkChoice(index=index, delta={"content": text})
-        if self._is_scored:
-            rows = [
-                _scored(token) | {"top_logprobs": [*map(_scored, token.alternatives[: self._top])]}
-                for token in tokens
-            ]
-            piece.logprobs = Logprobs.model_validate({"content": rows})
-        return piece
-
-    def _usage(self) -> replies.Usage:
-        """Never the cached tokens, which would hint at what other people have asked."""
-        read = self._usages[0].prompt_tokens
-        wrote = sum(usage.completion_tokens for usage in self._usages)
-        return replies.Usage(prompt_tokens=read, completion_tokens=wrote, total_tokens=read + wrote)
-
-
-def _nth(request: Request, index: int) -> Request:
+def _nth(sampling: Sampling, index: int) -> Sampling:
     """Not seed + index, or the answers to neighbouring seeds would overlap."""
-    seed = request.sampling.seed
-    if seed is None or not index:
-        return request
-    own = random.Random(f"{seed} {index}").getrandbits(63)
-    return replace(request, sampling=replace(request.sampling, seed=own))
-
-
-def _scored(token: Token) -> Json:
-    return {
-        "token": token.data.decode(errors="backslashreplace"),
-        "logprob": max(_LEAST_LOGPROB, token.logprob),  # in this order, NaN gives the floor too
-        "bytes": list(token.data),
-    }
+    if sampling.seed is None or not index:
+        return sampling
+    return replace(sampling, seed=random.Random(f"{sampling.seed} {index}").getrandbits(63))

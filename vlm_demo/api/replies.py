@@ -3,12 +3,13 @@
 import logging
 import traceback
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import JSONResponse
 
 from vlm_demo.core.errors import BusyError, InputError, ModelError, TooLongError, VlmDemoError
+from vlm_demo.core.verdict import Confidence
 from vlm_demo.tasks.workspace import Cancelled
 
 Finish = Literal["stop", "length"]
@@ -54,7 +55,33 @@ class Answer(Output):
     refusal: None = None
 
 
-class Choice(Output):
+def _optional(description: str) -> Any:
+    return Field(None, description=description, exclude_if=lambda value: value is None)
+
+
+class Page(Output):
+    file: str
+    page: int
+
+
+class Evidence(Page):
+    box: list[float] = Field(description="Left, top, right, bottom, in fractions of the page.")
+    text: str
+
+
+class Sources(Output):
+    """What an answer rests on. All but `notes` are only for one about a document."""
+
+    notes: list[str] = Field(default=[], description=_NOTES, exclude_if=lambda notes: not notes)
+    pages: list[Page] | None = _optional("Those that were read.")
+    evidence: list[Evidence] | None = _optional("Where the answer stands, the best first.")
+    confidence: Confidence | None = _optional("Absent if there was no writing to check against.")
+    reasons: list[str] | None = _optional("For the confidence.")
+
+
+class Choice(Sources):
+    """It has sources of its own if `n` is above 1."""
+
     index: int
     message: Answer
     logprobs: Logprobs | None
@@ -69,16 +96,21 @@ class ChunkChoice(Output):
 
 
 class Usage(Output):
+    """Never the cached tokens, which would hint at what other people have asked."""
+
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
 
+    @classmethod
+    def of(cls, read: int, wrote: int) -> Self:
+        return cls(prompt_tokens=read, completion_tokens=wrote, total_tokens=read + wrote)
 
-class _Completion(Output):
+
+class _Completion(Sources):
     id: str
     created: int
     model: str
-    notes: list[str] = Field(default=[], description=_NOTES, exclude_if=lambda notes: not notes)
 
 
 class ChatCompletion(_Completion):
@@ -120,6 +152,25 @@ class ReasonReply(Output):
     answer: str
     agree: bool | None
     notes: list[str]
+
+
+class Detail(Output):
+    model_config = ConfigDict(extra="allow")
+
+    value: Any = Field(description="Normalised, or null if the document does not have it.")
+    text: str | None = Field(description="As printed.")
+    page: int | None
+    box: list[float] | None
+    confidence: Confidence
+
+
+class ExtractReply(Output):
+    model: str
+    values: dict[str, Any] = Field(description="In the shape of the schema.")
+    details: dict[str, Detail]
+    pages: list[Page]
+    notes: list[str]
+    usage: Usage
 
 
 class UfoReply(Output):

@@ -14,9 +14,10 @@ from starlette.routing import BaseRoute, Route
 from vlm_demo.api import replies
 from vlm_demo.api.chat import served, start_chat
 from vlm_demo.api.endpoint import Endpoint, Intake
+from vlm_demo.api.extract import start_extract
 from vlm_demo.api.reason import start_reason
 from vlm_demo.api.replies import ApiError, ChatCompletion, Model, as_api_error, quoted
-from vlm_demo.api.shapes import ChatRequest, Json, ReasonRequest, UfoRequest
+from vlm_demo.api.shapes import ChatRequest, ExtractRequest, Json, ReasonRequest, UfoRequest
 from vlm_demo.api.ufo import start_either
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.workspace import clear_workspaces
@@ -45,6 +46,7 @@ def api_routes(runtime: Runtime) -> list[BaseRoute]:
         _get("/v1/models/{model:path}", lambda model: models(served(runtime, model))[0]),
         Route("/v1/chat/completions", Endpoint(runtime, intake, start_chat), methods=["POST"]),
         Route("/v1/reason", Endpoint(runtime, intake, start_reason), methods=["POST"]),
+        Route("/v1/extract", Endpoint(runtime, intake, start_extract), methods=["POST"]),
         Route("/chat/completions", Endpoint(runtime, intake, start_either), methods=["POST"]),
     ]
 
@@ -106,7 +108,7 @@ def _description() -> Json:
 
     stream = content(replies.ChatCompletionChunk | replies.ChunkWithUsage, kind="text/event-stream")
     chat, either = content(ChatCompletion), content(replies.UfoReply | ChatCompletion)
-    reasoned = content(replies.ReasonReply)
+    reasoned, extracted = content(replies.ReasonReply), content(replies.ExtractReply)
     name = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
     paths = {
         "/health": get("Say that the server is up", replies.Health),
@@ -114,6 +116,7 @@ def _description() -> Json:
         "/v1/models/{model}": {**get("Show one model", Model), "parameters": [name]},
         "/v1/chat/completions": post("Answer a conversation", ChatRequest, chat | stream),
         "/v1/reason": post("Reason in steps, beside the direct answer", ReasonRequest, reasoned),
+        "/v1/extract": post("Read typed fields from a document", ExtractRequest, extracted),
         "/chat/completions": post(
             "Answer UFO's client, or a conversation", UfoRequest | ChatRequest, either | stream
         ),

@@ -24,6 +24,7 @@ ANY = object()
 _CACHE_HINTS = ("prompt_cache_", "cache_control")
 # A message's fields that would change the prompt, in OpenAI's API or in those that imitate it.
 _UNSUPPORTED = ("tool_calls", "function_call", "audio", "images", "files", "prefix", "partial")
+_PAGES = "Such as 1,3-5, or auto to search. Default: all, or auto if they do not fit."
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Length = Annotated[int, Field(ge=1, lt=2**63)]
@@ -112,7 +113,7 @@ class File(Shape):
 
     filename: str | None = Field(None, max_length=255)
     file_data: str | None = Field(None, description="Required: base64, bare or as a data URL.")
-    pages: str | None = Field(None, max_length=1000, description="Such as 1,3-5. Default: all.")
+    pages: str | None = Field(None, max_length=1000, description=_PAGES)
     password: str | None = Field(None, max_length=1000, description="Of a locked PDF.")
 
 
@@ -250,6 +251,15 @@ class ReasonRequest(Sampled):
     summary_model: str | None = None
     chains: int = Field(1, ge=1, le=MAX_CHAINS, description="Chains to sample.")
     chain: str | None = Field(None, description="Summarised in place of a new chain.")
+
+
+class ExtractRequest(Shape):
+    """The files of its one user message are one document. Give `fields` or `schema`."""
+
+    model: str | None = None
+    messages: list[Message] = Field(min_length=1, max_length=2048, fail_fast=True)
+    fields: str | None = Field(None, description="Such as vendor,date:date,total:money.")
+    definition: dict[str, Any] | None = Field(None, alias="schema", description="A JSON Schema.")
 
 
 class UfoRequest(Shape):

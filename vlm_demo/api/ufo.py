@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 from typing import cast
 
-from vlm_demo.api.chat import Answers, options_with, plan_messages, served, start_chat
+from vlm_demo.api.chat import answer_messages, options_with, served, start_chat
 from vlm_demo.api.endpoint import Work
 from vlm_demo.api.replies import ApiError, UfoReply
 from vlm_demo.api.shapes import Json, UfoRequest
@@ -51,8 +51,7 @@ def start_either(runtime: Runtime, data: Json, action: Action) -> Work:
     )
     uploads = Uploads(settings, action)
     messages = _read_llava_prompt(body.prompt, uploads.encoded("The image", body.image, "image"))
-    backend, plan = plan_messages(runtime, model, messages, options, uploads, action)
-    answers = Answers(model, backend, plan, action)
+    answers = answer_messages(runtime, model, messages, options, uploads, action)
     return lambda: UfoReply(text=answers.whole().choices[0].message.content.strip())
 
 

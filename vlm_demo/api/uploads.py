@@ -31,6 +31,7 @@ class Uploads:
         self._web = WebFetcher(settings.limits, action)
         self._counts: Counter[str] = Counter()
         self.details: list[Detail | None] = []  # one for each file
+        self.auto_pages = False  # whether a file part has left its pages to us
 
     def messages(self, messages: Sequence[Message]) -> list[Said[Upload]]:
         said = []
@@ -39,6 +40,16 @@ class Uploads:
             parts = tuple(self._part(p, f"{where}[{n}]") for n, p in enumerate(message.content))
             said.append(Said("system" if message.role == "developer" else message.role, parts))
         return said
+
+    def question(
+        self, messages: Sequence[Message], options: ChatOptions
+    ) -> tuple[Said[Upload], ChatOptions]:
+        """For a route that takes no conversation. Any system message goes into the options."""
+        *system, asked = self.messages(messages)
+        if asked.role != "user" or system[1:] or any(m.role != "system" or m.files for m in system):
+            needed = "one user message, after at most one system message of text"
+            raise ApiError(f"messages must hold {needed}.", "messages")
+        return asked, replace(options, system="\n".join(system[0].texts)) if system else options
 
     def with_detail(self, options: ChatOptions, usual: Detail) -> ChatOptions:
         """A request has one level, so that no picture gets less than was asked for it."""
@@ -70,7 +81,9 @@ class Uploads:
             raise ApiError(f"{where} is required.", where, code="missing_required_parameter")
         name = " ".join((file.filename or "").split()) or self._name("File")
         upload = self.encoded(name, file.file_data, where)
-        return replace(upload, pages=file.pages, password=file.password)
+        is_auto = (file.pages or "").strip().lower() == "auto"
+        self.auto_pages |= is_auto
+        return replace(upload, pages=None if is_auto else file.pages, password=file.password)
 
     def _name(self, kind: str) -> str:
         self._counts[kind] += 1

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -70,6 +70,15 @@ class Action:
             part.cancel()
             with self._lock, suppress(ValueError):
                 self._callbacks.remove(part.cancel)
+
+
+def result_of(steps: Generator[object, None, Item]) -> Item:
+    """For a caller with nowhere to show progress."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as finished:
+            return finished.value
 
 
 def merge(

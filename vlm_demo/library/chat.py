@@ -1,19 +1,16 @@
-"""The Python API."""
+"""`vlm_demo.Chat`."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Self
 
-from vlm_demo.core.errors import InputError, VlmDemoError
+from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import DtypeName, load_settings
+from vlm_demo.library.arguments import FilePath, Pages, page_range, paths_of
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.reply import Answer, Reply
-
-FilePath = str | os.PathLike[str]
-Pages = str | int | Sequence[int]
 
 
 class Chat:
@@ -78,9 +75,8 @@ class Chat:
         """Yield the answer as it is written. Closing the iterator stops the model."""
         runtime, options = self._runtime, self._runtime.settings.chat_options
         runtime.chat.check(question, options)
-        if pages is not None and not isinstance(pages, str):
-            pages = str(pages) if isinstance(pages, int) else ",".join(map(str, pages))
-        message, passwords = runtime.files.question(question, _paths(files), pages, password)
+        paths, picked = paths_of(files), page_range(pages)
+        message, passwords = runtime.files.question(question, paths, picked, password)
         self._passwords |= passwords
         # Taken now, so that a stream which outlasts `clear` adds nothing to the new conversation.
         said, replies = self._messages, self._replies
@@ -123,15 +119,3 @@ class Chat:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _paths(files: object) -> list[Path]:
-    several = isinstance(files, Iterable) and not isinstance(files, str | bytes)
-    paths = []
-    for file in files if several else [files]:  # type: ignore[attr-defined]
-        if not isinstance(file, str | os.PathLike):
-            raise InputError(f"A file must be given by its path, not as {type(file).__name__}.")
-        if "://" in str(file):
-            raise InputError(f"{file} is an address: download it and give its path.")
-        paths.append(Path(file).expanduser())
-    return paths

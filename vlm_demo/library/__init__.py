@@ -1,0 +1,1 @@
+"""The Python API, whose names `vlm_demo` imports at their first use."""
