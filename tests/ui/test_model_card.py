@@ -66,7 +66,7 @@ def config_with(**changes):
 def test_each_entry_tells_its_size_and_fit_with_no_network_call(serving, hub):
     runtime = serving(memory_gb=0.1)
     labels = [label for label, _ in picker_of(runtime).choices()]
-    assert labels[0] == "qwen2-vl-2b · 4.4 GB download · too big"
+    assert labels[0] == "qwen2-vl-2b · too big · 4.4 GB download"
     assert not any("docling" in label for label in labels)
     assert "granite-docling-258m" in dict(picker_of(runtime, transcribes=True).choices()).values()
     assert hub.requests == []

@@ -66,7 +66,8 @@ class ModelPicker:
         if runtime.settings.model:
             return [(name, name) for name in runtime.offered_models]
         return [
-            (_joined(status.entry.name, _cost(status), _fit(status)), status.entry.name)
+            # The cost comes last, where a narrow picker cuts: the card repeats it.
+            (_joined(status.entry.name, _fit(status), _cost(status)), status.entry.name)
             for status in map(runtime.pool.status, runtime.offered_models)
             # Such a model answers every question with markup, which only Transcribe reads.
             if self._transcribes or status.entry.transcribe_prompt != "doctags"
