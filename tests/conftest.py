@@ -36,6 +36,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("VLM_DEMO_")]:
         del os.environ[name]
     os.environ["VLM_DEMO_RERANKER"] = "none"  # only tests marked `real` may download it
+    os.environ["VLM_DEMO_EMBEDDER"] = "none"  # or this
     os.environ["VLM_DEMO_DOCLING"] = "none"  # or this
     # As `serve` does: Gradio would compute statistics after every event.
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_ANALYTICS_CACHE_FREQUENCY="9" * 18)

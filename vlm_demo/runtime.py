@@ -11,10 +11,10 @@ from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.encoder_files import make_matcher
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reason.task import ReasonTask
-from vlm_demo.tasks.reranker_files import make_reranker
 from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.task import Transcriber
@@ -35,9 +35,7 @@ class Runtime:
         self.pool = ModelRouter(self.catalog, settings)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
-        self.documents = Documents(
-            IndexCache(settings.data_dir / "index"), make_reranker(settings.reranker)
-        )
+        self.documents = Documents(IndexCache(settings.data_dir / "index"), make_matcher(settings))
         planner = Planner(self.files, settings.auto_pages, self.documents, self._spares_pages)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)

@@ -12,7 +12,8 @@ from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import OcrError, Scan
-from vlm_demo.documents.search.reranker import Reranker
+from vlm_demo.documents.search.loader import Loader
+from vlm_demo.documents.search.matcher import Matcher, Reranker
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reason.model_calls import ModelCalls
@@ -211,10 +212,10 @@ def test_a_cancelled_index_is_searched_as_it_is_and_says_so(
 
 
 def test_search_goes_on_without_the_reranker_and_says_so(chat, document):
-    def fetch():
+    def fetch(report):
         raise ModelError("It could not be downloaded.")
 
-    documents = Documents(reranker=Reranker(fetch))
+    documents = Documents(matcher=Matcher(reranker=Loader("reranker", fetch, Reranker)))
     result = plan(chat(documents), [document()], "Revenue?")
     assert pages(result) == [14, 15]
     assert result.notes[1].endswith("without the reranker. It could not be downloaded.")

@@ -23,6 +23,7 @@ from vlm_demo.backends.local.machine.hardware import (
     Machine,
     choose_dtype,
     choose_hardware,
+    free_cpu_memory,
 )
 from vlm_demo.backends.local.machine.placement import (
     Bytes,
@@ -33,12 +34,13 @@ from vlm_demo.backends.local.machine.placement import (
 )
 from vlm_demo.cli.options import CATALOG, Json, with_settings
 from vlm_demo.cli.output import Spinner, print_json, tell
-from vlm_demo.core import cgroups
 from vlm_demo.core.catalog import Catalog, ModelEntry
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 _UNWRAPPED_WIDTH = 220
+_SMALL_MODELS = ("reranker", "embedder")  # each is a setting
 _ASK_DRIVER = (
     "nvidia-smi",
     "--query-gpu=index,name,memory.total,memory.free,compute_cap",
@@ -102,10 +104,10 @@ def _survey(device: str) -> tuple[Hardware, Bytes]:
     hardware = choose_hardware(Machine(tuple(gpus), "", apple, apple, bfloat16), device)
     if hardware.gpus:
         return hardware, {f"cuda:{gpu.index}": free[gpu.index] for gpu in hardware.gpus}
-    memory = psutil.virtual_memory()
     if hardware.is_gpu:  # macOS makes way for a model, up to about this share
+        memory = psutil.virtual_memory()
         return hardware, {"mps": max(memory.available, memory.total // 2)}
-    return hardware, {"cpu": min(memory.available, cgroups.free_memory() or memory.available)}
+    return hardware, {"cpu": free_cpu_memory()}
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
@@ -142,24 +144,30 @@ def pull(
 ) -> None:
     """Download models now, with their adapters, and print the folder of each.
 
-    `reranker` is the small model that orders the pages of a long PDF.
+    `reranker` also brings the other small models that a question about a long PDF needs.
 
     \b
     Example:
       vlm-demo models pull qwen2-vl-2b llava-1.5-7b reranker
     """
     from vlm_demo.backends.checkpoints import downloads
-    from vlm_demo.tasks.reranker_files import pull_reranker
+    from vlm_demo.tasks.encoder_files import pull_encoder
 
     catalog = Catalog.load(settings.catalog or context.obj)
+    small = {kind: getattr(settings, kind) for kind in _SMALL_MODELS}
+    small = {kind: source for kind, source in small.items() if source.lower() != "none"}
     for name in names:
+        if name in _SMALL_MODELS and name not in small:
+            variable = f"VLM_DEMO_{name.upper()}"
+            raise InputError(f"The {name} is turned off; unset {variable} to download it.")
         if catalog.resolve(name).server:
             tell(f"{name} runs on a server, so there is nothing to download.")
             continue
         with Spinner() as progress:
-            if name in ("reranker", settings.reranker):
-                progress.show(f"Downloading {settings.reranker}")
-                folder = pull_reranker(settings.reranker)
+            for source in small.values() if name == "reranker" else ():
+                pull_encoder(source, progress.show)
+            if name in (*small, *small.values()):
+                folder = pull_encoder(small.get(name, name), progress.show)
             else:
                 folder = downloads.pull(catalog.resolve(name), progress.show, catalog)
         print(folder)

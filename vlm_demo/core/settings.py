@@ -81,8 +81,13 @@ class Settings(BaseSettings):
     auto_pages: PositiveInt = Field(
         8, description="Pages read when none are picked. Unset: 4 on a CPU"
     )
+    embedder: str = Field(
+        "ibm-granite/granite-embedding-107m-multilingual",
+        description="A BERT or XLM-R embedder that pools its first token, or `none`",
+    )
     reranker: str = Field(
-        "cross-encoder/ms-marco-MiniLM-L6-v2", description="A BERT cross-encoder, or `none`"
+        "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
+        description="A BERT or XLM-R cross-encoder, or `none`",
     )
     docling: str = Field(
         "granite-docling-258m", description="Transcribes formulas and scanned tables, or `none`"

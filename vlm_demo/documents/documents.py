@@ -13,7 +13,6 @@ from pydantic import BaseModel
 from vlm_demo.documents.contents import Contents, Indexing
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.search.matcher import Matcher
-from vlm_demo.documents.search.reranker import Reranker
 from vlm_demo.media.disk import delete_if_unused, finish, partial_file
 from vlm_demo.media.file import MediaFile, Word
 
@@ -65,10 +64,9 @@ class IndexCache:
 class Documents:
     """Thread-safe. Every method takes the opened file, which only its password can have given."""
 
-    def __init__(self, cache: IndexCache | None = None, reranker: Reranker | None = None) -> None:
+    def __init__(self, cache: IndexCache | None = None, matcher: Matcher | None = None) -> None:
         self.cache = cache
-        self.reranker = reranker
-        self.matcher = Matcher(reranker)
+        self.matcher = matcher or Matcher()
         self._lock = threading.RLock()
         self._known: dict[str, Contents] = {}  # the least recently used first
         self._alive: WeakSet[Contents] = WeakSet()  # a forgotten one may still be reading a page
@@ -90,8 +88,8 @@ class Documents:
 
         Without `insist`, OCR that its last caller cancelled is not taken up again.
         """
-        if self.reranker and media.page_count > _TOO_SHORT_TO_SEARCH:
-            self.reranker.start()
+        if media.page_count > _TOO_SHORT_TO_SEARCH:
+            self.matcher.start()
         with self._lock:
             return self.contents(media, digest).index(media, insist)
 

@@ -68,7 +68,7 @@ class PageSearch:
                 return choice
         before = yield from self.follow(earlier)
         if topic := wording.topic_terms(question):
-            contents = yield from self._indexed()
+            contents = yield from self.indexed()
             if contents.page_index().found_only_elsewhere(topic, before.pages):
                 new = yield from self.find(question, context=earlier[-1 - before.asked_ago])
                 return _with_both(before, new) if wording.refers_back(question) else new
@@ -77,21 +77,14 @@ class PageSearch:
     def find(self, question: str, context: str = "") -> Generator[Status, None, FoundPages]:
         if wording.wants_overview(question):
             return FoundPages(self._spread(), "overview")
-        reranker = self.documents.reranker
-        if reranker:
-            reranker.start()
-        contents = yield from self._indexed()
+        matcher = self.documents.matcher
+        matcher.start()
+        contents = yield from self.indexed()
         index, allowed, name = contents.page_index(), self.file.pages, self.file.attachment.name
-        while reranker and not reranker.wait(_HEARTBEAT_S):
-            yield Status("Loading the reranker")
+        yield from matcher.load()
         yield Status(f"Searching {name}")
-        notes = list(self._gaps(contents))
-        if reranker and not reranker.ready:
-            notes.append(
-                f"Pages were ranked by their words alone, without the reranker. {reranker.problem}"
-            )
-            reranker = None
-        ranking = index.rank(question, reranker, context)
+        notes = [*self.gaps(contents), *matcher.notes()]
+        ranking = index.rank(question, matcher.reranker, context)
         if missing := wording.missing_pages(question, index.page_count, index.numbers):
             notes.append(f"{name} has no page {missing[0]}; it has {index.page_count} pages.")
         if more := format_pages(ranking.named[self.count :]):
@@ -119,7 +112,7 @@ class PageSearch:
         steps = sorted(range(count), key=lambda step: f"{step:016b}"[::-1])
         return tuple(pages[step * len(pages) // count] for step in steps)
 
-    def _indexed(self) -> Generator[Status, None, Contents]:
+    def indexed(self) -> Generator[Status, None, Contents]:
         indexing = self.documents.index(self.file.media, self.file.key, insist=False)
         try:
             while not indexing.wait(_HEARTBEAT_S):
@@ -128,7 +121,7 @@ class PageSearch:
             indexing.cancel()
         return indexing.contents
 
-    def _gaps(self, contents: Contents) -> Iterator[str]:
+    def gaps(self, contents: Contents) -> Iterator[str]:
         """So that a page with ink on it never passes for one that has nothing to find."""
         if unsearched := contents.unread():
             cause = contents.problem or "Indexing was cancelled before it finished."

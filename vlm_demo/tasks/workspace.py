@@ -37,7 +37,7 @@ class Workspace:
 
     def __init__(self, shared: ChatTask, data_dir: Path, action: Action) -> None:
         self.files = shared.planner.files.apart()
-        self.documents = Documents(None, shared.planner.documents.reranker)
+        self.documents = Documents(None, shared.planner.documents.matcher)
         planner = replace(shared.planner, files=self.files, documents=self.documents)
         self.chat = replace(shared, planner=planner)
         self.passwords = Keyring(action.owner)

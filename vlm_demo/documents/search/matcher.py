@@ -1,36 +1,105 @@
 """What a question wants, and how well texts answer it, in any language."""
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Literal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
+import numpy as np
+
+from vlm_demo.core.cgroups import usable_cores
+from vlm_demo.core.errors import UnusableModelError
 from vlm_demo.core.events import Status
-from vlm_demo.documents.search import wording
-from vlm_demo.documents.search.reranker import Reranker
+from vlm_demo.documents.search.encoder import Encoder
+from vlm_demo.documents.search.intent import Intent, Judge
+from vlm_demo.documents.search.loader import Loader
 from vlm_demo.documents.search.terms import terms
 
-# "summary" is of the whole document and "topic" of a part; "list" gathers or counts across it.
-Intent = Literal["lookup", "summary", "topic", "list", "follow-up"]
+_MOST_TOKENS = 320
+_HEADS = (("pooler.dense", "classifier"), ("classifier.dense", "classifier.out_proj"))
+_in_use = threading.Lock()  # callers take turns, since one already keeps every core busy
+
+
+class Embedder:
+    """Texts that mean the same get vectors that lie close, whatever their languages."""
+
+    def __init__(self, folder: Path, name: str = "") -> None:
+        self.name = name
+        self._encoder = Encoder(folder, _MOST_TOKENS)
+        self.judge = Judge(self.vectors)
+
+    def vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Of length 1, a row for each text."""
+        encoder = self._encoder
+        rows = _each(lambda text: encoder.states(encoder.tokenize(text), 1)[0], texts)
+        return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+class Reranker:
+    """A cross-encoder: slower and surer than vectors, since it reads both texts together."""
+
+    def __init__(self, folder: Path) -> None:
+        self._encoder = Encoder(folder, _MOST_TOKENS)
+        heads = [head for head in _HEADS if f"{head[1]}.weight" in self._encoder.names]
+        if not heads:
+            raise UnusableModelError(f"{folder} is not a cross-encoder; name another.")
+        self._head = heads[0]
+
+    def logits(self, question: str, texts: Sequence[str]) -> np.ndarray:
+        return _each(partial(self._logit, question), texts)
+
+    def _logit(self, question: str, text: str) -> np.ndarray:
+        encoder, (dense, output) = self._encoder, self._head
+        first = encoder.states(encoder.tokenize(question, text), 1)[0]
+        return encoder.linear(output, np.tanh(encoder.linear(dense, first)))[-1]
 
 
 class Matcher:
-    """Works on words alone for as long as its models are missing."""
+    """Shared by all documents. It goes by words alone for as long as its models are missing."""
 
-    def __init__(self, reranker: Reranker | None = None) -> None:
-        self._reranker = reranker
+    def __init__(
+        self, embedder: Loader[Embedder] | None = None, reranker: Loader[Reranker] | None = None
+    ) -> None:
+        self._embedder, self._reranker = embedder, reranker
+        self._loaders = [each for each in (embedder, reranker) if each]
 
-    def load(self) -> Iterator[Status]:
-        while self._reranker and not self._reranker.wait(0.2):
-            yield Status("Loading the search models")
+    @property
+    def embedder(self) -> Embedder | None:
+        return self._embedder.model if self._embedder else None
+
+    @property
+    def reranker(self) -> Reranker | None:
+        return self._reranker.model if self._reranker else None
+
+    def start(self) -> None:
+        for loader in self._loaders:
+            loader.start()
+
+    def load(self, *, reranker: bool = True) -> Iterator[Status]:
+        for loader in self._loaders:
+            if reranker or loader is not self._reranker:
+                yield from loader.load()
+
+    def notes(self) -> list[str]:
+        missing = (each for each in self._loaders if not each.model)
+        return [f"Pages were ranked without the {each.title}. {each.problem}" for each in missing]
 
     def intent(self, question: str) -> Intent:
-        if wording.wants_summary(question) or wording.wants_overview(question):
-            return "summary" if wording.wants_overview(question) else "topic"
-        return "follow-up" if wording.may_follow_up(question) else "lookup"
+        return (self.embedder.judge if self.embedder else Judge.of_words()).intent(question)
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray | None:
+        return self.embedder.vectors(texts) if self.embedder and texts else None
 
     def scores(self, question: str, texts: Sequence[str]) -> list[float]:
         """From 0 to 1: how likely each text is to answer the question."""
-        if self._reranker and self._reranker.ready:
-            return [1 / (1 + math.exp(-each)) for each in self._reranker.scores(question, texts)]
+        if self.reranker:
+            return (1 / (1 + np.exp(-self.reranker.logits(question, texts)))).tolist()
         wanted = set(terms(question))
         return [len(wanted.intersection(terms(text))) / max(1, len(wanted)) for text in texts]
+
+
+def _each(function: Callable[[str], np.ndarray], texts: Sequence[str]) -> np.ndarray:
+    """A thread takes whole texts: a library's own threads crawl when a model shares the cores."""
+    with _in_use, ThreadPoolExecutor(usable_cores()) as threads:
+        return np.array(list(threads.map(function, texts)))

@@ -13,8 +13,8 @@ import bm25s
 from cachetools import LRUCache
 
 from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.search.reranker import Reranker
-from vlm_demo.documents.search.terms import ROMAN, fold, terms, value_of, with_pairs
+from vlm_demo.documents.search.matcher import Reranker
+from vlm_demo.documents.search.terms import ROMAN, terms, value_of, with_pairs
 from vlm_demo.documents.search.wording import named_pages, subject
 
 _CANDIDATES = 16
@@ -83,7 +83,7 @@ class PageIndex:
             if key not in self._rankings:
                 named = named_pages(question, self.page_count, self._not_blank, self.numbers)
                 pages = [page for page in self._by_words(question, context) if page not in named]
-                if reranker and len(pages) > 1 and _is_in_latin_script(question):
+                if reranker and len(pages) > 1:
                     both = f"{context} {question}".strip()
                     pages[:_CANDIDATES] = self._reranked(both, pages[:_CANDIDATES], reranker)
                 self._rankings[key] = Ranking(tuple(named), tuple(pages))
@@ -117,7 +117,7 @@ class PageIndex:
             if term in self._pages_with
         }
         passages = [_best_passage(self._texts[page], weights) for page in pages]
-        scores = dict(zip(pages, reranker.scores(question, passages), strict=True))
+        scores = dict(zip(pages, reranker.logits(question, passages), strict=True))
         orders = (pages, sorted(pages, key=lambda page: -scores[page]))
         return sorted(pages, key=lambda p: -sum(1 / (_FUSION_OFFSET + o.index(p)) for o in orders))
 
@@ -129,12 +129,6 @@ def _best_passage(text: str, weights: Mapping[str, float]) -> str:
     starts = range(0, max(1, len(words) - _PASSAGE_WORDS + step), step)
     passages = (" ".join(words[start : start + _PASSAGE_WORDS]) for start in starts)
     return max(passages, key=lambda p: sum(weights[t] for t in sorted(weights.keys() & terms(p))))
-
-
-def _is_in_latin_script(question: str) -> bool:
-    """The reranker was trained on English, and cannot even spell most other scripts."""
-    letters = [character for character in fold(question) if character.isalpha()]
-    return sum(map(str.isascii, letters)) > 0.8 * len(letters)
 
 
 def _printed_numbers(pages: Mapping[int, PageText]) -> dict[int, str]:

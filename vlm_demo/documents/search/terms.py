@@ -26,6 +26,7 @@ _FUNCTION_WORDS = """
 """
 STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 ROMAN = r"(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
+_LONGEST_QUESTION = 2000  # characters; half from each end of a longer text
 _ROMAN_VALUES = {"i": 1, "v": 5, "x": 10, "l": 50}
 
 
@@ -36,15 +37,26 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", _ACCENT.sub("", decomposed)).lower()
 
 
-def terms(text: str) -> list[str]:
-    """Stems and numbers in order; in Chinese or Japanese, each character and each pair."""
+def words(text: str) -> list[str]:
+    """Folded, in order; in Chinese or Japanese, each character and each pair."""
     found: list[str] = []
     for unspaced, word in _TERM.findall(_BREAK_INSIDE_A_WORD.sub("", fold(text))):
-        if unspaced:
-            found += [*unspaced, *map("".join, pairwise(unspaced))]
-        elif word not in STOP_WORDS:
-            found.append(word)
-    return Stemmer.Stemmer("english", 0).stemWords(found)  # a stemmer cannot be shared by threads
+        found += [*unspaced, *map("".join, pairwise(unspaced))] if unspaced else [word]
+    return found
+
+
+def terms(text: str) -> list[str]:
+    """The stems of the words that carry meaning, and the numbers."""
+    kept = [word for word in words(text) if word not in STOP_WORDS]
+    return Stemmer.Stemmer("english", 0).stemWords(kept)  # a stemmer cannot be shared by threads
+
+
+def asked(question: str) -> str:
+    """Up to its last question mark. What follows that is mostly about the form of the answer."""
+    if len(question) > _LONGEST_QUESTION:
+        question = f"{question[: _LONGEST_QUESTION // 2]}\n{question[-_LONGEST_QUESTION // 2 :]}"
+    end = max(map(question.rfind, "?？؟")) + 1
+    return (question[:end] or question).strip()
 
 
 def with_pairs(words: list[str]) -> list[str]:

@@ -29,6 +29,7 @@ from vlm_demo.backends.local.machine.hardware import (
     Machine,
     choose_hardware,
     flash_attention_obstacle,
+    free_cpu_memory,
     sdpa_because,
 )
 from vlm_demo.core import cgroups
@@ -75,15 +76,12 @@ def measure_capacity(hardware: Hardware) -> dict[str, int]:
             f"cuda:{i}": torch.cuda.mem_get_info(i)[0] + torch.cuda.memory_reserved(i)
             for i in (gpu.index for gpu in hardware.gpus)
         }
-    free = psutil.virtual_memory().available
     if hardware.device == "mps":
-        shared_with_system = free + torch.mps.driver_allocated_memory()
+        shared_with_system = psutil.virtual_memory().available + torch.mps.driver_allocated_memory()
         # macOS compresses and swaps other programs to make way, so "available" is too modest.
         limit = torch.mps.recommended_max_memory()
         return {"mps": min(limit, max(shared_with_system, limit * 3 // 4))}
-    if (in_container := cgroups.free_memory()) is not None:
-        free = min(free, in_container)
-    return {"cpu": free + max(0, _private_bytes() - _private_bytes_at_start())}
+    return {"cpu": free_cpu_memory() + max(0, _private_bytes() - _private_bytes_at_start())}
 
 
 def _private_bytes() -> int:

@@ -4,6 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+import psutil
+
+from vlm_demo.core import cgroups
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.settings import DtypeName, EngineName, QuantizeName
 
@@ -141,3 +144,9 @@ def flash_attention_obstacle(hardware: Hardware, dtype: str) -> str:
 
 def sdpa_because(obstacle: str) -> Choice:
     return Choice(SDPA, (f"Using SDPA attention: flash-attn is installed, but {obstacle}.",))
+
+
+def free_cpu_memory() -> int:
+    """Bytes that the system has to spare, and that a container's limit leaves us."""
+    free, in_container = psutil.virtual_memory().available, cgroups.free_memory()
+    return free if in_container is None else min(free, in_container)
