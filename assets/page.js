@@ -30,7 +30,7 @@
     const block = button.closest("[data-editable]");
     const form = document.createElement("form");
     form.className = "editor";
-    Object.assign(form.dataset, { action: "edit", id: button.dataset.id });
+    Object.assign(form.dataset, { action: block.dataset.editable.split("=")[0], id: button.dataset.id });
     form.innerHTML = `<textarea rows="3" aria-label="Edited text"></textarea>
       <div class="actions"><button type="reset" class="action">Cancel</button></div>`;
     for (const [value, textContent] of block.dataset.editable.split(",").map((pair) => pair.split("="))) {

@@ -11,6 +11,7 @@ from vlm_demo.api.replies import ChunkChoice, Logprobs, Sources
 from vlm_demo.api.shapes import Json
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Done, Text, Token, Usage
+from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Action, merge
 from vlm_demo.tasks.workspace import Cancelled
@@ -92,13 +93,14 @@ class Answers:
         for arrivals in merge({n: self._done_last(n, s) for n, s in enumerate(streams)}, action):
             pieces: list[ChunkChoice] = []
             for index, event in arrivals:
+                # A searched answer, which has a plan, may be in words that no model wrote.
+                lacks_scores &= not isinstance(event, Token | Plan)
                 match event:
                     case VlmDemoError():
                         yield pieces
                         raise event
                     case Token():
                         unspoken[index].append(event)
-                        lacks_scores = False
                     case Text() if lacks_scores:
                         raise InputError(f"The server behind {self._model} gives no logprobs.")
                     case Text():

@@ -8,7 +8,7 @@ from typing import Any
 
 import gradio as gr
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.prompt.planning import Plan
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.conversation import Side, Turn, history
@@ -16,6 +16,7 @@ from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import load_examples
+from vlm_demo.ui.marks import mark
 from vlm_demo.ui.saved_work import SavedWork, Saving
 from vlm_demo.ui.viewer import Viewer
 from vlm_demo.ui.visitor import Sessions
@@ -100,12 +101,14 @@ class Tab(ABC):
         try:
             if click.name == "version":
                 session.step(click)
+            elif click.name in ("right", "label"):
+                mark(session, click)
             else:
                 with session.run() as action:
                     if turn := self._turn_for(session, values, click):
                         emptied = self.used_up() if click.name in ("example", "again") else {}
                         yield from self._stream(session, turn, values, action, emptied)
-        except InputError as error:
+        except VlmDemoError as error:
             yield self.composer.refused(session, error)
         else:  # another version may have other files
             yield self.redraw(session, files=click.name != "example")

@@ -11,6 +11,7 @@ from vlm_demo.tasks.reply import follow
 from vlm_demo.tasks.reports import conversation_record
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import welcome_html
+from vlm_demo.ui.marks import labels_of, mark_annotations, mark_html
 from vlm_demo.ui.saved_tab import SavedTab
 from vlm_demo.ui.saved_work import SavedWork
 from vlm_demo.ui.widgets.answer_view import answer_html, download_buttons, question_html
@@ -60,10 +61,10 @@ class ChatTab(SavedTab):
         return follow([(reply, events)], action)
 
     def draw(self, session: SavedWork) -> list[dict[str, str]]:
-        log, path = [], session.conversation.path
+        log, path, labels = [], session.conversation.path, labels_of(session)
         for turn in path:
             actions = self._last_actions(turn) if turn is path[-1] else []
-            answer = answer_html(session, turn, turn.replies[0], actions)
+            answer = answer_html(session, turn, turn.replies[0], actions) + mark_html(labels, turn)
             log.append({"role": "user", "content": question_html(session, turn)})
             log.append({"role": "assistant", "content": answer})
         return log
@@ -77,6 +78,8 @@ class ChatTab(SavedTab):
         return [*actions, download_buttons(self.name)]
 
     def record(self, session: SavedWork) -> Record:
+        sources, labels = session.evidence.annotations, labels_of(session)
         return conversation_record(
-            session.conversation, lambda turn: [session.evidence.annotations(turn, *turn.replies)]
+            session.conversation,
+            lambda turn: [sources(turn, *turn.replies) + mark_annotations(labels, turn)],
         )

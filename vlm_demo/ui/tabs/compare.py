@@ -23,6 +23,7 @@ from vlm_demo.tasks.conversation import Side, Turn
 from vlm_demo.tasks.reports import Annotations, conversation_record, describe_options
 from vlm_demo.tasks.streams import Action
 from vlm_demo.ui.assets import welcome_html
+from vlm_demo.ui.marks import labels_of, mark_annotations, mark_html
 from vlm_demo.ui.saved_tab import SavedTab
 from vlm_demo.ui.saved_work import SavedWork, Saving
 from vlm_demo.ui.widgets.answer_view import answer_html, download_buttons, question_html
@@ -97,6 +98,7 @@ class CompareTab(SavedTab):
 
     def draw(self, session: SavedWork) -> str:
         blocks: list[str] = []
+        labels = labels_of(session)
         for turn in reversed(session.conversation.path):
             newest, actions = not blocks, []
             if newest and not session.busy:
@@ -107,11 +109,12 @@ class CompareTab(SavedTab):
             blocks.append(f'<div class="asked">{question_html(session, turn)}</div>')
             blocks.append(f'<div class="outcome">{actions_html(actions)}{notes_html(notes)}</div>')
             blocks += [
-                f'<section class="pane half"><h3>{name} · {plain(reply.model)}</h3>'
+                f'<section class="pane half"><h3>{SIDE_NAMES[side]} · {plain(reply.model)}</h3>'
                 f'<p class="hint setup">{describe_options(options)}</p>'
-                f"{answer_html(session, turn, reply, body=marks.html)}</section>"
-                for name, (options, reply), marks in zip(
-                    SIDE_NAMES, turn.sides, _marks(session, turn), strict=True
+                f"{answer_html(session, turn, reply, body=marks.html)}"
+                f"{mark_html(labels, turn, side)}</section>"
+                for side, ((options, reply), marks) in enumerate(
+                    zip(turn.sides, _marks(session, turn), strict=True)
                 )
             ]
         return "\n\n".join(blocks) or self._welcome
@@ -121,8 +124,11 @@ class CompareTab(SavedTab):
 
 
 def _annotations(session: SavedWork, turn: Turn) -> list[Annotations]:
-    marked = zip(turn.replies, _marks(session, turn), strict=True)
-    return [session.evidence.annotations(turn, reply) + marks for reply, marks in marked]
+    labels, marks = labels_of(session), _marks(session, turn)
+    return [
+        session.evidence.annotations(turn, reply) + marks[n] + mark_annotations(labels, turn, n)
+        for n, reply in enumerate(turn.replies)
+    ]
 
 
 def _marks(session: SavedWork, turn: Turn) -> list[Annotations]:

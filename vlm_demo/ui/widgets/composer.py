@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from vlm_demo.core.errors import InputError
+from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork
 from vlm_demo.ui.widgets.controls import (
     EVERY_TIME,
@@ -79,7 +79,7 @@ class Composer:
         kept = [upload for upload in uploads(box) if upload not in broken]
         return {self.box: {"text": _typed(box), "files": kept}, **self.taken()}
 
-    def refused(self, session: SavedWork, error: InputError) -> dict:
+    def refused(self, session: SavedWork, error: VlmDemoError) -> dict:
         return {self.notice: notice_html(error), **self.showing_files(session)}
 
     def showing_files(self, session: SavedWork) -> dict:
