@@ -5,8 +5,7 @@ Only the words' boxes are used, so a scan is cut like a text layer, and in milli
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from vlm_demo.documents.runs import Line, Run, joined, lines_of, overlap
