@@ -134,7 +134,7 @@ def test_base64_may_be_wrapped_unpadded_and_long(api):
 
 
 @pytest.mark.slow
-def test_a_pdf_goes_whole_with_its_text_or_is_refused(api, tmp_path):
+def test_a_pdf_goes_whole_with_its_text_and_picked_pages_are_never_dropped(api, tmp_path):
     texts = [f"This is what page {number} has to say." for number in range(1, 13)]
     pdf = write_pdf(tmp_path / "a.pdf", texts, password="key")
     assert "password" in refusal(api.post(file_part(pdf), "Sum up."))["message"]
@@ -143,9 +143,10 @@ def test_a_pdf_goes_whole_with_its_text_or_is_refused(api, tmp_path):
     assert prompt.count("<picture>") == 12 and all(text in prompt for text in texts)
 
     api.backend.spec = replace(api.backend.spec, context_tokens=500)
-    error = refusal(api.post(file_part(pdf, password="key"), "Sum up."))
+    error = refusal(api.post(file_part(pdf, password="key", pages="1-12"), "Sum up."))
     assert error["code"] == "context_length_exceeded" and '"pages"' in error["message"]
-    api.create(file_part(pdf, password="key", pages="3,11"), "Sum up.")
+    reply = api.create(file_part(pdf, password="key", pages="3,11"), "Sum up.")
+    assert reply.pages == [{"file": "a.pdf", "page": page} for page in (3, 11)]
     prompt = " ".join(prompt_of(api.backend.requests[1]).split())
     assert [text for text in texts if text in prompt] == [texts[2], texts[10]]
     assert "12" in refusal(api.post(file_part(pdf, password="key", pages="13")))["message"]
@@ -257,6 +258,8 @@ def test_the_description_matches_the_routes_and_their_replies(api):
     assert schemas["ChatRequest"]["required"] == ["messages", "model"]
     links = json.dumps(document).split("#/components/schemas/")[1:]
     assert {link.partition('"')[0] for link in links} == schemas.keys()
+    assert "schema" in schemas["ExtractRequest"]["properties"]
+    assert document["paths"].pop("/v1/extract")  # it needs a file, and has tests of its own
     for path, item in document["paths"].items():
         response = (
             api.post(path=path) if "post" in item else api.http.get(path.format(model=api.model))

@@ -16,18 +16,23 @@ from vlm_demo.ui.saved_work import NOT_OPEN, SavedWork
 from vlm_demo.ui.widgets.controls import Click, action_button
 from vlm_demo.ui.widgets.markdown import plain
 
+Labels = Mapping[str, str] | None  # None where a dataset could be neither kept nor used
+
 _keys: WeakKeyDictionary[Turn, str] = WeakKeyDictionary()  # each token redraws every turn
 
 
-def labels_of(session: SavedWork) -> Mapping[str, str]:
+def labels_of(session: SavedWork) -> Labels:
+    settings = session.runtime.settings
+    if not (settings.save or "batch" in settings.tabs):
+        return None
     with suppress(VlmDemoError):  # marking will report it
         return session.marks.labels()
     return {}
 
 
-def mark_html(labels: Mapping[str, str], turn: Turn, side: int = 0) -> str:
+def mark_html(labels: Labels, turn: Turn, side: int = 0) -> str:
     reply, target = turn.sides[side].reply, f"{turn.depth}.{side}"
-    if not reply.answered:
+    if labels is None or not reply.answered:
         return ""
     label = labels.get(_key(turn))
     is_right = label == reply.text
@@ -43,10 +48,10 @@ def mark_html(labels: Mapping[str, str], turn: Turn, side: int = 0) -> str:
     )
 
 
-def mark_annotations(labels: Mapping[str, str], turn: Turn, side: int = 0) -> Annotations:
+def mark_annotations(labels: Labels, turn: Turn, side: int = 0) -> Annotations:
     """The same, for a download."""
     reply = turn.sides[side].reply
-    if not (reply.answered and (label := labels.get(_key(turn)))):
+    if not (labels and reply.answered and (label := labels.get(_key(turn)))):
         return Annotations()
     remark = "Marked right." if label == reply.text else f"The right answer, as marked: {label}"
     return Annotations((remark,), {"label": label})

@@ -123,10 +123,10 @@ def test_a_space_has_no_api_unless_it_is_turned_on(tmp_path, monkeypatch):
     monkeypatch.setattr("gradio.utils.get_space", lambda: "someone/demo")
     chat = {"model": "first", "messages": [{"role": "user", "content": "Hello"}]}
     with guarded_server(tmp_path, tabs="chat") as server, Caller(server.url) as caller:
-        posted = ("/v1/chat/completions", "/v1/reason", "/chat/completions")
+        posted = ("/v1/chat/completions", "/v1/reason", "/v1/extract", "/chat/completions")
         answers = [caller.post(path, json=chat) for path in posted]
         answers += map(caller.get, ("/v1/models", "/openapi.json"))
-        assert [answer.status_code for answer in answers] == [404] * 5
+        assert [answer.status_code for answer in answers] == [404] * 6
         assert "VLM_DEMO_API=1" in answers[0].json()["error"]["message"]
         assert [caller.get(path).status_code for path in ("/", "/health")] == [200, 200]
         assert server.model.requests == []
