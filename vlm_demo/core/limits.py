@@ -28,6 +28,9 @@ class Limits(BaseSettings):
     )
     gpu_seconds: PositiveInt = Field(default=80, description="One ZeroGPU lease")
     page_seconds: PositiveFloat = Field(default=30, description="Work on one PDF page")
+    reading_minutes: PositiveFloat = Field(
+        default=15, description="A summary or list of a whole document"
+    )
     disk_mb: PositiveFloat = Field(
         default=20_000, description="A server's uploads, previews and indexes"
     )

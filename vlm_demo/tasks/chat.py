@@ -11,8 +11,10 @@ from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.verdict import Verdict
 from vlm_demo.prompt.planning import Framing, Plan, Planner
+from vlm_demo.prompt.sweep import Sweep, plan_sweep
 from vlm_demo.tasks.reply import ChatEvent
 from vlm_demo.tasks.streams import Action
+from vlm_demo.tasks.whole_document import WholeDocument
 
 _REFIT_SHARE = 0.8  # of a refused prompt
 
@@ -61,11 +63,16 @@ class ChatTask:
         framing: Framing = Framing(),
     ) -> Generator[Status, None, Plan | None]:
         yield Status(f"Preparing {model}")
-        planning = self.planner.plan(self.backend_for(model), messages, options, passwords, framing)
-        return (yield from _until_cancelled(planning, action))
+        asked = self.backend_for(model), messages, options, passwords, framing
+        sweep = yield from _until_cancelled(plan_sweep(self.planner, *asked), action)
+        return sweep or (yield from _until_cancelled(self.planner.plan(*asked), action))
 
     def generate(self, model: str, plan: Plan, action: Action) -> Iterator[ChatEvent]:
         """If a server finds the plan too long before it writes, a smaller plan follows."""
+        if isinstance(plan, Sweep):
+            reading = self.backend_for(model), plan, self.planner.documents, action, self.limits
+            yield from WholeDocument(*reading).answer()
+            return
         begun = False
         try:
             stream = action.start(self.backend_for(model), plan.request)
@@ -101,7 +108,7 @@ class ChatTask:
 
 
 def _until_cancelled(
-    planning: Generator[Status, None, Plan], action: Action
+    planning: Generator[Status, None, Plan | None], action: Action
 ) -> Generator[Status, None, Plan | None]:
     while not action.cancelled:
         try:
