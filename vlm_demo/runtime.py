@@ -10,6 +10,7 @@ from vlm_demo.documents.documents import Documents, IndexCache
 from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
+from vlm_demo.tasks.batch.task import BatchTask
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.encoder_files import make_matcher
 from vlm_demo.tasks.read_ahead import ReadAhead
@@ -40,6 +41,7 @@ class Runtime:
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
+        self.batch = BatchTask(self.reason, self.pool, settings)
         self.transcriber = Transcriber(self.files, self.pool, settings)
         self.shelves: list[Shelf] = []  # the page's; their runs use all the above
 

@@ -10,6 +10,7 @@ import sys
 import threading
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -47,6 +48,13 @@ def table(tmp_path, monkeypatch):
     lines = (f"r{n},a.png,Q{n}?,{n}\n" for n in range(6))
     Path("set/t.csv").write_text("id,image,question,answer\n" + "".join(lines))
     return Path("set/t.csv")
+
+
+@pytest.fixture(autouse=True)
+def still_clock(monkeypatch):
+    """So that two runs write the same bytes."""
+    clock = SimpleNamespace(monotonic=lambda: 0.0, sleep=lambda _: None)
+    monkeypatch.setattr("vlm_demo.tasks.batch.runner.time", clock)
 
 
 @pytest.fixture
@@ -140,7 +148,9 @@ def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model
         ("--out -", "a file's name"),
         ("--out set", "not a file"),
         ("--out /proc/out.jsonl", "cannot be written"),
-        ("--out table.xlsx", "ends in .csv"),
+        ("--out table.xls", "ends in .csv"),
+        ("--fields a --schema s.json", "not both"),
+        ("--fields details", "its own column"),
         ("--out set/t.csv", "says that this command wrote it"),
     ],
 )
@@ -451,8 +461,9 @@ def test_fields_make_a_table_of_a_folder(batch, model):
     model.script = lambda r: '{"vendor": "=Acme", "total": "5"}' if "5" in prompt_of(r) else "{"
     batch("--fields", "vendor, total", "--out", "out.csv", dataset="set")
     header, failed, read = Path("out.csv").read_text("utf-8-sig").splitlines()
-    assert (header, read) == ("id,vendor,total,error,notes", "b.pdf,'=Acme,5,,")
-    assert failed.startswith("a.png,,,The model did not answer")
+    assert header.startswith("id,file,vendor,total,error,notes,")
+    assert read.startswith("b.pdf,b.pdf,'=Acme,5,,")
+    assert failed.startswith("a.png,a.png,,,The model did not answer")
     assert json.loads(model.requests[0].sampling.json_schema)["required"] == ["vendor", "total"]
 
 

@@ -1,7 +1,8 @@
 """`vlm-demo batch`: a model over a dataset, with scores."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,14 +10,26 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from vlm_demo.cli.options import MODEL, REASON, Json, Pages, Password, with_settings
-from vlm_demo.cli.output import Spinner, complain, explain, print_json, tell
+from vlm_demo.cli.output import Spinner, complain, explain, print_json, printable, tell
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.settings import Settings
 
 if TYPE_CHECKING:
-    from vlm_demo.tasks.batch.output import OutputFile
     from vlm_demo.tasks.batch.runner import Result
+    from vlm_demo.tasks.batch.task import BatchRun
+    from vlm_demo.tasks.extract.fields import Field
+
+Fields = Annotated[
+    str | None,
+    Option(metavar="A,B:TYPE", help="Values to read: text, number, money, date, boolean or a|b."),
+]
+Schema = Annotated[
+    Path | None, Option(metavar="FILE", help="The fields as a JSON Schema, line items too.")
+]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="A table: a file column, and one for each field.")
+]
 
 _MOST_COMPLAINTS = 20
 # The flags of LlamaFactory's vllm_infer.py: those that we have, and advice for the rest.
@@ -52,10 +65,10 @@ def batch(
     settings: Settings,
     dataset: Annotated[
         str | None,
-        Argument(metavar="DATASET", help="JSONL, JSON, CSV, a folder or a LlamaFactory name."),
+        Argument(metavar="DATASET", help="A table, a folder, a zip or a LlamaFactory name."),
     ] = None,
     out: Annotated[
-        Path, Option(metavar="FILE", help="Gets JSONL, or CSV if its name ends in .csv.")
+        Path, Option(metavar="FILE", help="JSONL, or .csv, .tsv, .xlsx or .parquet.")
     ] = Path("generated_predictions.jsonl"),
     dataset_flag: Annotated[str | None, Option("--dataset", hidden=True)] = None,
     dataset_dir: Annotated[
@@ -64,16 +77,16 @@ def batch(
     question: Annotated[
         str | None, Option("--question", "-q", help="For a folder, or rows that have none.")
     ] = None,
-    fields: Annotated[
-        str | None, Option(metavar="A,B", help="Values to read from each file, a column each.")
-    ] = None,
+    fields: Fields = None,
+    schema: Schema = None,
+    labels: Labels = None,
     mode: Annotated[
         Literal["direct", "reason"], Option(help="reason compares direct and summary answers.")
     ] = "direct",
     instruction: Annotated[str, Option(help="Follows each question, on a new line.")] = "",
     metric: Annotated[
         str,
-        Option(help="Leads the scores: match, exact, relaxed, anls, bleu-4, rouge-1, -2 or -l."),
+        Option(help="Leads the scores: match, exact, contains, relaxed, anls, bleu-4, rouge-l."),
     ] = "match",
     chains: Annotated[int, Option(min=1, max=5, help="Chains to sample in reason mode.")] = 1,
     max_samples: Annotated[
@@ -104,72 +117,65 @@ def batch(
     \b
     Example:
       vlm-demo batch questions.csv --out answers.jsonl --mode reason
-      vlm-demo batch invoices --fields vendor,date,total --out invoices.csv
+      vlm-demo batch invoices --fields vendor,date:date,total:money --out invoices.xlsx
     """
     from vlm_demo.media.page_ranges import parse_pages
     from vlm_demo.runtime import Runtime
     from vlm_demo.tasks.batch.finding import open_dataset
-    from vlm_demo.tasks.batch.options import (
-        BatchOptions,
-        deciding_settings,
-        parse_fields,
-        system_for_model,
-        system_of_template,
-    )
-    from vlm_demo.tasks.batch.output import OutputFile, locked
-    from vlm_demo.tasks.batch.runner import BatchRunner
+    from vlm_demo.tasks.batch.options import BatchOptions, system_of_template
     from vlm_demo.tasks.batch.scores import Scores, metric_named
 
     _check_flags(bool(dataset) + bool(dataset_flag), out, mode, chains)
     if pages is not None:
         parse_pages(pages, settings.limits.pdf_pages, "a PDF")  # or each PDF would be a bad row
     scores, dealt = Scores(metric_named(metric)), _parse_shard(shard)
-    system = system_of_template(template) if template else ""
-    names = () if fields is None else parse_fields(fields)
-    question = (question or "").strip() or ("" if names else None)
-    data = open_dataset(dataset or dataset_flag or "", dataset_dir, question)
+    system = system_of_template(template) if template else None
+    wanted = read_fields(fields, schema)
+    question = (question or "").strip() or ("" if wanted else None)
+    given = dataset or dataset_flag or ""
+    data = open_dataset(given, dataset_dir, question, wanted, labels, settings.limits)
     data.max_samples, data.shard = max_samples, dealt
-    total, notes = data.survey()
     if mode == "direct" and (settings.summary_model or settings.prompts):
         # Not refused, since the environment may set them for every command.
-        notes.append("--summary-model and --prompts are not used without --mode reason.")
-    chat, status = settings.chat_options, 0
+        data.notes.append("--summary-model and --prompts are not used without --mode reason.")
+    chat = settings.chat_options
     sampling = replace(chat.sampling, top_k=max(0, top_k), repetition_penalty=repetition_penalty)
-    with Runtime(settings) as runtime, locked(out):
+    with Runtime(settings) as runtime:
         options = BatchOptions(
             runtime.pool.default_model(),
             replace(chat, sampling=sampling),
             mode,
             instruction,
-            names,
+            wanted,
             settings.summary_model,
             runtime.prompts,
             chains,
             pages,
             password,
         )
-        decided = deciding_settings(options, settings, runtime.pool)
-        decided |= {"dataset": data.digest(), "question": question, "shard": dealt}
-        if template:
-            decided["template"] = system
-        elif data.is_llamafactory:
-            system = system_for_model(runtime.chat.backend_for(options.model))
-        data.system = "" if chat.system else system
-        output = OutputFile(out, data, options, decided, scores.metric)
-        for note in _recalled(output, total, max_samples) + notes:
-            tell(note)
-        if output.kept < total:
+        with runtime.batch.open(data, options, out, scores.metric, system=system) as run:
+            for note in run.recalled + run.notes:
+                tell(note)
             action = runtime.begin("")
-            runner = BatchRunner(runtime.reason, options, data.locate, action)
             try:
-                status = _follow(runner.results(output.remaining(), concurrency), output, total)
+                status = _follow(run, run.advance(action, concurrency))
             finally:
                 action.cancel()
-        output.finish()
-        for row in output.rows():
-            scores.add(row)
+            for row in run.rows():
+                scores.add(row)
     _conclude(scores.report(), data.name, out, json)
     raise Exit(status or int(scores.failed > 0))
+
+
+def read_fields(fields: str | None, schema: Path | None) -> tuple["Field", ...]:
+    from vlm_demo.tasks.extract.fields import parse_fields
+    from vlm_demo.tasks.extract.schema import read_schema
+
+    if schema and fields is not None:
+        raise InputError("Give --fields or --schema, not both.")
+    if schema:
+        return read_schema(schema, str(schema))
+    return () if fields is None else parse_fields(fields)
 
 
 def _check_flags(datasets: int, out: Path, mode: str, chains: int) -> None:
@@ -188,29 +194,15 @@ def _parse_shard(shard: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _recalled(output: "OutputFile", total: int, max_samples: int | None) -> list[str]:
-    out, count = output.name, output.kept + output.again + output.others
-    if max_samples and count > total:
-        raise InputError(f"{out} already has {count:,} rows, more than --max-samples allows.")
-    again = f"; asking {output.again:,} again" if output.again else ""
-    others = f"; keeping {output.others:,} that this run would not ask" if output.others else ""
-    note = f"{out} has {output.kept:,} of {total:,} rows from an earlier run{again}{others}."
-    return [note] if count else []
-
-
-def _follow(events: Iterable["Status | Result"], output: "OutputFile", total: int) -> int:
+def _follow(run: "BatchRun", events: Generator["Status | Result", None, None]) -> int:
     """The exit status: 2 if a row's input was bad, or else 1 if a row failed."""
-    from vlm_demo.tasks.batch.runner import Pace
-
-    pace, complaints, exit_status = Pace(total, output.kept), 0, 0
-    with Spinner() as progress:
+    pace, complaints, exit_status = run.pace, 0, 0
+    with Spinner() as progress, closing(events):
         try:
             for event in events:
-                pace.note(event)
                 if isinstance(event, Status):
                     progress.show(f"{pace.count} · {pace.time_left or event.text}")
                     continue
-                output.add(event)
                 if error := event.error:
                     exit_status = max(exit_status, 2 if isinstance(error, InputError) else 1)
                     if (complaints := complaints + 1) <= _MOST_COMPLAINTS:
@@ -219,10 +211,9 @@ def _follow(events: Iterable["Status | Result"], output: "OutputFile", total: in
                 line = " · ".join(filter(None, [pace.count, pace.time_left]))
                 progress.show(line, now=pace.made == 1)
         except (VlmDemoError, KeyboardInterrupt):
-            if output.is_begun:
+            if pace.done:
                 progress.hide()
-                tell(f"{output.name} has {pace.count}; run the same command again to continue.")
-                output.settle()
+                tell(f"{run.name} has {pace.count}; run the same command again to continue.")
             raise
     return exit_status
 
@@ -242,7 +233,12 @@ def _conclude(report: dict[str, Any], dataset: str, out: Path, json: bool) -> No
 
 
 def _print_scores(report: dict[str, Any]) -> None:
-    from vlm_demo.tasks.batch.scores import TITLES, describe_counts, describe_findings
+    from vlm_demo.tasks.batch.scores import (
+        TITLES,
+        describe_costs,
+        describe_counts,
+        describe_findings,
+    )
 
     print(describe_counts(report))
     compared = report.get("reasoning", {})
@@ -252,6 +248,10 @@ def _print_scores(report: dict[str, Any]) -> None:
     for name in sorted(report["scores"], key=lambda name: name != report["metric"]):
         beside = f"{direct[name]:8.2f}" if direct else ""
         print(f"{TITLES[name]:16}{beside}{report['scores'][name]:9.2f}")
+    for name, score in report.get("fields", {}).items():
+        print(f"{printable(name):16}{score:9.2f}")
+    if report.get("fields"):
+        print(f"{'All values':16}{report['score']:9.2f}")
     if direct:
         print(f"\nBy {TITLES[report['metric']]}:")
         for side in ("direct", "summary"):
@@ -263,5 +263,5 @@ def _print_scores(report: dict[str, Any]) -> None:
                     f"Where they {group} ({found['rows']:,}):"
                     f" direct {found['direct']:.1f}, summary {found['summary']:.1f}"
                 )
-    for line in describe_findings(report):
-        print(line)
+    for line in filter(None, [*describe_findings(report), describe_costs(report)]):
+        print(printable(line))

@@ -18,6 +18,7 @@ from vlm_demo.cli import (
     models,
     parity,
     reason,
+    report,
     search,
     serve,
     transcribe,
@@ -39,6 +40,7 @@ app.command()(inspect.inspect)
 app.command()(search.search)
 app.command()(transcribe.transcribe)
 app.command(context_settings={"token_normalize_func": batch.our_flag})(batch.batch)
+app.command()(report.report)
 app.command()(parity.parity)
 app.command()(bench.bench)
 app.command()(check.check)

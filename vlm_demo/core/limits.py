@@ -16,6 +16,8 @@ class Limits(BaseSettings):
     megapixels: PositiveFloat = Field(default=210, description="One picture or frame")
     pdf_pages: PositiveInt = Field(default=5_000, description="Pages in a PDF or TIFF")
     video_minutes: PositiveFloat = Field(default=30, description="One video")
+    zip_files: PositiveInt = Field(default=10_000, description="Files in a zip")
+    zip_mb: PositiveFloat = Field(default=2_000, description="A zip's files, once unpacked")
     message_chars: PositiveInt = Field(
         default=100_000, description="A question, system prompt, chain or prompt file"
     )

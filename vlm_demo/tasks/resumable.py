@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.media.disk import cause_of
@@ -59,15 +60,20 @@ class Journal:
 
 
 def write_whole(path: Path, content: str | Iterable[bytes]) -> None:
+    with replacing(path) as file:
+        file.writelines([content.encode(errors="replace")] if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """A reader finds the old file or the new one, never a part."""
-    partial = path.with_name(f".{os.getpid()}.partial")
-    pieces = [content.encode(errors="replace")] if isinstance(content, str) else content
+    partial = path.with_name(f".{os.getpid()}-{threading.get_native_id()}.partial")
     with explained(path):
         try:
-            with partial.open("wb") as file:
+            with partial.open("w+b") as file:
                 with suppress(OSError):  # a private file stays private
                     shutil.copymode(path, partial)
-                file.writelines(pieces)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)

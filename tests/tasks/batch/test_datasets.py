@@ -186,9 +186,13 @@ def test_a_file_in_a_second_column_is_pointed_out(tmp_path):
         ("a.csv", "question,Question\na,b\n", "two columns"),
         ("a.json", '[\n{"question": "a"},\n{"question": "b', "at line 3"),
         ("a.json", "[" * 100_000, "nested too deeply"),
-        ("a.xlsx", b"PK\x03\x04", "workbook"),
+        ("a.xlsx", b"PK\x03\x04", "damaged"),
+        ("a.xlsx", b"\xd0\xcf\x11\xe0", "password"),
+        ("a.parquet", b"PAR1", "damaged"),
+        ("a.zip", b"PK\x03\x04", "damaged"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):

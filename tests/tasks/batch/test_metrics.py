@@ -109,6 +109,26 @@ def test_spellings_that_agree_score_alike(value, error):
         assert [score("match", answer, [f"{value + off:,}"]) for off in (0, error)] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    ("answer", "label", "expected"),
+    [
+        ("It was $8,802.00 million.", "8802", 1),
+        ("about 12.50 percent", "12.5%", 1),
+        ("The BERLIN school, in 1912", "Berlin School.", 1),
+        ("总额是42元", "42", 1),
+        ("0.15", "0.1", 0),
+        ("10.1", "1", 0),
+        ("1,250", "250", 0),
+        ("100", "1", 0),
+        ("Berliner", "Berlin", 0),
+        ("7" + " and" * 59, "7", 1),
+        ("7" + " and" * 60, "7", 0),
+    ],
+)
+def test_a_short_answer_may_hold_its_label_as_whole_words(answer, label, expected):
+    assert score("contains", answer, [label]) == expected
+
+
 def test_anls_takes_the_best_label_and_gives_nothing_from_half_the_edits():
     assert score("anls", "Helo", ["goodbye", "hello"]) == pytest.approx(0.8)
     assert score("anls", "abxy", ["abcd"]) == 0

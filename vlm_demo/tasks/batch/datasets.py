@@ -1,31 +1,25 @@
 """A dataset as a stream of rows: tables, or files that share one question."""
 
-import base64
 import hashlib
 import heapq
 import random
-import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import open_binary
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.batch.metrics import as_choice
-from vlm_demo.tasks.batch.rows import Columns, Media, Row, column_key, listed
+from vlm_demo.tasks.batch.packed import Embedded
+from vlm_demo.tasks.batch.rows import Columns, Media, Row
 from vlm_demo.tasks.batch.tables import Table
-from vlm_demo.tasks.resumable import explained
+from vlm_demo.tasks.extract.fields import Field
 
 Locate = Callable[[str], Path]  # from a name in the dataset to its file, or an InputError
-
-# How JPEG, PNG, GIF, WebP, BMP and TIFF begin.
-_PICTURE = re.compile(r"(?:/9j/|iVBOR|R0lGO|UklGR|Qk|SUkq|TU0A)[A-Za-z0-9+/]{60,}={0,2}")
 
 
 @dataclass(frozen=True)
@@ -53,19 +47,27 @@ class Dataset:
     find: Locate
     question: str | None  # for the rows that have none
     sources: Sequence[Subset] = ()
-    files: Sequence[str] = ()  # in place of sources
+    files: Sequence[str] = ()  # a row each, after those of the sources
+    fields: Sequence[Field] = ()
     is_llamafactory: bool = False
     notes: list[str] = field(default_factory=list)
     system: str = ""  # for the rows that have none
     max_samples: int | None = None  # of each source
     shard: tuple[int, int] = (1, 1)  # the Ith of N, to which those rows are dealt in turn
+    origin: Sequence[str] = ()  # what `open_dataset` needs to find its files again
+    relabel: Callable[[Row], Row] | None = None  # for labels that are kept apart from it
 
     def __post_init__(self) -> None:
-        self._pictures: dict[str, Path] = {}  # those that the tables hold in base64
-        self._pictures_by_index: dict[str, list[str]] = {}
+        self._embedded = Embedded()
+        for table in self._tables:
+            table.shape = replace(table.shape, fields=self.fields)
+
+    @property
+    def _tables(self) -> list[Table]:
+        return [table for source in self.sources for table in source.tables]
 
     def locate(self, name: str) -> Path:
-        return self._pictures.get(name) or self.find(name)
+        return self._embedded.paths.get(name) or self.find(name)
 
     def rows(self) -> Iterator[Row]:
         for number, row in self._numbered_rows():
@@ -74,20 +76,25 @@ class Dataset:
 
     def digest(self) -> str:
         """Changes with the rows, but not with the contents of the files that they name."""
-        tables = (table for source in self.sources for table in source.tables)
-        parts = [(file_digest(table.path, table.name), table.shape) for table in tables]
-        return hashlib.sha256(ascii(self.files or parts).encode()).hexdigest()
+        parts = [(file_digest(table.path, table.name), table.shape) for table in self._tables]
+        return hashlib.sha256(ascii([*parts, *self.files]).encode()).hexdigest()
 
     def survey(self) -> tuple[int, list[str]]:
         """How many rows will run, and what to tell the user first. Refuses what is of no use."""
         total, usable, fileless, problem, first_fileless = 0, 0, 0, "", None
         unread: set[tuple[str, str]] = set()
         unasked, stray = self.question, ""
+        labelled: Counter[str] = Counter()
+        others: dict[str, object] = {}
         for number, row in self._numbered_rows():
             total += bool(self._place_in_shard(number))
             problem = problem or row.problem
             usable += not row.problem
             unread.update(row.unread)
+            labelled.update(
+                [*row.expected, *[""] * bool(row.expected if self.fields else row.labels)]
+            )
+            others |= row.others
             stray = stray or _stray_label(row)
             if unasked and unasked.strip() in row.question:
                 unasked = None
@@ -107,7 +114,22 @@ class Dataset:
         elif fileless:
             rows = and_more(f"row {first_fileless}", fileless)
             notes.append(f"Asked without a picture, since no file is named: {rows}.")
-        return total, self.notes + notes
+        told = [note for table in self._tables for note in table.notes]
+        unscored = self._unscored(labelled, usable, [] if unread else list(others))
+        return total, self.notes + told + notes + unscored
+
+    def _unscored(self, labelled: Counter[str], rows: int, others: list[str]) -> list[str]:
+        """`labelled` counts the rows with a label for each field, and under "" those with any."""
+        if not labelled[""] and others:
+            names = "a field" if self.fields else '"answer"'
+            return [f"Nothing is scored: no column is named {names}, only {', '.join(others)}."]
+        if not (labelled[""] and self.fields):
+            return []
+        missing = ", ".join(each.name for each in self.fields if not labelled[each.name])
+        notes = [f"No column has labels for {missing}, so that is not scored."] * bool(missing)
+        if labelled[""] < rows:
+            notes.append(f"Only {labelled['']:,} of {rows:,} rows have labels to be scored by.")
+        return notes
 
     def _place_in_shard(self, number: int) -> int | None:
         earlier, turn = divmod(number - 1, self.shard[1])
@@ -115,10 +137,7 @@ class Dataset:
 
     def _numbered_rows(self) -> Iterator[tuple[int, Row]]:
         """Of every shard. The numbers count the rows that are passed over too."""
-        number = 0
-        for number, name in enumerate(self.files[: self.max_samples], 1):
-            question = (self.question or "").strip()
-            yield number, Row(name, (Said("user", (Media((name,)), question)),))
+        number, relabel = 0, self.relabel or (lambda row: row)
         for source in self.sources:
             picks, records = source.picks(self.max_samples), source.records()
             if source is self.sources[-1] and isinstance(picks, range):
@@ -126,32 +145,11 @@ class Dataset:
             for index, (shape, record) in enumerate(records):
                 number += 1
                 if picks is None or index in picks:
-                    yield number, shape.row(self._unpacked(record, number), number, self.question)
-
-    def _unpacked(self, record: Any, number: int) -> Any:
-        """With files for its base64 pictures. Its cell may give the index of a row with them."""
-        if not isinstance(record, dict) or not record.get("image"):
-            return record
-        names, items = self._pictures_by_index.get(str(record["image"])), listed(record["image"])
-        if items and all(isinstance(item, str) and _PICTURE.fullmatch(item) for item in items):
-            # A question may point to its pictures as <image 1>, <image 2>.
-            names = [f"row {number}/image {place}" for place in range(1, len(items) + 1)]
-            self._pictures_by_index[str(record.get("index", ""))] = names
-            for name, item in zip(names, items, strict=True):
-                if name not in self._pictures:
-                    path = Path(self._folder.name, str(len(self._pictures)))
-                    with explained(path), path.open("wb") as file, suppress(ValueError):
-                        file.write(base64.b64decode(item + "=="))  # if damaged, its row fails
-                    self._pictures[name] = path
-        if not names:
-            return record
-        # Beside a picture, image_path only says where VLMEvalKit would unpack it.
-        rest = {key: value for key, value in record.items() if column_key(key) != "imagepath"}
-        return {"id": record.get("index"), **rest, "image": names}
-
-    @cached_property
-    def _folder(self) -> TemporaryDirectory[str]:
-        return TemporaryDirectory(prefix="vlm-demo-")
+                    named = self._embedded.named(record, number)
+                    yield number, relabel(shape.row(named, number, self.question))
+        question = (self.question or "").strip()
+        for later, name in enumerate(self.files[: self.max_samples], number + 1):
+            yield later, relabel(Row(name, (Said("user", (Media((name,)), question)),)))
 
 
 def and_more(first: str, count: int) -> str:

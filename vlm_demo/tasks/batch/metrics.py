@@ -14,6 +14,7 @@ from vlm_demo.core.numbers import Number, find_numbers, parse_number
 from vlm_demo.tasks.reason.agreement import same_answer
 from vlm_demo.tasks.reason.agreement_terms import gist, read_terms
 
+DEFAULT_METRIC = "match"
 _TOLERANCE = 0.05
 _PERCENT_SCALES = {("%", ""): Decimal(100), ("", "%"): Decimal("0.01")}
 _DATE_OR_TIME = re.compile(
@@ -23,6 +24,9 @@ _ANLS_THRESHOLD = 0.5
 _CHINESE = "[\u4e00-\u9fd5]+"
 # Outside Chinese, these are the pieces that jieba cuts.
 _WORD = re.compile(rf"{_CHINESE}|[a-zA-Z0-9]+(?:\.\d+)?%?|[+#&._%-]+|\S")
+_MOST_WORDS = 60  # or an answer could hold its label by reciting the page
+_IN_A_WORD = r"[^\W\u3040-\u9fff]"  # Chinese and Japanese put no spaces between words
+_THOUSANDS_COMMA = r"(?<=\d),(?=\d{3}(?!\d))"
 _LETTER = r"[(\[]?([A-Za-z])[)\]]?"
 _ANNOUNCED = (
     r"(?i:\b(?:answer|option|choice)(?: is)?[:：]?(?: option)?) ?[(\[]?([A-Z])\b"
@@ -62,6 +66,19 @@ def _respelled(answer: str, truth: Number) -> str:
         if can_mean and len({number.unit, truth.unit} - {""}) < 2:
             return answer[: number.span[0]] + truth.written.lstrip("+") + answer[number.span[1] :]
     return answer
+
+
+def contains(answer: str, label: str) -> float:
+    """Whether a short answer holds the label as whole words."""
+    text, wanted = _unpadded(answer), _unpadded(label)
+    wanted = wanted.rstrip("% ") or wanted
+    whole = rf"(?<!{_IN_A_WORD})(?!(?<=\d[.,])\d){re.escape(wanted)}(?!{_IN_A_WORD}|(?<=\d)[.,]\d)"
+    return float(bool(wanted and re.search(whole, text)) and len(answer.split()) <= _MOST_WORDS)
+
+
+def _unpadded(text: str) -> str:
+    text = re.sub(_THOUSANDS_COMMA, "", normalise(text))
+    return re.sub(r"\d\.\d+", lambda found: found[0].rstrip("0").removesuffix("."), text)
 
 
 def relaxed(answer: str, label: str) -> float:
@@ -135,6 +152,7 @@ def _words(text: str) -> list[str]:
 METRICS: dict[str, Callable[[str, str], float]] = {
     "match": match,
     "exact": exact,
+    "contains": contains,
     "relaxed": relaxed,
     "anls": anls,
     "bleu-4": bleu,

@@ -1,7 +1,5 @@
 """What a batch run asks of the model."""
 
-import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,14 +11,12 @@ from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
+from vlm_demo.tasks.batch.lines import RESERVED
+from vlm_demo.tasks.extract.fields import Field
+from vlm_demo.tasks.extract.fields import parse_fields as parse_fields
+from vlm_demo.tasks.extract.schema import to_schema
 from vlm_demo.tasks.reason.prompts import Prompts
 
-LONGEST_VALUE = 200  # characters; it also ends a model that repeats itself
-_MOST_FIELDS = 64
-_OUR_COLUMNS = {
-    *("id", "prompt", "predict", "label", "labels", "question", "files"),
-    *("error", "notes", "finish_reason", "direct_answer"),
-}
 # The system prompts that LlamaFactory's templates add, which its fine-tunes expect.
 _VICUNA = (
     "A chat between a curious user and an artificial intelligence assistant. The assistant gives"
@@ -40,7 +36,7 @@ class BatchOptions:
     chat: ChatOptions = field(default_factory=ChatOptions)
     mode: Literal["direct", "reason"] = "direct"
     instruction: str = ""
-    fields: tuple[str, ...] = ()
+    fields: tuple[Field, ...] = ()
     summary_model: str | None = None
     prompts: Prompts = field(default_factory=Prompts)
     chains: int = 1
@@ -51,16 +47,21 @@ class BatchOptions:
     def __post_init__(self) -> None:
         if self.fields and self.mode == "reason":
             raise InputError("Fields are read in direct mode only.")
+        for name in filter(RESERVED.__contains__, self.field_names):
+            raise InputError(
+                f"The output has its own column {name}; name the field {name.title()} instead."
+            )
 
     @property
-    def addition(self) -> str:
-        """What follows each question."""
-        if not self.fields:
-            return self.instruction
-        keys = ", ".join(json.dumps(name, ensure_ascii=False) for name in self.fields)
-        request = f"Read these from the document, and answer in JSON: {keys}."
-        before = f"{self.instruction}\n" if self.instruction else ""
-        return f"{before}{request} Use null for any it lacks."
+    def field_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.fields)
+
+    @property
+    def about(self) -> str:
+        """What tells this run from others, in a report."""
+        detail = f"{self.chat.detail} detail" * bool(self.chat.detail)
+        texts = (f"“{text[:80]}”" for text in (self.instruction, self.chat.system) if text)
+        return " · ".join(filter(None, [self.model, self.mode, detail, *texts]))
 
     @property
     def models(self) -> list[str]:
@@ -73,31 +74,7 @@ class BatchOptions:
 
     def chat_for(self, system: str) -> ChatOptions:
         """A row's own system prompt comes before the run's."""
-        sampling = self.chat.sampling
-        if self.fields:
-            value = {"type": ["string", "null"], "maxLength": LONGEST_VALUE}
-            schema = {
-                "type": "object",
-                "properties": dict.fromkeys(self.fields, value),
-                "required": list(self.fields),
-                "additionalProperties": False,
-            }
-            sampling = replace(sampling, json_schema=json.dumps(schema))
-        return replace(self.chat, sampling=sampling, system=system or self.chat.system)
-
-
-def parse_fields(text: str) -> tuple[str, ...]:
-    fields = tuple(filter(None, (" ".join(name.split()) for name in re.split("[,;\n]", text))))
-    if not 1 <= len(fields) <= _MOST_FIELDS:
-        raise InputError(f"Name from 1 to {_MOST_FIELDS} fields, as in vendor,date,total.")
-    for name in fields:
-        if name in _OUR_COLUMNS:
-            raise InputError(
-                f"The output has its own column {name}; name the field {name.title()} instead."
-            )
-        if fields.count(name) > 1:
-            raise InputError(f"The field {name} is named twice.")
-    return fields
+        return replace(self.chat, system=system or self.chat.system)
 
 
 def deciding_settings(
@@ -105,7 +82,7 @@ def deciding_settings(
 ) -> dict[str, Any]:
     """Whatever decides the answers, under the name that a user knows it by."""
     entries = [pool.resolve(name) for name in options.models]
-    chat, usual = options.chat, vars(Sampling())
+    chat, prompts, usual = options.chat, options.prompts, vars(Sampling())
     return {
         "model": [
             (_version(e.source), e.revision, _version(e.processor), e.quantize) for e in entries
@@ -116,9 +93,11 @@ def deciding_settings(
         **{name: getattr(settings, name) for name in ("engine", "dtype", "quantize", "auto_pages")},
         **{name: value for name, value in vars(chat.sampling).items() if value != usual[name]},
         **{name: getattr(chat, name) for name in ("detail", "system", "pictures_only")},
-        **{name: getattr(options, name) for name in ("mode", "instruction", "fields", "pages")},
-        "chains": options.chains,
-        "prompts": (options.prompts.reasoner, options.prompts.summariser),
+        **{name: getattr(options, name) for name in ("mode", "instruction", "pages", "chains")},
+        "fields": options.field_names,
+        "field_types": to_schema(options.fields),
+        # Our own prompts may improve from one release to the next.
+        "prompts": None if prompts == Prompts() else (prompts.reasoner, prompts.summariser),
     }
 
 

@@ -1,22 +1,27 @@
 """A dataset's row, from a record in a plain table or in LlamaFactory's alpaca and sharegpt."""
 
-import ast
 import hashlib
-import json
 import re
 import string
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.prompt.verbatim import Said
+from vlm_demo.tasks.batch.cells import column_key, field_labels, listed, native, pages_of
+from vlm_demo.tasks.extract.fields import Field
 
 Record = Mapping[str, Any]
 _Turns = list[tuple[Literal["user", "assistant"], str]]
 
+ANSWER_COLUMNS = (
+    *("answer", "answers", "answer1", "label", "output", "response"),
+    *("groundtruth", "gt", "gtanswer", "truth", "gold", "goldanswer"),
+    *("expected", "expectedanswer", "correctanswer", "referenceanswer"),
+)
 _ALSO_RIGHT = re.compile(r"answers|answer\d+")
 # For each part of a row, the columns that may hold it; the first that the row has counts.
 _PLAIN = {
@@ -28,7 +33,7 @@ _PLAIN = {
     "videos": ("video", "videos", "videopath"),
     "prompt": ("question", "instruction", "prompt", "query"),
     "query": ("input",),
-    "response": ("answer", "answers", "answer1", "label", "output", "response"),
+    "response": ANSWER_COLUMNS,
     "messages": ("conversations", "messages"),
     "history": ("history",),
     "system": ("system",),
@@ -36,8 +41,7 @@ _PLAIN = {
 _MAPPED = {"id": "id", "prompt": "instruction", "response": "output", "messages": "conversations"}
 _ROLES = {"user": ("human", "user"), "assistant": ("gpt", "assistant"), "system": ("system",)}
 _PLACEHOLDER = re.compile(r"<(image|video)>\n?")
-_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_PYTHON_TEXTS = re.compile(rf"\[{_QUOTED}(?:, ?{_QUOTED})*+\]")
+_OF_OPTIONS = re.compile(r"hint|options|choices|(?:option|choice)?[a-z]")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,9 @@ class Row:
     options: Mapping[str, str] = field(default_factory=dict)  # by letter; the question lists them
     place: int = 0  # among its shard's rows, from 1, whichever of them are selected
     is_retry: bool = False
+    pages: Mapping[str, str] = field(default_factory=dict)  # its own choice, by file
+    expected: Record = field(default_factory=dict)  # labels by field; None is rightly empty
+    others: Record = field(default_factory=dict)  # the user's columns that ask nothing
 
     @property
     def question(self) -> str:
@@ -69,26 +76,16 @@ class Row:
     def files(self) -> list[str]:
         return [name for turn in self.turns for media in turn.files for name in media.names]
 
-    @property
-    def columns(self) -> dict[str, Any]:
-        """What the output repeats of it."""
-        return {
-            "id": self.id,
-            "label": self.labels[0] if self.labels else "",
-            **({"labels": list(self.labels)} if len(self.labels) > 1 else {}),
-            "question": self.question,
-            "files": self.files,
-        }
-
-    @property
-    def context(self) -> str:
-        """A digest of the rest."""
-        rest = [self.system, [turn.text for turn in self.turns[:-1]], self.labels]
+    def context(self, labels: tuple[str, ...] = ()) -> str:
+        """A digest of what else decides its answer. Some journals have the labels in it too."""
+        rest = [self.system, [turn.text for turn in self.turns[:-1]], labels, *self.pages.items()]
         return hashlib.sha256(ascii(rest).encode()).hexdigest()[:16]
 
-
-def column_key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
+    def with_labels(self, labels: Record) -> Self:
+        """By field. The label of a plain question goes under the empty name."""
+        expected = {name: label for name, label in {**self.expected, **labels}.items() if name}
+        answers = (str(labels[""]),) if labels.get("") else self.labels
+        return replace(self, labels=answers, expected=expected)
 
 
 @dataclass(frozen=True)
@@ -98,14 +95,17 @@ class Columns:
     formatting: Literal["alpaca", "sharegpt"] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     tags: Mapping[str, str] = field(default_factory=dict)
+    fields: Sequence[Field] = ()  # columns with their names hold their labels
 
     def __repr__(self) -> str:
         """Journals hold a digest of this, so it must not follow the names in the code."""
-        return "Shape(formatting={!r}, columns={!r}, tags={!r})".format(*astuple(self))
+        parts = self.formatting, self.columns, self.tags
+        return "Shape(formatting={!r}, columns={!r}, tags={!r})".format(*parts)
 
-    @property
+    @cached_property
     def keys(self) -> frozenset[str]:
-        return frozenset(column_key(name) for names in self._sources.values() for name in names)
+        names = [name for names in self._sources.values() for name in names]
+        return frozenset(map(column_key, [*names, *(each.name for each in self.fields)])) - {""}
 
     @property
     def _sources(self) -> Mapping[str, Sequence[str]]:
@@ -121,10 +121,13 @@ class Columns:
             return Row(number, problem=str(record))
         if not isinstance(record, dict):
             return Row(number, problem="The row is not an object with named columns.")
+        expected, record = field_labels(record, self.fields, spared=_PLAIN["images"])
         by_key = {column_key(name): value for name, value in record.items()}
-        parts, unread = self._parts(record, by_key)
+        parts, read, unread = self._parts(record, by_key)
         options = {} if self.formatting else _options(by_key)
-        own = parts.get("id") if parts.get("id") is not None or not options else record.get("index")
+        read |= {key for key in by_key if options and _OF_OPTIONS.fullmatch(key)}
+        others = {name: native(v) for name, v in record.items() if column_key(name) not in read}
+        own = parts.get("id") if parts.get("id") is not None or not options else by_key.get("index")
         row_id = own if isinstance(own, str | int) and own != "" else number
         turns: _Turns = []
         labels: tuple[str, ...] = ()
@@ -143,12 +146,17 @@ class Columns:
             said = self._with_files(turns, parts, is_placed)
         except InputError as error:
             asked = tuple(Said[Media](role, (text,)) for role, text in turns[-1:])
-            return Row(row_id, asked, labels, problem=str(error))
-        return Row(row_id, said, labels, system, is_placed, unread=unread, options=options)
+            return Row(row_id, asked, labels, problem=str(error), expected=expected, others=others)
+        row = Row(row_id, said, labels, system, is_placed, unread=unread, options=options)
+        pages = pages_of(by_key.get("pages") or by_key.get("page"), row.files)
+        return replace(row, pages=pages, expected=expected, others=others)
 
-    def _parts(self, record: Record, by_key: Record) -> tuple[Record, tuple[tuple[str, str], ...]]:
-        """With each column that loses to an earlier one, and that one."""
+    def _parts(
+        self, record: Record, by_key: Record
+    ) -> tuple[Record, set[str], tuple[tuple[str, str], ...]]:
+        """With the keys that were read, and each column that loses to another with that one."""
         parts: dict[str, Any] = {}
+        taken: set[str] = set()
         unread: list[tuple[str, str]] = []
         for part, names in self._sources.items():
             held = [name for name in names if column_key(name) in by_key]
@@ -164,9 +172,10 @@ class Columns:
                 cells = cells if read[0] in cells else {read[0]: parts[part], **cells}
                 parts[part] = [each for cell in cells.items() for each in _answers(*cell)]
                 read += cells
-            lost = (name for name in filled if name not in read and values[name] != values[read[0]])
+            lost = [name for name in filled if name not in read and values[name] != values[read[0]]]
             unread += [(name, read[0]) for name in lost if part != "id"]
-        return parts, tuple(unread)
+            taken.update(column_key(name) for name in [*held, *read] if name not in lost)
+        return parts, taken, tuple(unread)
 
     def _with_question(self, turns: _Turns, question: str | None) -> _Turns:
         *earlier, (_, last) = turns
@@ -249,17 +258,6 @@ def _text(value: object, what: str) -> str:
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"The {what} holds damaged characters; save the file as UTF-8.")
     return text
-
-
-def listed(value: object) -> list[Any]:
-    """One value or a list of them, which a CSV cell holds as JSON or as pandas writes it."""
-    if isinstance(value, str) and value.startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value, parse_float=str)
-        if _PYTHON_TEXTS.fullmatch(value):
-            with suppress(ValueError, SyntaxError):
-                return ast.literal_eval(value)
-    return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
 
 def _media(value: object, kind: str) -> list[Media]:

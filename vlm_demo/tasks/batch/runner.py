@@ -1,33 +1,36 @@
 """Rows through the model a few at a time, and back in their order as lines of output."""
 
-import json
 import logging
+import re
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
+from typing import Any
 
 from PIL import Image
 
 from vlm_demo.backends.contract import Part, Picture, PromptTurn, Request
 from vlm_demo.core.errors import BusyError, InputError, ModelError, VlmDemoError, first_line
-from vlm_demo.core.events import Done, Status, Text
+from vlm_demo.core.events import Status, Text, Usage
 from vlm_demo.core.messages import Attachment, Keyring, Message
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.prompt.verbatim import Said, Shown, plan_verbatim
 from vlm_demo.tasks.batch.datasets import Locate
-from vlm_demo.tasks.batch.options import LONGEST_VALUE, BatchOptions
+from vlm_demo.tasks.batch.lines import Marking, blank
+from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.rows import Media, Row
+from vlm_demo.tasks.extract.task import extract
 from vlm_demo.tasks.reason.answers import short_answer
 from vlm_demo.tasks.reason.chain import format_chain
 from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import ReasonOptions, ReasonTask, new_run
-from vlm_demo.tasks.reply import ChatEvent, Reply
+from vlm_demo.tasks.reply import ChatEvent, Reply, verdict_json
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.tasks.streams import Action
 
@@ -37,6 +40,7 @@ _HEARTBEAT_S = 0.25
 _BUSY_RETRY_S = 0.5
 _LONGEST_BUSY_S = 120
 _MOST_FAILURES_IN_A_ROW = 5
+_WAITING = re.compile(r"Loading|Downloading|Waiting(:| for a GPU| for another)|Checking .* engine")
 _log = logging.getLogger(__name__)
 
 
@@ -45,7 +49,6 @@ class Result:
     source: Row
     row: Record  # as it is written
     attachments: dict[str, Attachment] = field(default_factory=dict)  # by their names in the row
-    pages: dict[str, int] = field(default_factory=dict)  # the first that was read of each file
     error: VlmDemoError | None = None
 
 
@@ -63,7 +66,7 @@ class BatchRunner:
     def results(self, rows: Iterable[Row], at_once: int | None = None) -> Iterator[Status | Result]:
         """Yields a few times a second. Ends early if cancelled, with no gap among the results."""
         chat, options = self.task.chat, self.options
-        chat.check(options.addition or "-", options.chat)
+        chat.check(options.instruction or "-", options.chat)
         yield Status(f"Preparing {options.model}")
         specs = [chat.backend_for(model).spec for model in options.models]
         at_once = at_once or _IN_FLIGHT[specs[0].engine]
@@ -124,7 +127,7 @@ class BatchRunner:
         turns = (PromptTurn("user", (*picture, "What colour is snow?")),)
         for model in self.options.models:
             backend = self.task.chat.backend_for(model)
-            request = Request(turns, "low", self.options.chat_for("").sampling)
+            request = Request(turns, "low", self.options.chat.sampling)
             with run.part() as part, suppress(BusyError):
                 next((e for e in part.start(backend, request) if isinstance(e, Text)), None)
 
@@ -140,14 +143,14 @@ class _Attempt:
         self._chat = replace(shared, planner=replace(shared.planner, files=self._files))
         self._chat_options = self._options.chat_for(row.system)
         self._passwords = Keyring(action.owner)
-        self._line: Record = {"id": row.id, "prompt": row.question, "predict": "", **row.columns}
-        if row.options:
-            self._line["options"] = dict(row.options)
-        self._line |= dict.fromkeys(self._options.fields)
+        self._line = blank(row, self._options.fields)
+        self._ours: Record = {}  # for the line, where no field has the same name
+        self._waited_s, self._is_private = 0.0, False
         self._result = Result(row, self._line)
         self.is_with_model = False  # a failure now may be the model's fault and not the row's
 
     def make(self) -> Result:
+        started = time.monotonic()
         try:
             self._ask()
         except VlmDemoError as error:
@@ -155,45 +158,114 @@ class _Attempt:
         except Exception as error:
             _log.exception("A row failed")
             self._result.error = VlmDemoError(f"Something went wrong: {first_line(error)}.")
+        ours = {"model": self._options.model, **self._ours}
         if self._result.error:
-            self._line["error"] = str(self._result.error)
+            ours["error"] = str(self._result.error)
+        else:
+            ours["seconds"] = round(time.monotonic() - started - self._waited_s, 3)
+        if self._is_private:  # the page keeps rows unencrypted
+            self._line["prompt"] = ""
+            for evidence in ours.get("evidence", ()):
+                evidence["text"] = ""
+        self._line |= {key: v for key, v in ours.items() if key not in self._options.field_names}
         return self._result
 
     def _ask(self) -> None:
-        asked = self._row
+        asked, own = self._row, self._options
         if asked.problem:
             raise InputError(asked.problem)
-        if addition := self._options.addition or _ASK_FOR_A_LETTER * bool(asked.options):
+        if addition := own.instruction or _ASK_FOR_A_LETTER * bool(asked.options):
             *earlier, last = asked.turns
             last = Said("user", (*last.parts, f"\n{addition}" if last.text else addition))
             asked = replace(asked, turns=(*earlier, last))
         for text in filter(None, (turn.text for turn in asked.turns)):
             self._chat.check(text, self._chat_options)
         self._attach()
-        direct, seconds = self._follow(self._direct(asked))
+        self.is_with_model = True
+        if own.fields:
+            self._read_fields(asked.question)
+        else:
+            self._answer(asked)
+
+    def _answer(self, asked: Row) -> None:
+        own = self._options
+        started, direct = time.monotonic(), Reply(own.model)
+        for event in self._watched(self._direct(asked)):
+            direct.apply(event)
+            if isinstance(event, Plan):  # a smaller one follows if a server finds it too long
+                self._line["prompt"] = event.prepared.prompt
+                if found := getattr(event, "found", ()):
+                    self._ours["found_pages"] = list(found)
         if self._action.cancelled:
             return
-        answer = direct.answer()
-        self._line["finish_reason"], notes = answer.finish_reason, list(answer.notes)
-        self._result.pages = {p.file: p.page for p in reversed(answer.pages) if p.time_s is None}
-        if self._options.mode == "reason":
-            notes = self._reason(asked, direct, seconds)
-        else:
-            self._line["predict"] = answer.text
-        self.is_with_model = False
-        if self._options.fields:
-            notes += self._read_fields(answer.text, answer.finish_reason == "length")
-        if notes:
-            self._line["notes"] = notes
+        if (answer := direct.answer()).finish_reason == "cancelled":
+            raise ModelError(f"{direct.model} stopped before it had answered.")
+        self._line["finish_reason"] = answer.finish_reason
+        self._note_pages((page.file, page.page) for page in answer.pages if page.time_s is None)
+        if own.mode == "reason":
+            self._reason(asked, direct, time.monotonic() - started - self._waited_s)
+            return
+        self._line["predict"] = answer.text
+        self._note_cost([answer.usage], answer.notes)
+        self._ours |= self._named(verdict_json(answer))
+
+    def _read_fields(self, instruction: str) -> None:
+        own, files = self._options, list(self._result.attachments.values())
+        if not files:
+            raise InputError("The row names no file to read the fields from.")
+        question = self._chat, own.model, files, own.fields
+        reading = extract(*question, self._chat_options, self._passwords, self._action, instruction)
+
+        def statuses() -> Iterator[Status]:
+            if found := (yield from reading):
+                filled = Marking(own.fields).filled({}, self._named(found.details))
+                self._line |= filled | {"prompt": found.prompt, "finish_reason": "stop"}
+                self._ours["habits"] = found.habits
+                self._note_pages(found.pages)
+                self._note_cost([found.usage], found.notes)
+            elif not self._action.cancelled:
+                raise ModelError(f"{own.model} stopped before it had answered.")
+
+        deque(self._watched(statuses()), 0)
+
+    def _watched(self, events: Iterable[ChatEvent]) -> Iterator[ChatEvent]:
+        """Shows their statuses, and counts the time that is no part of this row's work."""
+        before = time.monotonic()
+        for event in events:
+            now, text = time.monotonic(), event.text if isinstance(event, Status) else "Answering"
+            self._waited_s += (now - before) * bool(_WAITING.match(text))
+            self._runner.status, before = text, now
+            yield event
+
+    def _note_pages(self, pages: Iterable[tuple[str, int]]) -> None:
+        self._ours["pages"] = self._named([{"file": file, "page": page} for file, page in pages])
+
+    def _note_cost(self, usages: Sequence[Usage], notes: Sequence[str]) -> None:
+        kinds = ("prompt_tokens", "completion_tokens")
+        self._ours["usage"] = {kind: sum(getattr(each, kind) for each in usages) for kind in kinds}
+        self._ours |= {"notes": list(notes)} if notes else {}
+
+    def _named(self, value: Any) -> Any:
+        """With each source's file named as the dataset names it, and not as the model was told."""
+        if isinstance(value, list):
+            return [self._named(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        named = {key: self._named(each) for key, each in value.items()}
+        for name, file in self._result.attachments.items():
+            if "page" in value and file.name == value.get("file"):
+                named["file"] = name
+        return named
 
     def _attach(self) -> None:
         self._files.check_count(sum(len(turn.files) for turn in self._row.turns))
-        pages = self._options.pages
         paths = {name: self._runner.locate(name) for name in self._row.files}
         short = [name.replace("\\", "/").rpartition("/")[2] for name in paths]
         for (name, path), own_name in zip(paths.items(), short, strict=True):
             password = self._options.passwords.get(path, self._options.password)
+            self._is_private |= path in self._options.passwords
             attachment = self._files.attach(path, name, password)
+            pages = self._row.pages.get(name, self._options.pages)
             if short.count(own_name) == 1:  # what the model is told, as in any chat
                 attachment = replace(attachment, name=own_name)
             if pages is not None and _is_document(attachment):
@@ -213,10 +285,10 @@ class _Attempt:
 
         has_frames = any(media.is_frames for turn in asked.turns for media in turn.files)
         has_places = asked.is_placed and (len(asked.turns) > 1 or len(asked.files) > 1)
-        plan: Plan | None
         if (has_frames or has_places) and not any(map(_is_document, files.values())):
             said = [turn.with_files(shown) for turn in asked.turns]
             plan = plan_verbatim(chat.planner, chat.backend_for(model), said, options, passwords)
+            yield from chat.generate(model, plan, self._action)
         else:
             messages = []
             for turn in asked.turns:
@@ -224,47 +296,11 @@ class _Attempt:
                 is_question = turn.role == "user"
                 messages.append(Message("user" if is_question else "assistant", turn.text, own))
             # Pages are searched for the question, not for the instruction after it.
-            framing = Framing(asked=self._row.question or " ".join(self._options.fields))
-            plan = yield from chat.plan(model, messages, options, passwords, self._action, framing)
-        if plan:
-            self._line["prompt"], self.is_with_model = plan.prepared.prompt, True
-            yield from chat.generate(model, plan, self._action)
+            framing = Framing(asked=self._row.question, checked=self._options.mode == "direct")
+            yield from chat.answer(model, messages, options, passwords, self._action, framing)
 
-    def _follow(self, events: Iterable[ChatEvent]) -> tuple[Reply, float]:
-        """The reply and its seconds, without the wait for the model to load."""
-        reply, first_text_at, seconds = Reply(self._options.model), None, 0.0
-        for event in events:
-            reply.apply(event)
-            if isinstance(event, Plan):  # a smaller one, if a server found the first too long
-                self._line["prompt"] = event.prepared.prompt
-            elif isinstance(event, Status):
-                self._runner.status = event.text
-            elif isinstance(event, Text | Done):
-                first_text_at = first_text_at or time.monotonic()
-                seconds, self._runner.status = time.monotonic() - first_text_at, "Answering"
-        if reply.done and reply.done.finish_reason == "cancelled" and not self._action.cancelled:
-            raise ModelError(f"{reply.model} stopped before it had answered.")
-        return reply, seconds + (reply.done.timings.first_token_s if reply.done else 0)
-
-    def _read_fields(self, answer: str, is_cut_short: bool) -> list[str]:
-        """Fills in the row, and returns its notes."""
-        try:
-            found = json.loads(answer)
-            values = {name: found[name] for name in self._options.fields}
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            if is_cut_short:
-                cause = "The answer was cut short before its last field"
-                raise InputError(f"{cause}; allow a longer answer.") from error
-            raise VlmDemoError("The model did not answer with these fields in JSON.") from error
-        self._line.update(values)
-        cut = (n for n, v in values.items() if isinstance(v, str) and len(v) == LONGEST_VALUE)
-        return [f"{name} was cut at {LONGEST_VALUE} characters." for name in cut]
-
-    def _reason(self, asked: Row, direct: Reply, direct_s: float) -> list[str]:
-        """Fills in the row, and returns its notes.
-
-        The chain is not given the instruction: "answer in one word" would leave no chain.
-        """
+    def _reason(self, asked: Row, direct: Reply, direct_s: float) -> None:
+        """The chain is not given the instruction: "answer in one word" would leave no chain."""
         own, started = self._options, time.monotonic()
         options = ReasonOptions(
             own.model, own.models[-1], self._chat_options, own.prompts, self._passwords
@@ -292,7 +328,8 @@ class _Attempt:
             direct_s=round(direct_s, 3),
             extra_s=round(time.monotonic() - started, 3),
         )
-        return run.notes + ["The model wrote no chain, so there is no summary."] * (not run.chains)
+        notes = run.notes + ["The model wrote no chain, so there is no summary."] * (not run.chains)
+        self._note_cost([reply.done.usage for reply in run.replies if reply.done], notes)
 
     def _advance(self, run: ReasonRun, options: ReasonOptions, status: str) -> None:
         for _ in replace(self._runner.task, chat=self._chat).advance(run, options, self._action):
@@ -309,33 +346,3 @@ class _Attempt:
 
 def _is_document(file: Attachment) -> bool:
     return file.kind == "pdf" or file.page_count > 1
-
-
-class Pace:
-    """Counts rows, and tells the time left from those that this run has made."""
-
-    def __init__(self, total: int, done: int = 0) -> None:
-        self.total, self.done, self.made = total, done, 0
-        self._started = self._latest = time.monotonic()
-
-    def note(self, event: Status | Result) -> None:
-        if isinstance(event, Result):
-            self.done += 1
-            self.made += 1
-            self._latest = time.monotonic()
-        elif not self.made and event.text.startswith(("Loading", "Downloading")):
-            self._started = time.monotonic()  # that happens only once
-
-    @property
-    def count(self) -> str:
-        return f"{self.done:,} of {self.total:,} row{'s' * (self.total != 1)}"
-
-    @property
-    def time_left(self) -> str:
-        if not self.made or self.done == self.total:
-            return ""
-        seconds = (self._latest - self._started) / self.made * (self.total - self.done)
-        if seconds < 90:
-            return f"about {max(1, round(seconds))} s left"
-        hours, minutes = divmod(round(seconds / 60), 60)
-        return f"about {hours} h {minutes} min left" if hours else f"about {minutes} min left"

@@ -1,18 +1,27 @@
 """A run's scores, added up one row at a time."""
 
 import math
+import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import find_numbers
-from vlm_demo.tasks.batch.metrics import METRICS, as_choice, score
+from vlm_demo.media.page_ranges import parse_pages
+from vlm_demo.tasks.batch.cells import column_key, pages_of
+from vlm_demo.tasks.batch.lines import details_of, others_of, own
+from vlm_demo.tasks.batch.lines import row_scores as row_scores
+from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC as DEFAULT_METRIC
+from vlm_demo.tasks.batch.metrics import METRICS, score
 from vlm_demo.tasks.resumable import Record
 
 TITLES = {
     "match": "Match",
     "exact": "Exact match",
+    "contains": "Holds the label",
     "relaxed": "ChartQA relaxed",
     "anls": "ANLS",
     "bleu-4": "BLEU-4",
@@ -20,8 +29,10 @@ TITLES = {
     "rouge-2": "ROUGE-2",
     "rouge-l": "ROUGE-L",
 }
-DEFAULT_METRIC = "match"
 _OTHER_NAMES = {"chartqa": "relaxed", "bleu": "bleu-4", "bleu4": "bleu-4", "rouge": "rouge-l"}
+_LABELLED_PAGES = re.compile(r"(?:evidence|answer|label|labell?ed|gold|expected)pages?")
+_MOST_PAGES = 100_000
+_TOKENS = ("prompt_tokens", "completion_tokens")
 _Z = 1.959964  # for 95%
 
 
@@ -36,16 +47,19 @@ def is_reasoned(row: Record) -> bool:
     return "direct_answer" in row
 
 
-def row_scores(row: Record, metric: str) -> tuple[float, float | None] | None:
-    """Of the answer, and of the direct answer beside it. None for a row that is not scored."""
-    if row.get("error") or not row["label"]:
-        return None
-    labels = [as_choice(label, row) for label in row.get("labels") or [row["label"]]]
+def marks(row: Record, metric: str) -> dict[str, float]:
+    """From 0 to 1, for each labelled field. That of a plain question goes under the empty name."""
+    if scores := row_scores(row, metric):
+        return {"": scores[0]}
+    return {name: value / 100 for name, value in row.get("field_scores", {}).items()}
 
-    def scored(key: str) -> float:
-        return score(metric, as_choice(row[key], row), labels, row.get("question", ""))
 
-    return scored("predict"), scored("direct_answer") if is_reasoned(row) else None
+def labelled_pages(columns: Record) -> set[int]:
+    """Those that hold the answer, according to the user's own columns."""
+    cells = (v for name, v in columns.items() if _LABELLED_PAGES.fullmatch(column_key(name)))
+    with suppress(InputError):
+        return {*parse_pages(pages_of(next(cells, None), [""]).get("", ""), _MOST_PAGES, "")}
+    return set()
 
 
 def _doubt(row: Record) -> str:
@@ -64,10 +78,13 @@ def _doubt(row: Record) -> str:
 class Mean:
     total: float = 0.0
     count: int = 0
+    rows: int = 0
 
-    def add(self, value: float) -> None:
-        self.total += value
-        self.count += 1
+    def add(self, *values: float) -> None:
+        """Those of one row."""
+        self.total += sum(values)
+        self.count += len(values)
+        self.rows += bool(values)
 
     @property
     def percent(self) -> float | None:
@@ -75,8 +92,11 @@ class Mean:
 
     @property
     def interval(self) -> list[float]:
-        """Wilson's, at 95%. It errs on the wide side for scores between 0 and 1."""
-        share, weight = min(1, self.total / self.count), _Z**2 / self.count
+        """Wilson's, at 95%. It counts rows, since one document's values stand or fall together.
+
+        It errs on the wide side for rows that are partly right.
+        """
+        share, weight = min(1, self.total / self.count), _Z**2 / (self.rows or self.count)
         spread = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
         ends = ((share + weight / 2 + sign * spread) / (1 + weight) for sign in (-1, 1))
         return [round(100 * abs(end), 2) for end in ends]
@@ -90,10 +110,18 @@ class Scores:
         self.rows = self.failed = self._fixed = self._broken = 0
         self._doubts: list[str] = []
         self._means: defaultdict[str, Mean] = defaultdict(Mean)
+        self.overall, self.fields = Mean(), defaultdict[str, Mean](Mean)
+        self._lost = 0  # the values of failed rows
+        self._seconds: list[float] = []
 
     def add(self, row: Record) -> None:
         self.rows += 1
-        self.failed += bool(row.get("error"))
+        if row.get("error"):
+            self.failed += 1
+            self._lost += len(row.get("expected") or ()) or 1
+            return
+        self._add_marks(row)
+        self._add_costs(row)
         for name in METRICS:
             if (scores := row_scores(row, name)) is not None:
                 self._add_scores(row, name, *scores)
@@ -101,6 +129,25 @@ class Scores:
             self._means["agreement"].add(bool(row["agree"]))
             self._means["direct_s"].add(row["direct_s"])
             self._means["extra_s"].add(row["extra_s"])
+
+    def _add_marks(self, row: Record) -> None:
+        found, details = marks(row, self.metric), details_of(row)
+        self.overall.add(*found.values())
+        for name, mark in found.items():
+            if name:
+                self.fields[name].add(mark)
+            if (confidence := details.get(name, row).get("confidence")) in ("high", "low"):
+                self._means[confidence].add(mark)
+
+    def _add_costs(self, row: Record) -> None:
+        if isinstance(seconds := own(row, "seconds"), int | float):
+            self._seconds.append(seconds)
+        if isinstance(usage := own(row, "usage"), dict):
+            for kind in _TOKENS:
+                self._means[kind].add(usage.get(kind) or 0)
+        if (wanted := labelled_pages(others_of(row))) and (found := own(row, "found_pages")):
+            for top in (1, 3):
+                self._means[f"top_{top}"].add(not wanted.isdisjoint(found[:top]))
 
     def _add_scores(self, row: Record, name: str, final: float, direct: float | None) -> None:
         self._means[name].add(final)
@@ -118,12 +165,16 @@ class Scores:
 
     def report(self) -> dict[str, Any]:
         """Scores are percentages, over the rows that have a label and did not fail."""
-        means, scored = self._means, self._means[self.metric].count
+        means, overall, scored = self._means, self.overall, self.overall.rows
         report: dict[str, Any] = {"metric": self.metric}
         report |= {"rows": self.rows, "failed": self.failed, "scored": scored}
-        report["scores"] = {name: means[name].percent for name in METRICS if scored}
+        report["scores"] = {name: means[name].percent for name in METRICS if means[name].count}
+        if scored:
+            report |= {"score": overall.percent, "interval": overall.interval}
+            report["fields"] = {name: mean.percent for name, mean in self.fields.items()}
         if scored and self.failed:
-            report["failed_as_wrong"] = Mean(means[self.metric].total, scored + self.failed).percent
+            report["failed_as_wrong"] = Mean(overall.total, overall.count + self._lost).percent
+        report |= self._measures()
         if self._doubts:
             report["ambiguous_labels"] = {"rows": len(self._doubts), "first": self._doubts[0]}
         if count := means["agreement"].count:
@@ -134,6 +185,23 @@ class Scores:
                 **(self._comparison() if scored else {}),
             }
         return report
+
+    def _measures(self) -> dict[str, Any]:
+        means, overall, found = self._means, self.overall, dict[str, Any]()
+        for level in (each for each in ("high", "low") if means[each].count):
+            found.setdefault("confidence", {})[level] = {
+                "count": means[level].count,
+                "score": means[level].percent,
+                "coverage": Mean(means[level].count, overall.count).percent,
+                "share_of_right": round(100 * means[level].total / (overall.total or 1), 2),
+            }
+        if rows := means["top_1"].count:
+            found["search"] = {"rows": rows, **{k: means[k].percent for k in ("top_1", "top_3")}}
+        if self._seconds:
+            found["median_s"] = round(median(self._seconds), 2)
+        if count := means[_TOKENS[0]].count:
+            found["tokens"] = {kind: round(means[kind].total / count) for kind in _TOKENS}
+        return found
 
     def _comparison(self) -> dict[str, Any]:
         means = self._means
@@ -174,13 +242,33 @@ def describe_counts(report: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
+def describe_costs(report: dict[str, Any]) -> str:
+    if "median_s" not in report or "tokens" not in report:
+        return ""
+    return (
+        f"A row took a median of {report['median_s']:.1f} s, and on average"
+        " {:,} tokens of prompt and {:,} of answer.".format(*report["tokens"].values())
+    )
+
+
 def describe_findings(report: dict[str, Any]) -> list[str]:
     """What the scores hide, what reasoning changed and what it cost, a line each."""
     lines = []
     if "failed_as_wrong" in report:
+        title = "the score" if report["fields"] else TITLES[report["metric"]]
         lines.append(
-            f"With failed rows counted as wrong, {TITLES[report['metric']]}"
-            f" is {report['failed_as_wrong']:.1f}."
+            f"With failed rows counted as wrong, {title} is {report['failed_as_wrong']:.1f}."
+        )
+    for level, group in report.get("confidence", {}).items():
+        lines.append(
+            f"With {level} confidence, {group['score']:.1f}% of {group['count']:,} are right: they"
+            f" are {group['coverage']:.1f}% of all, and hold {group['share_of_right']:.1f}% of the"
+            " right ones."
+        )
+    if search := report.get("search"):
+        lines.append(
+            f"Search put a labelled page first in {search['top_1']:.1f}% of {search['rows']:,}"
+            f" rows, and in the top 3 in {search['top_3']:.1f}%."
         )
     if doubts := report.get("ambiguous_labels"):
         lines.append(

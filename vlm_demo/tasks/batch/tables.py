@@ -1,4 +1,4 @@
-"""The records of a CSV, JSON or JSONL file of any size, one at a time."""
+"""The records of a table of any size and format, one at a time."""
 
 import csv
 import json
@@ -14,16 +14,19 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import Number, decimal_mark, find_numbers, read_digits
 from vlm_demo.core.text import CHUNK_BYTES, text_chunks
 from vlm_demo.media.disk import file_version
-from vlm_demo.tasks.batch.rows import Columns, column_key
+from vlm_demo.tasks.batch.cells import HEADER_WITHIN, Written, column_key, keyed, plain_cell
+from vlm_demo.tasks.batch.parquet import parquet_records
+from vlm_demo.tasks.batch.rows import ANSWER_COLUMNS, Columns
+from vlm_demo.tasks.batch.workbooks import workbook_records
 
 _LONGEST_ROW = 16_000_000  # characters; without a bound, one missing bracket would load the file
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50  # lines, to pass over a title
-_ANSWER_COLUMN = re.compile(r"answers?|answer\d+|label|output|response")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_ANSWER_COLUMN = re.compile("|".join([*ANSWER_COLUMNS, r"answer\d+"]))
 _UNIT = re.compile(r"(?: ?[^\s\d]+)?")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
-# A fraction is kept as it was written. Python and pandas write NaN for an empty cell.
-_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+# Python and pandas write NaN for an empty cell.
+_DECODER = json.JSONDecoder(parse_float=Written, parse_constant=lambda _: None, strict=False)
 
 
 @dataclass
@@ -31,16 +34,27 @@ class Table:
     path: Path
     name: str
     shape: Columns = field(default_factory=Columns)
+    notes: list[str] = field(default_factory=list)  # about it, once it has been read
 
     def __post_init__(self) -> None:
         file_version(self.path, self.name)
-        for _ in text_chunks(self.path, self.name):  # damage far down is found before any row runs
-            pass
+        self._suffix = Path(self.name).suffix.lower()
+        if self._suffix in (".xls", ".ods", ".numbers"):
+            raise InputError(f"{self.name} cannot be read; save it as .xlsx or as CSV.")
+        if self._suffix not in (*_WORKBOOKS, ".parquet"):
+            for _ in text_chunks(self.path, self.name):  # to find damage before any row runs
+                pass
 
     def records(self) -> Iterator[Any]:
         """A line that cannot be read comes as an InputError, and the rest follow."""
+        if self._suffix in _WORKBOOKS:
+            return workbook_records(self.path, self.name, self.shape.keys, self.notes)
+        if self._suffix == ".parquet":
+            return parquet_records(self.path, self.name)
+        return self._text_records(self._suffix)
+
+    def _text_records(self, suffix: str) -> Iterator[Any]:
         head = next(text_chunks(self.path, self.name), "").lstrip("\ufeff \t\n")
-        suffix = Path(self.name).suffix.lower()
         is_whole_json = re.match(r"\[\s*[{\]]|\{\s*\n", head)
         is_object = re.match(r"""\{\s*(["'}]|\w+\s*:)""", head)  # not a title such as {Draft}
         if is_whole_json or suffix == ".json":
@@ -81,7 +95,7 @@ class Table:
         """The line that names the columns, and the delimiter with which it names the most."""
         csv.field_size_limit(_LONGEST_ROW + CHUNK_BYTES)  # or one long cell would spoil the file
         known, most, place, delimiter = self.shape.keys, 0, 0, ","
-        for number, line in enumerate(islice(self._lines(), _HEADER_WITHIN)):
+        for number, line in enumerate(islice(self._lines(), HEADER_WITHIN)):
             # A title can list the columns too, but its punctuation does not part the lines below.
             if most > 1 and delimiter in line:
                 break
@@ -100,21 +114,19 @@ class Table:
         lines, line = islice(self._lines(), skipped, None), skipped + 1
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            header = [column_key(cell) for cell in next(reader)]
-            if twice := [key for key in header if key in self.shape.keys and header.count(key) > 1]:
-                raise InputError(f"{self.name} has two columns named {twice[0]}; rename one.")
-            width = max(place for place, key in enumerate(header, 1) if key)
+            header = [plain_cell(cell.strip()) for cell in next(reader)]
+            record_of = keyed(header, self.shape.keys, self.name)
+            width = max(place for place, name in enumerate(header, 1) if name)
             line = skipped + reader.line_num + 1
             for row in reader:
-                cells = [cell.strip() for cell in row]
-                is_blank = "".join(cells) in ("", "```")  # or the end of a pasted code block
+                cells = [plain_cell(cell.strip()) for cell in row]
                 if any(cells[width:]):
                     yield InputError(
                         f"Line {line} of {self.name} has more cells than the header;"
                         f" put quotes around text that holds {delimiter!r}."
                     )
-                elif not is_blank and list(map(column_key, cells[:width])) != header[:width]:
-                    yield dict(zip(header, [*cells, *[""] * width], strict=False))
+                elif record := record_of(cells):
+                    yield record
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
             advice = "look there for a stray quote"
@@ -146,7 +158,7 @@ class Table:
 
 
 def _answer_keys(record: dict[str, str]) -> Iterator[str]:
-    return filter(_ANSWER_COLUMN.fullmatch, record)
+    return (name for name in record if _ANSWER_COLUMN.fullmatch(column_key(name)))
 
 
 def _amount(cell: str, point: str = "") -> Number | None:

@@ -18,12 +18,14 @@ from vlm_demo.tasks.batch.finding import (
     unnamed,
     uploaded_dataset,
 )
+from vlm_demo.tasks.batch.lines import Marking
 from vlm_demo.tasks.batch.options import BatchOptions, system_for_model
-from vlm_demo.tasks.batch.output import Format
+from vlm_demo.tasks.batch.results import Format, columns_for
 from vlm_demo.tasks.batch.rows import Row
-from vlm_demo.tasks.batch.runner import Pace, Result
+from vlm_demo.tasks.batch.runner import Result
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, Scores
 from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.pace import Pace
 from vlm_demo.ui.job_tab import JobSession
 from vlm_demo.ui.widgets.controls import Click
 from vlm_demo.ui.widgets.tray import FileCard
@@ -94,9 +96,8 @@ class BatchRun:
         """The file's name and text."""
         stem = PurePath(self.dataset.name).stem[:40] if self.has_table else "batch"
         name, rows = f"{stem}-results.{suffix}", [result.row for result in self.results]
-        is_scored = not self.options.fields and any(row["label"] for row in rows)
-        form = Format(name, self.options, metric if is_scored else None)
-        return name, b"".join(form.lines(map(form.scored, rows))).decode()
+        scored = map(Marking(self.options.fields, metric).scored, rows)
+        return name, b"".join(Format(name, columns_for(rows)).lines(scored)).decode()
 
 
 class BatchSession(JobSession):
@@ -174,7 +175,7 @@ class BatchSession(JobSession):
 
     def start(self, question: str, options: BatchOptions) -> None:
         """An earlier run stays until the new one is known to be possible."""
-        self.runtime.chat.check(question + options.addition or "-", options.chat)
+        self.runtime.chat.check(question + options.instruction or "-", options.chat)
         cards, asked = dict(self.uploads), question or ("" if options.fields else None)
         dataset, notes = self._dataset(cards, asked), []
         if is_table(dataset.name):

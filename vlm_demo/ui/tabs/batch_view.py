@@ -110,7 +110,7 @@ def table_html(session: BatchSession, run: BatchRun) -> str:
 
 def _columns(run: BatchRun) -> list[tuple[str, str]]:
     if run.options.fields:
-        return [(name, name) for name in run.options.fields]
+        return [(name, name) for name in run.options.field_names]
     columns = [("question", "Question")] if run.has_table else []
     if run.options.mode == "reason":
         columns += [("direct_answer", "Direct"), ("predict", "Summary")]
@@ -145,7 +145,7 @@ def _outcome(row: Record, metric: str) -> str:
 def _detail(session: BatchSession, result: Result) -> str:
     row, pictures = result.row, []
     for name, file in list(result.attachments.items())[:_PICTURES_SHOWN]:
-        if large := session.tray.large_page(file, result.pages.get(file.name, 1)):
+        if large := session.tray.large_page(file, 1):
             pictures.append(original_html(large, name))
     texts = {"Question": row["question"]}
     if is_reasoned(row):
