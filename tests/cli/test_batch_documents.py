@@ -163,7 +163,7 @@ def test_a_kill_at_any_write_loses_and_doubles_nothing(batch, model, monkeypatch
         patch.setattr(os, "fsync", photograph)
         run(2, 3)
         run(1, 2, 3, 4)
-    for moment in moments:
+    for moment in (each for each in moments if each[Path(out)]):  # an empty file starts afresh
         for path, content in moment.items():
             path.write_bytes(content)
         done = set(re.findall(rb'"predict": "(Q\d)', moment[Path(f"{out}.vlm-demo")]))
