@@ -1,16 +1,27 @@
 """From a document to its fields' values, each with its source."""
 
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from vlm_demo.backends.families import traits_named
 from vlm_demo.core.events import Status, Usage
 from vlm_demo.core.messages import Attachment
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.documents.ocr import OcrError
+from vlm_demo.prompt.files import OpenFile
+from vlm_demo.prompt.page_search import PageSearch
 from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.extract.asking import Asker
+from vlm_demo.tasks.extract.choosing import Chooser
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail
+from vlm_demo.tasks.extract.labels import Likeness
+from vlm_demo.tasks.extract.page import Page
+from vlm_demo.tasks.extract.tables import checked, find_grids
 from vlm_demo.tasks.streams import Action
+
+_PAGES_A_FIELD = 2
 
 
 @dataclass(frozen=True)
@@ -38,4 +49,77 @@ def extract(
     instruction: str = "",
 ) -> Generator[Status, None, Extraction | None]:
     """The files are one document. None if it is cancelled."""
-    raise NotImplementedError
+    chat.check(instruction or "-", options)
+    yield Status(f"Preparing {model}")
+    family, matcher = chat.backend_for(model).spec.family, chat.planner.documents.matcher
+    document = _Document(chat, fields, Likeness(matcher))
+    for status in document.read([chat.planner.files.open(each, passwords) for each in files]):
+        if action.cancelled:
+            return None
+        yield status
+    pages, asker = document.pages, Asker(chat, model, options, passwords, action, instruction)
+    chooser = Chooser(pages, fields, document.likeness)
+    if traits_named(family).small and chooser.has_writing:
+        questions = [(each, chooser.page_for(each)) for each in fields if not each.columns]
+        details = chooser.weighed((yield from asker.one_by_one(questions)))
+    else:
+        picked = [replace(each, pages=document.numbers(each) or None) for each in files]
+        details = chooser.followed((yield from asker.all_at_once(picked, fields)))
+    if action.cancelled:
+        return None
+    for table in (each for each in fields if each.columns and details[each.name]["value"]):
+        details |= checked(details, fields, table, chooser.grids)
+    read = tuple((page.file.attachment.name, page.number) for page in pages)
+    notes = tuple(dict.fromkeys([*document.notes, *asker.notes]))
+    return Extraction(details, chooser.habits, notes, read, asker.prompt, asker.usage)
+
+
+class _Document:
+    """The pages that may hold the fields: all of a short file, and what search finds in others."""
+
+    def __init__(self, chat: ChatTask, fields: Sequence[Field], likeness: Likeness) -> None:
+        self._documents, self._most = chat.planner.documents, chat.planner.auto_pages
+        self._fields, self.likeness = fields, likeness
+        self.pages: list[Page] = []
+        self.notes: list[str] = []
+
+    def read(self, files: Sequence[OpenFile]) -> Iterator[Status]:
+        yield from self._documents.matcher.load(reranker=False)
+        for file in (each for each in files if each.attachment.kind != "video"):
+            self.notes += file.media.notes
+            found: dict[int, Page] = {}
+            is_whole = file.attachment.pages or len(file.pages) <= self._most
+            for number in file.pages if is_whole else file.pages[:1]:
+                yield from self._add(found, file, number)
+            for field in () if is_whole else self._fields:
+                yield from self._search(found, file, field)
+            self.pages += [found[number] for number in sorted(found)]
+            if not is_whole:
+                count, name = len(file.pages), file.attachment.name
+                self.notes.append(f"Read {len(found)} of the {count:,} pages of {name}, by search.")
+
+    def numbers(self, file: Attachment) -> tuple[int, ...]:
+        return tuple(page.number for page in self.pages if page.file.attachment == file)
+
+    def _search(self, found: dict[int, Page], file: OpenFile, field: Field) -> Iterator[Status]:
+        question = " ".join(f"{each.words} {each.description}" for each in (field, *field.columns))
+        choice = yield from PageSearch(self._documents, file, _PAGES_A_FIELD).find(question.strip())
+        self.notes += choice.notes
+        for number in choice.pages:
+            yield from self._add(found, file, number)
+        for step in (-1, 1) if field.columns else ():  # a table may run over many pages
+            first = number = choice.pages[0]
+            while (number := number + step) in file.pages:
+                yield from self._add(found, file, number)
+                if len(find_grids([found[first], found[number]])) < 2:
+                    break
+
+    def _add(self, found: dict[int, Page], file: OpenFile, number: int) -> Iterator[Status]:
+        if number not in found:
+            yield Status(f"Reading the words on page {number} of {file.attachment.name}")
+            try:
+                words = self._documents.words(file.media, file.key, number)
+            except OcrError as error:
+                words = []
+                self.notes.append(f"Page {number} of {file.attachment.name}: {error}")
+            found[number] = Page(file, number, words)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -66,7 +67,7 @@ def readings(field: Field, text: str, currency: str = "") -> dict[str, Any]:
     elif kind == "choice":
         exact = [each for each in field.choices if str(each) == text.strip()]
         alike = [each for each in field.choices if squeezed(str(each)) == squeezed(text)]
-        found = {"": each for each in (exact or alike)[:1]}
+        found = {"": (exact or alike)[0]} if alike else {}
     elif kind == "text":
         found[""] = " ".join(text.split())
     return found if len({*found.values()}) > 1 else dict(list(found.items())[:1])
@@ -84,7 +85,8 @@ def normalise(field: Field, text: str) -> Any:
     if values and field.type == "any":
         return text.strip()
     if values:
-        raise InputError(f"“{text}” may be {' or '.join(map(str, values))}; type one of those.")
+        plain = (f"{each:.4f}" if isinstance(each, float) else str(each) for each in values)
+        raise InputError(f"“{text}” may be {' or '.join(plain)}; type one of those.")
     wanted = _EXAMPLES.get(field.type) or f"one of {', '.join(map(str, field.choices))}"
     raise InputError(f"{field.name} takes {wanted}, not “{text[:80]}”.")
 
@@ -102,15 +104,18 @@ def is_right(
         return _same_rows(field, value, _rows(label) or [], habits)
     if isinstance(value, int | float) and isinstance(label, int | float | Decimal):
         return float(value) == float(label)
-    wanted = readings(field, str(label))
+    label, kind = str(label), field.type
+    if kind == "any":  # 75 is 75.00, whichever of the two shows that it is an amount
+        kinds = {type_of(label), type_of(value) if isinstance(value, str) else "money"}
+        kind = min(kinds, key=["date", "money", "text"].index)
+    if kind == "text":
+        return (squeezed(str(value)) or value) == (squeezed(label) or label)
+    typed = replace(field, type=kind)
+    wanted = readings(typed, label)
     if len(wanted) > 1 and (way := agreed(wanted, habits)):
         wanted = {way: wanted[way]}
-    if field.type == "any" and type_of(str(label)) == "text" and not isinstance(value, str):
-        wanted = readings(Field("", "number"), str(label))  # 75 for 75.00
-    if field.type == "text" or (field.type == "any" and type_of(str(value)) == "text"):
-        value = (squeezed(value) or value) if isinstance(value, str) else value
-        wanted |= {"": squeezed(str(label)) or label}
-    return value in wanted.values()
+    own = readings(typed, value).values() if isinstance(value, str) else [value]
+    return any(each in own for each in wanted.values())
 
 
 def _plain(size: Decimal) -> int | float:

@@ -1,0 +1,170 @@
+"""What the model is asked: every field at once or, if it is small, one short question a field."""
+
+import json
+import math
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from vlm_demo.backends.contract import Picture, PromptTurn, Request
+from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
+from vlm_demo.core.events import Done, Status, Text, Token, Usage
+from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.options import ChatOptions
+from vlm_demo.prompt.planning import Framing, Plan, blank_request
+from vlm_demo.tasks.chat import ChatTask
+from vlm_demo.tasks.extract.fields import Field
+from vlm_demo.tasks.extract.page import Page
+from vlm_demo.tasks.streams import Action
+
+LONGEST_VALUE = 200  # characters; it also ends a model that repeats itself
+_AT_ONCE = 4  # an owner may hold only a share of the queue
+_SHORT_TOKENS = 48
+_MOST_TEXT = 2_400  # characters of a page
+_PIXELS = {"low": 1_000_000, "medium": 2_000_000, "high": 4_000_000}
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str = ""  # empty if the model finds no value
+    chance: float = 1.0  # that it would write this; 1 if it gives no log-probabilities
+    is_cut: bool = False
+
+
+@dataclass
+class Asker:
+    chat: ChatTask
+    model: str
+    options: ChatOptions
+    passwords: Mapping[str, str]
+    action: Action
+    instruction: str
+    prompt: str = ""  # the first
+    notes: list[str] = field(default_factory=list)
+    usage: Usage = field(default_factory=lambda: Usage(0, 0))
+
+    def all_at_once(
+        self, files: Sequence[Attachment], fields: Sequence[Field]
+    ) -> Generator[Status, None, dict[str, Any]]:
+        """Each field's text or None, and for a table a list of such rows."""
+        sampling = replace(self.options.sampling, json_schema=json.dumps(_shape(fields)))
+        self.action.expect(1, sampling.max_tokens)
+        request = (
+            "Read these from the document, and answer in JSON. Copy each value exactly as it is"
+            " printed. Use null for any it lacks."
+        )
+        question = "\n".join(filter(None, [self.instruction, request, *map(_listed, fields)]))
+        options, message = (
+            replace(self.options, sampling=sampling),
+            Message("user", question, (*files,)),
+        )
+        framing = Framing(checked=False, whole_pages=True)
+        events = self.chat.answer(
+            self.model, [message], options, self.passwords, self.action, framing
+        )
+        answer = yield from self._follow(events)
+        if self.action.cancelled:
+            return {}
+        try:
+            found = json.loads(answer.text)
+            return {each.name: found[each.name] for each in fields}
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            if answer.is_cut:
+                cause = "The answer was cut short before its last field"
+                raise InputError(f"{cause}; allow a longer answer.") from error
+            raise VlmDemoError("The model did not answer with these fields in JSON.") from error
+
+    def one_by_one(
+        self, questions: Sequence[tuple[Field, Page]]
+    ) -> Generator[Status, None, dict[str, Reading]]:
+        """Questions about one page share their start, which the model reads once."""
+        backend, readings = self.chat.backend_for(self.model), {}
+        self.action.expect(len(questions), _SHORT_TOKENS)
+        for first in range(0, len(questions), _AT_ONCE):
+            with self.action.part() as part:
+                requests = {
+                    f.name: self._request(f, page) for f, page in questions[first:][:_AT_ONCE]
+                }
+                self.prompt = self.prompt or backend.prepare(next(iter(requests.values()))).prompt
+                streams = {name: part.start(backend, each) for name, each in requests.items()}
+                for name, stream in streams.items():
+                    readings[name] = yield from self._follow(stream)
+            if self.action.cancelled:
+                break
+        return readings
+
+    def _request(self, wanted: Field, page: Page) -> Request:
+        options, spec = self.options, self.chat.backend_for(self.model).spec
+        # The page's words do the reading, so the picture need only show the layout.
+        detail = options.detail or (spec.default_detail if options.pictures_only else "low")
+        length = min(options.sampling.max_tokens, _SHORT_TOKENS)
+        options = replace(
+            options, detail=detail, sampling=replace(options.sampling, max_tokens=length)
+        )
+        blank = blank_request(spec, options, self.passwords, Framing(top_logprobs=1))
+        picture = Picture(
+            page.file.picture(page.number, _PIXELS[detail]), page.file.attachment.name
+        )
+        text = "" if options.pictures_only else f"{_shortened(page.text)}\n\n"
+        question = "\n".join(filter(None, [self.instruction, _question(wanted)]))
+        return replace(blank, turns=(*blank.turns, PromptTurn("user", (picture, text + question))))
+
+    def _follow(self, events: Iterable[object]) -> Generator[Status, None, Reading]:
+        text, logprob, is_cut = "", 0.0, False
+        for event in events:
+            if isinstance(event, Status):
+                yield event
+            elif isinstance(event, Plan):
+                self.prompt, self.notes = event.prepared.prompt, list(event.notes)
+            elif isinstance(event, Text):
+                text += event.text
+                yield Status("Reading the fields")
+            elif isinstance(event, Token):
+                logprob += event.logprob
+            elif isinstance(event, Done):
+                if event.finish_reason == "cancelled" and not self.action.cancelled:
+                    raise ModelError(f"{self.model} stopped before it had answered.")
+                counts = zip(vars(self.usage).values(), vars(event.usage).values(), strict=True)
+                self.usage, is_cut = Usage(*map(sum, counts)), event.finish_reason == "length"
+        return Reading(text.strip().removesuffix("."), math.exp(logprob), is_cut)
+
+
+def _question(wanted: Field) -> str:
+    about = f" ({wanted.description.rstrip('.')})" if wanted.description else ""
+    if wanted.type == "boolean":
+        return f"{wanted.words}{about}? Answer yes or no."
+    choices = f" Choose from: {', '.join(map(str, wanted.choices))}." if wanted.choices else ""
+    return f"What is the {wanted.words}{about}?{choices} Give a very brief answer."
+
+
+def _shortened(text: str) -> str:
+    """A page's head and foot hold most fields."""
+    half = _MOST_TEXT // 2
+    return text if len(text) <= _MOST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"
+
+
+def _listed(wanted: Field, indent: str = "") -> str:
+    kind = " or ".join(map(str, wanted.choices)) or wanted.type.replace("any", "")
+    about = "; ".join(filter(None, [kind, wanted.description]))
+    line = f"{indent}- {json.dumps(wanted.name, ensure_ascii=False)}" + f": {about}" * bool(about)
+    return "\n".join([line, *(_listed(each, "  ") for each in wanted.columns if each.name)])
+
+
+def _shape(fields: Sequence[Field]) -> dict[str, Any]:
+    """Numbers and dates are asked for as text: a model that converts them also changes them."""
+
+    def shape(each: Field) -> dict[str, Any]:
+        if each.columns:
+            items = _shape(each.columns) if each.columns[0].name else shape(each.columns[0])
+            return {"type": "array", "items": items}
+        if each.choices:
+            return {"enum": [*map(str, each.choices), None]}
+        text = {"type": ["string", "null"], "maxLength": LONGEST_VALUE}
+        return {"type": ["boolean", "null"]} if each.type == "boolean" else text
+
+    return {
+        "type": "object",
+        "properties": {each.name: shape(each) for each in fields},
+        "required": [each.name for each in fields],
+        "additionalProperties": False,
+    }
