@@ -102,9 +102,9 @@
 
   function download(letter) {
     for (const button of document.querySelectorAll("[data-action=export]")) button.ariaBusy = null;
-    const { name, text } = JSON.parse(letter || "{}");
+    const { name, text, url } = JSON.parse(letter || "{}");
     if (!name) return;
-    const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+    const href = url ?? URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
     Object.assign(document.createElement("a"), { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }

@@ -87,3 +87,25 @@ def test_a_body_that_is_not_json_is_reported_to_whoever_opens_it(folder, body):
         connection.execute("UPDATE conversations SET body = CAST(? AS TEXT)", (body,))
     with pytest.raises(InputError, match="is damaged and cannot be opened"):
         history.load("user:ada", history.entries("user:ada")[0].id)
+
+
+@pytest.mark.parametrize("name", ["version-1", "version-2", "version-2-revised"])
+def test_all_the_steps_are_one_transaction_and_lead_to_labels(name, tmp_path, monkeypatch):
+    def fail(connection):
+        steps[-1](connection)
+        raise OSError(28, "No space left on device")
+
+    folder = shutil.copytree(Path(__file__).parent / name, tmp_path / "history")
+    before, steps = rows(folder), migrations._STEPS
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "_STEPS", [*steps[:-1], fail])
+        with pytest.raises(HistoryError, match="disk is full"):
+            History(folder)
+    assert rows(folder) == before
+    history = History(folder)
+    assert name == "version-1" or [row[:-1] for row in rows(folder)[1]] == before[1]
+    history.put("user:ada", "bills", "dataset", "Bills", {}, {})
+    history.label("user:ada", "bills", "a.png", "total", "12.5")
+    history.put("user:ada", "bills", "dataset", "Bills", {"more": True}, {})
+    assert History(folder).labels("user:ada", "bills") == {"a.png": {"total": 12.5}}
+    assert history.labels("user:bob", "bills") == {}

@@ -129,7 +129,7 @@ def test_a_question_sent_to_a_lost_server_comes_back_and_outlasts_its_restart(
 
 def test_a_question_that_a_proxy_refuses_comes_back_above_the_next(user):
     held = []
-    expect(user.page.locator("#saved-status")).to_have_text("Saving conversations")
+    expect(user.page.locator("#saved-status")).to_have_text("Saving your work")
     user.wait_until_idle()
     user.page.route("**/queue/join*", lambda route: held.append(route))
     user.ask("First?")
@@ -143,7 +143,7 @@ def test_a_question_that_a_proxy_refuses_comes_back_above_the_next(user):
 
 
 def test_a_question_on_its_way_outlasts_a_reload_but_one_that_arrived_is_not_doubled(user, model):
-    expect(user.page.locator("#saved-status")).to_have_text("Saving conversations")
+    expect(user.page.locator("#saved-status")).to_have_text("Saving your work")
     user.page.route(
         "**/queue/join*", lambda route: "Slow?" in route.request.post_data or route.fallback()
     )
@@ -196,7 +196,7 @@ def test_a_draft_waits_for_its_own_user_and_never_passes_to_another(browser, tmp
             page.get_by_label("User name").fill(user)
             page.get_by_label("Password").fill(PASSWORDS[user])
             page.get_by_label("Password").press("Enter")
-            expect(page.locator("#saved-status")).to_have_text("Saving conversations")
+            expect(page.locator("#saved-status")).to_have_text("Saving your work")
 
         def let_the_login_end():
             context.clear_cookies()

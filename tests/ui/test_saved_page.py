@@ -242,7 +242,7 @@ def test_a_failed_save_is_shown_and_made_up_for(user, monkeypatch):
         raise HistoryError("The server's disk is full.")
 
     status = user.page.locator("#saved-status")
-    expect(status).to_have_text("Saving conversations")
+    expect(status).to_have_text("Saving your work")
     with monkeypatch.context() as patch:
         patch.setattr(History, "save", full)
         user.ask("One")
@@ -253,7 +253,7 @@ def test_a_failed_save_is_shown_and_made_up_for(user, monkeypatch):
         expect(user.notice).to_contain_text("leave it unsaved")
     user.ask("Two")
     user.wait_for_answers(2)
-    expect(status).to_have_text("Saving conversations")
+    expect(status).to_have_text("Saving your work")
     user.start_anew()
     titles(user).click()
     expect(user.answers).to_have_count(2)

@@ -13,7 +13,7 @@ from tests.support.scripted import ScriptedBackend, prompt_of
 from tests.support.tabs import ADA, run_until
 from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import History
-from vlm_demo.ui.sidebar import delete_conversation
+from vlm_demo.ui.sidebar import delete_entry
 from vlm_demo.ui.tabs.chat import ChatTab
 from vlm_demo.ui.tabs.compare import CompareTab
 from vlm_demo.ui.tabs.reason import ReasonTab
@@ -82,12 +82,15 @@ def test_editing_a_version_1_comparison_brings_back_no_removed_file(start, backe
     assert [card.name for card in server.session.tray.sent] == ["report.pdf"]
 
 
+@pytest.mark.parametrize("old", [VERSION_2, VERSION_2.with_name("version-2-revised")])
 @pytest.mark.parametrize("kind", [ChatTab, ReasonTab, CompareTab])
-def test_version_2_work_downloads_and_is_stored_again_as_it_was(start, backends, tmp_path, kind):
-    shutil.copytree(VERSION_2, tmp_path / "history")
+def test_version_2_work_downloads_and_is_stored_again_as_it_was(
+    start, backends, tmp_path, kind, old
+):
+    shutil.copytree(old, tmp_path / "history")
     server = start(kind)
     server.open()
-    then = json.loads((VERSION_2 / "downloads.json").read_text())[kind.name]
+    then = json.loads((old / "downloads.json").read_text())[kind.name]
     assert holds(json.loads(server.download("json")), then["json"])
     assert server.download("md") == then["md"]
     stored = server.stored()
@@ -224,7 +227,7 @@ def test_deleting_work_that_is_not_on_view_removes_all_its_pictures(
     delete = History.delete  # on a full disk, a row can change only once the files have gone
     monkeypatch.setattr(History, "delete", lambda *a: full() if of_first & stored() else delete(*a))
     first = history.entries("user:ada")[-1]
-    delete_conversation(server.tab.runtime, history, "user:ada", first.id)
+    delete_entry(server.tab.runtime, server.saving.shelf(ADA), "user:ada", first.id)
     assert stored() == stages[2] - of_first
     assert [entry.title for entry in history.entries("user:ada")] == ["Two"]
 

@@ -39,8 +39,7 @@ def use_model(user, models, script):
 
 
 def download(user, label):
-    link = user.progress.get_by_role("link", name=f"Download {label}")
-    return user.downloaded(link).path().read_text()
+    return user.downloaded(user.button(f"Download {label}")).path().read_text()
 
 
 def drop(user, path):
@@ -86,7 +85,6 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, models, tmp_
 
     user.page.reload()
     expect(user.progress).to_contain_text("2 of 12 pages done")
-    user.page.locator("#transcribe-method").get_by_label("model").check()
     user.button("Continue").click()
     expect(user.progress).to_contain_text("12 of 12 pages done")
     record = json.loads(download(user, "Dolma JSONL"))
@@ -105,11 +103,8 @@ def test_stop_keeps_finished_pages_and_continue_does_the_rest(user, models, tmp_
     user.button("Page 2").click()
     expect(user.progress).to_contain_text("1 of 1 page done")
     expect(user.pages.locator("h3")).to_have_text(["long.pdf, page 2"])
-    link = user.progress.get_by_role("link", name="Download Markdown")
-    unmarked = link.get_attribute("href")
     assert download(user, "Markdown") == f"Sheet 2\n\n{TABLE}\n"
     user.page.get_by_label("Mark where each page begins").check()
-    expect(link).not_to_have_attribute("href", unmarked)
     assert download(user, "Markdown") == f"<!-- page 2 -->\n\nSheet 2\n\n{TABLE}\n"
 
 

@@ -254,7 +254,7 @@ class History:
     def _measure(self, files: Mapping[str, Path | None]) -> dict[str, int]:
         """A file that is already lost must not keep the text from being saved."""
         paths = {d: self._files / d if self.holds(d) else path for d, path in files.items()}
-        return {digest: path.stat().st_size for digest, path in paths.items() if path}
+        return {digest: size_of(path) for digest, path in paths.items() if path and path.exists()}
 
     def _keep(self, digest: str, source: Path | None) -> None:
         if source is None or self.holds(digest):

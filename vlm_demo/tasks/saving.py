@@ -62,8 +62,7 @@ def _write_turn(turn: Turn) -> Json:
 
 def _read_turn(form: Json) -> Turn:
     sides = tuple(
-        Side(_build(ChatOptions, s["settings"], sampling=s["settings"]), _read_reply(s["reply"]))
-        for s in form["sides"]
+        Side(read_settings(s["settings"]), _read_reply(s["reply"])) for s in form["sides"]
     )
     turn = Turn(form["question"], sides, _read_files(form["files"]), in_turn=form["in_turn"])
     return replace(turn, run=_read_run(form["run"], turn)) if "run" in form else turn
@@ -72,6 +71,10 @@ def _read_turn(form: Json) -> Turn:
 def settings_json(options: ChatOptions) -> Json:
     sampling = _fields(options.sampling, "max_tokens", "temperature", "top_p", "seed")
     return _fields(options, "detail", "system", "pictures_only") | sampling
+
+
+def read_settings(form: Json) -> ChatOptions:
+    return _build(ChatOptions, form, sampling=form)
 
 
 def _write_files(files: Iterable[SentFile]) -> list[Json]:

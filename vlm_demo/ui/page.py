@@ -10,7 +10,6 @@ import gradio as gr
 
 from vlm_demo.runtime import Runtime
 from vlm_demo.ui.gradio_internals import Block, BlockContext, WholeUpdates, start_queue
-from vlm_demo.ui.saved_tab import SavedTab
 from vlm_demo.ui.saved_work import Saving
 from vlm_demo.ui.sidebar import OPENER, Sidebar
 from vlm_demo.ui.tabs.batch import BatchTab
@@ -21,8 +20,9 @@ from vlm_demo.ui.tabs.transcribe.tab import TranscribeTab
 from vlm_demo.ui.widgets.controls import html_area
 from vlm_demo.ui.widgets.markdown import plain
 
-_CONVERSATIONS: dict[str, Any] = {tab.name: tab for tab in (ChatTab, ReasonTab, CompareTab)}
-_JOBS: dict[str, Any] = {tab.name: tab for tab in (TranscribeTab, BatchTab)}
+_TABS: dict[str, Any] = {
+    tab.name: tab for tab in (ChatTab, ReasonTab, CompareTab, TranscribeTab, BatchTab)
+}
 _DRAFTED: dict[type, str] = {
     gr.MultimodalTextbox: "message",
     gr.Textbox: "text",
@@ -32,26 +32,21 @@ _DRAFTED: dict[type, str] = {
 
 def build_page(runtime: Runtime) -> gr.Blocks:
     settings = runtime.settings
-    saving = Saving(runtime) if _CONVERSATIONS.keys() & settings.tabs else None
-    conversations: dict[str, SavedTab] = {}
+    saving, tabs = Saving(runtime), {}
     # No delete_cache: it would remove uploads that are in use, and all of them at a shutdown.
     with WholeUpdates(title=settings.title, analytics_enabled=False) as page:
         html_area(
             f'<header class="masthead"><h1>{plain(settings.title)}</h1>'
-            f"<p>{plain(settings.description)}</p>{OPENER if saving else ''}</header>"
+            f"<p>{plain(settings.description)}</p>{OPENER}</header>"
         )
         with gr.Tabs() as strip:
             for name in settings.tabs:
                 with gr.Tab(name.capitalize(), id=name) as panel:
-                    if name in _CONVERSATIONS:
-                        tab = conversations[name] = _CONVERSATIONS[name](page, runtime, saving)
-                    else:
-                        tab = _JOBS[name](page, runtime)
+                    tab = tabs[name] = _TABS[name](page, runtime, saving)
                 panel.select(None, js=f"() => vlmDemo.draft.showing('{name}')")
                 _keep_controls(panel, tab.opened)
         page.load(None, None, strip, js=f"() => vlmDemo.draft.reopen({json.dumps(settings.tabs)})")
-        if saving:
-            Sidebar(runtime, saving, strip, conversations)
+        Sidebar(runtime, saving, strip, tabs)
     return start_queue(page)
 
 

@@ -41,14 +41,11 @@ class Previews:
         path, _ = self._scaled(seen, picture, padded)
         return _url_of(path) if path.exists() else None
 
-    def download_url(self, name: str, text: str) -> str | None:
-        path = self._folder / _short(text) / name
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-        except OSError:
-            return None
-        return _url_of(path)
+    def download(self, entry_id: str, name: str) -> tuple[Path, str]:
+        """Where to write one, which goes with its saved entry, and its address."""
+        path = self._folder / f"{entry_id}-downloads" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path, _url_of(path)
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

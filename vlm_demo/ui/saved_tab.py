@@ -60,7 +60,7 @@ class SavedTab(Tab):
 
     def shows(self, request: gr.Request, entry_id: str) -> bool:
         session = self.sessions.find(request)
-        return bool(session and session.entry and session.entry.id == entry_id)
+        return bool(session and session.uses(entry_id))
 
     def open(self, request: gr.Request, entry_id: str) -> dict:
         session = self.session(request)

@@ -97,7 +97,6 @@ class SavedWork(Visitor):
         self.evidence = EvidenceBook(task, self.tray)
         self.mark_words = self.shade_tokens = False  # Compare's switches
         self.history: History | None = None  # None while nothing may be saved
-        self.greeted = False  # whether it has been told what its page last showed
         self.remark = self._failure = ""  # for the next redraw only
         self._reading = Action()
         self._saving = threading.RLock()

@@ -1,17 +1,23 @@
 """The sidebar of saved work, and the Download buttons. assets/saved.js fills in its parts."""
 
 import hashlib
+import shutil
 from collections.abc import Collection, Container, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import gradio as gr
 
 from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.messages import Keyring, cache_key
-from vlm_demo.history.store import TITLE_CHARS, Entry, GoneError, History
+from vlm_demo.core.settings import TabName
+from vlm_demo.history.store import TITLE_CHARS, Entry, GoneError
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.resumable import Journal
+from vlm_demo.tasks.stored.datasets import DATASET
+from vlm_demo.tasks.stored.job import UNPACKED
+from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.ui.identity import (
     GRADIOS_COPIES,
     PREVIEWS,
@@ -20,6 +26,7 @@ from vlm_demo.ui.identity import (
     owner_of,
     uploads_root,
 )
+from vlm_demo.ui.job_tab import JobTab
 from vlm_demo.ui.saved_tab import SavedTab
 from vlm_demo.ui.saved_work import SavedWork, Saving
 from vlm_demo.ui.visitor import files_in_use, visitors_of
@@ -41,6 +48,9 @@ OPENER = (
     '<button type="button" class="action" id="saved-opener" aria-controls="saved"'
     ' aria-expanded="false">Saved work</button></div>'
 )
+_TAB_OF = {kind: kind for kind in get_args(TabName)} | {
+    DATASET: "batch"
+}  # field sets are not listed
 _DIALOG = (
     f'<dialog id="saved" aria-labelledby="saved-heading" data-longest="{TITLE_CHARS}"><header>'
     '<h2 id="saved-heading">Saved work</h2>'
@@ -51,18 +61,23 @@ _DIALOG = (
 
 class Sidebar:
     def __init__(
-        self, runtime: Runtime, saving: Saving, strip: gr.Tabs, tabs: Mapping[str, SavedTab]
+        self,
+        runtime: Runtime,
+        saving: Saving,
+        strip: gr.Tabs,
+        tabs: Mapping[str, SavedTab | JobTab],
     ) -> None:
         self._runtime, self._saving, self._strip, self._tabs = runtime, saving, strip, tabs
         html_area(_DIALOG, elem_classes="afloat")
         self._news = mailbox("vlmDemo.showSaved(letter)")
         self._file = mailbox("vlmDemo.download(letter)")
         outputs = [self._news, strip, *(each for tab in tabs.values() for each in tab.everything)]
-        action_relay("saved").click(self._act, None, outputs, **EVERY_TIME)
-        notices = [tab.composer.notice for tab in tabs.values()]
+        acted = action_relay("saved").click(self._act, None, outputs, **EVERY_TIME)
+        notices = [tab.composer.notice for tab in tabs.values() if isinstance(tab, SavedTab)]
         action_relay("export").click(self._export, None, [self._file, *notices], **EVERY_TIME)
         for tab in tabs.values():
-            for after in (tab.bookmark.change, *(event.then for event in tab.changes)):
+            own = tab.bookmark.change if isinstance(tab, SavedTab) else tab.follow_after(acted).then
+            for after in (own, *(event.then for event in tab.changes)):
                 after(self._describe, None, self._news, **EVERY_TIME)
 
     def _describe(self, request: gr.Request) -> str:
@@ -71,14 +86,13 @@ class Sidebar:
     def _act(self, request: gr.Request, event: gr.EventData) -> dict:
         click, updates, problem = read_click(event), {}, ""
         try:
-            if history := self._saving.for_visitor(request)[0]:
-                updates = self._apply(history, request, click)
+            updates = self._apply(self._saving.shelf(request), request, click)
         except VlmDemoError as error:
             problem = notice_html(error)
         news = letter(**self._parts(request), done=click.name, problem=problem)
         return {**updates, self._news: news}
 
-    def _apply(self, history: History, request: gr.Request, click: Click) -> dict:
+    def _apply(self, shelf: Shelf, request: gr.Request, click: Click) -> dict:
         match click.name:
             case "new" | "open":
                 is_new = click.name == "new"
@@ -87,16 +101,16 @@ class Sidebar:
                 updates = tab.start_new(request) if is_new else tab.open(request, click.id)
                 return {**updates, self._strip: gr.Tabs(selected=tab.name)}
             case "rename":
-                history.rename(owner_of(request), click.id, click.value)
+                shelf.history.rename(owner_of(request), click.id, click.value)
             case "delete":
                 showing = [tab for tab in self._tabs.values() if tab.shows(request, click.id)]
-                delete_conversation(self._runtime, history, owner_of(request), click.id)
+                delete_entry(self._runtime, shelf, owner_of(request), click.id)
                 return {k: v for tab in showing for k, v in tab.start_new(request).items()}
         return {}
 
     def _export(self, request: gr.Request, event: gr.EventData) -> dict:
         click = read_click(event)
-        if (tab := self._tabs.get(click.id)) is None:
+        if not isinstance(tab := self._tabs.get(click.id), SavedTab):
             return {self._file: ""}
         try:
             name, text = tab.download(request, click.value)
@@ -105,28 +119,33 @@ class Sidebar:
         return {self._file: letter(name=name, text=text)}
 
     def _parts(self, request: gr.Request) -> dict[str, Any]:
-        history, reason = self._saving.for_visitor(request)
-        if history is None:
-            advice = (
-                f"{reason} Your work goes when you close this page, so use Download to keep it."
-            )
-            return {"status": _status(reason), "list": f'<p class="hint">{plain(advice)}</p>'}
-        found = (tab.sessions.find(request) for tab in self._tabs.values())
-        sessions = [each for each in found if each and each.greeted]
+        shelf, reason = self._saving.shelf(request), self._saving.for_visitor(request)[1]
+        found = {name: tab.sessions.find(request) for name, tab in self._tabs.items()}
+        sessions = {name: each for name, each in found.items() if each and each.greeted}
         try:
-            entries = history.entries(owner_of(request))
+            entries = shelf.entries(owner_of(request), *_TAB_OF)
         except VlmDemoError as error:
             return {"status": _status(str(error)), "list": notice_html(error)}
-        on_view = {session.kind: session.entry_id for session in sessions}
+        on_view = {name: session.entry_id for name, session in sessions.items()}
+        running = {job.id: job.progress for job in shelf.running(owner_of(request))}
+        rows = "".join(
+            _row(each, _TAB_OF[each.kind] in self._tabs, on_view.values(), running.get(each.id))
+            for each in entries
+        )
+        rows = rows and f"<ul>{rows}</ul>"
+        if reason:
+            advice = "Your work goes when you close this page, so use Download to keep it."
+            listing = f'<p class="hint">{plain(reason)} {advice}</p>{rows}'
+            return {"status": _status(reason), "list": listing}
         new = "".join(action_button("new", kind, kind.capitalize()) for kind in self._tabs)
-        rows = "".join(_row(each, each.kind in self._tabs, on_view.values()) for each in entries)
-        rows = f"<ul>{rows}</ul>" if rows else '<p class="empty">Nothing yet. Ask a question.</p>'
+        rows = rows or '<p class="empty">Nothing yet. Ask a question.</p>'
         whose = plain(request.username or "this browser")
         listing = (
             f'<div class="actions" role="group" aria-label="Start new"><span>New</span>{new}</div>'
             f'{rows}<p class="hint">Kept on the server with its files, for {whose}.</p>'
         )
-        status = _status(next((each.problem for each in sessions if each.problem), ""))
+        problems = (each.problem for each in sessions.values() if isinstance(each, SavedWork))
+        status = _status(next(filter(None, problems), ""))
         return {"status": status, "list": listing, "count": len(entries), "bookmarks": on_view}
 
 
@@ -134,12 +153,15 @@ def _status(reason: str) -> str:
     """`reason` says why work is not being saved, if it is not."""
     if reason:
         return f'<span title="{plain(reason)}"><span class="dot"></span>Not saving</span>'
-    return '<span class="dot on"></span>Saving conversations'
+    return '<span class="dot on"></span>Saving your work'
 
 
-def _row(entry: Entry, has_tab: bool, on_view: Collection[str]) -> str:
+def _row(entry: Entry, has_tab: bool, on_view: Collection[str], progress: str | None) -> str:
     title, tab = plain(entry.title), entry.kind.capitalize() + ("" if has_tab else " (tab hidden)")
-    state = ' aria-current="true"' * (entry.id in on_view) + ("" if has_tab else " disabled")
+    state = f' data-value="{_TAB_OF[entry.kind]}"'
+    state += ' aria-current="true"' * (entry.id in on_view) + ("" if has_tab else " disabled")
+    when = f'<time data-seconds="{entry.updated:.0f}"></time>'
+    when = when if progress is None else f"running, {progress}"
     buttons = "".join(
         f'<button type="button" class="action" data-ask="{verb.lower()}"'
         f' aria-label="{verb} {title}">{verb}</button>'
@@ -147,46 +169,62 @@ def _row(entry: Entry, has_tab: bool, on_view: Collection[str]) -> str:
     )
     return (
         f'<li data-id="{plain(entry.id)}"><button type="button" class="saved-title" dir="auto"'
-        f' data-action="open" data-id="{plain(entry.id)}" data-value="{plain(entry.kind)}"{state}>'
+        f' data-action="open" data-id="{plain(entry.id)}"{state}>'
         f'{title}</button><div class="saved-facts"><span class="hint">{plain(tab)} · '
-        f'<time data-seconds="{entry.updated:.0f}"></time></span>{buttons}</div></li>'
+        f"{when}</span>{buttons}</div></li>"
     )
 
 
-def delete_conversation(runtime: Runtime, history: History, owner: str, entry_id: str) -> None:
+def delete_entry(runtime: Runtime, shelf: Shelf, owner: str, entry_id: str) -> None:
     """From everywhere that it has been. Call it while handling one of the owner's events."""
-    data_dir = runtime.settings.data_dir
+    data_dir, history = runtime.settings.data_dir, shelf.history
+    if not history.find(owner, entry_id):
+        raise GoneError
+    shelf.abandon(owner, entry_id)
     own = [visitor for visitor in visitors_of(runtime) if visitor.owner == owner]
     for visitor in own:  # first, or a tab that is still answering would save it anew
-        if isinstance(visitor, SavedWork) and visitor.entry and visitor.entry.id == entry_id:
+        if visitor.uses(entry_id):
             visitor.clear()
-            visitor.remark = "The conversation that was open here has been deleted."
             visitor.tray.follow_indexes()
+            if isinstance(visitor, SavedWork):
+                visitor.remark = "The conversation that was open here has been deleted."
     in_use = {digest for visitor in own for digest in visitor.digests()}
-    sizes = {d: n for d, n in history.delete_files(owner, entry_id).items() if d not in in_use}
+    sizes = {digest: -1 for digest, _ in Journal(history.folder(entry_id) / UNPACKED)}
+    sizes |= history.delete_files(owner, entry_id)
+    sizes = {digest: size for digest, size in sizes.items() if digest not in in_use}
     needed, needed_uploads = files_in_use(runtime)
     _remove_copies(own_folder(data_dir, RECEIVED), sizes, needed_uploads)
     for digest in sizes:
         runtime.documents.forget(cache_key(digest, Keyring(owner)))
-        for preview in list(own_folder(data_dir, PREVIEWS).glob(f"*/{digest}-*")):
-            with suppress(OSError):
-                preview.unlink()
+    _remove_previews(own_folder(data_dir, PREVIEWS), entry_id, sizes)
     # All owners share the other copies, so these go only if nobody's work uses them.
     unused = {d: size for d, size in sizes.items() if not (d in needed or history.holds(d))}
     for digest in unused:
         runtime.documents.forget(digest)
         with suppress(InputError, OSError):
-            runtime.files.store.path(digest, digest).unlink()
+            if (copy := runtime.files.store.path(digest, digest)) not in needed_uploads:
+                copy.unlink()
     for folder in uploads_root(data_dir).glob(GRADIOS_COPIES):
         _remove_copies(folder, unused)
     history.delete(owner, entry_id)  # last, since even this needs some free space
 
 
+def _remove_previews(folder: Path, entry_id: str, digests: Container[str]) -> None:
+    """Downloads are named after their entry, and pictures after their file."""
+    for path in list(folder.glob("*/*")):
+        if (named_after := path.name.partition("-")[0]) == entry_id:
+            shutil.rmtree(path, ignore_errors=True)
+        elif named_after in digests:
+            with suppress(OSError):
+                path.unlink()
+
+
 def _remove_copies(folder: Path, sizes: Mapping[str, int], spared: Container[Path] = ()) -> None:
     """Of the files whose sizes are given by digest, whatever the copies are called."""
+    lengths = set(sizes.values())
     for path in list(folder.rglob("*")) if sizes else ():
         with suppress(OSError):
-            if path not in spared and path.stat().st_size in sizes.values():
+            if path not in spared and path.stat().st_size in lengths:
                 with path.open("rb") as file:
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
                 if digest in sizes:

@@ -35,6 +35,7 @@ class Visitor(ABC):
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        self.greeted = False  # whether it has been told what its page last showed
         self.expires = 0.0
         self.left_at: float | None = None  # when its page closed
         self.page_load: str | None = None  # Gradio's name for the connection, new at each reload
@@ -77,8 +78,15 @@ class Visitor(ABC):
         if self._run:
             self._run.cancel()
 
+    @property
     @abstractmethod
-    def settle(self) -> None:
+    def entry_id(self) -> str:
+        """Of the saved work on view, if any."""
+
+    def uses(self, entry_id: str) -> bool:
+        return bool(entry_id) and entry_id == self.entry_id
+
+    def settle(self) -> None:  # noqa: B027 (a job needs no settling)
         """Mark as stopped whatever a run left unfinished."""
 
     def reloaded(self) -> None:

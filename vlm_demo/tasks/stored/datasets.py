@@ -148,5 +148,7 @@ class StoredDataset:
         stored, labels = self.stored(), self.labels()
         contents = stored.joined(self.contents) if stored else self.contents
         dataset = contents.open(self._history.path, self._shelf.host.settings.limits)
-        dataset.relabel = lambda row: row.with_labels(labels.get(row_key(row.columns), {}))
+        dataset.relabel = lambda row: row.with_labels(
+            labels.get(row_key({"id": row.id, "files": row.files}), {})
+        )
         return dataset

@@ -21,6 +21,7 @@ from vlm_demo.tasks.streams import Action
 # Either is in its folder while it runs. The second says that nothing has been finished since a
 # restart, so that a file which kills the server cannot do so at every start.
 _RUNNING, _RESUMED = "running", "resumed"
+UNPACKED = "unpacked"  # the digests of files that came out of zips and tables
 _COUNT_EVERY_S = 2
 _DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 _log = logging.getLogger(__name__)

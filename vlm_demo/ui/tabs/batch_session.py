@@ -1,163 +1,118 @@
-"""One visitor's uploads on the Batch tab, and the runs made of them."""
+"""One visitor's uploads on the Batch tab, and the run or dataset that is on view."""
 
-import filecmp
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path, PurePath
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from vlm_demo.core.errors import InputError, VlmDemoError
-from vlm_demo.core.events import Status
+from cachetools import LRUCache
+
+from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
+from vlm_demo.core.messages import Attachment
+from vlm_demo.media.file import check_file_size
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.batch.datasets import Dataset
-from vlm_demo.tasks.batch.finding import (
-    MOST_ROWS,
-    is_table,
-    open_dataset,
-    unnamed,
-    uploaded_dataset,
-)
-from vlm_demo.tasks.batch.lines import Marking
-from vlm_demo.tasks.batch.options import BatchOptions, system_for_model
-from vlm_demo.tasks.batch.results import Format, columns_for
-from vlm_demo.tasks.batch.rows import Row
-from vlm_demo.tasks.batch.runner import Result
-from vlm_demo.tasks.batch.scores import DEFAULT_METRIC, Scores
-from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.pace import Pace
+from vlm_demo.tasks.batch.datasets import and_more, file_digest
+from vlm_demo.tasks.batch.finding import MOST_ROWS, is_archive, is_table, open_dataset, unnamed
+from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
+from vlm_demo.tasks.stored import field_sets
+from vlm_demo.tasks.stored.datasets import DATASET, Contents, StoredDataset, id_for
+from vlm_demo.tasks.stored.runs import StoredRun
 from vlm_demo.ui.job_tab import JobSession
 from vlm_demo.ui.widgets.controls import Click
 from vlm_demo.ui.widgets.tray import FileCard
 
-WINDOW = 20  # rows on the page at a time
-_EARLIER_RUNS = 5
-Links = list[tuple[str, str, str]]  # each download's address, name and kind
+_FILES_ON_VIEW = 32
 
 
 @dataclass
-class BatchRun:
-    """Keeps the files and options that it began with, so that continuing mixes nothing."""
-
-    dataset: Dataset
-    cards: dict[str, FileCard]
-    options: BatchOptions
-    pace: Pace
-    notes: list[str]
-    scores: Scores = field(default_factory=Scores)
-    results: list[Result] = field(default_factory=list)
-    status: str = "Starting"
-    problem: str = ""
-    first_shown: int = 0
-    opened: int | None = None
-    _scoring: threading.Lock = field(default_factory=threading.Lock)
+class Upload(FileCard):
+    digest: str = ""
+    kept: Path | None = None  # where it lies, if it came with saved work
 
     @property
-    def has_table(self) -> bool:
-        return is_table(self.dataset.name)
-
-    @property
-    def rows_left(self) -> int:
-        """Failed ones too."""
-        return self.pace.total - sum(result.error is None for result in self.results)
-
-    def remaining(self, chat: ChatTask) -> Iterator[Row]:
-        done = self.results[:]
-        if self.dataset.is_llamafactory and not self.options.chat.system:
-            self.dataset.system = system_for_model(chat.backend_for(self.options.model))
-        for row in self.dataset.rows():
-            if row.place > len(done) or done[row.place - 1].error:
-                yield replace(row, is_retry=row.place <= len(done))
-
-    def apply(self, event: Status | Result | VlmDemoError) -> None:
-        if isinstance(event, VlmDemoError):
-            self.problem = str(event)
-            return
-        self.pace.note(event)
-        if isinstance(event, Status):
-            self.status = event.text
-        elif event.source.is_retry:
-            with self._scoring:
-                self.results[event.source.place - 1] = event
-                self.scores = Scores(self.scores.metric)
-        else:
-            self.results.append(event)
-
-    def report(self, metric: str) -> dict:
-        """Scores only what is new, unless the metric has changed."""
-        with self._scoring:
-            if metric != self.scores.metric:
-                self.scores = Scores(metric)
-            for result in self.results[self.scores.rows :]:
-                self.scores.add(result.row)
-            return self.scores.report()
-
-    def download(self, suffix: str, metric: str) -> tuple[str, str]:
-        """The file's name and text."""
-        stem = PurePath(self.dataset.name).stem[:40] if self.has_table else "batch"
-        name, rows = f"{stem}-results.{suffix}", [result.row for result in self.results]
-        scored = map(Marking(self.options.fields, metric).scored, rows)
-        return name, b"".join(Format(name, columns_for(rows)).lines(scored)).decode()
+    def path(self) -> Path:
+        return self.kept or self.upload
 
 
-class BatchSession(JobSession):
+class BatchSession(JobSession[StoredRun]):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self.uploads: dict[str, FileCard] = {}  # by name; each is opened when a row needs it
-        self.latest: BatchRun | None = None
-        self.earlier: list[tuple[str, Links]] = []  # the runs that it replaced, newest first
+        self.uploads: dict[str, Upload] = {}  # by name
+        self.dataset: StoredDataset | None = None
         self.metric = DEFAULT_METRIC
         self._with_table: set[str] = set()  # the ids of the cards with which a table first ran
-        self._unlocked: dict[Path, str] = {}
+        self._offered: set[str] = set()  # and of those that the run on view has been offered
+        self._viewed: LRUCache[str, Attachment] = LRUCache(_FILES_ON_VIEW)
 
     @property
-    def is_begun(self) -> bool:
-        return bool(self.latest and self.latest.results)
+    def entry_id(self) -> str:
+        return super().entry_id or (self.dataset.id if self.dataset else "")
 
     @property
     def resume_label(self) -> str:
-        if not ((run := self.latest) and run.rows_left):
+        if (run := self.job) is None:
             return ""
-        return "Retry failed rows" if len(run.results) == run.pace.total else "Continue"
+        if run.pace.done < run.total:
+            return "Continue"
+        if run.rows_left:
+            return "Retry failed rows"
+        has_more = self._added(run) and (run.options.fields or not run.has_table)
+        return "Run the added files" if has_more else ""
 
-    @property
-    def _cards(self) -> list[FileCard]:
-        return [*self.uploads.values(), *(self.latest.cards.values() if self.latest else ())]
+    def uses(self, entry_id: str) -> bool:
+        return super().uses(entry_id) or bool(self.dataset and self.dataset.id == entry_id)
 
     def digests(self) -> set[str]:
-        results = self.latest.results[:] if self.latest else []
-        used = [file for result in results for file in result.attachments.values()]
-        opened = [card.attachment for card in self._cards if card.attachment]
-        return {file.digest for file in used + opened}
+        return {file.digest for file in list(self._viewed.values())}
 
     def uploads_in_use(self) -> set[Path]:
-        return {card.upload for card in self._cards if card.attachment is None}
+        return {card.path for card in list(self.uploads.values())}
 
     def add(self, uploads: Sequence[str], example: bool = False) -> None:
         self.uploads = {name: card for name, card in self.uploads.items() if not card.example}
-        cards = (FileCard(Path(upload), example=example) for upload in uploads)
-        if problems := list(dict.fromkeys(filter(None, map(self._keep, cards)))):
-            raise InputError(" ".join(problems[:5]))
+        failed, problems = self.job.failed_files() if self.job else set(), []
+        for upload in uploads:
+            try:
+                self._keep(Upload(Path(upload), example=example), failed)
+            except VlmDemoError as error:
+                problems.append(str(error))
+        if problems:
+            raise InputError(" ".join(list(dict.fromkeys(problems))[:5]))
 
-    def _keep(self, card: FileCard) -> str:
-        """Or else says why not. A table, or a file that could not be read, may be replaced."""
-        held = self.uploads.get(card.name)
-        if card.size_in_browser():
-            return self.tray.open(card).problem
-        stays = held and held.upload.exists() and not (is_table(card.name) or held.problem)
-        if held and stays and not filecmp.cmp(held.upload, card.upload, shallow=False):
-            return f"Another {card.name} is already here; remove or rename one."
+    def _keep(self, card: Upload, failed: set[str]) -> None:
+        """A table, or a file that could not be read, may be replaced."""
+        name, held, store = card.name, self.uploads.get(card.name), self.runtime.files.store
+        if size := card.size_in_browser():
+            check_file_size(name, size, self.runtime.settings.limits)
+        card.digest = file_digest(card.upload, name)
+        if held and held.digest == card.digest and held.path.exists():
+            return
+        if held and held.path.exists() and not (is_table(name) or held.problem or name in failed):
+            raise InputError(f"Another {name} is already here; remove or rename one.")
         if not held and len(self.uploads) >= MOST_ROWS:
-            return f"The page takes at most {MOST_ROWS:,} files."
-        if card.name.lower().endswith(".pdf"):  # now, in case it needs a password
-            self.tray.open(card)
-        self.uploads[card.name] = card
-        return ""
+            raise InputError(f"The page takes at most {MOST_ROWS:,} files.")
+        if card.example:  # saved work links to its files, and the operator may edit this one
+            card.kept = store.path(store.add(card.upload, name), name)
+        if name.lower().endswith(".pdf"):  # now, in case it needs a password
+            self._unlock(card, self.passwords.get(card.digest))
+        self.uploads = self.uploads | {name: card}
+
+    def _unlock(self, card: Upload, password: str | None) -> None:
+        try:
+            self.runtime.files.apart().attach_unread(card.path, card.name, password)
+        except VlmDemoError as error:
+            card.locked, card.problem = isinstance(error, PasswordError), str(error)
+            return
+        card.locked, card.problem = False, ""
+        if password:
+            self.passwords[card.digest] = password
 
     def add_example(self, file: Path) -> None:
         """An example's table brings along the files that it names."""
         paths = [file]
-        if is_table(file.name):
+        if is_table(file.name) and not is_archive(file.name):
             dataset = open_dataset(str(file), None, "")
             paths += [dataset.locate(name) for row in dataset.rows() for name in row.files]
         self.add([str(path) for path in paths if path.is_file()], example=True)
@@ -170,86 +125,118 @@ class BatchSession(JobSession):
         elif click.name == "unlock":
             for card in (card for card in cards if card.locked):
                 problem = card.problem
-                if self.tray.open(card, click.value).locked and card.id != click.id:
+                self._unlock(card, click.value)
+                if card.locked and card.id != click.id:
                     card.problem = problem
 
     def start(self, question: str, options: BatchOptions) -> None:
-        """An earlier run stays until the new one is known to be possible."""
         self.runtime.chat.check(question + options.instruction or "-", options.chat)
-        cards, asked = dict(self.uploads), question or ("" if options.fields else None)
-        dataset, notes = self._dataset(cards, asked), []
-        if is_table(dataset.name):
-            others = unnamed(dataset, (name for name in cards if not is_table(name)))
-            later = {name: cards[name] for name in others if cards[name].id not in self._with_table}
-            if later and asked is not None and cards[dataset.name].id in self._with_table:
-                notes.append(f"Only the files added after {dataset.name} was run are read.")
-                cards, dataset = later, self._dataset(later, asked)
+        cards, asked, notes = self.uploads, question or ("" if options.fields else None), []
+        contents, paths = self._gathered(Contents({}, asked, options.fields), cards)
+        rows = contents.open(paths.__getitem__, self.runtime.settings.limits)
+        # A table may have come inside a zip.
+        table = cards.get(rows.name) or cards[min(contents.tables)] if rows.sources else None
+        if table:
+            others = unnamed(rows, (name for name in cards if not is_table(name)))
+            loose = {name: cards[name] for name in (*others, *filter(is_archive, cards))}
+            later = {name: card for name, card in loose.items() if card.id not in self._with_table}
+            if later and asked is not None and table.id in self._with_table and not rows.files:
+                notes.append(f"Only the files added after {rows.name} was run are read.")
+                contents, paths = self._gathered(Contents({}, asked, options.fields), later)
             elif others:
-                more = f" or {len(others) - 1:,} more" if len(others) > 1 else ""
-                notes.append(f"No row names {others[0]}{more}. Remove the table to ask about them.")
-        total, found = dataset.survey()
-        if is_table(dataset.name) and cards[dataset.name].id not in self._with_table:
-            self._with_table = {card.id for card in cards.values()}
-        if self.latest and self.latest.results:
-            title = f"{self.latest.dataset.name}, {self.latest.pace.count}"
-            self.earlier = [(title, self.links(self.latest)), *self.earlier][:_EARLIER_RUNS]
-        options = replace(options, passwords=self._unlocked)
-        self.latest = BatchRun(dataset, cards, options, Pace(total), notes + found)
+                named = and_more(others[0], len(others)).replace(" and ", " or ")
+                notes.append(f"No row names {named}. Remove the table to ask about them.")
+        dataset = StoredDataset(self.shelf, self.owner, self._dataset_id(contents), contents)
+        self._show(StoredRun.begin(self.shelf, dataset, paths, options, self.passwords, notes))
+        if table and table.id not in self._with_table:
+            self._with_table = set(self._offered)
+
+    def _dataset_id(self, contents: Contents) -> str:
+        """That of the one on view, unless its labels might not fit."""
+        if held := self.dataset:
+            own, runs = held.contents, [run.dataset.contents for run in self.runs()]
+            is_alike = (own.asked, own.tables) == (contents.asked, contents.tables)
+            clashes = any(map(contents.clashes, [held.stored() or own, *runs]))
+            if is_alike and own.files.keys() & contents.files.keys() and not clashes:
+                return held.id
+        return id_for(self.owner, sorted(contents.files.items()), contents.asked)
+
+    def _gathered(
+        self, before: Contents, cards: Mapping[str, Upload]
+    ) -> tuple[Contents, dict[str, Path]]:
+        """With these files added, and where each file lies."""
+        files = {**before.files, **{name: card.digest for name, card in cards.items()}}
+        paths = {digest: self.shelf.history.path(digest) for digest in files.values()}
+        paths |= {card.digest: card.path for card in cards.values()}
+        locked = {c.digest for c in cards.values() if c.locked or c.digest in self.passwords}
+        return replace(before, files=files, locked=before.locked | locked), paths
+
+    def _added(self, run: StoredRun) -> dict[str, Upload]:
+        """Since it began: new documents, and others in place of those that failed."""
+        new = {name: card for name, card in self.uploads.items() if card.id not in self._offered}
+        held = run.dataset.contents.files.keys() - (run.failed_files() if new else ())
+        return {n: c for n, c in new.items() if n not in held and is_archive(n) == is_table(n)}
 
     def take_up(self) -> None:
-        """Rows that failed may have their files by now."""
-        if run := self.latest:
-            supplied = {
-                name: card
-                for name, card in self.uploads.items()
-                if not is_table(name) and (run.has_table or name in run.cards)
-            }
-            run.cards = run.cards | supplied
-            run.dataset = self._dataset(run.cards, run.dataset.question)
-            run.pace, run.problem = Pace(run.pace.total, run.pace.total - run.rows_left), ""
+        if run := self.job:
+            run.take_up(*self._gathered(run.dataset.contents, self._added(run)), self.passwords)
+            self._offered = {card.id for card in self.uploads.values()}
 
-    def turn_to(self, click: Click) -> None:
-        run, number = self.latest, click.number
-        if run and number is not None and number < len(run.results):
-            if click.name == "open":
-                run.opened = None if number == run.opened else number
-            elif click.name == "show":
-                run.first_shown = number - number % WINDOW
+    def open(self, entry_id: str) -> None:
+        """A run or a dataset."""
+        entry, run = self.shelf.history.find(self.owner, entry_id), None
+        if entry and entry.kind == DATASET:
+            dataset = StoredDataset.open(self.shelf, self.owner, entry_id)
+        else:
+            run = self.shelf.job(StoredRun, self.owner, entry_id)
+            dataset = run.dataset
+        self.clear()
+        cards = {
+            name: Upload(Path(name), digest=digest, kept=self.shelf.history.path(digest))
+            for name, digest in dataset.contents.files.items()
+        }
+        for card in cards.values():
+            if card.digest in dataset.contents.locked - self.passwords.keys():
+                card.locked, card.problem = True, f"{card.name} is locked; give its password."
+        self.uploads, self.dataset = cards, dataset
+        self._with_table = {card.id for card in cards.values()}
+        if run:
+            self._show(run)
 
-    def links(self, run: BatchRun) -> Links:
-        links = []
-        for kind in ("JSONL", "CSV") if run.results else ():
-            name, text = run.download(kind.lower(), self.metric)
-            if url := self.previews.download_url(name, text):
-                links.append((url, name, kind))
-        return links
+    def _show(self, run: StoredRun) -> None:
+        self.job, self.dataset, self.view = run, run.dataset, None
+        self._offered = {card.id for card in self.uploads.values()}
+        self._viewed.clear()
 
-    def _dataset(self, cards: Mapping[str, FileCard], question: str | None) -> Dataset:
-        return uploaded_dataset(
-            {name: card.upload for name, card in cards.items() if is_table(name)},
-            {name: partial(self._path, card) for name, card in cards.items() if not is_table(name)},
-            question,
-        )
+    def runs(self) -> list[StoredRun]:
+        """Of the dataset on view, the newest first."""
+        runs = []
+        for entry in (
+            self.shelf.history.entries(self.owner, self.dataset.id) if self.dataset else ()
+        ):
+            with suppress(VlmDemoError):
+                runs.append(self.shelf.job(StoredRun, self.owner, entry.id))
+        return runs
 
-    def _path(self, card: FileCard) -> Path:
-        if card.attachment is None:
-            opened = self.tray.open(FileCard(card.upload))  # two rows may want the file at once
-            card.locked, card.problem = opened.locked, opened.problem
-            if opened.attachment is None:
-                raise InputError(opened.problem + " Enter it under Files." * opened.locked)
-            card.attachment = opened.attachment
-        path = self.runtime.files.store.path(card.attachment.digest, card.name)
-        if password := self.passwords.get(card.attachment.digest):
-            self._unlocked[path] = password
-        return path
+    def attachment(self, name: str) -> Attachment | None:
+        """Of a name in a row's `files`. None while it cannot be opened."""
+        if self.job and name not in self._viewed:
+            with suppress(VlmDemoError):
+                path = self.job.locate(name)
+                password = self.passwords.get(path.name)
+                self._viewed[name] = self.runtime.files.attach_unread(path, name, password)
+        return self._viewed.get(name)
 
-    def settle(self) -> None:
-        if self.latest:
-            self.latest.status = ""
+    def field_sets(self) -> dict[str, dict[str, Any]]:
+        return field_sets.field_sets(self.shelf, self.owner)
 
-    def reloaded(self) -> None:
-        self.metric = DEFAULT_METRIC
+    def save_field_set(self, name: str, schema: Mapping[str, Any]) -> None:
+        field_sets.save_field_set(self.shelf, self.owner, name, schema)
+
+    def delete_field_set(self, name: str) -> None:
+        field_sets.delete_field_set(self.shelf, self.owner, name)
 
     def clear(self) -> None:
         super().clear()
-        self.uploads, self.latest, self.earlier = {}, None, []
+        self.uploads, self.dataset = {}, None
+        self._viewed.clear()

@@ -10,16 +10,17 @@ from pathlib import PurePath
 
 import nh3
 
+from vlm_demo.core.errors import InputError
 from vlm_demo.core.messages import Attachment
+from vlm_demo.tasks.stored.transcriptions import wanted
 from vlm_demo.tasks.transcribe.result import PageResult, as_dolma, as_markdown
-from vlm_demo.ui.previews import Previews
+from vlm_demo.ui.saved_work import NOT_OPEN
 from vlm_demo.ui.tabs.transcribe.session import WINDOW, TranscribeSession, Transcript
 from vlm_demo.ui.widgets.controls import (
     action_button,
     action_form,
     actions_html,
     copy_button,
-    download_link,
     notes_html,
     notice_html,
     original_html,
@@ -49,18 +50,28 @@ _CODE = re.compile(r"(<code.*?</code>)")
 
 
 def progress_html(session: TranscribeSession) -> str:
-    transcripts = session.transcripts()
-    problems = "".join(map(notice_html, session.problems))
-    problems += notes_html([note for each in transcripts for note in each.notes])
-    if not (session.busy or any(each.pages for each in transcripts)):
+    transcripts, job = session.transcripts(), session.job
+    if job is None:
+        return _waiting(session)
+    notes = [note for each in transcripts for note in job.notes.get(each.file.digest, ())]
+    if any(card.locked for card in session.tray.cards):
+        notes.append("A locked file's pages are shown once you enter its password under Files.")
+    problems = notice_html(job.problem) + notes_html(notes)
+    if not (job.running or any(each.pages for each in transcripts)):
         return _waiting(session) + problems
-    left = sum(len(each.remaining.pages or ()) for each in transcripts if each.remaining)
-    total = max(1, sum(len(each.wanted) for each in transcripts))
+    left = sum(each.left for each in transcripts)
+    total = max(1, sum(len(wanted(each.file)) for each in transcripts))
     done = f"{total - left:,} of {total:,} page{'s' * (total > 1)} done"
-    if session.busy:
-        after = f'<p class="working">{plain(session.status or "Starting")}</p>'
+    if job.running:
+        doing = " · ".join(filter(None, [job.pace.time_left, job.status]))
+        after = f'<p class="working">{plain(doing)}</p>'
     else:
-        after = actions_html(_downloads(transcripts, session.previews, session.page_markers))
+        stems = list(_by_stem(transcripts))
+        labels = {n: f"{stem}.md" if len(stems) > 1 else "Markdown" for n, stem in enumerate(stems)}
+        forms = [*labels.items(), ("dolma", "Dolma JSONL")]
+        after = actions_html(
+            [action_button("download", w, f"Download {name}") for w, name in forms]
+        )
     return progress_line(f"<b>{done}</b>", after, total - left, total, "Pages done") + problems
 
 
@@ -73,34 +84,28 @@ def _waiting(session: TranscribeSession) -> str:
     return files and f'<p class="hint">To transcribe: {plain(files)}</p>'
 
 
-def _downloads(
-    transcripts: Sequence[Transcript], previews: Previews, page_markers: bool
-) -> list[str]:
-    done = [each for each in transcripts if each.pages]
-    stems = _distinct_stems([each.file.name for each in done])
-    forms = []
-    for stem, each in zip(stems, done, strict=True):
-        label = f"{stem}.md" if len(done) > 1 else "Markdown"
-        forms.append((label, f"{stem}.md", as_markdown(each.pages, page_markers)))
-    dolma = "".join(as_dolma(each.file.name, each.pages) for each in done)
-    forms.append(("Dolma JSONL", f"{stems[0] if len(done) == 1 else 'transcripts'}.jsonl", dolma))
-    return [
-        download_link(url, name, label)
-        for label, name, text in forms
-        if (url := previews.download_url(name, text))
-    ]
+def download(session: TranscribeSession, what: str, page_markers: bool) -> tuple[str, str]:
+    """The name and text of one file's Markdown, by its place, or else of Dolma's JSONL."""
+    if not (done := _by_stem(session.transcripts())):
+        raise InputError(NOT_OPEN)
+    for number, (stem, each) in enumerate(done.items()):
+        if what == str(number):
+            return f"{stem}.md", as_markdown(each.pages, page_markers)
+    dolma = "".join(as_dolma(each.file.name, each.pages) for each in done.values())
+    return f"{next(iter(done)) if len(done) == 1 else 'transcripts'}.jsonl", dolma
 
 
-def _distinct_stems(names: Sequence[str]) -> list[str]:
+def _by_stem(transcripts: Sequence[Transcript]) -> dict[str, Transcript]:
     """Files that share a stem keep their endings, and those that share a name get numbers."""
-    sharing = Counter(PurePath(name).stem.casefold() for name in names)
-    stems: dict[str, str] = {}  # without case, as some file systems have none
-    for path in map(PurePath, names):
+    done = [(PurePath(each.file.name), each) for each in transcripts if each.pages]
+    sharing = Counter(path.stem.casefold() for path, _ in done)
+    stems: dict[str, Transcript] = {}
+    for path, transcript in done:
         own = path.stem if sharing[path.stem.casefold()] == 1 else path.name
         choices = (own if number == 1 else f"{own}-{number}" for number in count(1))
-        stem = next(each for each in choices if each.casefold() not in stems)
-        stems[stem.casefold()] = stem
-    return list(stems.values())
+        taken = {stem.casefold() for stem in stems}  # as some file systems have no case
+        stems[next(each for each in choices if each.casefold() not in taken)] = transcript
+    return stems
 
 
 def pages_html(session: TranscribeSession) -> str:
