@@ -1,5 +1,8 @@
 """Draw the example files in assets/examples. Every name and figure in them is invented."""
 
+import io
+import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
@@ -76,6 +79,102 @@ def departure_board(path: Path, thumbnail: Path) -> None:
     image.resize((450, 300), Image.Resampling.LANCZOS).save(thumbnail)
 
 
+@dataclass(frozen=True)
+class Invoice:
+    vendor: str
+    street: str
+    number: str
+    date: str
+    items: list[tuple[str, int, float]]  # what, how many, and the price of one
+    colour: tuple[float, float, float]
+    is_banded: bool = True
+    words: tuple[str, ...] = ("Invoice no.", "Date", "Description", "Qty", "Amount", "Total due")
+    currency: str = "$"
+
+    def money(self, amount: float) -> str:
+        text = f"{amount:,.2f}"
+        return text.translate(str.maketrans(",.", ".,")) if self.currency == "EUR " else text
+
+    def draw(self, page: pymupdf.Page) -> None:
+        def put(x: float, y: float, text: str, size: int = 12, right: bool = False, **style):
+            style = {"fontname": "helv", "fontsize": size, "color": (0.1, 0.15, 0.2), **style}
+            width = pymupdf.get_text_length(text, style["fontname"], size)
+            page.insert_text((x - width * right, y), text, **style)
+
+        number, date, what, count, amount, total = self.words
+        if self.is_banded:
+            page.draw_rect((0, 0, 420, 92), color=None, fill=self.colour)
+        ink = (1, 1, 1) if self.is_banded else self.colour
+        put(32, 48, self.vendor, 21, fontname="hebo", color=ink)
+        put(32, 70, self.street, 11, color=ink)
+        put(32, 128, "Quayside Hostel, 9 Anchor Lane", 11)
+        put(388, 128, f"{number} {self.number}", right=True)
+        put(388, 148, f"{date}: {self.date}", right=True)
+        rows = [(name, str(n), self.money(n * price)) for name, n, price in self.items]
+        for index, cells in enumerate([(what, count, amount), *rows]):
+            height, font = 205 + 28 * index, "helv" if index else "hebo"
+            for x, cell in zip((32, 290, 388), cells, strict=True):
+                put(x, height, cell, right=x > 32, fontname=font)
+            page.draw_line((32, height + 9), (388, height + 9), color=(0.8, 0.83, 0.88))
+        due = self.money(sum(n * price for _, n, price in self.items))
+        put(200, height + 40, total, 14, fontname="hebo")
+        put(388, height + 40, self.currency + due, 14, right=True, fontname="hebo")
+        put(32, 500, "Payable within 30 days." if self.currency == "$" else "Vielen Dank.", 10)
+
+
+INVOICES = {
+    "alder-timber.pdf": Invoice(
+        "Alder Timber Ltd", "14 Sawmill Road, Eastwick", "AT-2041", "12 March 2025",
+        [("Oak shelf", 6, 84.0), ("Pine bed slats", 40, 18.5), ("Delivery", 1, 45.0)],
+        (0.09, 0.4, 0.2),
+    ),
+    "bluebell-laundry.jpg": Invoice(
+        "Bluebell Laundry", "3 Canal Street, Eastwick", "7718", "04/03/2025",
+        [("Sheets, washed", 120, 1.4), ("Towels, washed", 90, 0.85)],
+        (0.15, 0.3, 0.7), is_banded=False,
+    ),
+    "corner-bakery.pdf": Invoice(
+        "Corner Bakery", "61 Market Square, Eastwick", "CB-0356", "Apr 2, 2025",
+        [("Rye loaf", 30, 3.2), ("Croissant", 80, 1.15), ("Seed roll", 60, 0.6)],
+        (0.65, 0.33, 0.05), is_banded=False,
+    ),
+    "druckerei-falk.pdf": Invoice(
+        "Druckerei Falk GmbH", "Lindenweg 8, Altstadt", "R-25-114", "9. April 2025",
+        [("Stadtplan, gefaltet", 500, 1.9), ("Plakat A2", 20, 7.5)],
+        (0.6, 0.1, 0.2), currency="EUR ",
+        words=("Rechnung Nr.", "Datum", "Bezeichnung", "Menge", "Betrag", "Gesamt"),
+    ),
+    "ember-heating.jpg": Invoice(
+        "Ember Heating Co.", "220 Foundry Way, Northgate", "EH-9902", "2025-04-17",
+        [("Boiler service", 1, 180.0), ("Radiator valve", 4, 22.75)],
+        (0.25, 0.27, 0.33),
+    ),
+}  # fmt: skip
+LABELS = """file,vendor,number,date,total
+alder-timber.pdf,Alder Timber Ltd,AT-2041,2025-03-12,1289.00
+corner-bakery.pdf,Corner Bakery,CB-0356,2025-04-02,224.00
+"""
+
+
+def invoices(path: Path, thumbnail: Path) -> None:
+    """Those named .jpg are scans, a little askew."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for index, (name, invoice) in enumerate(INVOICES.items()):
+            with pymupdf.open() as document:
+                invoice.draw(page := document.new_page(width=420, height=540))
+                content = document.tobytes(deflate=True, no_new_id=True)
+                picture = page.get_pixmap(dpi=130).pil_image()
+            if name.endswith(".jpg"):
+                scan = picture.convert("L").rotate(0.6, Image.Resampling.BICUBIC, fillcolor=255)
+                scan.save(file := io.BytesIO(), "JPEG", quality=60)
+                content = file.getvalue()
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            if index == 0:
+                top = picture.crop((0, 0, picture.width, picture.width * 2 // 3))
+                top.resize((450, 300), Image.Resampling.LANCZOS).save(thumbnail, optimize=True)
+        archive.writestr(zipfile.ZipInfo("labels.csv"), LABELS)
+
+
 def main() -> None:
     rentals = {"March": 120, "April": 185, "May": 240, "June": 310, "July": 275}
     bar_chart("Bicycle rentals by month", rentals).save(FOLDER / "rentals.png", optimize=True)
@@ -84,6 +183,7 @@ def main() -> None:
     receipt().save(FOLDER / "receipt.png", optimize=True)
     report(FOLDER / "orchard.pdf", FOLDER / "orchard-thumbnail.png")
     departure_board(FOLDER / "departures.mp4", FOLDER / "departures-thumbnail.png")
+    invoices(FOLDER / "invoices.zip", FOLDER / "invoices-thumbnail.png")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.par
 STYLES = ("style.css", "controls.css", "boards.css", "documents.css", "saved.css", "batch.css")
 SCRIPTS = ("page.js", "draft.js", "keyboard.js", "documents.js", "saved.js", "batch.js")
 _THUMBNAIL_PIXELS = 120_000
-_FIELDS = ("file", "question", "thumbnail", "answer")
+_FIELDS = ("file", "question", "thumbnail", "answer", "schema")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Example:
     thumbnail: Path
     question: str
     answer: str | None  # what a right answer contains; tests check it, and the page never shows it
+    schema: Path | None = None  # the fields that Batch reads
 
 
 def load_examples(tab: str, listing: Path | None = None) -> list[Example]:
@@ -58,10 +59,11 @@ def _example(entry: object, folder: Path, where: str) -> Example:
             raise InputError(f"{where} needs quotation marks round its {name}.")
     file = folder / entry["file"]
     thumbnail = folder / entry["thumbnail"] if "thumbnail" in entry else file
-    for path in (file, thumbnail):
+    schema = folder / entry["schema"] if "schema" in entry else None
+    for path in filter(None, (file, thumbnail, schema)):
         if not path.is_file():
             raise InputError(f"{where} names {path}, which is not a file.")
-    return Example(file, thumbnail, entry["question"], entry.get("answer"))
+    return Example(file, thumbnail, entry["question"], entry.get("answer"), schema)
 
 
 def welcome_html(heading: str, invitation: str, examples: Sequence[Example]) -> str:
