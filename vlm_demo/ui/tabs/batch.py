@@ -33,7 +33,7 @@ from vlm_demo.ui.tabs.batch_view import (
 from vlm_demo.ui.tabs.field_editor import FieldEditor, is_schema
 from vlm_demo.ui.tabs.review import WINDOW, review_of
 from vlm_demo.ui.tabs.review_pane import ReviewPane
-from vlm_demo.ui.tabs.run_comparison import report_of
+from vlm_demo.ui.tabs.run_comparison import RunComparison
 from vlm_demo.ui.widgets.controls import Click, Values, html_area, notice_html
 from vlm_demo.ui.widgets.model_picker import ModelPicker
 from vlm_demo.ui.widgets.settings_panel import SettingsPanel
@@ -176,7 +176,7 @@ class BatchTab(JobTab[BatchSession]):
             rows = partial(_as_shown, review.run, session.metric)
             return f"{stem}-results.{form}", lambda path: write_rows(rows, path, review.run.locate)
         if review and kind == "report":
-            return f"{stem}-report.html", document(report_of(session, review))
+            return f"{stem}-report.html", document(RunComparison(session, review).report())
         raise InputError(NOT_OPEN)
 
 

@@ -7,7 +7,7 @@ from vlm_demo.tasks.batch.finding import is_table
 from vlm_demo.ui.tabs.batch_session import BatchSession
 from vlm_demo.ui.tabs.review import review_of
 from vlm_demo.ui.tabs.review_table import table_html, tally_html
-from vlm_demo.ui.tabs.run_comparison import comparison_html, setup_of
+from vlm_demo.ui.tabs.run_comparison import RunComparison, setup_of
 from vlm_demo.ui.widgets.controls import (
     action_button,
     action_form,
@@ -70,7 +70,7 @@ def results_html(session: BatchSession) -> str:
             f' aria-pressed="{str(step == chosen).lower()}">{step.title()}</button>'
             for step in ("review", "compare")
         )
-        body = table_html(review) if chosen == "review" else comparison_html(session, review)
+        body = table_html(review) if chosen == "review" else RunComparison(session, review).html()
         head = f'<header><div class="steps">{steps}</div>{tally_html(review)}</header>'
     return f'<section class="pane results" aria-label="Results">{head}{body}</section>'
 

@@ -63,6 +63,10 @@ class Cell:
         return self.label is not UNLABELLED
 
     @property
+    def is_scored(self) -> bool:
+        return self.is_checked and not self.failed
+
+    @property
     def is_doubtful(self) -> bool:
         return not self.failed and self.detail.get("confidence") == "low"
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from vlm_demo.tasks.batch.lines import others_of
-from vlm_demo.tasks.batch.scores import TITLES, Scores, describe_counts, describe_findings
+from vlm_demo.tasks.batch.scores import TITLES
 from vlm_demo.tasks.report.comparison import Report, Run, compare
 from vlm_demo.tasks.report.crops import cropper
 from vlm_demo.tasks.report.html import fragment
@@ -12,108 +12,81 @@ from vlm_demo.tasks.stored.runs import StoredRun
 from vlm_demo.ui.tabs.batch_session import BatchSession
 from vlm_demo.ui.tabs.review import Review
 from vlm_demo.ui.widgets.controls import action_button
-from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.pane import options_html
 
-_NO_LABELS = (
-    "Nothing has a label yet, so there is no accuracy to show. Check some values under Review, or"
-    " add a table of labels."
-)
+_NO_LABELS = "For an accuracy, check some values under Review, or add a table of labels."
 _ONE_RUN = "To compare, choose another model, instruction, detail or mode, and press Run again."
 
 
 def setup_of(run: StoredRun) -> str:
-    options = run.options
-    parts = [options.model, f"{options.chat.detail} detail" * bool(options.chat.detail)]
-    parts += [
-        "reason" * (options.mode == "reason"),
-        options.instruction and f"“{options.instruction[:60]}”",
-    ]
-    return " · ".join(filter(None, parts))
-
-
-def report_of(session: BatchSession, review: Review) -> Report:
-    runs = _numbered(session)
-    ids = [_against(review, runs), review.run.id]
-    compared = [
-        Run(
-            name,
-            run.scored_rows(session.metric),
-            setup_of(run),
-            cropper(session.runtime.files, run.locate),
-        )
-        for name, run in (runs[each] for each in ids if each in runs)
-    ]
-    return compare(compared, session.metric, list(filter(None, [review.choices.get("by")])))
-
-
-def comparison_html(session: BatchSession, review: Review) -> str:
-    """While a run goes on, it is drawn again for each tenth that the run grows."""
-    runs, count = _numbered(session), len(review.rows)
-    grown = int(math.log(count, 1.1)) if review.run.running else count
-    other = runs.get(_against(review, runs))
-    basis = [
-        grown,
-        review.run.revision,
-        review.version,
-        session.metric,
-        {**review.choices},
-        [*runs],
-    ]
-    basis.append(other and other[1].changes)
-    if review.comparison[0] != basis:
-        review.comparison = basis, _draw(session, review, runs)
-    return review.comparison[1]
-
-
-def _numbered(session: BatchSession) -> dict[str, tuple[str, StoredRun]]:
-    """The dataset's runs and their names by id, the oldest first."""
-    return {run.id: (f"Run {n}", run) for n, run in enumerate(session.runs()[::-1], 1)}
-
-
-def _against(review: Review, runs: dict[str, Any]) -> str:
-    """The id of the run to compare with: the newest other one, unless another was chosen."""
-    others = [each for each in runs if each != review.run.id]
-    chosen = review.choices.get("against")
-    return chosen if chosen is not None and chosen in ("", *others) else ["", *others][-1]
-
-
-def _draw(session: BatchSession, review: Review, runs: dict[str, tuple[str, StoredRun]]) -> str:
-    rows, scores, controls = [cells[0].row for cells in review.rows], Scores(session.metric), ""
-    others = {
-        key: f"{name}: {setup_of(run)}"
-        for key, (name, run) in runs.items()
-        if run is not review.run
-    }
-    if others:
-        controls += _select(
-            "against", "Compare with", others | {"": "Nothing"}, _against(review, runs)
-        )
-    if columns := {name: name for row in rows for name in others_of(row)}:
-        columns = {"": "Each column with groups"} | columns
-        controls += _select("by", "Scores by", columns, review.choices.get("by", ""))
-    if not review.run.options.fields:
-        controls += _select("metric", "Metric", TITLES, session.metric)
-        for row in rows:
-            scores.add(row)
-    advice = [_NO_LABELS] * (not any(cell.is_checked for row in review.rows for cell in row))
-    advice += [_ONE_RUN] * (not others)
-    return (
-        f'<div class="choices">{controls}{action_button("download", "report", "Download the report")}</div>'
-        + "".join(f'<p class="remark">{each}</p>' for each in advice)
-        + fragment(report_of(session, review))
-        + _scores_html(scores.report())
+    own = run.options
+    detail = own.chat.detail and f"{own.chat.detail} detail"
+    instruction = own.instruction and f"“{own.instruction[:60]}”"
+    return " · ".join(
+        filter(None, [own.model, detail, own.mode.replace("direct", ""), instruction])
     )
+
+
+class RunComparison:
+    def __init__(self, session: BatchSession, review: Review) -> None:
+        self._session, self._review = session, review
+        self._runs = {run.id: run for run in session.runs()[::-1]} | {review.run.id: review.run}
+        self._names = {key: f"Run {number}" for number, key in enumerate(self._runs, 1)}
+        self._others = [key for key in self._runs if key != review.run.id]
+        offered, chosen = ["", *self._others], review.choices.get("against")
+        self._against = chosen if chosen in offered else offered[-1]
+        scored = [cells[0].row for cells in review.rows if any(c.is_scored for c in cells)]
+        self._columns = {name: name for row in scored for name in others_of(row)}
+        self._by = self._columns.get(review.choices.get("by", ""), "")
+
+    def report(self) -> Report:
+        """The older run comes first, whichever of the two is on view."""
+        metric, files, runs = self._session.metric, self._session.runtime.files, []
+        for key, run in self._runs.items():
+            if key in (self._against, self._review.run.id):
+                rows, crop = run.scored_rows(metric), cropper(files, run.locate)
+                runs.append(Run(self._names[key], rows, setup_of(run), crop))
+        return compare(runs, metric, [self._by] if self._by else [])
+
+    def html(self) -> str:
+        """While a run goes on, it is drawn again for each tenth that the run grows."""
+        review, count = self._review, len(self._review.rows)
+        grown = int(math.log(count, 1.1)) if review.run.running else count
+        others = [(key, self._runs[key].revision) for key in self._others]
+        chosen = self._session.metric, self._against, self._by
+        basis = grown, review.run.revision, review.version, chosen, others
+        if review.comparison[0] != basis:
+            review.comparison = basis, self._draw()
+        return review.comparison[1]
+
+    def _draw(self) -> str:
+        report, controls = self.report(), ""
+        if others := {
+            key: f"{self._names[key]}: {setup_of(self._runs[key])}" for key in self._others
+        }:
+            controls += _select("against", "Compare with", others | {"": "Nothing"}, self._against)
+        if self._columns:
+            columns = {"": "Each column with groups"} | self._columns
+            controls += _select("by", "Scores by", columns, self._by)
+        if not self._review.run.options.fields:
+            controls += _select("metric", "Metric", TITLES, report.metric)
+        controls += action_button("download", "report", "Download the report")
+        name = self._names[self._review.run.id]
+        scores = next(each.scores for each in report.runs if each.run.name == name).report()
+        advice = " ".join([_NO_LABELS] * (not scores["scored"]) + [_ONE_RUN] * (not others))
+        advice = advice and f'<p class="remark">{advice}</p>'
+        return (
+            f'<div class="choices">{controls}</div>{advice}{fragment(report)}{_tiles(name, scores)}'
+        )
 
 
 def _select(name: str, label: str, options: dict[str, str], chosen: str) -> str:
     return f'<label>{label}<select name="{name}">{options_html(options, chosen)}</select></label>'
 
 
-def _scores_html(report: dict[str, Any]) -> str:
+def _tiles(run: str, report: dict[str, Any]) -> str:
+    """A run of questions by every metric, and in reason mode against its direct answers."""
     metric, compared = report["metric"], report.get("reasoning", {})
-    if not (report["scores"] or compared):
-        return ""
     direct = compared.get("direct_scores", {})
     tiles = "".join(
         f'<div class="score{" lead" * (name == metric)}"><dt>{TITLES[name]}</dt><dd>{value:.1f}'
@@ -121,13 +94,9 @@ def _scores_html(report: dict[str, Any]) -> str:
         + "</dd></div>"
         for name, value in report["scores"].items()
     )
-    findings = "".join(f"<li>{plain(line)}</li>" for line in describe_findings(report))
-    title = "Scores after reasoning" if direct else "Scores"
+    chart = _chart(compared, metric, report["scored"]) if direct else ""
     return (
-        f'<section class="scores"><h3>{title} · {describe_counts(report)}</h3>'
-        f"<dl>{tiles}</dl>{_chart(compared, metric, report['scored']) if direct else ''}"
-        + (findings and f'<ul class="findings">{findings}</ul>')
-        + "</section>"
+        tiles and f'<div class="scores"><h3>{run} by each metric</h3><dl>{tiles}</dl>{chart}</div>'
     )
 
 
