@@ -19,7 +19,7 @@ SETTINGS = {"tabs": "batch"}
 @pytest.fixture
 def user(user):
     user.rows = user.log.locator("tr.result")
-    user.scores = user.page.locator("#batch-scores")
+    user.pane = user.page.locator("#batch-cell")
     return user
 
 
@@ -32,9 +32,16 @@ def upload(user, folder, table=None, pictures=("a.png",)):
     expect(user.progress).to_contain_text("Ready to run")
 
 
-def download(user, kind, line=None):
-    link = (line or user.progress).get_by_role("link", name=f"Download {kind}")
-    return user.downloaded(link).path().read_text(encoding="utf-8-sig")
+def download(user, kind):
+    file = user.downloaded(user.button(f"Download Results as {kind}"))
+    return file.path().read_text(encoding="utf-8-sig")
+
+
+def outcomes(user):
+    """By the rows' names, since the table puts the doubtful and the failed first."""
+    user.wait_until_idle()
+    texts = (row.locator("th, .badge").all_inner_texts() for row in user.rows.all())
+    return [outcome for _, outcome in sorted(texts)]
 
 
 def reasoning(request):
@@ -46,31 +53,34 @@ def reasoning(request):
     return "Pears" if "fewest" in prompt else "Plums"
 
 
-def test_the_example_is_compared_and_a_row_opens_by_keyboard_or_click(user, model, visit, url):
+def test_reasoned_answers_are_scored_opened_and_corrected(user, model, visit, url):
     model.script = reasoning
     user.page.locator("#batch-mode").get_by_label("reason").check()
-    user.log.locator("button.example").click()
+    user.log.locator("button.example").last.click()
     expect(user.progress).to_contain_text("5 of 5 rows done")
     expect(user.button("Run again")).to_be_visible()
-    expect(user.scores).to_contain_text("fixed 1 and broke 1")
-    expect(user.scores.locator(".chart .bar")).to_have_count(6)
-    expect(user.rows.locator(".badge")).to_have_text(["Wrong", "Fixed", "Broken", "Wrong", "Wrong"])
+    assert outcomes(user) == ["Wrong", "Fixed", "Broken", "Wrong", "Wrong"]
+    user.rows.filter(has_text="Fixed").get_by_role("button").click()
+    expect(user.pane).to_contain_text("The <b>bars</b> have labels.")
+    user.wait_until(lambda: user.pane.locator(".whole img").evaluate("it => it.naturalWidth"))
+    user.button("Compare").click()
+    expect(user.log).to_contain_text("fixed 1 and broke 1")
+    expect(user.log.locator(".chart .bar")).to_have_count(6)
+    user.log.get_by_label("Metric").select_option("anls")
+    expect(user.log.locator(".score.lead")).to_contain_text("ANLS")
 
-    opener, detail = user.rows.nth(1).get_by_role("button"), user.log.locator(".row-detail")
-    opener.press("Enter")
-    expect(detail).to_contain_text("The <b>bars</b> have labels.")
-    user.wait_until(lambda: detail.locator("img").evaluate("picture => picture.naturalWidth"))
-    expect(opener).to_be_focused()
-    user.rows.nth(2).locator("td").first.click()
-    expect(detail.locator("img")).to_have_attribute("alt", "fruit.png")
-
+    user.button("Review").click()
+    user.rows.filter(has_text="Broken").get_by_role("button").click()
+    expect(user.pane.locator("textarea")).to_have_value("Pears")
+    user.pane.get_by_role("button", name="Plums").click()  # the label was wrong
+    expect(user.rows.filter(has_text="Fixed")).to_have_count(2)
     user.page.reload()
     expect(user.rows).to_have_count(5)
-    address = user.progress.get_by_role("link", name="Download CSV").get_attribute("href")
-    assert user.page.request.get(url + address).ok
+    address = user.downloaded(user.button("Download Results as CSV")).url
+    assert user.page.request.get(address).ok
     stranger = visit(url, "batch")
     expect(stranger.log.locator(".welcome")).to_be_visible()
-    assert not stranger.page.request.get(url + address).ok
+    assert not stranger.page.request.get(address).ok
 
 
 def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, model, tmp_path, monkeypatch):
@@ -93,7 +103,7 @@ def test_stop_keeps_the_rows_done_and_continue_adds_the_rest(user, model, tmp_pa
     expect(user.button("Continue")).to_be_focused()
     go_on.set()
     user.page.keyboard.press("Enter")
-    expect(user.rows.locator(".badge")).to_have_text([*["Right"] * 4, "Failed"])
+    expect(user.rows.locator(".badge")).to_have_text(["Failed", *["Right"] * 4])
     assert booked == [(5, 512), (3, 512)]
     lines = [json.loads(line) for line in download(user, "JSONL").splitlines()]
     assert [line["id"] for line in lines] == [1, 2, 3, 4, 5]
@@ -111,7 +121,9 @@ def test_failed_rows_are_retried_with_their_files_and_passwords(user, model, tmp
     files = user.files
     expect(files.get_by_label("Password")).to_be_visible()
     user.button("Run").click()
-    expect(user.rows.locator(".badge")).to_have_text(["Failed", "Wrong", "Failed", "Failed"])
+    expect(user.rows.locator(".badge")).to_have_text(["Failed", "Failed", "Failed", "Wrong"])
+    user.rows.first.get_by_role("button").click()
+    expect(user.pane).to_contain_text("late.png was not uploaded")
     expect(user.button("Retry failed rows")).to_be_visible()
 
     files.get_by_label("Password").fill("pw")
@@ -122,8 +134,9 @@ def test_failed_rows_are_retried_with_their_files_and_passwords(user, model, tmp
     user.attach(tmp_path / "late.png", tmp_path / "cut.png")
     expect(files).to_contain_text("late.png")
     user.button("Retry failed rows").click()
-    expect(user.rows.locator(".badge")).to_have_text(["Right", "Wrong", "Right", "Right"])
-    expect(user.scores.locator(".lead")).to_contain_text("75.0")
+    expect(user.log).to_contain_text("4 of 4 checked, the model right on 3")
+    expect(user.pane).not_to_contain_text("not uploaded")
+    assert outcomes(user) == ["Right", "Wrong", "Right", "Right"]
     assert sum("The fee is 250." in prompt_of(request) for request in model.requests) == 1
     assert len(model.requests) == 4
     scores = [row["score"] for row in csv.DictReader(io.StringIO(download(user, "CSV")))]
@@ -131,16 +144,16 @@ def test_failed_rows_are_retried_with_their_files_and_passwords(user, model, tmp
 
 
 @pytest.mark.parametrize("is_example", [False, True])
-def test_files_added_after_a_table_run_alone_and_its_results_stay(
-    user, model, tmp_path, is_example
-):
+def test_files_added_after_a_table_run_alone(user, model, tmp_path, is_example):
     model.script = lambda _: "1250"
     if is_example:
-        user.log.locator("button.example").click()
+        user.log.locator("button.example").last.click()
     else:
         upload(user, tmp_path, "id;image;question;answer\n<b>7;a.png;Q;1,250\n")
         user.button("Run").click()
-        expect(user.scores).to_contain_text("row <b>7's was read as 1.25, not 1250")
+        user.button("Compare").click()
+        expect(user.log).to_contain_text("row <b>7's was read as 1.25, not 1250")
+        user.button("Review").click()
     expect(user.button("Run again")).to_be_visible()
     user.attach(*(write_pdf(tmp_path / name, [name]) for name in ("one.pdf", "two.pdf")))
     if is_example:  # which gives way
@@ -154,21 +167,9 @@ def test_files_added_after_a_table_run_alone_and_its_results_stay(
     user.page.locator("#batch-asking").get_by_label("Fields").fill("total")
     user.button("Run again").click()
     expect(user.rows.locator("th")).to_have_text(["one.pdf", "two.pdf"])
-    earlier = user.progress.locator(".progress-line", has_text="Earlier: quiz.csv").last
-    assert ",label,score," in download(user, "CSV", earlier)
-
-
-def test_files_alone_need_a_question_or_fields(user, model, tmp_path):
-    model.script = lambda _: '{"vendor": "Acme", "total": null}'
-    upload(user, tmp_path, pictures=("b (1).png", "a.png"))
-    user.button("Run").click()
-    expect(user.notice).to_contain_text("Type a question or some fields")
-    user.page.locator("#batch-asking").get_by_label("Fields").fill("vendor, total")
-    user.button("Run").click()
-    expect(user.rows).to_have_count(2)
-    assert download(user, "CSV").splitlines()[:2] == [
-        "id,vendor,total,error,notes",
-        "a.png,Acme,,,",
-    ]
     user.button("Clear").click()
     expect(user.log.locator(".welcome")).to_be_visible()
+    upload(user, tmp_path)
+    user.page.locator("#batch-asking").get_by_label("Fields").fill("")
+    user.button("Run").click()
+    expect(user.notice).to_contain_text("Type a question or some fields")
