@@ -9,7 +9,7 @@
     const { parts = {}, about, unasked } = JSON.parse(letter || "{}");
     const pane = document.getElementById(id);
     if (unasked && (about === pane.about || isTypedIn(pane))) return;
-    if (parts.form !== undefined) pane.about = about;
+    if (parts.form !== undefined) Object.assign(pane, { about, unasked });
     const focused = pane.contains(document.activeElement) && document.activeElement;
     for (const [name, html] of Object.entries(parts)) pane.querySelector(`[data-part=${name}]`).innerHTML = html;
     if (!((parts.form && !unasked) || focused?.isConnected === false)) return;
@@ -31,6 +31,12 @@
     }
   });
   document.addEventListener("change", ({ target }) => target.matches?.("#batch-log select") && tell("batch-log", { action: "choose", id: target.name, value: target.value }));
+  document.addEventListener("focusin", ({ target }) => {
+    const pane = target.closest?.("#batch-cell");
+    if (!pane?.unasked) return;
+    pane.unasked = false;
+    tell(pane.id, { action: "hold", id: pane.querySelector("form")?.dataset.id ?? "", value: "" });
+  });
   // Before page.js sends the form's first control.
   document.addEventListener("submit", ({ target }) => target.matches("[data-whole]") && (target[0].value = JSON.stringify([...new FormData(target)])), true);
 

@@ -70,6 +70,9 @@ def _apply(session: BatchSession, review: Review, click: Click) -> dict[str, str
         case "page-back" | "page-on":
             at = review.chosen
             return {"source": _source_html(session, at, click.number) if at else ""}
+        case "hold":
+            review.choose(cell or review.chosen)
+            return {}
         case "choose":
             review.choose(review.find(click.value))
         case "next" | "previous":

@@ -110,10 +110,6 @@ def copy_button(text: str) -> list[str]:
     return [action_button("copy", "", "Copy", text)] if text else []
 
 
-def download_link(url: str, name: str, label: str) -> str:
-    return f'<a class="action" href="{url}" download="{plain(name)}">Download {plain(label)}</a>'
-
-
 def actions_html(actions: Sequence[str]) -> str:
     return f'<div class="actions">{"".join(actions)}</div>' if actions else ""
 
