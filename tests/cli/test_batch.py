@@ -26,7 +26,7 @@ from vlm_demo.core.errors import BusyError, InputError, ModelError
 from vlm_demo.core.settings import Settings
 from vlm_demo.runtime import Runtime
 
-RELEASED = Path(__file__).with_name("released_batch")  # as version 0.1.0 left them
+RELEASED = Path(__file__).with_name("released_batch")  # as earlier releases left them
 QUICK = ("--detail", "low", "--engine", "reference", "--dtype", "float32")
 
 
@@ -318,6 +318,24 @@ def test_rows_that_the_first_release_asked_without_options_are_asked_again(
     result = batch("--out", "choices.jsonl", dataset="choices.tsv")
     assert (result.status, asked(model)) == (0, "1"), result.err
     assert ["A. None" in text for text in written("prompt", "choices.jsonl")] == [False, True]
+
+
+def test_a_scored_run_and_a_run_of_fields_with_a_first_journal_continue(batch, model, monkeypatch):
+    monkeypatch.setattr(ModelPool, "hardware", Hardware("cpu", True))
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    before = Path("scored.csv").read_bytes()
+    assert (batch("--out", "scored.csv", dataset="split.csv").status, asked(model)) == (0, "2")
+    assert Path("scored.csv").read_bytes() == before + b"3,a.png,Q2?,2,2,100.0,,\r\n"
+
+    Path("two").mkdir()
+    for name in "ac":
+        shutil.copy("a.png", f"two/{name}.png")
+    write_pdf(Path("two/b.pdf"), ["Total 7"])
+    model.script = lambda request: '{"total": "7"}'
+    for _ in range(2):
+        assert batch("--out", "fields.csv", "--fields", "total", dataset="two").status == 0
+    lines = Path("fields.csv").read_text("utf-8-sig").split()
+    assert (lines[1:], len(model.requests)) == (["a.png,5,,", "b.pdf,7,,", "c.png,5,,"], 1)
 
 
 def test_a_vlmevalkit_table_shows_its_pictures_and_options_and_scores_letters(batch, model):

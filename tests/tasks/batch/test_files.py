@@ -158,6 +158,12 @@ def test_a_blank_label_means_absent_unless_its_row_was_never_filled_in(tmp_path)
     ]
 
 
+def test_a_label_that_is_not_of_its_fields_type_is_pointed_out(tmp_path):
+    (tmp_path / "t.csv").write_text("file,due\na,2021-04-03\nb,44289\n")
+    [note] = opened(tmp_path / "t.csv", "", "due:date").survey()[1]
+    assert note.startswith("The due of row 2, '44289', is not of the type date")
+
+
 @pytest.mark.parametrize(
     ("names", "labelled"),
     [

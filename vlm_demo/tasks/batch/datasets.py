@@ -18,6 +18,7 @@ from vlm_demo.tasks.batch.packed import Embedded
 from vlm_demo.tasks.batch.rows import Columns, Media, Row
 from vlm_demo.tasks.batch.tables import Table
 from vlm_demo.tasks.extract.fields import Field
+from vlm_demo.tasks.extract.values import readings
 
 Locate = Callable[[str], Path]  # from a name in the dataset to its file, or an InputError
 
@@ -95,7 +96,7 @@ class Dataset:
                 [*row.expected, *[""] * bool(row.expected if self.fields else row.labels)]
             )
             others |= row.others
-            stray = stray or _stray_label(row)
+            stray = stray or _stray_label(row) or _unreadable_label(row, self.fields)
             if unasked and unasked.strip() in row.question:
                 unasked = None
             if not (row.problem or row.files):
@@ -165,6 +166,17 @@ def _stray_label(row: Row) -> str:
         f"The label of row {row.id}, {row.labels[0]!r:.40}, is none of its options, so no choice"
         " can be right; give each label as a letter or in the option's words."
     )
+
+
+def _unreadable_label(row: Row, fields: Sequence[Field]) -> str:
+    """Such as the number that a spreadsheet keeps for a date, or its #N/A."""
+    for each in (each for each in fields if each.type != "table"):
+        if isinstance(label := row.expected.get(each.name), str) and not readings(each, label):
+            return (
+                f"The {each.name} of row {row.id}, {label!r:.40}, is not of the type {each.type},"
+                " so no value can be right; mend such labels, or leave them blank if there is none."
+            )
+    return ""
 
 
 def file_digest(path: Path, name: str) -> str:

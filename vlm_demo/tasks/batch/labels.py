@@ -35,7 +35,7 @@ def read_labels(
             ):
                 raise InputError(f"{path} has two rows for {name}, which differ; keep one.")
     if not rows:
-        raise InputError(f'{path} needs a column "file" that names each document.')
+        raise InputError(f'{path} needs a row for each document, named in a column "file".')
     names = list(dict.fromkeys(documents))
     pairs = next(filter(None, (_paired(rows, names, loosen) for loosen in _LOOSER)), None)
     if not pairs:
