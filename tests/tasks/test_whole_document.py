@@ -3,6 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+import vlm_demo
+from tests.support.files import write_pdf
+from tests.support.miniatures import miniature
 from tests.support.scripted import ScriptedBackend, prompt_of
 from vlm_demo.core.errors import ModelError, TooLongError
 from vlm_demo.core.events import Status, Text
@@ -25,7 +28,9 @@ def vessels(request):
 
 def summary(request):
     name = vessels(request)[0]
-    return f"The vessel {name} docked at pier {int(name[5:]) + 400}."
+    said = f"The vessel {name} docked at pier {int(name[5:]) + 400}."
+    is_final = prompt_of(request).endswith(SUMMARISE)
+    return f"{said} At pier 512 Heron112 docked." if is_final else said
 
 
 @pytest.fixture
@@ -58,10 +63,10 @@ def test_a_summary_reads_every_page_and_cites_them(ask):
     assert all(backend.prepare(request).prompt_tokens <= 450 for request in backend.requests)
     assert [page.page for page in reply.pages] == list(range(1, 13))
     assert reply.text.startswith("- The vessel Heron101 docked at pier 501. (pp. 1–2)\n")
-    assert reply.text.endswith("–12)\n\nThe vessel Heron101 docked at pier 501. (p. 1)")
+    assert reply.text.endswith("–12)\n\nAt pier 512 Heron112 docked. (p. 12)")
     assert "Reading pages 7–8 of report.pdf (50% done)" in statuses
     assert reply.done.finish_reason == "stop"
-    assert reply.done.usage.completion_tokens == 7 * len(backend.requests)
+    assert reply.done.usage.completion_tokens == 7 * len(backend.requests) + 5
     assert (reply.verdict.confidence, reply.verdict.evidence[0].page) == ("high", 1)
     assert "Heron101" in reply.verdict.evidence[0].text
 
@@ -161,3 +166,23 @@ def test_an_answer_with_a_schema_stays_one_request(ask):
     options = ChatOptions(Sampling(json_schema='{"type": "string"}'))
     reply, backend = ask(SUMMARISE, lambda request: '"Ships"', options=options)
     assert (reply.text, len(backend.requests)) == ('"Ships"', 1)
+
+
+@pytest.mark.parametrize("architecture", ["qwen2_vl", "llava"])
+def test_a_miniature_model_reads_pages_as_pictures(architecture, tmp_path):
+    write_pdf(tmp_path / "log.pdf", PAGES[:5])
+    with vlm_demo.Chat(
+        miniature(architecture), max_tokens=4, pictures_only=True, detail="low"
+    ) as chat:
+        answer = chat.ask(SUMMARISE, tmp_path / "log.pdf")
+    assert [page.page for page in answer.pages] == [1, 2, 3, 4, 5]
+    assert "(pp. 1–5)" in answer.text
+
+
+@pytest.mark.real
+def test_real_weights_list_what_is_on_far_pages(tmp_path):
+    texts = ["The ship Northern Heron came in March.", "It rained.", "The ship Blue Petrel left."]
+    write_pdf(tmp_path / "log.pdf", texts)
+    with vlm_demo.Chat("smolvlm-500m", device="cpu", max_tokens=24) as chat:
+        answer = chat.ask("List every ship named in this log", tmp_path / "log.pdf")
+    assert re.search(r"Northern Heron.* \(p\. 1\)\n.*Blue Petrel.* \(p\. 3\)", answer.text)

@@ -1,6 +1,7 @@
 """A plan to read every page of some documents, in sections that each fit one prompt."""
 
 import math
+import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -139,8 +140,13 @@ def _sheets(
             sheets.append(Sheet(file, page, "", True))
         else:
             is_lacking = text.is_textless or text.unread is not None
-            sheets.append(Sheet(file, page, text.text, pictured or is_lacking))
+            sheets.append(Sheet(file, page, _unwrapped(text.text), pictured or is_lacking))
     return sheets
+
+
+def _unwrapped(text: str) -> str:
+    """A small model would copy the breaks in the middle of words and sentences."""
+    return re.sub(r"(-?)\n(?=[a-zà-ÿа-я])", lambda found: "" if found[1] else " ", text)
 
 
 def _sections(

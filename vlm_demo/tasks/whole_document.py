@@ -29,7 +29,9 @@ _BRIEFLY = "Answer in one or two sentences."
 _NOTHING = "None"
 _AS_A_LIST = f"Write one on each line, as the pages have it. If there is none, write {_NOTHING}."
 # Neither "e.g. this" nor a list's "2. Next" ends a sentence.
-_SENTENCE = re.compile(r".*?(?:(?:[^\d\s]|\d{3})[.!?](?= +[^\sa-z])|[。！？]|\S(?= *\n))", re.S)
+_SENTENCE = re.compile(
+    r".*?(?:(?:[^\d\s]|\d{3})[.!?](?=\s+[^\sa-z])|[。！？]|\S(?= *\n\s*[^\sa-z]))", re.S
+)
 _LINE = re.compile(r".*?\n", re.S)
 _BULLET = re.compile(r"^\s*(?:[-*•–]|\d{1,3}[.)])\s+")
 _ALL = (0.0, 0.0, 1.0, 1.0)  # of a page
@@ -84,7 +86,7 @@ class WholeDocument:
 
     def _summarise(self) -> Iterator[ChatEvent]:
         """A point for each part of a long document, then the answer from those points."""
-        sections, points = self._sweep.sections, list[str]()
+        sections, points, told = self._sweep.sections, list[str](), list[str]()
         if len(sections) == 1:
             pieces = self._ask_of(sections[0], "", self._most_tokens, _SENTENCE)
         else:
@@ -92,41 +94,48 @@ class WholeDocument:
             for part in range(count):
                 start, end = (step * len(sections) // count for step in (part, part + 1))
                 before = len(self._read)
-                if point := (yield from self._point(sections[start:end])):
-                    points.append(point)
-                    yield Text(f"- {point}{self._citations.cite(self._read[before:])}\n")
-            if not points:
-                return
-            yield Text("\n")
+                if sentences := (yield from self._point(sections[start:end])):
+                    for sentence in sentences:
+                        self._check(sentence, self._read[before:])
+                    told += sentences
+                    points.append(" ".join(sentences))
+                    yield Text(f"- {points[-1]}{self._citations.cite(self._read[before:])}\n")
             left = max(self._most_tokens - len(points) * _NOTE_TOKENS, _NOTE_TOKENS)
-            pieces = self._ask_of_notes(points, "", left)
+            pieces = self._ask_of_notes(points, "", left, told) if points else iter(())
+        is_first = True
         for piece in pieces:
-            yield Text(self._cited(piece)) if isinstance(piece, str) else piece
+            if isinstance(piece, Status):
+                yield piece
+            elif piece.strip():
+                source = self._check(piece, self._sheets)
+                text = "\n" * bool(points) + piece.lstrip() if is_first else piece
+                yield Text(text.rstrip() + self._citations.cite([source] if source else []))
+                is_first = False
         if not (points or self._supported):
             yield Text(self._citations.cite(self._read))
 
-    def _point(self, sections: Sequence[Section]) -> Generator[ChatEvent, None, str]:
+    def _point(self, sections: Sequence[Section]) -> Generator[ChatEvent, None, list[str]]:
         notes = []
         for section in self._in_time(sections):
             asking = self._ask_of(section, _BRIEFLY, _NOTE_TOKENS, _SENTENCE)
-            notes.append((yield from _joined(asking)))
+            notes.append((yield from _sentences(asking)))
             yield self._progress()
         step = max(2, self._sweep.room // _NOTE_TOKENS - 1)
         while len(notes) > 1:
-            groups, notes = [notes[at : at + step] for at in range(0, len(notes), step)], []
-            for group in groups:
-                asking = self._ask_of_notes(group, _BRIEFLY, _NOTE_TOKENS)
-                notes.append((yield from _joined(asking)))
-        return "".join(notes)
+            texts, notes = [" ".join(note) for note in notes], []
+            for start in range(0, len(texts), step):
+                asking = self._ask_of_notes(texts[start : start + step], _BRIEFLY, _NOTE_TOKENS)
+                notes.append((yield from _sentences(asking)))
+        return notes[0] if notes else []
 
-    def _cited(self, sentence: str) -> str:
+    def _check(self, sentence: str, among: Sequence[Sheet]) -> Sheet | None:
         if len(terms(sentence)) < _FEWEST_TERMS:
-            return sentence
-        if source := self._citations.source(sentence, self._sheets):
+            return None
+        if source := self._citations.source(sentence, among):
             self._supported.append((sentence, source))
-            return sentence.rstrip() + self._citations.cite([source])
-        self._unsupported.append(sentence)
-        return sentence
+        else:
+            self._unsupported.append(sentence)
+        return source
 
     def _list(self) -> Iterator[ChatEvent]:
         """Each item once, and only if it is in the text or a picture may show it."""
@@ -137,7 +146,7 @@ class WholeDocument:
                 if isinstance(piece, Status):
                     yield piece
                     continue
-                item = _BULLET.sub("", piece).strip()
+                item = _plain(piece)
                 if (key := terms(item)) in ([], terms(_NOTHING)) or tuple(key) in listed:
                     continue
                 if source := self._citations.source(item, section):
@@ -181,20 +190,28 @@ class WholeDocument:
         else:
             self._read += [] if self._action.cancelled else opened
 
-    def _ask_of_notes(self, notes: Sequence[str], how: str, tokens: int) -> Pieces:
+    def _ask_of_notes(
+        self, notes: Sequence[str], how: str, tokens: int, told: Sequence[str] = ()
+    ) -> Pieces:
         parts = [f"{note}\n\n" for note in notes]
-        return self._ask(parts, how, tokens, _SENTENCE, "Joining the notes")
+        return self._ask(parts, how, tokens, _SENTENCE, "Joining the notes", told)
 
     def _ask(
-        self, parts: Sequence[Part], how: str, tokens: int, unit: re.Pattern[str], status: str
+        self,
+        parts: Sequence[Part],
+        how: str,
+        tokens: int,
+        unit: re.Pattern[str],
+        status: str,
+        told: Sequence[str] = (),
     ) -> Pieces:
-        """The answer a `unit` at a time, without repeats or an end that was cut off."""
+        """The answer a `unit` at a time, without repeats, what is `told` or a cut-off end."""
         if self._action.cancelled:
             return
         blank = self._sweep.blank
         blank = replace(blank, sampling=replace(blank.sampling, max_tokens=tokens))
         request = request_for(blank, [*parts, f"{self._sweep.question}\n{how}".strip()])
-        said, rest, repeats = set[str](), "", 0
+        said, rest, repeats = set(told), "", 0
         with self._action.part() as part:
             for event in part.start(self._backend, request):
                 # Until the model first answers, its own status tells of downloads and queues.
@@ -204,7 +221,7 @@ class WholeDocument:
                     self._count(event, is_ours=repeats >= _MOST_REPEATS)
                 rest += event.text if isinstance(event, Text) else ""
                 while found := unit.match(rest):
-                    rest, words = rest[found.end() :], _BULLET.sub("", found[0]).strip()
+                    rest, words = rest[found.end() :], _plain(found[0])
                     if words and words in said:
                         repeats += 1
                     else:
@@ -213,7 +230,7 @@ class WholeDocument:
                 if repeats >= _MOST_REPEATS:
                     part.cancel()
         is_whole = self._last.finish_reason == "stop" and repeats < _MOST_REPEATS
-        if (is_whole or not said) and rest.strip() not in said:
+        if (is_whole or not said) and _plain(rest) not in said:
             yield rest
 
     def _count(self, done: Done, is_ours: bool) -> None:
@@ -258,11 +275,15 @@ class WholeDocument:
         return Verdict("low" if doubts else "high", tuple(doubts or sure), tuple(evidence))
 
 
-def _joined(pieces: Pieces) -> Generator[Status, None, str]:
-    text = ""
+def _sentences(pieces: Pieces) -> Generator[Status, None, list[str]]:
+    sentences = []
     for piece in pieces:
-        if isinstance(piece, str):
-            text += piece
-        else:
+        if isinstance(piece, Status):
             yield piece
-    return " ".join(text.split())
+        elif piece.strip():
+            sentences.append(_plain(piece))
+    return sentences
+
+
+def _plain(piece: str) -> str:
+    return " ".join(_BULLET.sub("", piece).split())
