@@ -125,9 +125,9 @@ def test_a_field_may_have_the_name_of_one_of_our_columns(batch, model):
 
 
 def test_a_row_names_its_pages_and_search_is_scored_on_the_others(batch, model):
-    write_pdf(Path("long.pdf"), [f"The {word} is red." for word in "abcdefghi"] + ["Zebras graze."])
+    write_pdf(Path("long.pdf"), ["The barn is red."] * 4 + ["Zebras graze."])
     ask = {"pdf": "long.pdf", "question": "What do zebras do?", "ground_truth": "red"}
-    more = [{"pages": "4"}, {"evidence_pages": [10]}, {"evidence_page": 7}]
+    more = [{"pages": "4"}, {"evidence_pages": [5]}, {"evidence_page": 2}]
     Path("t.jsonl").write_text("\n".join(json.dumps(ask | {"split": 0.5} | m) for m in more))
     report = json.loads(batch("t.jsonl", "out.jsonl", "--json", "--metric", "contains").out)
     first = rows_of("out.jsonl")[0]

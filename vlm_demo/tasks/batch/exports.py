@@ -169,7 +169,7 @@ class _Export:
         path, files = self._path(name), self._files.apart()
         password = self._passwords.get(path)
         attachment = files.attach_unread(path, name, password)
-        labelled = ",".join(map(str, labelled_pages(dict(row.others)))) * (len(row.files) == 1)
+        labelled = ",".join(map(str, labelled_pages(row.others))) * (len(row.files) == 1)
         if attachment.page_count > 1 and (pages := row.pages.get(name) or labelled):
             attachment = pick_pages(attachment, pages)
         elif attachment.page_count > _MOST_PAGES:

@@ -19,12 +19,14 @@ from vlm_demo.core.errors import BusyError, InputError, ModelError, VlmDemoError
 from vlm_demo.core.events import Status, Text, Usage
 from vlm_demo.core.messages import Attachment, Keyring, Message
 from vlm_demo.prompt.files import pick_pages
+from vlm_demo.prompt.page_search import PageSearch
 from vlm_demo.prompt.planning import Framing, Plan
 from vlm_demo.prompt.verbatim import Said, Shown, plan_verbatim
 from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.lines import Marking, blank
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.rows import Media, Row
+from vlm_demo.tasks.batch.scores import labelled_pages
 from vlm_demo.tasks.extract.task import extract
 from vlm_demo.tasks.reason.answers import short_answer
 from vlm_demo.tasks.reason.chain import format_chain
@@ -36,6 +38,7 @@ from vlm_demo.tasks.streams import Action
 
 _ASK_FOR_A_LETTER = "Answer with the letter of the right option."
 _IN_FLIGHT = {"reference": 2, "fast": 4, "server": 8}
+_PAGES_RANKED = 3
 _HEARTBEAT_S = 0.25
 _BUSY_RETRY_S = 0.5
 _LONGEST_BUSY_S = 120
@@ -153,6 +156,10 @@ class _Attempt:
         started = time.monotonic()
         try:
             self._ask()
+            self._ours["seconds"] = round(time.monotonic() - started - self._waited_s, 3)
+            for _ in self._watched(self._search()):
+                if self._action.cancelled:
+                    break
         except VlmDemoError as error:
             self._result.error = error
         except Exception as error:
@@ -161,8 +168,6 @@ class _Attempt:
         ours = {"model": self._options.model, **self._ours}
         if self._result.error:
             ours["error"] = str(self._result.error)
-        else:
-            ours["seconds"] = round(time.monotonic() - started - self._waited_s, 3)
         if self._is_private:  # the page keeps rows unencrypted
             self._line["prompt"] = ""
             for evidence in ours.get("evidence", ()):
@@ -194,8 +199,6 @@ class _Attempt:
             direct.apply(event)
             if isinstance(event, Plan):  # a smaller one follows if a server finds it too long
                 self._line["prompt"] = event.prepared.prompt
-                if found := getattr(event, "found", ()):
-                    self._ours["found_pages"] = list(found)
         if self._action.cancelled:
             return
         if (answer := direct.answer()).finish_reason == "cancelled":
@@ -227,6 +230,15 @@ class _Attempt:
                 raise ModelError(f"{own.model} stopped before it had answered.")
 
         deque(self._watched(statuses()), 0)
+
+    def _search(self) -> Iterator[Status]:
+        """For a row with labelled pages: what `search` ranks first, whatever the answer read."""
+        files, row = list(self._result.attachments.values()), self._row
+        is_open = len(files) == 1 and _is_document(files[0]) and not row.pages
+        if is_open and row.question and labelled_pages(row.others):
+            file = self._files.open(files[0], self._passwords)
+            search = PageSearch(self._chat.planner.documents, file, _PAGES_RANKED)
+            self._ours["found_pages"] = list((yield from search.find(row.question)).pages)
 
     def _watched(self, events: Iterable[ChatEvent]) -> Iterator[ChatEvent]:
         """Shows their statuses, and counts the time that is no part of this row's work."""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
@@ -54,7 +55,7 @@ def marks(row: Record, metric: str) -> dict[str, float]:
     return {name: value / 100 for name, value in row.get("field_scores", {}).items()}
 
 
-def labelled_pages(columns: Record) -> set[int]:
+def labelled_pages(columns: Mapping[str, Any]) -> set[int]:
     """Those that hold the answer, according to the user's own columns."""
     cells = (v for name, v in columns.items() if _LABELLED_PAGES.fullmatch(column_key(name)))
     with suppress(InputError):
