@@ -23,7 +23,7 @@ from tests.support.api import (
 )
 from tests.support.files import write_pdf, write_video
 from tests.support.scripted import ScriptedBackend
-from vlm_demo.api.shapes import ChatRequest, ReasonRequest, UfoRequest
+from vlm_demo.api.shapes import ChatRequest, ExtractRequest, ReasonRequest, UfoRequest
 from vlm_demo.core.limits import Limits
 
 CHAT = "/v1/chat/completions"
@@ -232,8 +232,13 @@ BODIES = {
         ChatRequest,
     ),
     "/v1/reason": (FULL_CHAT, ReasonRequest),
+    "/v1/extract": ({**FULL_CHAT, "schema": {"properties": {"a": {"enum": [1]}}}}, ExtractRequest),
     "/chat/completions": ({"prompt": "USER: <image>\nWhat?", "image": data_url(png())}, UfoRequest),
 }
+
+
+def no_values(request):
+    return json.dumps(dict.fromkeys(json.loads(request.sampling.json_schema)["properties"]))
 
 
 def places(value):
@@ -251,6 +256,8 @@ def places(value):
 @given(data=st.data())
 def test_no_body_makes_the_server_fail(api, path, data):
     sound, shape = BODIES[path]
+    if shape is ExtractRequest:
+        api.backend.script = no_values
     body = json.loads(json.dumps(sound))
     spots = [*places(body), *((body, name) for name in shape.model_fields)]
     for _ in range(data.draw(st.integers(1, 2))):

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from vlm_demo.api.chat import served
+from vlm_demo.api.chat import sampled_options, served
 from vlm_demo.api.endpoint import Work
 from vlm_demo.api.replies import ApiError, ExtractReply, Usage
 from vlm_demo.api.shapes import ExtractRequest, Json
@@ -21,7 +21,7 @@ def start_extract(runtime: Runtime, data: Json, action: Action) -> Work:
     body, settings = ExtractRequest.checked(data), runtime.settings
     model = runtime.pool.default_model() if body.model is None else served(runtime, body.model)
     fields, uploads = _fields_of(body), Uploads(settings, action)
-    message, options = uploads.question(body.messages, settings.chat_options)
+    message, options = uploads.question(body.messages, sampled_options(settings, body))
     if not message.files:
         raise ApiError("The user's message has no file to read the fields from.", "messages")
     if any(uploads.details):

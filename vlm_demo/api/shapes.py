@@ -235,9 +235,7 @@ class ChatRequest(Sampled):
     )
 
 
-class ReasonRequest(Sampled):
-    """`messages` holds one user message, after an optional system message."""
-
+class OneQuestion(Sampled):
     harmless: ClassVar = {
         **Sampled.harmless,
         "n": (1,),
@@ -248,16 +246,19 @@ class ReasonRequest(Sampled):
     }
 
     model: str | None = None
+
+
+class ReasonRequest(OneQuestion):
+    """`messages` holds one user message, after an optional system message."""
+
     summary_model: str | None = None
     chains: int = Field(1, ge=1, le=MAX_CHAINS, description="Chains to sample.")
     chain: str | None = Field(None, description="Summarised in place of a new chain.")
 
 
-class ExtractRequest(Shape):
+class ExtractRequest(OneQuestion):
     """The files of its one user message are one document. Give `fields` or `schema`."""
 
-    model: str | None = None
-    messages: list[Message] = Field(min_length=1, max_length=2048, fail_fast=True)
     fields: str | None = Field(None, description="Such as vendor,date:date,total:money.")
     definition: dict[str, Any] | None = Field(None, alias="schema", description="A JSON Schema.")
 
