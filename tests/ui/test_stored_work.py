@@ -266,7 +266,9 @@ def test_marked_answers_keep_their_files_and_pages_and_run_as_a_dataset(serve, b
     shutil.rmtree(server.data / "files")
 
     page = serve().reopened(datasets(page)[0].id)
-    assert scores(run(page)) == [100, 0]
+    assert scores(first := run(page)) == [100, 0]
+    Marks(page.shelf, Keyring(page.owner)).put("new", [], "And?", "An answer.")
+    assert (scores(run(page)), scores(first), len(page.runs())) == ([100, 0, 100], [100, 0], 2)
     prompts = "".join(map(prompt_of, backends["first"].requests))
     assert [word in prompts for word in ("Fee 1", "Fee 2", "Fee 3", "Fee 4", "Less.")] == [
         *(False, True, False, True, True)

@@ -34,6 +34,7 @@ def running(request, tmp_path_factory):
             "TEST_REAL_GPU": "1" if request.param else "",
             "SPACE_ID": "someone/demo",
             "VLM_DEMO_API": "1",
+            "VLM_DEMO_TABS": "chat,reason,compare,batch",
             "VLM_DEMO_CATALOG": "catalog.toml",
             "VLM_DEMO_MODEL": "qwen,llava",
             "VLM_DEMO_MAX_TOKENS": "16",
@@ -157,3 +158,18 @@ def test_stop_while_waiting_for_a_gpu_and_a_spent_quota(space, visit):
     space.quota_spent = True
     user.ask("Again")
     expect(user.log).to_contain_text("GPU time on Hugging Face is used up")
+
+
+@pytest.mark.browser
+def test_a_run_takes_one_lease_of_its_visitors_at_each_start(space, visit, tmp_path):
+    (tmp_path / "quiz.csv").write_text("question\nOne?\nTwo?\n")
+    user = visit(space.url, "batch", extra_http_headers={"X-IP-Token": TOKEN})
+    user.attach(tmp_path / "quiz.csv")
+    expect(user.files).to_contain_text("quiz.csv")
+    space.quota_spent = True
+    user.button("Run").click()
+    expect(user.progress).to_contain_text("GPU time on Hugging Face is used up")
+    space.quota_spent = False
+    user.button("Continue").click()
+    expect(user.progress).to_contain_text("2 of 2 rows done")
+    assert ended_leases(space) == 1 and space.leases[0]["token"] == TOKEN

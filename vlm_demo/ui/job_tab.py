@@ -13,7 +13,7 @@ from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.stored.job import Job, explain
 from vlm_demo.ui.assets import Example, load_examples
-from vlm_demo.ui.saved_work import Saving
+from vlm_demo.ui.saved_work import NOT_OPEN, Saving
 from vlm_demo.ui.visitor import Sessions, Visitor
 from vlm_demo.ui.widgets.controls import (
     EVERY_TIME,
@@ -229,6 +229,8 @@ class JobTab(ABC, Generic[Session]):
         return self._attempt(request, begin)
 
     def _continue(self, values: Values, request: gr.Request) -> dict:
+        if (session := self.session(request)).job is None:
+            return self._redraw(session, NOT_OPEN)
         return self._attempt(request, lambda session: self._take_up(session, values))
 
     def _halt(self, request: gr.Request) -> None:

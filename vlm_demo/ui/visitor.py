@@ -135,6 +135,8 @@ def end_visits(runtime: Runtime) -> None:
             for entry_id, owner in shelf.history.owners().items():
                 if owner not in owners:
                     shelf.abandon(owner, entry_id)
+                    for visitor in (each for each in visitors_of(runtime) if each.uses(entry_id)):
+                        visitor.clear()
                     shelf.history.delete(owner, entry_id)
 
 

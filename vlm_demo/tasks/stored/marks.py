@@ -14,7 +14,7 @@ from vlm_demo.tasks.resumable import Record
 from vlm_demo.tasks.stored.datasets import ANSWER, Contents, StoredDataset, id_for
 from vlm_demo.tasks.stored.shelf import Shelf
 
-_TABLE = "marked-answers.jsonl"
+MARKS_TABLE = "marked-answers.jsonl"
 _TITLE = "Answers marked in Chat and Compare"
 
 
@@ -72,7 +72,7 @@ class Marks:
         if (stored := dataset.stored()) is None:
             return dataset, {}
         dataset.contents = stored
-        with explained(), self._shelf.history.path(stored.files[_TABLE]).open("rb") as table:
+        with explained(), self._shelf.history.path(stored.files[MARKS_TABLE]).open("rb") as table:
             return dataset, {row["id"]: row for row in map(json.loads, table)}
 
     def _write(
@@ -86,7 +86,7 @@ class Marks:
         digest = hashlib.sha256(text).hexdigest()
         files = {name: names[name] for row in rows.values() for name in row["files"]}
         locked = dataset.contents.locked.union(self._passwords).intersection(files.values())
-        dataset.contents = Contents({_TABLE: digest, **files}, locked=locked)
+        dataset.contents = Contents({MARKS_TABLE: digest, **files}, locked=locked)
         with explained(), partial_file(self._shelf.history.folder(self._id)) as table:
             table.write(text)
             table.flush()

@@ -121,17 +121,15 @@ class StoredRun(Job):
 
     def take_up(self, contents: Contents, paths: Mapping[str, Path], passwords: Keyring) -> None:
         """`contents` has its files, and any that were missing, damaged or added since."""
-        with self.shelf.lock:
-            self.check_startable()
-            self._check_offered(self.options.models)
-            if contents != self.dataset.contents:
-                limits = self.shelf.host.settings.limits
-                total, _ = contents.open(paths.__getitem__, limits).survey()
-                body = self._body | contents.as_json() | {"total": total}
-                self._save(body, paths)
-                self._body, self.total, self.dataset.contents = body, total, contents
-                vars(self).pop("_rows_to_ask", None)
-            self.start(passwords)
+        self.check_startable()
+        self._check_offered(self.options.models)
+        if contents != self.dataset.contents:
+            total, _ = contents.open(paths.__getitem__, self.shelf.host.settings.limits).survey()
+            body = self._body | contents.as_json() | {"total": total}
+            self._save(body, paths)
+            self._body, self.total, self.dataset.contents = body, total, contents
+            vars(self).pop("_rows_to_ask", None)
+        self.start(passwords)
 
     @cached_property
     def _rows_to_ask(self) -> Dataset:

@@ -30,7 +30,7 @@ class StoredTranscription(Job):
         self.method: MethodChoice = body["method"]
         self.model: str = body["model"]
         self.notes: dict[str, list[str]] = dict(body["notes"])  # each file's own, by digest
-        self.pace = Pace(0, noun="page")
+        self.pace = Pace(sum(len(wanted(file)) for file in self.files), noun="page")
         self._pages: dict[tuple[str, str | None], dict[int, PageResult]] = {}
         self._reading: tuple[Attachment, Action] | None = None
 

@@ -18,6 +18,7 @@ from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
 from vlm_demo.tasks.stored import field_sets
 from vlm_demo.tasks.stored.datasets import DATASET, Contents, StoredDataset, id_for
+from vlm_demo.tasks.stored.marks import MARKS_TABLE
 from vlm_demo.tasks.stored.runs import StoredRun
 from vlm_demo.ui.job_tab import JobSession
 from vlm_demo.ui.widgets.controls import Click
@@ -131,6 +132,7 @@ class BatchSession(JobSession[StoredRun]):
 
     def start(self, question: str, options: BatchOptions) -> None:
         self.runtime.chat.check(question + options.instruction or "-", options.chat)
+        self._catch_up()
         cards, asked, notes = self.uploads, question or ("" if options.fields else None), []
         contents, paths = self._gathered(Contents({}, asked, options.fields), cards)
         rows = contents.open(paths.__getitem__, self.runtime.settings.limits)
@@ -191,17 +193,28 @@ class BatchSession(JobSession[StoredRun]):
             run = self.shelf.job(StoredRun, self.owner, entry_id)
             dataset = run.dataset
         self.clear()
-        cards = {
-            name: Upload(Path(name), digest=digest, kept=self.shelf.history.path(digest))
-            for name, digest in dataset.contents.files.items()
-        }
-        for card in cards.values():
-            if card.digest in dataset.contents.locked - self.passwords.keys():
-                card.locked, card.problem = True, f"{card.name} is locked; give its password."
-        self.uploads, self.dataset = cards, dataset
-        self._with_table = {card.id for card in cards.values()}
+        self.uploads, self.dataset = self._cards(dataset.contents), dataset
+        self._with_table = {card.id for card in self.uploads.values()}
         if run:
             self._show(run)
+
+    def _cards(self, contents: Contents) -> dict[str, Upload]:
+        cards = {}
+        for name, digest in contents.files.items():
+            card = cards[name] = Upload(Path(name), digest=digest)
+            card.kept = self.shelf.history.path(digest)
+            if digest in contents.locked and digest not in self.passwords:
+                card.locked, card.problem = True, f"{name} is locked; give its password."
+        return cards
+
+    def _catch_up(self) -> None:
+        """With the answers that have been marked since their dataset was opened."""
+        card = self.uploads.get(MARKS_TABLE)
+        stored = card and card.kept and self.dataset and self.dataset.stored()
+        if stored and self.dataset:
+            own = {name: card for name, card in self.uploads.items() if not card.kept}
+            self.uploads = self._cards(stored) | own
+            self.dataset = StoredDataset(self.shelf, self.owner, self.dataset.id, stored)
 
     def _show(self, run: StoredRun) -> None:
         self.job, self.dataset, self.view = run, run.dataset, None
