@@ -157,7 +157,7 @@ def test_typing_and_its_cell_stay_while_the_run_goes_on(user, model, tmp_path):
 
 
 def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, model, tmp_path):
-    model.script = reading(a={"items": [{"what": "Acme Tools", "price": "40.00"}]})
+    model.script = reading(a={"items": [{"what": "total", "price": "40.00"}]})
     me, editor = Reviewer(user), user.page.locator("#batch-editor")
     me.fields.fill("total:money")
     editor.get_by_role("button", name="Edit fields").click()
@@ -198,6 +198,6 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     me.keys.press("Enter")  # it is rightly empty
     expect(me.cell("a.pdf", 2)).to_contain_text("right")
     row = json.loads(me.download("Results as JSONL").read_text())
-    items = [{"what": "Acme Tools", "price": 40}, {"what": "Nails", "price": 1250.5}]
+    items = [{"what": "total", "price": 40}, {"what": "Nails", "price": 1250.5}]
     assert row["items"] == items
     assert row["expected"] == {"items": items, "paid": None}

@@ -97,7 +97,7 @@ class Review:
         self.choices = {"step": "review"}  # and the rest of what is chosen above the results
         self.comparison: tuple[object, str] = None, ""  # what it was last drawn from, and its HTML
         self._chosen = ""
-        self._is_suggested = True  # until someone turns to it, a more doubtful cell takes its place
+        self.is_suggested = True  # until someone turns to it, a more doubtful cell replaces it
         self._answered: list[tuple[str, Record]] = []
         self._cells: dict[int, list[Cell]] = {}
         self._labels: dict[str, Record] = {}
@@ -121,11 +121,11 @@ class Review:
                 ]
         # A row stays where it is once it is checked, so that nothing jumps under the reader's eye.
         self.rows = sorted(self._cells.values(), key=lambda cells: min(map(_urgency, cells)))
-        if self._is_suggested or self.chosen is None:
+        if self.is_suggested or self.chosen is None:
             first = next((c for c in self.cells if not (c.is_checked or c.failed)), None)
             if (first.id if first else "") != self._chosen:
                 self.choose(first)
-            self._is_suggested = True
+            self.is_suggested = True
         return self
 
     @property
@@ -153,7 +153,7 @@ class Review:
             return None
 
     def choose(self, cell: Cell | None) -> None:
-        self._chosen, self._is_suggested = cell.id if cell else "", False
+        self._chosen, self.is_suggested = cell.id if cell else "", False
         if cell:
             position = [row[0].place for row in self.rows].index(cell.place)
             self.first_shown = position - position % WINDOW

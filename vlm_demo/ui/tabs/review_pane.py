@@ -71,7 +71,8 @@ def _apply(session: BatchSession, review: Review, click: Click) -> dict[str, str
             at = review.chosen
             return {"source": _source_html(session, at, click.number) if at else ""}
         case "hold":
-            review.choose(cell or review.chosen)
+            if review.is_suggested:
+                review.choose(cell)
             return {}
         case "choose":
             review.choose(review.find(click.value))
