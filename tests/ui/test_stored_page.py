@@ -41,7 +41,7 @@ def test_both_kinds_outlive_the_page_and_the_server(page_server, place, visit, t
         user.open_tab("batch")
         expect(user.progress).to_contain_text("s left")
         page.locator("#saved-opener").click()
-        expect(page.locator("#saved-list li").first).to_contain_text("running, 1 of 2 rows")
+        expect(page.locator("#saved-list li").first).to_contain_text("Batch · running")
         page.goto(f"{url}gradio_api/none")
 
     gate.set()

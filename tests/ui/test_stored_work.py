@@ -156,7 +156,7 @@ def test_a_run_goes_on_without_its_page_and_after_a_kill_with_no_row_doubled(ser
     server = serve()
     job = halfway(page := server.page(), quiz)
     page.close()
-    assert job.running and job.progress == "3 of 6 rows" and "left" in job.pace.time_left
+    assert job.running and job.pace.count == "3 of 6 rows" and "left" in job.pace.time_left
     with (killed(server, "after") / "results" / job.id / "rows.jsonl").open("a") as output:
         output.write('{"id": 4, "pro')
     gate.set()
@@ -176,7 +176,7 @@ def test_a_run_waits_for_its_owner_after_stop_or_a_second_kill_at_the_same_row(s
     killed(server, "stopped")
     for folder in ("twice", "stopped"):
         page = serve(folder).reopened(job.id)
-        assert (page.job.progress, page.resume_label) == ("3 of 6 rows", "Continue")
+        assert (page.job.pace.count, page.resume_label) == ("3 of 6 rows", "Continue")
     gate.set()
     page.take_up()
     assert page.job.wait(60) and scores(page.job) == [100] * 6

@@ -6,10 +6,10 @@ from vlm_demo.core.events import Status
 
 
 class Pace:
-    """Counts items, and tells the time left from those that this run has made."""
+    """Counts rows, and tells the time left from those that this run has made."""
 
-    def __init__(self, total: int, done: int = 0, noun: str = "row") -> None:
-        self.total, self.done, self.made, self._noun = total, done, 0, noun
+    def __init__(self, total: int, done: int = 0) -> None:
+        self.total, self.done, self.made = total, done, 0
         self._started = self._latest = time.monotonic()
 
     def note(self, event: object) -> None:
@@ -23,7 +23,7 @@ class Pace:
 
     @property
     def count(self) -> str:
-        return f"{self.done:,} of {self.total:,} {self._noun}{'s' * (self.total != 1)}"
+        return f"{self.done:,} of {self.total:,} row{'s' * (self.total != 1)}"
 
     @property
     def time_left(self) -> str:

@@ -127,9 +127,9 @@ class Sidebar:
         except VlmDemoError as error:
             return {"status": _status(str(error)), "list": notice_html(error)}
         on_view = {name: session.entry_id for name, session in sessions.items()}
-        running = {job.id: job.progress for job in shelf.running(owner_of(request))}
+        running = {job.id for job in shelf.running(owner_of(request))}
         rows = "".join(
-            _row(each, _TAB_OF[each.kind] in self._tabs, on_view.values(), running.get(each.id))
+            _row(each, _TAB_OF[each.kind] in self._tabs, on_view.values(), each.id in running)
             for each in entries
         )
         rows = rows and f"<ul>{rows}</ul>"
@@ -156,12 +156,11 @@ def _status(reason: str) -> str:
     return '<span class="dot on"></span>Saving your work'
 
 
-def _row(entry: Entry, has_tab: bool, on_view: Collection[str], progress: str | None) -> str:
+def _row(entry: Entry, has_tab: bool, on_view: Collection[str], is_running: bool) -> str:
     title, tab = plain(entry.title), entry.kind.capitalize() + ("" if has_tab else " (tab hidden)")
     state = f' data-value="{_TAB_OF[entry.kind]}"'
     state += ' aria-current="true"' * (entry.id in on_view) + ("" if has_tab else " disabled")
-    when = f'<time data-seconds="{entry.updated:.0f}"></time>'
-    when = when if progress is None else f"running, {progress}"
+    when = "running" if is_running else f'<time data-seconds="{entry.updated:.0f}"></time>'
     buttons = "".join(
         f'<button type="button" class="action" data-ask="{verb.lower()}"'
         f' aria-label="{verb} {title}">{verb}</button>'

@@ -49,11 +49,6 @@ class Job(ABC):
     def running(self) -> bool:
         return self._action is not None and not self._action.cancelled
 
-    @property
-    @abstractmethod
-    def progress(self) -> str:
-        """How much is done, in a few words."""
-
     def digests(self) -> set[str]:
         """Of the working copies that it reads."""
         return set()

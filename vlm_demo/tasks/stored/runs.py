@@ -87,10 +87,6 @@ class StoredRun(Job):
         return self._pace or Pace(self.total, self._tally()[0])
 
     @property
-    def progress(self) -> str:
-        return self.pace.count
-
-    @property
     def rows_left(self) -> int:
         """Failed ones too."""
         written, failed = self._tally()

@@ -30,7 +30,7 @@ class StoredTranscription(Job):
         self.method: MethodChoice = body["method"]
         self.model: str = body["model"]
         self.notes: dict[str, list[str]] = dict(body["notes"])  # each file's own, by digest
-        self.pace = Pace(sum(len(wanted(file)) for file in self.files), noun="page")
+        self.pace = Pace(0)
         self._pages: dict[tuple[str, str | None], dict[int, PageResult]] = {}
         self._reading: tuple[Attachment, Action] | None = None
 
@@ -48,10 +48,6 @@ class StoredTranscription(Job):
         job = shelf.new_job(cls, passwords.owner, title, body, _working_copies(shelf, files))
         job.start(passwords)
         return job
-
-    @property
-    def progress(self) -> str:
-        return self.pace.count
 
     def digests(self) -> set[str]:
         return {file.digest for file in self.files}
@@ -118,9 +114,8 @@ class StoredTranscription(Job):
         self.fetch_files()
         chat, files = self.shelf.host.settings.chat_options, self.files
         options = TranscribeOptions(self.method, self.model, chat)
-        total = sum(len(wanted(file)) for file in files)
         left = sum(len(self.remaining(file, self._passwords)) for file in files)
-        self.pace = Pace(total, total - left, noun="page")
+        self.pace = Pace(left)
         action.expect(left, chat.sampling.max_tokens)
         for file in files:
             with action.part() as part:
