@@ -36,7 +36,8 @@ class Runtime:
         self.pool = ModelRouter(self.catalog, settings)
         store = FileStore(settings.data_dir / "files" if keep_copies else None)
         self.files = Files(store, settings.limits)
-        self.documents = Documents(IndexCache(settings.data_dir / "index"), make_matcher(settings))
+        indexes, is_answering = settings.data_dir / "index", self.pool.local.is_answering_on_cpu
+        self.documents = Documents(IndexCache(indexes), make_matcher(settings), is_answering)
         planner = Planner(self.files, settings.auto_pages, self.documents, self._spares_pages)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)

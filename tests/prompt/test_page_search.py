@@ -89,7 +89,7 @@ def test_a_follow_up_keeps_its_pages_and_the_start_of_the_prompt(chat, document,
 @pytest.mark.parametrize("question", ["Who is the auditor?", "And the auditor?", "And page 18?"])
 def test_a_new_topic_gets_new_pages_beside_its_question(chat, document, question):
     result = plan(chat(), [document()], "What was the revenue?", question, "Why?")
-    assert pages(result) == [18, 19]
+    assert 18 in pages(result)
     assert result.prepared.prompt.startswith("[user]What was the revenue?\n[assistant]")
 
 

@@ -52,6 +52,8 @@ def search(
             notes = list(choice.notes)
             if choice.method not in ("search", "named"):
                 notes.append(f"{attachment.name}: {choice.how}.")
+            elif choice.nothing_bears:
+                notes.append(f"Nothing in {attachment.name} seems to bear on “{question}”.")
             for note in notes:
                 if note not in told:
                     tell(note)

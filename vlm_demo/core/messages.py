@@ -39,4 +39,4 @@ def owner_of(passwords: Mapping[str, str]) -> str:
 def cache_key(digest: str, passwords: Mapping[str, str]) -> str:
     """Each owner has their own: a quick answer would tell them that another had the same file."""
     owner = owner_of(passwords)
-    return hashlib.sha256(ascii((owner, digest)).encode()).hexdigest() if owner else digest
+    return f"{digest}-{hashlib.sha256(ascii(owner).encode()).hexdigest()}" if owner else digest

@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
@@ -17,13 +19,16 @@ if TYPE_CHECKING:
     from vlm_demo.documents.search.ranking import PageIndex
 
 Pages = Mapping[int, PageText]
+Vectors = dict[str, bytes]  # of passages, by a digest of the embedder's name and the text
 
 # Bytes of memory. A character's includes its share of the search index.
 _A_DOCUMENT, _A_PAGE, _A_WORD, _A_CHARACTER = 200_000, 500, 300, 20
 _REMEMBERED_WORDS = 200_000
 _PDF_PIXELS, _PICTURE_PIXELS = 1_500_000, 4_000_000
 _WORTH_A_SECOND_WORKER = 50  # pages; starting one takes as long as reading half as many
-_SAVE_EVERY_S = 20
+_WORTH_EVERY_CORE = 5  # scanned pages; fewer are read one at a time, each on all cores
+_SAVE_EVERY_S = 5
+_LONGEST_PAUSE_S = 5  # before a scanned page, while a model is answering on the same cores
 _MOST_FAILURES_IN_A_ROW = 5  # each may have cost the whole time limit of a page
 
 
@@ -56,23 +61,34 @@ class Indexing:
 class Contents:
     """Shared between threads. It holds no file, and so no password."""
 
-    def __init__(self, page_count: int) -> None:
+    def __init__(self, page_count: int, is_answering: Callable[[], bool]) -> None:
         self.page_count = page_count
         self.pages: dict[int, PageText] = {}
+        self.vectors: Vectors = {}
         self.unreadable: set[int] = set()
         self.problem = ""  # why indexing ended early, if it was not cancelled
         self._lock, self._building, self._saving = (threading.Lock() for _ in range(3))
         self._scans: LRUCache[int, ocr.Scan] = LRUCache(_REMEMBERED_WORDS, _word_count)
         self._index: tuple[Pages, PageIndex] | None = None
-        self._save: Callable[[Pages], None] | None = None
+        self._save: Callable[[Pages, Vectors], None] | None = None
         self._callers: set[Indexing] = set()
         self._thread: threading.Thread | None = None
         self._ocr_declined = self._interrupted = False
-        self._scan_count = 0
+        self._is_answering = is_answering
+        self._saved_at = self._ocr_began = time.monotonic()
+        self._scans_to_read = 0  # when OCR began
 
-    def keep_with(self, save: Callable[[Pages], None], saved: Pages) -> None:
-        self._save = save
+    def keep_with(
+        self, save: Callable[[Pages, Vectors], None], saved: Pages, vectors: Vectors
+    ) -> None:
+        self._save, self.vectors = save, vectors
         self.pages = {page: text for page, text in saved.items() if 1 <= page <= self.page_count}
+
+    def store(self, *, if_due: bool = False) -> None:
+        with self._saving:
+            if self._save and not (if_due and time.monotonic() - self._saved_at < _SAVE_EVERY_S):
+                self._save(self.pages.copy(), self.vectors.copy())
+                self._saved_at = time.monotonic()
 
     def stop_saving(self) -> None:
         with self._saving:
@@ -112,7 +128,7 @@ class Contents:
         with self._building:
             pages = self.pages.copy()
             if self._index is None or self._index[0] != pages:
-                self._index = pages, PageIndex(pages, self.page_count)
+                self._index = pages, PageIndex(pages, self.page_count, self.vectors)
             return self._index[1]
 
     @property
@@ -123,6 +139,11 @@ class Contents:
     def running(self) -> bool:
         return self._thread is not None
 
+    @property
+    def scans_go_on(self) -> bool:
+        """Only OCR is left, and it goes on whether or not a question waits for it."""
+        return any(each.insists for each in self._callers.copy()) and not self._unsurveyed()
+
     def unread(self) -> list[int]:
         return sorted({*self._unsurveyed(), *self._awaiting_ocr(), *self.unreadable.copy()})
 
@@ -130,8 +151,12 @@ class Contents:
         count, left, scans = self.page_count, len(self._unsurveyed()), len(self._awaiting_ocr())
         if left or not scans:
             return f"Indexing page {min(count - left + 1, count)} of {count}"
-        count = max(self._scan_count, scans)
-        return f"Indexing scanned page {count - scans + 1} of {count}"
+        count = sum(text.reason is not None for text in self.pages.copy().values())
+        done = self._scans_to_read - scans
+        minutes = (time.monotonic() - self._ocr_began) / max(1, done) * scans / 60
+        is_known = done >= _WORTH_EVERY_CORE and minutes >= 1
+        time_left = f" (about {minutes:.0f} min left)" * is_known
+        return f"Indexing scanned page {count - scans + 1} of {count}{time_left}"
 
     def summary(self) -> str:
         count, unread = self.page_count, len(self.unread())
@@ -197,16 +222,13 @@ class Contents:
         while True:
             self.problem, self._interrupted = "", False
             pages = self._unsurveyed()
-            surveying = self.survey, media, iter(pages)  # each thread takes the next page
-            is_long = len(pages) >= _WORTH_A_SECOND_WORKER
-            helper = _in_background(self._visit, *surveying) if is_long else None
-            self._visit(*surveying)
-            if helper:
-                helper.join()
+            threads = 2 if len(pages) >= _WORTH_A_SECOND_WORKER else 1
+            self._share(partial(self.survey, media), pages, threads)
             scans = self._awaiting_ocr()
-            self._scan_count = len(scans)
-            self._visit(self.read, media, iter(scans))
-            self._store()
+            self._ocr_began, self._scans_to_read = time.monotonic(), len(scans)
+            threads = ocr.pages_at_once() if len(scans) >= _WORTH_EVERY_CORE else 1
+            self._share(partial(self._read_in_turn, media, threads), scans, threads)
+            self.store()
             with self._lock:
                 if not (self._interrupted and self._is_wanted()):  # or somebody came meanwhile
                     while self._callers:
@@ -214,15 +236,28 @@ class Contents:
                     self._thread = None
                     return
 
-    def _visit(self, read: Callable[..., object], media: MediaFile, pages: Iterator[int]) -> None:
-        saved_at, failures = time.monotonic(), 0
+    def _read_in_turn(self, media: MediaFile, threads: int, page: int) -> None:
+        """The pause has a limit, so that a server that is always answering still gets on."""
+        until = time.monotonic() + _LONGEST_PAUSE_S
+        while self._is_answering() and self._is_wanted() and time.monotonic() < until:
+            time.sleep(0.1)
+        with ocr.side_by_side() if threads > 1 else nullcontext():
+            self.read(media, page)
+
+    def _share(self, read: Callable[[int], object], pages: list[int], threads: int) -> None:
+        rest = iter(pages)  # each thread takes the next page
+        for thread in [_in_background(self._visit, read, rest) for _ in range(threads)]:
+            thread.join()
+
+    def _visit(self, read: Callable[[int], object], pages: Iterator[int]) -> None:
+        failures = 0
         for page in pages:
             if not self._is_wanted():
                 self._interrupted = True
             if self._interrupted or self.problem:
                 return
             try:
-                read(media, page)
+                read(page)
                 failures = 0
             except Exception as error:  # whoever waits must hear of it, and can still search
                 failures += 1
@@ -230,17 +265,10 @@ class Contents:
                     self.unreadable.add(page)
                 if failures == _MOST_FAILURES_IN_A_ROW or not isinstance(error, InputError):
                     self.problem = f"{first_line(error)}."
-            if time.monotonic() - saved_at > _SAVE_EVERY_S:
-                self._store()
-                saved_at = time.monotonic()
+            self.store(if_due=True)
 
     def _is_wanted(self) -> bool:
         return bool(self._callers) and not (self._ocr_declined and not self._unsurveyed())
-
-    def _store(self) -> None:
-        with self._saving:
-            if self._save:
-                self._save(self.pages.copy())
 
 
 def _in_background(function: Callable[..., None], *arguments: object) -> threading.Thread:

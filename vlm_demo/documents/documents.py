@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from pydantic import BaseModel
 
-from vlm_demo.documents.contents import Contents, Indexing
+from vlm_demo.documents.contents import Contents, Indexing, Pages, Vectors
 from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.search.matcher import Matcher
 from vlm_demo.media.disk import delete_if_unused, finish, partial_file
@@ -22,9 +22,10 @@ _FORMAT = 4  # raise it whenever a page would be read differently
 _KEEP_S = 7 * 24 * 3600
 
 
-class _Saved(BaseModel):
+class _Saved(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     format: int
     pages: dict[int, PageText]
+    vectors: Vectors = {}
 
 
 class IndexCache:
@@ -33,20 +34,21 @@ class IndexCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def load(self, digest: str) -> dict[int, PageText]:
+    def load(self, digest: str) -> tuple[Pages, Vectors]:
         self.prune(_KEEP_S)
         path = self._folder / f"{digest}.json"
         try:
             saved = _Saved.model_validate_json(path.read_bytes())
         except (OSError, ValueError):
-            return {}
+            return {}, {}
         with suppress(OSError):
             os.utime(path)  # use puts off expiry
-        return saved.pages if saved.format == _FORMAT else {}
+        return (saved.pages, saved.vectors) if saved.format == _FORMAT else ({}, {})
 
-    def save(self, digest: str, pages: Mapping[int, PageText]) -> None:
+    def save(self, digest: str, pages: Pages, vectors: Vectors) -> None:
         with suppress(OSError, ValueError), partial_file(self._folder) as file:
-            file.write(_Saved(format=_FORMAT, pages=dict(pages)).model_dump_json().encode())
+            saved = _Saved(format=_FORMAT, pages=dict(pages), vectors=vectors)
+            file.write(saved.model_dump_json().encode())
             finish(file, self._folder / f"{digest}.json")
 
     def delete(self, digest: str) -> None:
@@ -56,15 +58,25 @@ class IndexCache:
     def saved(self) -> list[Path]:
         return [*self._folder.glob("*.json"), *self._folder.glob("*.partial*")]
 
-    def prune(self, max_age_s: float) -> None:
+    def prune(self, max_age_s: float, is_kept: Callable[[str], bool] = lambda _: False) -> None:
         for path in self.saved():
+            with suppress(OSError):
+                if is_kept(path.stem.partition("-")[0]):
+                    os.utime(path)  # as if used, so that it lasts in a command's pruning too
             delete_if_unused(path, max_age_s)
 
 
 class Documents:
     """Thread-safe. Every method takes the opened file, which only its password can have given."""
 
-    def __init__(self, cache: IndexCache | None = None, matcher: Matcher | None = None) -> None:
+    def __init__(
+        self,
+        cache: IndexCache | None = None,
+        matcher: Matcher | None = None,
+        is_answering: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """OCR gives way while `is_answering`."""
+        self.is_answering = is_answering
         self.cache = cache
         self.matcher = matcher or Matcher()
         self._lock = threading.RLock()
@@ -76,9 +88,9 @@ class Documents:
             contents = self._known.pop(digest, None)
             if contents is None:
                 self._make_room()
-                contents = Contents(media.page_count)
+                contents = Contents(media.page_count, self.is_answering)
                 if self.cache and not media.has_password:
-                    contents.keep_with(partial(self.cache.save, digest), self.cache.load(digest))
+                    contents.keep_with(partial(self.cache.save, digest), *self.cache.load(digest))
                 self._alive.add(contents)
             self._known[digest] = contents
             return contents
@@ -99,10 +111,10 @@ class Documents:
     def words(self, media: MediaFile, digest: str, page: int) -> list[Word]:
         return self.contents(media, digest).words(media, page)
 
-    def prune(self, max_age_s: float) -> None:
-        """Delete saved indexes unused for that long, so that a file's text goes with the file."""
+    def prune(self, max_age_s: float, is_kept: Callable[[str], bool] = lambda _: False) -> None:
+        """Delete saved indexes unused for that long, unless the file of that digest `is_kept`."""
         if self.cache:
-            self.cache.prune(max_age_s)
+            self.cache.prune(max_age_s, is_kept)
 
     def forget(self, digest: str) -> None:
         """Drop a file's text from memory and from disk, even while it is being read."""

@@ -1,5 +1,7 @@
 """Which pages of one document a question is about, and how they were found."""
 
+import math
+import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -9,13 +11,16 @@ from vlm_demo.core.events import Status
 from vlm_demo.documents.contents import Contents
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import unread_note
-from vlm_demo.documents.search import wording
+from vlm_demo.documents.search.intent import new_subject
+from vlm_demo.documents.search.references import missing_pages
 from vlm_demo.media.page_ranges import format_pages, name_pages
 from vlm_demo.prompt.files import OpenFile
 
 Method = Literal["search", "named", "overview", "unmatched", "textless"]
 
 _HEARTBEAT_S = 0.2
+_PATIENCE_S = 8
+_CLEAR = 0.6  # a page's score
 _LONGEST_CHAIN = 100  # of follow-ups; it bounds the recursion
 _HOW: dict[Method, str] = {
     "search": "the best matches for the question",
@@ -37,11 +42,8 @@ class FoundPages:
     passages: Mapping[int, str] = field(default_factory=dict)  # each page's best lines
     margin: float = 0.0  # from 0 to 1: how far the first page leads the second
     is_partial: bool = False  # some pages were not searched
-
-    @property
-    def nothing_bears(self) -> bool:
-        """Every page was searched, and none has to do with the question."""
-        return self.method == "unmatched" and not self.is_partial
+    nothing_bears: bool = False  # every page was searched, and none has to do with the question
+    context: str = ""  # the earlier question that this one leans on
 
     @property
     def how(self) -> str:
@@ -60,49 +62,100 @@ class PageSearch:
     def follow(self, questions: Sequence[str]) -> Generator[Status, None, FoundPages]:
         """The pages for the last of the questions that have been asked of this document."""
         *earlier, question = questions[-_LONGEST_CHAIN:]
-        if not earlier or wording.starts_afresh(question):
+        if not earlier:
             return (yield from self.find(question))
-        if not wording.may_follow_up(question):
-            choice = yield from self.find(question)
-            if choice.method in ("search", "named"):
-                return choice
+        yield from self.documents.matcher.load(reranker=False)
+        if self.documents.matcher.intent(question) != "follow-up":
+            found = yield from self.find(question)
+            if found.method in ("search", "named", "overview"):
+                return found
         before = yield from self.follow(earlier)
-        if topic := wording.topic_terms(question):
-            contents = yield from self.indexed()
-            if contents.page_index().found_only_elsewhere(topic, before.pages):
-                new = yield from self.find(question, context=earlier[-1 - before.asked_ago])
-                return _with_both(before, new) if wording.refers_back(question) else new
-        return replace(before, asked_ago=before.asked_ago + 1)
+        context = earlier[-1 - before.asked_ago]
+        if subject := new_subject(question):
+            index = (yield from self.indexed(_PATIENCE_S)).page_index()
+            if index.is_foreign(context) or index.found_only_elsewhere(subject, before.pages):
+                new = yield from self.find(question, context)
+                if new.method in ("search", "named"):
+                    return _with_both(replace(new, context=context, nothing_bears=False), before)
+        return replace(before, asked_ago=before.asked_ago + 1, context=context, nothing_bears=False)
 
     def find(self, question: str, context: str = "") -> Generator[Status, None, FoundPages]:
-        if wording.wants_overview(question):
-            return FoundPages(self._spread(), "overview")
-        matcher = self.documents.matcher
+        """While an upload's OCR goes on, this waits only until a page clearly answers."""
+        matcher, waiting = self.documents.matcher, ""
         matcher.start()
-        contents = yield from self.indexed()
-        index, allowed, name = contents.page_index(), self.file.pages, self.file.attachment.name
-        yield from matcher.load()
+        yield from matcher.load(reranker=False)
+        if matcher.intent(question) == "summary":
+            return FoundPages(self._spread(), "overview")
+        while True:
+            contents = yield from self.indexed(_PATIENCE_S, waiting)
+            is_last_try = not contents.scans_go_on
+            yield from matcher.load()
+            found = yield from self._search(contents, question, context)
+            is_clear = found.method == "named" or found.scores.get(found.pages[0], 0) >= _CLEAR
+            if is_last_try or is_clear:
+                return found
+            waiting = ". No page so far answers the question; cancel indexing to ask anyway"
+
+    def indexed(
+        self, patience_s: float = math.inf, remark: str = ""
+    ) -> Generator[Status, None, Contents]:
+        """After `patience_s`, OCR that somebody else keeps going is no longer waited for."""
+        indexing = self.documents.index(self.file.media, self.file.key, insist=False)
+        until = time.monotonic() + patience_s
+        try:
+            while not indexing.wait(_HEARTBEAT_S):
+                yield Status(f"{indexing.status} in {self.file.attachment.name}{remark}")
+                if time.monotonic() > until and indexing.contents.scans_go_on:
+                    break
+        finally:
+            indexing.cancel()
+        return indexing.contents
+
+    def _search(
+        self, contents: Contents, question: str, context: str
+    ) -> Generator[Status, None, FoundPages]:
+        matcher, allowed, name = self.documents.matcher, self.file.pages, self.file.attachment.name
         yield Status(f"Searching {name}")
         notes = [*self.gaps(contents), *matcher.notes()]
-        ranking = index.rank(question, matcher.reranker, context)
-        if missing := wording.missing_pages(question, index.page_count, index.numbers):
+        is_partial = not set(contents.unread()).isdisjoint(allowed)
+        index, embedded = contents.page_index(), len(contents.vectors)
+        try:
+            ranking = yield from index.rank(question, matcher, context, allowed)
+        finally:  # after Stop too
+            if len(contents.vectors) > embedded:
+                contents.store()
+        if missing := missing_pages(question, index.page_count, index.numbers):
             notes.append(f"{name} has no page {missing[0]}; it has {index.page_count} pages.")
         if more := format_pages(ranking.named[self.count :]):
             notes.append(
                 f"The question may also mean page {more} of {name};"
                 " pick pages to read more at once."
             )
-        pages = [page for page in ranking.pages if page in allowed]
-        if not pages:
-            method: Method = "unmatched" if index.has_text else "textless"
-            return FoundPages(self._spread(), method, index.printed, tuple(notes))
-        if wording.wants_summary(question):
+        intent = matcher.intent(question)
+        has_read_all = not (
+            is_partial or any(text.unread for text in contents.pages.copy().values())
+        )
+        found = FoundPages(
+            self._spread(),
+            "unmatched" if index.words.has_text else "textless",
+            index.printed,
+            tuple(notes),
+            scores=ranking.scores,
+            passages=ranking.passages,
+            margin=ranking.margin,
+            is_partial=is_partial,
+            nothing_bears=ranking.is_remote and has_read_all and intent != "looks",
+        )
+        if not (pages := [page for page in ranking.pages if page in allowed]):
+            return found
+        if intent == "topic":
             notes.append("A summary rests only on the pages that were read.")
         # With few matches, the next page is the likeliest to hold the rest of a table or a list.
         nearby = (page + step for step in (1, -1) for page in pages)
         ordered = dict.fromkeys(chain(pages, nearby, allowed))
         best = tuple(islice((page for page in ordered if page in allowed), self.count))
-        return FoundPages(best, "named" if ranking.named else "search", index.printed, tuple(notes))
+        method: Method = "named" if ranking.named else "search"
+        return replace(found, pages=best, method=method, notes=tuple(notes))
 
     def _spread(self) -> tuple[int, ...]:
         """The first page and others at even steps, ordered so that any few lie far apart."""
@@ -112,19 +165,11 @@ class PageSearch:
         steps = sorted(range(count), key=lambda step: f"{step:016b}"[::-1])
         return tuple(pages[step * len(pages) // count] for step in steps)
 
-    def indexed(self) -> Generator[Status, None, Contents]:
-        indexing = self.documents.index(self.file.media, self.file.key, insist=False)
-        try:
-            while not indexing.wait(_HEARTBEAT_S):
-                yield Status(f"{indexing.status} in {self.file.attachment.name}")
-        finally:
-            indexing.cancel()
-        return indexing.contents
-
     def gaps(self, contents: Contents) -> Iterator[str]:
         """So that a page with ink on it never passes for one that has nothing to find."""
         if unsearched := contents.unread():
             cause = contents.problem or "Indexing was cancelled before it finished."
+            cause = "OCR is still at work; ask again later." if contents.scans_go_on else cause
             cause = "That much of the file could not be read." if contents.complete else cause
             yield f"Did not fully search {self._describe(unsearched)}. {cause}"
         texts = {page: contents.pages[page] for page in self.file.pages if page in contents.pages}
@@ -138,7 +183,7 @@ class PageSearch:
         return f"{name_pages(pages)} of {self.file.attachment.name}"
 
 
-def _with_both(before: FoundPages, new: FoundPages) -> FoundPages:
-    """For a question that needs what "it" stands for, and something from elsewhere too."""
-    in_turn = dict.fromkeys(chain.from_iterable(zip(before.pages, new.pages, strict=True)))
+def _with_both(new: FoundPages, before: FoundPages) -> FoundPages:
+    """For a question that names something new, and may need what "it" stands for too."""
+    in_turn = dict.fromkeys(chain.from_iterable(zip(new.pages, before.pages, strict=True)))
     return replace(new, pages=tuple(in_turn)[: len(new.pages)])

@@ -37,7 +37,8 @@ class Workspace:
 
     def __init__(self, shared: ChatTask, data_dir: Path, action: Action) -> None:
         self.files = shared.planner.files.apart()
-        self.documents = Documents(None, shared.planner.documents.matcher)
+        common = shared.planner.documents
+        self.documents = Documents(None, common.matcher, common.is_answering)
         planner = replace(shared.planner, files=self.files, documents=self.documents)
         self.chat = replace(shared, planner=planner)
         self.passwords = Keyring(action.owner)

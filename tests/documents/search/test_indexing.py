@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.files import write_pdf
 from tests.support.scans import ScriptedOcr, write_mixed_pdf
+from tests.support.search import ranked
 from vlm_demo.core.errors import InputError
 from vlm_demo.documents.documents import Documents, IndexCache
 from vlm_demo.documents.page_text import PageText
@@ -40,13 +41,13 @@ def test_text_is_searchable_before_ocr_and_after_cancelling(ocr, mixed):
     assert (indexing.status, indexing.finished) == ("Indexing scanned page 1 of 3", False)
     indexing.cancel()
     assert (indexing.status, indexing.finished) == ("Indexed 1 of 4 pages", True)
-    assert documents.contents(*mixed).page_index().rank("apples").pages == (3,)
+    assert ranked(documents.contents(*mixed).page_index(), "apples").pages == (3,)
     ocr.may_read.set()
     assert documents.index(*mixed, insist=False).wait(30)
     assert ocr.calls == 1
     assert documents.index(*mixed).wait(30)
     assert ocr.calls == 3
-    assert documents.contents(*mixed).page_index().rank("zeppelin").pages == (1, 2, 4)
+    assert ranked(documents.contents(*mixed).page_index(), "zeppelin").pages == (1, 2, 4)
 
 
 def test_one_callers_cancel_leaves_the_others_work_running(ocr, mixed):
@@ -69,7 +70,7 @@ def test_a_long_document_is_read_two_pages_at_a_time():
     indexing = Documents().index(SimpleNamespace(page_count=60, survey=survey), "digest")
     assert indexing.wait(60)
     assert indexing.status == "Indexed 60 pages"
-    assert indexing.contents.page_index().rank("Where is 37?").pages == (37,)
+    assert ranked(indexing.contents.page_index(), "Where is 37?").pages == (37,)
 
 
 def test_indexing_passes_over_a_bad_page_and_gives_up_after_several():
@@ -97,7 +98,7 @@ def test_a_second_start_reads_the_index_from_disk(ocr, mixed, tmp_path):
     indexed(tmp_path / "index", mixed)
     documents, _ = indexed(tmp_path / "index", mixed)
     assert ocr.calls == 3
-    assert documents.contents(*mixed).page_index().rank("zeppelin").pages == (1, 2, 4)
+    assert ranked(documents.contents(*mixed).page_index(), "zeppelin").pages == (1, 2, 4)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_a_locked_pdfs_text_never_reaches_the_disk(user_files, tmp_path):
     locked = user_files.attach(write_pdf(tmp_path / "a.pdf", ["Secret"], password="pw"), "a", "pw")
     file = user_files.open(locked, {locked.digest: "pw"}).media, locked.digest
     documents, _ = indexed(tmp_path / "index", file)
-    assert documents.contents(*file).page_index().rank("secret").pages == (1,)
+    assert ranked(documents.contents(*file).page_index(), "secret").pages == (1,)
     assert not (tmp_path / "index").exists()
 
 

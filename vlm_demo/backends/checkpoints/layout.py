@@ -54,6 +54,7 @@ _SMALL_FILES = {
     CONFIG,
     MODEL_CARD,
     "generation_config.json",
+    "sentencepiece.bpe.model",  # the search models' vocabulary
     *(name for name in WEIGHT_ENTRIES if name.endswith(".json")),
     *(name for part in PROCESSOR_PARTS.values() for name in part),
 }

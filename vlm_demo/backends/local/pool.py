@@ -146,6 +146,10 @@ class ModelPool:
         self._planner.options(name, snapshot.parameters(), setup, self.capacity())
         downloads.check_disk(name, snapshot)
 
+    def is_answering_on_cpu(self) -> bool:
+        busy = (worker.loaded and not worker.idle for worker in list(self._workers.values()))
+        return any(busy) and not self.hardware.is_gpu
+
     def typed_on_disk(self) -> list[str]:
         """The models that visitors have typed and downloaded since the start."""
         typed = filter(self.lineup.is_typed, list(self._opened))

@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw, ImageStat
 
 from vlm_demo.core.errors import first_line
 from vlm_demo.documents.ocr import engine
+from vlm_demo.documents.ocr.engine import pages_at_once as pages_at_once
+from vlm_demo.documents.ocr.engine import side_by_side as side_by_side
 from vlm_demo.documents.ocr.ink import is_faint, measure_ink, strengthened
 from vlm_demo.documents.ocr.recognition import are_mirrored, read_strips, respaced, upright_turn
 from vlm_demo.documents.ocr.strips import OcrError, OcrLine, Reading, Strip

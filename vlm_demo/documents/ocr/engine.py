@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -21,7 +22,23 @@ _LONGEST_SHAPE = 2.5  # a taller page is searched in overlapping parts, or it wo
 _SHORTEST_PART = 1600
 _OVERLAP = 0.1
 _LETTER, _IDEOGRAPH = 0.4, 0.8  # their widths, in heights of a strip
+_MOST_SIDE_BY_SIDE = 8  # beyond that, pages only wait for the interpreter and fill the memory
 _lock = threading.Lock()  # one picture already keeps every core busy
+_this_thread = threading.local()
+
+
+def pages_at_once() -> int:
+    return min(_cores(), _MOST_SIDE_BY_SIDE)
+
+
+@contextmanager
+def side_by_side() -> Iterator[None]:
+    """For one of `pages_at_once` threads. A page alone leaves cores idle between its steps."""
+    _this_thread.shares = pages_at_once() > 1
+    try:
+        yield
+    finally:
+        _this_thread.shares = False
 
 
 def find_strips(image: Image.Image) -> list[Strip]:
@@ -41,8 +58,8 @@ def find_strips(image: Image.Image) -> list[Strip]:
 def recognise(strips: Sequence[Strip]) -> list[Reading]:
     if not strips:
         return []
-    with _lock:
-        found = _engine().recognize_txt([np.asarray(each.image)[..., ::-1] for each in strips])
+    with _turn() as engine:
+        found = engine.recognize_txt([np.asarray(each.image)[..., ::-1] for each in strips])
     results = zip(strips, found.txts, found.scores, found.word_results, strict=True)
     return [
         Reading(strip, " ".join(text.split()), float(score), tuple(_characters(strip, places)))
@@ -56,8 +73,7 @@ def _detect(image: Image.Image, top: int) -> Iterator[Strip]:
         return
     canvas, scale = _on_canvas(image)
     pixels = np.ascontiguousarray(np.asarray(canvas)[..., ::-1])
-    with _lock:
-        engine = _engine()
+    with _turn() as engine:
         from rapidocr.main import RapidOCRError
 
         try:
@@ -80,8 +96,30 @@ def _characters(strip: Strip, places: Any) -> Iterator[Piece]:
             yield character, max(0.0, middle - half), min(1.0, middle + half)
 
 
+def _cores() -> int:
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(wanted)) if wanted.isdecimal() else usable_cores()
+
+
+@contextmanager
+def _turn() -> Iterator[Any]:
+    if getattr(_this_thread, "shares", False):
+        with _places():  # however many documents are being read
+            with _lock:  # the pages share whatever cores are left over
+                engine = _engine(_cores() - pages_at_once() + 1)
+            yield engine
+    else:
+        with _lock:
+            yield _engine(_cores())
+
+
 @cache
-def _engine() -> Any:
+def _places() -> threading.Semaphore:
+    return threading.Semaphore(pages_at_once())
+
+
+@cache
+def _engine(cores: int) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     params: dict[str, Any] = {
         "Global.log_level": "critical",
@@ -89,8 +127,6 @@ def _engine() -> Any:
         "Global.use_vertical_padding": False,
     }
     # Its threads spin while they wait, so there must be no more than may really run.
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    cores = int(wanted) if wanted.isdecimal() else usable_cores()
     if cores < (os.cpu_count() or 1):
         params["EngineConfig.onnxruntime.intra_op_num_threads"] = cores
     try:

@@ -14,6 +14,7 @@ from vlm_demo.core.errors import UnusableModelError
 if TYPE_CHECKING:
     from tokenizers import Encoding
 
+_PIECES = "sentencepiece.bpe.model"
 _FIRST_POSITION = {"bert": 0, "roberta": 2, "xlm-roberta": 2}
 _LARGEST_WEIGHT = 63  # any more overflows on processors without VNNI
 _GRAPH = """
@@ -49,9 +50,11 @@ _NORMS = {"mix_norm": "attention.output.LayerNorm", "down_norm": "output.LayerNo
 class Encoder:
     """Thread-safe. A call reads one text on one core, so no result depends on another text."""
 
-    def __init__(self, folder: Path, most_tokens: int = 512) -> None:
+    def __init__(self, folder: Path, most_tokens: int = 512, *, quick: bool = False) -> None:
+        """One that is `quick` to load, by a second and 250 MB, may have only `first_state`."""
         import onnx  # noqa: F401 - it teaches NumPy bfloat16
         from safetensors import safe_open
+        from sentencepiece import SentencePieceProcessor
         from tokenizers import Tokenizer
 
         self._config = config = json.loads((folder / "config.json").read_bytes())
@@ -66,28 +69,49 @@ class Encoder:
         self._positions = self._weight("embeddings.position_embeddings.weight")[first:]
         self._types = self._weight("embeddings.token_type_embeddings.weight")
         self._session = self._compile()
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(min(most_tokens, len(self._positions)))
+        self._most_tokens = min(most_tokens, len(self._positions))
+        if config["model_type"] == "xlm-roberta" and quick and (folder / _PIECES).is_file():
+            self._pieces = SentencePieceProcessor(str(folder / _PIECES))
+        else:
+            self._pieces, self._tokenizer = (
+                None,
+                Tokenizer.from_file(str(folder / "tokenizer.json")),
+            )
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(self._most_tokens)
 
     def tokenize(self, text: str, second: str | None = None) -> "Encoding":
         return self._tokenizer.encode(text, second)
 
-    def states(self, tokens: "Encoding", rows: int | None = None) -> np.ndarray:
-        """Tokens × width, from the last layer; with `rows`, for only that many first tokens."""
-        words = np.concatenate([self._words[token : token + 1] for token in tokens.ids])
-        types = self._types[np.minimum(tokens.type_ids, len(self._types) - 1)]
-        states = words.astype(np.float32) + types + self._positions[: len(words)]
-        states -= states.mean(-1, keepdims=True)
-        states /= np.sqrt(states.var(-1, keepdims=True) + self._config["layer_norm_eps"])
-        scale, shift = self._pair("embeddings.LayerNorm")
-        given = {"x0": (states * scale + shift)[None], "rows": np.array([rows or len(words)])}
-        return self._session.run(None, given)[0][0]
+    def states(self, tokens: "Encoding") -> np.ndarray:
+        """Tokens × width, from the last layer."""
+        return self._run(tokens.ids, tokens.type_ids, len(tokens.ids))
+
+    def first_state(self, *texts: str) -> np.ndarray:
+        """Of the token that stands for the whole text, or for the pair."""
+        if self._pieces is None:
+            tokens = self.tokenize(*texts)
+            return self._run(tokens.ids, tokens.type_ids, 1)[0]
+        # XLM-R counts pieces from 1, gives 3 to an unknown one, and writes <s> A </s></s> B </s>.
+        *question, text = ([n + 1 if n else 3 for n in self._pieces.encode(t)] for t in texts)
+        opening = [*question[0][: self._most_tokens // 2], 2, 2] if question else []
+        ids = [*[0, *opening, *text][: self._most_tokens - 1], 2]
+        return self._run(ids, [0], 1)[0]
 
     def linear(self, name: str, states: np.ndarray) -> np.ndarray:
         """A layer of the model's head."""
         weight, bias = self._pair(name)
         return np.einsum("...i,oi->...o", states, weight) + bias  # BLAS would wake its threads
+
+    def _run(self, ids: list[int], type_ids: list[int], rows: int) -> np.ndarray:
+        words = np.concatenate([self._words[token : token + 1] for token in ids])
+        types = self._types[np.minimum(type_ids, len(self._types) - 1)]
+        states = words.astype(np.float32) + types + self._positions[: len(words)]
+        states -= states.mean(-1, keepdims=True)
+        states /= np.sqrt(states.var(-1, keepdims=True) + self._config["layer_norm_eps"])
+        scale, shift = self._pair("embeddings.LayerNorm")
+        given = {"x0": (states * scale + shift)[None], "rows": np.array([rows])}
+        return self._session.run(None, given)[0][0]
 
     def _weight(self, name: str) -> np.ndarray:
         return self._file.get_tensor(self.names[name]).astype(np.float32, copy=False)

@@ -1,6 +1,7 @@
 """What a question wants, learnt from the examples in questions.toml."""
 
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
@@ -9,17 +10,20 @@ from typing import Literal
 
 import numpy as np
 
-from vlm_demo.documents.search.terms import asked, words
+from vlm_demo.documents.search.references import names_a_part
+from vlm_demo.documents.search.terms import asked, terms, words
 
 # "looks" needs the page's picture. "summary" is of the whole document and "topic" of a part.
 # "list" gathers or counts across the document.
 Intent = Literal["lookup", "looks", "summary", "topic", "list", "follow-up"]
 
 _STEM_LETTERS = 5
-_WORDS_WEIGHT = 0.5  # beside the vectors
-_RIDGE = 0.2
+_WORDS_WEIGHT = 2  # beside the vectors
+_RIDGE = 0.5
 # Reading every page takes minutes, so those kinds must win clearly.
-_HANDICAPS = {"summary": 0.1, "list": 0.2}
+_HANDICAPS = {"summary": 0.05, "list": 0.15}
+_LEAST_FOR_EVERY_PAGE = 0.5
+_OF_A_PART: dict[Intent, Intent] = {"summary": "topic", "list": "lookup", "follow-up": "lookup"}
 
 
 @cache
@@ -28,13 +32,24 @@ def examples() -> dict[Intent, list[str]]:
     return {kind: lines.splitlines() for kind, lines in kinds.items()}  # type: ignore[misc]
 
 
+def new_subject(follow_up: str) -> str:
+    """Its words that could name something new. Small talk and bare numbers do not."""
+    kinds = examples()
+    small_talk = set(terms(" ".join(kinds["follow-up"]))) - set(terms(" ".join(kinds["lookup"])))
+    kept = (word for word in words(asked(follow_up)) if not small_talk.issuperset(terms(word)))
+    return " ".join(word for word in kept if not word.isdigit())
+
+
 class Judge:
     """Ridge regression on a question's words and, given an embedder, on its meaning."""
 
     def __init__(self, embed: Callable[[Sequence[str]], np.ndarray] | None = None) -> None:
         self._embed = embed
         texts = [text for each in examples().values() for text in each]
-        self._vocabulary = sorted(set().union(*map(_marks, texts)))
+        seen = Counter(stem for text in texts for stem in set(_stems(text)))
+        self._common = {stem for stem, count in seen.items() if count > 1}
+        marks = sorted(set().union(*map(self._marks, texts)))
+        self._columns = {mark: column for column, mark in enumerate(marks)}
         features = self._features(texts)
         wanted = np.repeat(np.eye(len(examples())), list(map(len, examples().values())), axis=0)
         likeness = features @ features.T + _RIDGE * np.eye(len(texts))
@@ -46,24 +61,28 @@ class Judge:
         return Judge()
 
     def intent(self, question: str) -> Intent:
-        scores = self.scores(question)
-        return max(scores, key=lambda kind: scores[kind] - _HANDICAPS.get(kind, 0))
-
-    def scores(self, question: str) -> dict[Intent, float]:
-        (scores,) = self._features([asked(question)]) @ self._weights
-        return dict(zip(examples(), scores.tolist(), strict=True))
+        (fits,) = self._features([asked(question)]) @ self._weights
+        scores = {
+            kind: fit - _HANDICAPS.get(kind, 0)
+            for kind, fit in zip(examples(), fits, strict=True)
+            if kind not in _HANDICAPS or fit >= _LEAST_FOR_EVERY_PAGE
+        }
+        kind = max(scores, key=scores.__getitem__)
+        return _OF_A_PART[kind] if kind in _OF_A_PART and names_a_part(question) else kind
 
     def _features(self, texts: Sequence[str]) -> np.ndarray:
-        rows = np.array(
-            [
-                np.array([mark in marks for mark in self._vocabulary]) / len(marks) ** 0.5
-                for marks in map(_marks, texts)
-            ]
-        )
+        rows = np.zeros((len(texts), len(self._columns)), np.float32)
+        for row, marks in zip(rows, map(self._marks, texts), strict=True):
+            row[[self._columns[mark] for mark in marks & self._columns.keys()]] = len(marks) ** -0.5
         return np.hstack([_WORDS_WEIGHT**0.5 * rows, self._embed(texts)]) if self._embed else rows
 
+    def _marks(self, text: str) -> set[str]:
+        """Its words, and its shape: pairs in which any subject looks alike, and how many it has."""
+        stems = _stems(text)
+        shape = [stem if stem in self._common else "_" for stem in stems]
+        counts = {f"{len(stems).bit_length()} words", f"{shape.count('_').bit_length()} rare"}
+        return {"", *counts, *stems, *map(" ".join, pairwise(["^", *shape, "$"]))}
 
-def _marks(text: str) -> set[str]:
-    """The beginnings of its words, alone and in pairs, and its length."""
-    stems = ["0" if word.isdecimal() else word[:_STEM_LETTERS] for word in words(text)]
-    return {"", f"#{len(stems).bit_length()}", *stems, *map(" ".join, pairwise(["", *stems, ""]))}
+
+def _stems(text: str) -> list[str]:
+    return ["0" if word.isdecimal() else word[:_STEM_LETTERS] for word in words(text)]

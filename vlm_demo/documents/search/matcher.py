@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -26,13 +26,15 @@ class Embedder:
 
     def __init__(self, folder: Path, name: str = "") -> None:
         self.name = name
-        self._encoder = Encoder(folder, _MOST_TOKENS)
-        self.judge = Judge(self.vectors)
+        self._encoder = Encoder(folder, _MOST_TOKENS, quick=True)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.vectors)
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Of length 1, a row for each text."""
-        encoder = self._encoder
-        rows = _each(lambda text: encoder.states(encoder.tokenize(text), 1)[0], texts)
+        rows = _each(self._encoder.first_state, texts)
         return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
 
@@ -40,7 +42,7 @@ class Reranker:
     """A cross-encoder: slower and surer than vectors, since it reads both texts together."""
 
     def __init__(self, folder: Path) -> None:
-        self._encoder = Encoder(folder, _MOST_TOKENS)
+        self._encoder = Encoder(folder, _MOST_TOKENS, quick=True)
         heads = [head for head in _HEADS if f"{head[1]}.weight" in self._encoder.names]
         if not heads:
             raise UnusableModelError(f"{folder} is not a cross-encoder; name another.")
@@ -51,7 +53,7 @@ class Reranker:
 
     def _logit(self, question: str, text: str) -> np.ndarray:
         encoder, (dense, output) = self._encoder, self._head
-        first = encoder.states(encoder.tokenize(question, text), 1)[0]
+        first = encoder.first_state(question, text)
         return encoder.linear(output, np.tanh(encoder.linear(dense, first)))[-1]
 
 

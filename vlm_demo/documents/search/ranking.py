@@ -1,44 +1,44 @@
-"""A document's pages in the order in which they may answer a question, and their numbers."""
+"""A document's pages in the order in which they may answer a question."""
 
-import logging
+import hashlib
 import math
-import re
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-import bm25s
+import numpy as np
 from cachetools import LRUCache
 
+from vlm_demo.core.events import Status
 from vlm_demo.documents.page_text import PageText
-from vlm_demo.documents.search.matcher import Reranker
-from vlm_demo.documents.search.terms import ROMAN, terms, value_of, with_pairs
-from vlm_demo.documents.search.wording import named_pages, subject
+from vlm_demo.documents.search.matcher import Embedder, Matcher
+from vlm_demo.documents.search.page_numbers import printed_numbers
+from vlm_demo.documents.search.references import named_pages
+from vlm_demo.documents.search.terms import asked, language_of, shortened, terms
+from vlm_demo.documents.search.word_index import WordIndex
 
-_CANDIDATES = 16
-_PASSAGE_WORDS = 150
-_PAIR_WEIGHT = 0.3
-_CONTEXT_WEIGHT = 0.5
-_FUSION_OFFSET = 2
+# Passages that are embedded, in the order of their words' scores. The second number holds if none
+# of the first seems to answer. A question in another language has no such order, and takes all.
+_POOLS = (64, 512)
+_BATCH = 32
+_CANDIDATES, _CANDIDATES_A_PAGE = 12, 2  # for the reranker
+# Beside the words' score, which runs from 0 to 1:
+_COSINE_WEIGHT, _LOGIT_WEIGHT, _CONTEXT_WEIGHT, _HINT_WEIGHT = 3, 0.07, 0.5, 0.2
+_LEAST_KNOWN, _LEAST_SHARED = 0.5, 0.8  # of a question's words; the second if it seems foreign
+_UNLIKELY = 0.1  # a score of the reranker
+_REMOTE_SCORE, _REMOTE_COSINE = 0.02, 0.6
 _REMEMBERED_QUESTIONS = 256
-_NUMBER = rf"(\d{{1,4}}|{ROMAN})"
-_AT_AN_EDGE = (
-    re.compile(rf"^\W*{_NUMBER}(?:\s|\W*$)"),
-    re.compile(rf"(?:^|\s){_NUMBER}\W*$"),
-    re.compile(rf"\bpage {_NUMBER}\b"),
-)
-_EDGE_LINES = 2
-_NEIGHBOURS = 4
-
-logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
 
 
 @dataclass(frozen=True)
 class Ranking:
     named: tuple[int, ...]  # by the question itself
-    matching: tuple[int, ...]  # the other pages that share a word with it, best first
+    matching: tuple[int, ...] = ()  # the other pages that may answer it, best first
+    scores: Mapping[int, float] = field(default_factory=dict)  # of the first few, from 0 to 1
+    passages: Mapping[int, str] = field(default_factory=dict)  # that have those scores
+    margin: float = 0.0  # from 0 to 1
+    is_remote: bool = False  # from everything that the document says
 
     @property
     def pages(self) -> tuple[int, ...]:
@@ -46,121 +46,133 @@ class Ranking:
 
 
 class PageIndex:
-    """BM25 over the pages as they were when it was built."""
+    """Of the pages as they were when it was built. It adds to `vectors` those that it needs."""
 
-    def __init__(self, pages: Mapping[int, PageText], page_count: int) -> None:
+    def __init__(
+        self,
+        pages: Mapping[int, PageText],
+        page_count: int,
+        vectors: dict[str, bytes] | None = None,
+    ) -> None:
         self.page_count = page_count
-        self.numbers = _printed_numbers(pages)
+        self.numbers = printed_numbers(pages)
         self.printed = {page: shown for page, shown in self.numbers.items() if shown != str(page)}
         self._texts = {page: pages[page].text for page in sorted(pages) if pages[page].text}
         inked = (n for n, text in pages.items() if text.unread or text.is_textless)
         self._not_blank = dict(sorted({**dict.fromkeys(inked, ""), **self._texts}.items()))
-        self._vocabulary: dict[str, int] = {}
-        self._pages_with: Counter[str] = Counter()
-        corpus = [self._enter(text) for text in self._texts.values()]
-        self._bm25 = bm25s.BM25()
-        if self._vocabulary:
-            self._bm25.index(
-                (corpus, self._vocabulary), create_empty_token=False, show_progress=False
-            )
+        self.words = WordIndex(self._texts)
+        self._pictured = np.array([bool(pages[page].reason) for page in self.words.pages], bool)
+        self._vectors = {} if vectors is None else vectors
         self._lock = threading.Lock()
         self._rankings: LRUCache[object, Ranking] = LRUCache(_REMEMBERED_QUESTIONS)
 
-    @property
-    def has_text(self) -> bool:
-        return bool(self._vocabulary)
+    def is_foreign(self, question: str) -> bool:
+        """Whether the question's words are mostly not the document's."""
+        differs = language_of(question) != self.words.language
+        return self.words.known_share(question) < (_LEAST_SHARED if differs else _LEAST_KNOWN)
 
-    def found_only_elsewhere(self, wanted: set[str], pages: Sequence[int]) -> bool:
-        """Whether the document has one of these terms, but not on these pages."""
-        here = {term for page in pages for term in terms(self._texts.get(page, ""))}
-        return any(term in self._vocabulary for term in wanted - here)
+    def found_only_elsewhere(self, words: str, pages: Sequence[int]) -> bool:
+        """Whether the document has one of these words, but not on these pages."""
+        language = self.words.language
+        here = {term for page in pages for term in terms(self._texts.get(page, ""), language)}
+        missing = (word for word in words.split() if not here.issuperset(terms(word, language)))
+        return any(self.words.known_share(word) == 1 for word in missing)
 
-    def rank(self, question: str, reranker: Reranker | None = None, context: str = "") -> Ranking:
-        """`context` is an earlier question; it only reorders the pages that match this one."""
-        question, context = subject(question), subject(context)
-        key = (question, context, reranker is not None)
-        with self._lock:  # stages and sides that ask at the same moment share one search
-            if key not in self._rankings:
-                named = named_pages(question, self.page_count, self._not_blank, self.numbers)
-                pages = [page for page in self._by_words(question, context) if page not in named]
-                if reranker and len(pages) > 1:
-                    both = f"{context} {question}".strip()
-                    pages[:_CANDIDATES] = self._reranked(both, pages[:_CANDIDATES], reranker)
-                self._rankings[key] = Ranking(tuple(named), tuple(pages))
-            return self._rankings[key]
+    def rank(
+        self,
+        question: str,
+        matcher: Matcher,
+        context: str = "",
+        within: Collection[int] | None = None,
+    ) -> Generator[Status, None, Ranking]:
+        """`context` is an earlier question that this one leans on.
 
-    def _enter(self, text: str) -> list[int]:
-        words = terms(text)
-        self._pages_with.update(set(words))
-        vocabulary = self._vocabulary
-        return [vocabulary.setdefault(term, len(vocabulary)) for term in with_pairs(words)]
+        The result never depends on which vectors happen to be there already.
+        """
+        question, context = shortened(question), asked(context)
+        key = (question, context, matcher.embedder, matcher.reranker, within and tuple(within))
+        with self._lock:  # the stages and sides of one action share a search
+            if ranking := self._rankings.get(key):
+                return ranking
+        allowed = np.flatnonzero(np.isin(self.words.pages, list(within or self._texts)))
+        ranking = yield from self._rank(question, matcher, context, allowed)
+        with self._lock:
+            self._rankings[key] = ranking
+        return ranking
 
-    def _by_words(self, question: str, context: str) -> list[int]:
-        own, earlier = self._scores(question), self._scores(context)
-        matching = [page for page in own if own[page] > 0]
-        return sorted(matching, key=lambda p: -own[p] - _CONTEXT_WEIGHT * earlier.get(p, 0.0))
+    def _rank(
+        self, question: str, matcher: Matcher, context: str, allowed: np.ndarray
+    ) -> Generator[Status, None, Ranking]:
+        named = tuple(named_pages(question, self.page_count, self._not_blank, self.numbers))
+        own, known = self.words.scores(question), self.words.known_share(question)
+        fused = max(known, 0.01) * own + _CONTEXT_WEIGHT * self.words.scores(context)
+        order = allowed[np.argsort(-fused[allowed], kind="stable")]
+        both, is_foreign = f"{context} {asked(question)}".strip(), self.is_foreign(question)
+        if not (matcher.embedder and len(order)):
+            ranking = self._reranked(both, matcher, named, order[own[order] > 0], fused)
+            is_remote = not ranking.pages and language_of(question) == self.words.language
+            return replace(ranking, is_remote=is_remote and self.words.has_text)
+        # A first page says what the document is, and OCR says little of a picture.
+        pictured = self._pictured & (matcher.intent(question) == "looks")
+        fused += _HINT_WEIGHT * ((self.words.pages == 1) | pictured)
+        meant, earlier = matcher.embedder.vectors([question, context or question])
+        for size in [len(order)] if is_foreign and not named else _POOLS:
+            pool = order[:size]
+            vectors = yield from self._embedded(pool, matcher.embedder)
+            cosines = np.einsum(
+                "pw,w->p", vectors, meant + _CONTEXT_WEIGHT * earlier * bool(context)
+            )
+            scores = fused.copy()
+            scores[pool] += _COSINE_WEIGHT * (1 + cosines)
+            best_first = order[np.argsort(-scores[order], kind="stable")]
+            ranking = self._reranked(both, matcher, named, best_first, scores)
+            best = max(ranking.scores.values(), default=0)
+            if named or best >= _UNLIKELY or size >= len(order):
+                break
+        is_remote = best < _REMOTE_SCORE and cosines.max() < _REMOTE_COSINE and known < _LEAST_KNOWN
+        return replace(ranking, is_remote=bool(is_remote and not named))
 
-    def _scores(self, question: str) -> dict[int, float]:
-        known = [t for t in dict.fromkeys(with_pairs(terms(question))) if t in self._vocabulary]
-        if not known:
-            return {}
-        scores = self._bm25.get_scores([term for term in known if " " not in term])
-        if pairs := [term for term in known if " " in term]:
-            scores = scores + _PAIR_WEIGHT * self._bm25.get_scores(pairs)
-        return dict(zip(self._texts, scores.tolist(), strict=True))
+    def _reranked(
+        self,
+        question: str,
+        matcher: Matcher,
+        named: tuple[int, ...],
+        order: np.ndarray,
+        fused: np.ndarray,
+    ) -> Ranking:
+        """No one score is reliable alone, so a page's best of each kind are added."""
+        totals: dict[int, float] = {}
+        taken: Counter[int] = Counter()
+        candidates = []
+        for n, page in zip(order, self.words.pages[order].tolist(), strict=True):
+            totals.setdefault(page, float(fused[n]))
+            taken[page] += 1
+            if taken[page] <= _CANDIDATES_A_PAGE and len(candidates) < _CANDIDATES:
+                candidates.append((page, self.words.passages[n]))
+        judged = matcher.scores(question, [text for _, text in candidates])
+        scores, passages = {}, {}
+        for score, (page, text) in sorted(zip(judged, candidates, strict=True)):
+            scores[page], passages[page] = score, text
+        for page, score in scores.items() if matcher.reranker else ():
+            totals[page] += _LOGIT_WEIGHT * math.log(score / max(1 - score, 1e-9))
+        pages = sorted(totals, key=lambda page: (page not in scores, -totals[page]))
+        lead = totals[pages[0]] - totals[pages[1]] if len(scores) > 1 else len(scores)
+        matching = tuple(page for page in pages if page not in named)
+        return Ranking(named, matching, scores, passages, min(1.0, 1.0 if named else lead))
 
-    def _reranked(self, question: str, pages: list[int], reranker: Reranker) -> list[int]:
-        """Neither order is reliable alone, so each page scores by its place in both."""
-        weights = {
-            term: math.log(1 + len(self._texts) / self._pages_with[term])
-            for term in terms(question)
-            if term in self._pages_with
-        }
-        passages = [_best_passage(self._texts[page], weights) for page in pages]
-        scores = dict(zip(pages, reranker.logits(question, passages), strict=True))
-        orders = (pages, sorted(pages, key=lambda page: -scores[page]))
-        return sorted(pages, key=lambda p: -sum(1 / (_FUSION_OFFSET + o.index(p)) for o in orders))
-
-
-def _best_passage(text: str, weights: Mapping[str, float]) -> str:
-    """The stretch of a page that holds most of the question's rarer words."""
-    step = _PASSAGE_WORDS // 3
-    words = [word for word in text.split() if word.strip(".")]
-    starts = range(0, max(1, len(words) - _PASSAGE_WORDS + step), step)
-    passages = (" ".join(words[start : start + _PASSAGE_WORDS]) for start in starts)
-    return max(passages, key=lambda p: sum(weights[t] for t in sorted(weights.keys() & terms(p))))
-
-
-def _printed_numbers(pages: Mapping[int, PageText]) -> dict[int, str]:
-    """A number at a page's edge counts if its neighbours count along."""
-    found = {page: _edge_numbers(text.text, page) for page, text in pages.items()}
-    counted = {}
-    for page, candidates in found.items():
-        nearby = [found.get(page + step, {}) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)]
-        support = {series: sum(series in each for each in nearby) for series in candidates}
-        best = max(support, key=support.__getitem__, default=None)
-        if best and support[best] >= 3:
-            counted[page] = candidates[best]
-    counted = _with_gaps_filled(counted)
-    numbers = {n: text.declared_number(n) or counted.get(n, "") for n, text in pages.items()}
-    return {page: number for page, number in numbers.items() if number}
+    def _embedded(
+        self, pool: np.ndarray, embedder: Embedder
+    ) -> Generator[Status, None, np.ndarray]:
+        texts = [self.words.passages[n] for n in pool]
+        keys = [_digest(f"{embedder.name}\n{text}") for text in texts]
+        new = [each for each in zip(keys, texts, strict=True) if each[0] not in self._vectors]
+        for start in range(0, len(new), _BATCH):
+            yield Status(f"Searching passage {start + 1:,} of {len(new):,}")
+            batch = dict(new[start : start + _BATCH])
+            vectors = embedder.vectors(list(batch.values())).astype("<f2")
+            self._vectors.update(zip(batch, map(np.ndarray.tobytes, vectors), strict=True))
+        return np.array([np.frombuffer(self._vectors[key], "<f2") for key in keys], np.float32)
 
 
-def _edge_numbers(text: str, page: int) -> dict[tuple[bool, int], str]:
-    """By the series that each would belong to: its kind of numeral, and its offset."""
-    lines = text.lower().splitlines()
-    edges = [*lines[:_EDGE_LINES], *lines[-_EDGE_LINES:]]
-    matches = (pattern.search(line) for line in edges for pattern in _AT_AN_EDGE)
-    numbers = (match[1].lstrip("0") for match in matches if match)
-    return {(n.isdecimal(), page - value_of(n)): n for n in numbers if n}
-
-
-def _with_gaps_filled(counted: dict[int, str]) -> dict[int, str]:
-    """A chapter's first page, or a full-page figure, often shows no number."""
-    filled = dict(counted)
-    pages = sorted(page for page, number in counted.items() if number.isdecimal())
-    for before, after in pairwise(pages):
-        offset = before - int(counted[before])
-        if offset == after - int(counted[after]):
-            filled |= {page: str(page - offset) for page in range(before, after)}
-    return filled
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]

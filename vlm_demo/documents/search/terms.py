@@ -2,18 +2,20 @@
 
 import re
 import unicodedata
+from collections import Counter
+from functools import cache
 from itertools import pairwise
 
 import Stemmer
 
 # Scripts that put no spaces between words, or that join particles to them.
-_UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
-_TERM = re.compile(rf"([{_UNSPACED}]+)|(\d+|[^\W\d_{_UNSPACED}]+)")
+UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+_TERM = re.compile(rf"([{UNSPACED}]+)|(\d+|[^\W\d_{UNSPACED}]+)")
 _BREAK_INSIDE_A_WORD = re.compile(
-    rf"(?<=[a-z])[-\xad]\n(?=[a-z])|\xad|(?<=[{_UNSPACED}])\s+(?=[{_UNSPACED}])"
+    rf"(?<=[a-z])[-\xad]\n(?=[a-z])|\xad|(?<=[{UNSPACED}])\s+(?=[{UNSPACED}])"
 )
 _RAISED_AFTER_A_DIGIT = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹₀-₉])")
-_ACCENT = re.compile("[\u0300-\u036f]")
+_ACCENT = re.compile("(?!(?<=и)\u0306)[\u0300-\u036f]")  # й is a letter of its own
 _PLAIN_LETTERS = str.maketrans(
     {"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "´": "", "¨": "", "˜": ""}
 )
@@ -25,6 +27,8 @@ _FUNCTION_WORDS = """
     will with would you your
 """
 STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+_LANGUAGES = "german spanish french portuguese italian russian dutch swedish norwegian turkish"
+_SCRIPTS = {"russian": re.compile("[\u0400-\u04ff]"), "chinese": re.compile(f"[{UNSPACED}]")}
 ROMAN = r"(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
 _LONGEST_QUESTION = 2000  # characters; half from each end of a longer text
 _ROMAN_VALUES = {"i": 1, "v": 5, "x": 10, "l": 50}
@@ -45,18 +49,44 @@ def words(text: str) -> list[str]:
     return found
 
 
-def terms(text: str) -> list[str]:
+def terms(text: str, language: str = "english") -> list[str]:
     """The stems of the words that carry meaning, and the numbers."""
-    kept = [word for word in words(text) if word not in STOP_WORDS]
-    return Stemmer.Stemmer("english", 0).stemWords(kept)  # a stemmer cannot be shared by threads
+    language = language if language in _function_words() else "english"
+    left_out = _function_words()[language]
+    found = [word for word in words(text) if word not in left_out]
+    # Each stemmer leaves the other's script alone. One cannot be shared by threads.
+    for each in ("english" if language == "russian" else language, "russian"):
+        found = Stemmer.Stemmer(each, 0).stemWords(found)
+    return found
+
+
+def language_of(text: str) -> str:
+    """By its function words and its script. Han counts as "chinese", and no sign as "english"."""
+    counts = Counter(word for word in words(text) if len(word) > 1)
+    votes = {name: sum(counts[word] for word in each) for name, each in _function_words().items()}
+    for name, letter in _SCRIPTS.items():
+        votes[name] = sum(count for word, count in counts.items() if letter.match(word))
+    return max(votes, key=votes.__getitem__)
+
+
+@cache
+def _function_words() -> dict[str, frozenset[str]]:
+    from bm25s import stopwords
+
+    lists = {name: getattr(stopwords, f"STOPWORDS_{name.upper()}") for name in _LANGUAGES.split()}
+    folded = {name: frozenset(map(fold, listed)) for name, listed in lists.items()}
+    return {"english": STOP_WORDS, **folded}
+
+
+def shortened(question: str) -> str:
+    half = _LONGEST_QUESTION // 2
+    return f"{question[:half]}\n{question[-half:]}" if len(question) > 2 * half else question
 
 
 def asked(question: str) -> str:
     """Up to its last question mark. What follows that is mostly about the form of the answer."""
-    if len(question) > _LONGEST_QUESTION:
-        question = f"{question[: _LONGEST_QUESTION // 2]}\n{question[-_LONGEST_QUESTION // 2 :]}"
-    end = max(map(question.rfind, "?？؟")) + 1
-    return (question[:end] or question).strip()
+    question = shortened(question)
+    return (question[: max(map(question.rfind, "?？؟")) + 1] or question).strip()
 
 
 def with_pairs(words: list[str]) -> list[str]:
