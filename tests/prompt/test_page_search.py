@@ -97,8 +97,9 @@ def test_a_follow_up_that_needs_another_page_too_keeps_its_best_one(chat, docume
     assert pages(plan(chat(), [document()], "Revenue?", "Did the auditor check it?")) == [14, 18]
 
 
-def test_a_summary_gets_a_spread_and_says_so(chat, document):
-    result = plan(chat(pages=4), [document()], "Revenue?", "Summarise this")
+def test_a_summary_that_must_fit_one_prompt_gets_a_spread_and_says_so(chat, document):
+    begun = Framing(answer_prefix="In short,")
+    result = plan(chat(pages=4), [document()], "Revenue?", "Summarise this", framing=begun)
     assert pages(result) == [1, 6, 11, 16]
     assert "only on this spread" in result.notes[0]
 
