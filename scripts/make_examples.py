@@ -152,7 +152,10 @@ INVOICES = {
 }  # fmt: skip
 LABELS = """file,vendor,number,date,total
 alder-timber.pdf,Alder Timber Ltd,AT-2041,2025-03-12,1289.00
+bluebell-laundry.jpg,,,,
 corner-bakery.pdf,Corner Bakery,CB-0356,2025-04-02,224.00
+druckerei-falk.pdf,,,,
+ember-heating.jpg,,,,
 """
 
 
@@ -172,7 +175,7 @@ def invoices(path: Path, thumbnail: Path) -> None:
             if index == 0:
                 top = picture.crop((0, 0, picture.width, picture.width * 2 // 3))
                 top.resize((450, 300), Image.Resampling.LANCZOS).save(thumbnail, optimize=True)
-        archive.writestr(zipfile.ZipInfo("labels.csv"), LABELS)
+        archive.writestr(zipfile.ZipInfo("dataset.csv"), LABELS)
 
 
 def main() -> None:

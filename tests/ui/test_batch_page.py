@@ -33,7 +33,7 @@ def upload(user, folder, table=None, pictures=("a.png",)):
 
 
 def download(user, kind):
-    file = user.downloaded(user.button(f"Download Results as {kind}"))
+    file = user.downloaded(user.button(f"Download results as {kind}"))
     return file.path().read_text(encoding="utf-8-sig")
 
 
@@ -76,7 +76,7 @@ def test_reasoned_answers_are_scored_opened_and_corrected(user, model, visit, ur
     expect(user.rows.filter(has_text="Fixed")).to_have_count(2)
     user.page.reload()
     expect(user.rows).to_have_count(5)
-    address = user.downloaded(user.button("Download Results as CSV")).url
+    address = user.downloaded(user.button("Download results as CSV")).url
     assert user.page.request.get(address).ok
     stranger = visit(url, "batch")
     expect(stranger.log.locator(".welcome")).to_be_visible()

@@ -59,7 +59,7 @@ class Reviewer:
         return self.user.downloaded(self.user.button(f"Download {what}")).path()
 
     def results(self):
-        text = self.download("Results as CSV").read_text("utf-8-sig")
+        text = self.download("results as CSV").read_text("utf-8-sig")
         return {row["id"]: row for row in csv.DictReader(io.StringIO(text))}
 
 
@@ -113,7 +113,7 @@ def test_corrections_outlive_a_restart_and_score_the_next_run(
         rows = me.results()
         assert (rows["b.pdf"]["date"], rows["c.pdf"]["total"]) == ("2025-04-03", "7")
         assert (rows["a.pdf"]["vendor"], rows["a.pdf"]["vendor (value)"]) == ("Acme Tools", "")
-        with zipfile.ZipFile(me.download("Dataset as LlamaFactory")) as exported:
+        with zipfile.ZipFile(me.download("dataset as LlamaFactory")) as exported:
             assert "dataset_info.json" in exported.namelist()
 
         user.button("Compare").click()
@@ -197,7 +197,7 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     me.is_at("paid of a.pdf")
     me.keys.press("Enter")  # it is rightly empty
     expect(me.cell("a.pdf", 2)).to_contain_text("right")
-    row = json.loads(me.download("Results as JSONL").read_text())
+    row = json.loads(me.download("results as JSONL").read_text())
     items = [{"what": "total", "price": 40}, {"what": "Nails", "price": 1250.5}]
     assert row["items"] == items
     assert row["expected"] == {"items": items, "paid": None}

@@ -56,10 +56,11 @@ class BatchTab(JobTab[BatchSession]):
             " and settings are compared.",
             self.examples,
         )
-        with gr.Row(elem_id="batch-asking"):
-            self._question = _line("Question", "To ask of each document", 1)
-            box = _line("Fields", "Or such as: vendor, date:date, total:money", 2)
-        self._fields = FieldEditor(box, self.session)
+        with gr.Column(elem_id="batch-setup"):
+            with gr.Row(elem_id="batch-asking"):
+                self._question = _line("Question", "To ask of each document", 1)
+                box = _line("Fields", "Or what to read: vendor, date:date, total:money", 2)
+            self._fields = FieldEditor(box, self.session)
         self._progress = html_area(elem_id="batch-progress")
         self._log = html_area(self._welcome, elem_id="batch-log")
         ReviewPane(self.session, self._log, self._log_html)
@@ -76,7 +77,7 @@ class BatchTab(JobTab[BatchSession]):
             self._mode = gr.Radio(modes, value="direct", label="Mode", elem_id="batch-mode")
         self._files = html_area(uploads_html([]), elem_id="batch-files", elem_classes="files-panel")
         with gr.Accordion("Settings", open=False, elem_id="batch-settings"):
-            self._settings = SettingsPanel(self.runtime)
+            self._settings = SettingsPanel(self.runtime, offers_auto=True)
         own = [self._instruction, self._mode, self._picker.dropdown]
         return {*self._asking, *own, *self._settings.components}
 
@@ -166,13 +167,13 @@ class BatchTab(JobTab[BatchSession]):
         kind, _, form = what.partition(".")
         dataset, review = session.dataset, review_of(session)
         stem = Path(dataset.contents.name.partition(" and ")[0]).stem[:40] if dataset else ""
-        if dataset and kind == "Dataset" and form in FORMS:
+        if dataset and kind == "dataset" and form in FORMS:
             words = {session.shelf.history.path(d): word for d, word in session.passwords.items()}
             files = self.runtime.files
             return f"{stem}-{form}{FORMS[form][1]}", lambda path: export_dataset(
                 dataset.labelled(), form, path, files, words
             )
-        if review and kind == "Results" and form in RESULT_FORMATS:
+        if review and kind == "results" and form in RESULT_FORMATS:
             rows = partial(_as_shown, review.run, session.metric)
             return f"{stem}-results.{form}", lambda path: write_rows(rows, path, review.run.locate)
         if review and kind == "report":

@@ -77,8 +77,8 @@ def results_html(session: BatchSession) -> str:
 
 def downloads_html(session: BatchSession) -> str:
     forms = {form: title for form, (title, _) in FORMS.items()}
-    groups = [_downloads("Results", RESULT_FORMATS)] * bool(session.job and session.job.pace.done)
-    return actions_html(groups + [_downloads("Dataset", forms)] * bool(session.dataset))
+    groups = [_downloads("results", RESULT_FORMATS)] * bool(session.job and session.job.pace.done)
+    return actions_html(groups + [_downloads("dataset", forms)] * bool(session.dataset))
 
 
 def _downloads(what: str, titles: Mapping[str, str]) -> str:
@@ -86,4 +86,4 @@ def _downloads(what: str, titles: Mapping[str, str]) -> str:
         action_button("download", f"{what}.{form}", title, spoken=f"Download {what} as {title}")
         for form, title in titles.items()
     )
-    return f'<div class="downloads"><span aria-hidden="true">{what}</span>{buttons}</div>'
+    return f'<div class="downloads"><span aria-hidden="true">Download {what}</span>{buttons}</div>'

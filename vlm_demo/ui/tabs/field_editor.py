@@ -43,7 +43,7 @@ _TYPES = {
     "table": "Line items",
 }
 _FRAME = (
-    action_button("open", "", "Edit fields, or choose a saved set")
+    action_button("open", "", "Edit fields and saved sets")
     + '<section class="pane" aria-label="Field editor"><div data-part="sets"></div>'
     '<div data-part="form"></div><div data-part="problem"></div></section>'
 )
@@ -54,7 +54,7 @@ class FieldEditor:
     def __init__(self, box: gr.Textbox, session: Callable[[gr.Request], BatchSession]) -> None:
         self._box, self._session = box, session
         # It holds the descriptions and columns of what the box names, and outlasts a reload too.
-        self._schema = gr.Textbox(label="Schema", elem_classes="unseen")
+        self._schema = gr.Textbox(label="Schema", container=False, elem_classes="unseen")
         self.components = [box, self._schema]
         self._pane = Pane("batch-editor", _FRAME)
         self._pane.listen(self._act, set(self.components), self.components)

@@ -86,7 +86,7 @@ def _apply(session: BatchSession, review: Review, click: Click) -> dict[str, str
             said = "The label is removed."
         case "save" if cell:
             review.label(cell, label := _read(cell, click))
-            said = f"Saved {_title(cell)}: {brief(label)}."
+            said = f"Saved {_title(cell)}: {brief(label, cell.field)}."
             review.choose(cell)
             review.choose(review.refresh(session.metric).next_unchecked())
         case "save":
@@ -118,7 +118,7 @@ def _read(cell: Cell, click: Click) -> Any:
 
 def _value(field: Field, text: str, known: Sequence[Any]) -> Any:
     """What is left as it was shown is not read again: 1.125 could then be 1125."""
-    if same := [value for value in known if text.strip() and typed(value) == text]:
+    if same := [value for value in known if text.strip() and typed(value, field) == text]:
         return same[0]
     value = normalise(field, text)
     return (text.strip() or None) if field.type == "any" else value
@@ -149,7 +149,7 @@ def _form_html(review: Review, cell: Cell) -> str:
         offers = [action_button("save", target, text[:40], text) for text in _offers(cell)]
         form = (
             f'<form data-action="save" data-id="{target}"><textarea rows="1" {name}'
-            f' spellcheck="false" placeholder="{hint}">{plain(typed(cell.shown))}</textarea>'
+            f' spellcheck="false" placeholder="{hint}">{plain(typed(cell.shown, field))}</textarea>'
             f"{actions_html(['<span class=hint>Or save</span>', *offers] if offers else [])}"
             f"{actions_html(buttons)}</form>"
         )
@@ -158,7 +158,7 @@ def _form_html(review: Review, cell: Cell) -> str:
 
 
 def _item_html(field: Field, item: dict[str, Any]) -> str:
-    cells = ((column.name, typed(item.get(column.name))) for column in field.columns)
+    cells = ((column.name, typed(item.get(column.name), column)) for column in field.columns)
     return "".join(text_input("cell", name or field.name, text) for name, text in cells)
 
 
@@ -167,9 +167,8 @@ def _offers(cell: Cell) -> list[str]:
     field, readings = cell.field, cell.detail.get("readings") or {}
     listed = (True, False) if field.type == "boolean" else field.choices
     values = [cell.value, *readings.values(), *(listed if len(listed) <= _MOST_OFFERS else ())]
-    return [
-        text for text in dict.fromkeys(map(typed, values)) if text not in ("", typed(cell.shown))
-    ]
+    texts = dict.fromkeys(typed(value, field) for value in values)
+    return [text for text in texts if text not in ("", typed(cell.shown, field))]
 
 
 def _about_html(cell: Cell) -> str:
@@ -178,10 +177,10 @@ def _about_html(cell: Cell) -> str:
         texts = {"Question": row["question"], "Direct answer": row.get("direct")}
         texts |= {"Chain": row.get("chain"), "Summary": row.get("summary")}
         texts["Right answers"] = "\n".join(row.get("labels", ()))
-    elif cell.field.type != "table" and detail.get("text") != typed(cell.shown):
+    elif cell.field.type != "table" and detail.get("text") != typed(cell.shown, cell.field):
         texts["Printed as"] = detail.get("text")
     if not cell.failed and cell.shown != cell.value:
-        texts["The model gave"] = typed(cell.value) or "nothing"
+        texts["The model gave"] = typed(cell.value, cell.field) or "nothing"
     facts = "".join(
         f"<dt>{title}</dt><dd>{plain(str(text))}</dd>" for title, text in texts.items() if text
     )

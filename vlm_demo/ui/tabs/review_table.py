@@ -1,9 +1,8 @@
 """A run's values as a table, a window of rows at a time."""
 
-import json
 from typing import Any
 
-from vlm_demo.tasks.batch.cells import listed
+from vlm_demo.tasks.batch.cells import listed, text_of
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.ui.tabs.review import WINDOW, Cell, Review
@@ -13,19 +12,19 @@ from vlm_demo.ui.widgets.markdown import plain
 _CELL_CHARS = 140
 
 
-def typed(value: Any) -> str:
+def typed(value: Any, field: Field | None = None) -> str:
     """As a person would type it."""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return "" if value is None else str(value)
+    if field and field.type == "money" and isinstance(value, float) and value == round(value, 2):
+        return f"{value:.2f}"
+    return text_of(value)
 
 
-def brief(value: Any) -> str:
+def brief(value: Any, field: Field | None = None) -> str:
     if isinstance(value, list):
         return f"{len(value):,} row{'s' * (len(value) != 1)}"
-    text = " ".join(typed(value).split())
+    text = " ".join(typed(value, field).split())
     return plain(text if len(text) <= _CELL_CHARS else f"{text[:_CELL_CHARS]}…") or "<i>empty</i>"
 
 
@@ -75,7 +74,9 @@ def table_html(review: Review) -> str:
 
 def _cell_html(cell: Cell, is_stop: bool, is_chosen: bool) -> str:
     def short(value: Any) -> str:
-        return brief(items_of(cell.field, value) or None if cell.field.columns else value)
+        return brief(
+            items_of(cell.field, value) or None if cell.field.columns else value, cell.field
+        )
 
     text, state = short(cell.shown), "doubtful" if cell.is_doubtful else ""
     if cell.failed:

@@ -14,11 +14,15 @@ _TEMPERATURE = "0 always takes the likeliest word."
 
 
 class SettingsPanel:
-    def __init__(self, runtime: Runtime, offers_pictures_only: bool = True) -> None:
-        given = runtime.settings
-        detail = given.detail or ("high" if runtime.pool.hardware.is_gpu else "medium")
+    def __init__(
+        self, runtime: Runtime, offers_pictures_only: bool = True, offers_auto: bool = False
+    ) -> None:
+        """The detail "auto" leaves it to the task, as the commands do."""
+        given, details = runtime.settings, [*["auto"] * offers_auto, *DETAILS]
+        usual = "high" if runtime.pool.hardware.is_gpu else "medium"
+        detail = given.detail or ("auto" if offers_auto else usual)
         self._controls = {  # by the names of the saved settings
-            "detail": gr.Radio(list(DETAILS), value=detail, label="Detail", info=_DETAIL),
+            "detail": gr.Radio(details, value=detail, label="Detail", info=_DETAIL),
             "pictures_only": gr.Checkbox(
                 given.pictures_only,
                 label="Pictures only",
@@ -44,7 +48,8 @@ class SettingsPanel:
             raise InputError("The seed must be a whole number, or empty.") from error
         length, temperature = int(got["max_tokens"] or 0), got["temperature"] or 0.0
         sampling = Sampling(length, temperature, got["top_p"] or 0.0, seed)
-        return ChatOptions(sampling, got["detail"], got["system"] or "", got["pictures_only"])
+        detail = None if got["detail"] == "auto" else got["detail"]
+        return ChatOptions(sampling, detail, got["system"] or "", got["pictures_only"])
 
     def showing(self, options: ChatOptions) -> dict:
         """The values that put the panel back as it was for an earlier answer."""
