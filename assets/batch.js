@@ -3,12 +3,13 @@
   const { tell } = window.vlmDemo;
   const CHOSEN = "#batch-log td [aria-current]";
   const review = (action, value = "") => tell("batch-cell", { action, id: "", value });
+  const runOf = (about) => about?.split(" ")[0];
   const isTypedIn = (pane) => [...pane.querySelectorAll("textarea, [type=text]")].some((each) => each.value !== each.defaultValue);
 
   window.vlmDemo.fill = (id, letter) => {
     const { parts = {}, about, unasked } = JSON.parse(letter || "{}");
     const pane = document.getElementById(id);
-    if (unasked && (about === pane.about || isTypedIn(pane))) return;
+    if (unasked && (about === pane.about || (runOf(about) === runOf(pane.about) && isTypedIn(pane)))) return;
     if (parts.form !== undefined) Object.assign(pane, { about, unasked });
     const focused = pane.contains(document.activeElement) && document.activeElement;
     for (const [name, html] of Object.entries(parts)) pane.querySelector(`[data-part=${name}]`).innerHTML = html;

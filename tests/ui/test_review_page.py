@@ -193,7 +193,6 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     me.pane.get_by_label("price").last.fill("1.250,50")
     me.keys.press("Enter")
     expect(me.cell("a.pdf", 1)).to_contain_text("2 rows")
-    me.cell("a.pdf", 2).click()
     me.is_at("paid of a.pdf")
     me.keys.press("Enter")  # it is rightly empty
     expect(me.cell("a.pdf", 2)).to_contain_text("right")
@@ -201,3 +200,29 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     items = [{"what": "total", "price": 40}, {"what": "Nails", "price": 1250.5}]
     assert row["items"] == items
     assert row["expected"] == {"items": items, "paid": None}
+
+
+def test_plain_answers_are_reviewed_across_pages_and_scored_by_a_column(user, model, tmp_path):
+    model.script = lambda request: prompt_of(request)[-2:]
+    rows = [f"Say {n},{n if n < 35 else ''},{('odd', 'even')[n % 2 == 0]}\n" for n in range(10, 37)]
+    (tmp_path / "quiz.csv").write_text("question,answer,kind\n" + "".join(rows))
+    me = Reviewer(user)
+    me.run([tmp_path / "quiz.csv"], "")
+    expect(user.log).to_contain_text("25 of 27 checked")
+    me.is_at("Answer of 26")
+    expect(user.log.locator("tr.result")).to_have_count(2)
+    me.value.fill("=36\nor so")
+    me.keys.press("Enter")
+    me.is_at("Answer of 27")
+    me.keys.press("ArrowDown")
+    me.is_at("Answer of 1")
+    expect(user.log.locator("tr.result")).to_have_count(25)
+    user.button("Later ›").click()
+    me.cell("Say 36", 0).click()
+    me.is_at("Answer of 27")
+    me.keys.press("Enter")
+    me.is_at("Nothing is left to check")
+    assert me.results()["26"]["predict"] == "'=36\nor so"
+    user.button("Compare").click()
+    user.log.get_by_label("Scores by").select_option("kind")
+    expect(user.log.locator(".report .line", has_text="odd")).to_contain_text("92.3%")

@@ -65,37 +65,46 @@ class ReviewPane:
 def _apply(session: BatchSession, review: Review, click: Click) -> dict[str, str]:
     """The parts to draw anew. A form names its run, since a newer one may be on view by now."""
     run, _, cell_id = click.id.partition("/")
-    cell, said = review.find(cell_id) if run == review.run.id else None, ""
+    cell = review.find(cell_id) if run == review.run.id else None
+    if click.name == "hold":
+        if review.is_suggested:
+            review.choose(cell)
+        return {}
+    if click.name == "page" and (cell := review.chosen):
+        return {"source": _source_html(session, cell, click.number)}
+    said = _change(review, click, cell, session.metric)
+    if cell := review.refresh(session.metric).chosen:
+        return {
+            "source": _source_html(session, cell),
+            "form": _form_html(review, cell),
+            "said": said,
+        }
+    return {"source": "", "form": _done_html(review), "said": said}
+
+
+def _change(review: Review, click: Click, cell: Cell | None, metric: str) -> str:
+    """Gives what to tell the person."""
     match click.name:
-        case "page-back" | "page-on":
-            at = review.chosen
-            return {"source": _source_html(session, at, click.number) if at else ""}
-        case "hold":
-            if review.is_suggested:
-                review.choose(cell)
-            return {}
         case "choose":
             review.choose(review.find(click.value))
         case "next" | "previous":
             review.step(1 if click.name == "next" else -1)
         case "undo":
             review.undo()
-            said = "Undone."
+            return "Undone."
         case "uncheck" if cell:
             review.label(cell, UNLABELLED)
-            said = "The label is removed."
+            return "The label is removed."
         case "save" if cell:
-            review.label(cell, label := _read(cell, click))
-            said = f"Saved {_title(cell)}: {brief(label, cell.field)}."
+            # Or a table's label, which may be one of several, would be replaced by itself.
+            if (label := _read(cell, click)) != cell.shown or not cell.is_checked:
+                review.label(cell, label)
             review.choose(cell)
-            review.choose(review.refresh(session.metric).next_unchecked())
+            review.choose(review.refresh(metric).next_unchecked())
+            return f"Saved {_title(cell)}: {brief(label, cell.field)}"
         case "save":
             raise InputError("Another run is on view now, so nothing was saved.")
-    if cell := review.refresh(session.metric).chosen:
-        source, form = _source_html(session, cell), _form_html(review, cell)
-    else:
-        source, form = "", _done_html(review)
-    return {"source": source, "form": form, "said": said}
+    return ""
 
 
 def _read(cell: Cell, click: Click) -> Any:
@@ -213,10 +222,8 @@ def _source_html(session: BatchSession, cell: Cell, turned_to: int | None = None
     name, page = sheets[at]
     box = cell.detail.get("box") if at == home else None
     where = f"{name}, page {page} of {files[name].page_count:,}"
-    back = action_button("page-back", "back", "‹", at - 1, enabled=at > 0, spoken="Previous page")
-    on = action_button(
-        "page-on", "on", "›", at + 1, enabled=at + 1 < len(sheets), spoken="Next page"
-    )
+    back = action_button("page", "back", "‹", at - 1, enabled=at > 0, spoken="Previous page")
+    on = action_button("page", "on", "›", at + 1, enabled=at + 1 < len(sheets), spoken="Next page")
     caption = plain(where)
     pager = pager_html("Pages", back, caption, on) if sheets[1:] else f"<p class=hint>{caption}</p>"
     if (picture := session.tray.large_page(files[name], page)) is None:

@@ -80,7 +80,8 @@ def _cell_html(cell: Cell, is_stop: bool, is_chosen: bool) -> str:
 
     text, state = short(cell.shown), "doubtful" if cell.is_doubtful else ""
     if cell.failed:
-        text, state = text if cell.is_checked else "<i>failed</i>", "failed"
+        cause = "<i>failed</i>" if cell.column else brief(cell.row["error"])
+        text, state = text if cell.is_checked else cause, "failed"
     elif cell.is_right:
         state = "right"
     elif cell.is_checked:
