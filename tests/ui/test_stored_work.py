@@ -24,8 +24,8 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import load_settings
 from vlm_demo.history.store import GoneError
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.batch.options import BatchOptions
-from vlm_demo.tasks.stored.datasets import ANSWER
+from vlm_demo.tasks.batch.options import BatchOptions, parse_fields
+from vlm_demo.tasks.stored.datasets import ANSWER, Contents
 from vlm_demo.tasks.stored.marks import Marks
 from vlm_demo.tasks.stored.runs import StoredRun
 from vlm_demo.tasks.stored.transcriptions import StoredTranscription
@@ -231,6 +231,17 @@ def test_a_label_never_moves_to_another_document_of_the_same_name(serve, files, 
         100,
         None,
     ]
+
+
+def test_a_datasets_fields_gather_from_its_runs_and_stay_readable():
+    def having(text):
+        return Contents({"a.png": "d"}, "", parse_fields(text))
+
+    joined = having("vendor,total,paid:yes|no").joined(having("total:money,date:date"))
+    assert joined == having("vendor,total:money,paid:yes|no,date:date")
+    assert Contents.read(joined.as_json()) == joined
+    many = having(",".join(f"field {number}" for number in range(64)))
+    assert joined.joined(many) == many
 
 
 def test_a_file_added_to_a_finished_run_is_asked_alone(serve, files, backends):

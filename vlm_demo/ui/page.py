@@ -32,7 +32,7 @@ _DRAFTED: dict[type, str] = {
 
 def build_page(runtime: Runtime) -> gr.Blocks:
     settings = runtime.settings
-    saving, tabs = Saving(runtime), {}
+    saving, tabs = Saving(runtime), dict[str, Any]()
     # No delete_cache: it would remove uploads that are in use, and all of them at a shutdown.
     with WholeUpdates(title=settings.title, analytics_enabled=False) as page:
         html_area(

@@ -114,9 +114,9 @@ def visitors_of(runtime: Runtime) -> list[Visitor]:
 def files_in_use(runtime: Runtime) -> tuple[set[str], set[Path]]:
     """The digests and the uploads that open work needs, which no clean-up may remove."""
     present = [each for each in visitors_of(runtime) if each.expires >= time.monotonic()]
-    jobs = [job for shelf in runtime.shelves for job in shelf.running()]
+    digests = [job.digests() for shelf in runtime.shelves for job in shelf.running()]
     return (
-        {digest for each in (*present, *jobs) for digest in each.digests()},
+        set().union(*digests, *(visitor.digests() for visitor in present)),
         {upload for visitor in present for upload in visitor.uploads_in_use()},
     )
 

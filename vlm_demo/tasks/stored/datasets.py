@@ -71,9 +71,13 @@ class Contents:
 
     def joined(self, other: "Contents") -> "Contents":
         """Its own tables stay, since marks may have added rows to them."""
-        fields = {field.name: field for field in (*self.fields, *other.fields)}
+        fields = tuple({field.name: field for field in (*self.fields, *other.fields)}.values())
+        try:  # they may be too many, or one's name may be another's group
+            fields = from_schema(to_schema(fields)) if fields else ()
+        except (InputError, LookupError):
+            fields = other.fields
         files, locked = {**self.files, **other.files, **self.tables}, self.locked | other.locked
-        return replace(self, files=files, fields=tuple(fields.values()), locked=locked)
+        return replace(self, files=files, fields=fields, locked=locked)
 
     def open(self, path_of: Callable[[str], Path], limits: Limits) -> Dataset:
         """`path_of` finds a file by its digest."""

@@ -41,11 +41,6 @@ class Job(ABC):
         self._is_abandoned = False
 
     @property
-    def title(self) -> str:
-        entry = self.shelf.history.find(self.owner, self.id)
-        return entry.title if entry else ""
-
-    @property
     def running(self) -> bool:
         return self._action is not None and not self._action.cancelled
 

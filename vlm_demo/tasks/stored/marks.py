@@ -26,11 +26,6 @@ class Marks:
         self._shelf, self._passwords, self._owner = shelf, passwords, passwords.owner
         self._id = id_for(self._owner, "marks")
 
-    @property
-    def title(self) -> str:
-        entry = self._shelf.is_used and self._shelf.history.find(self._owner, self._id)
-        return entry.title if entry else _TITLE
-
     def labels(self) -> dict[str, str]:
         labels = self._shelf.history.labels(self._owner, self._id) if self._shelf.is_used else {}
         return {json.loads(row)[0]: own[ANSWER] for row, own in labels.items() if ANSWER in own}

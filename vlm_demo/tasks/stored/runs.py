@@ -73,10 +73,6 @@ class StoredRun(Job):
         return run
 
     @property
-    def question(self) -> str:
-        return self.dataset.question
-
-    @property
     def has_table(self) -> bool:
         with suppress(VlmDemoError):  # a lost file must not hide the answers
             return bool(self._rows_to_ask.sources)

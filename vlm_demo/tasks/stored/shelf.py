@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from vlm_demo.backends.router import ModelRouter
     from vlm_demo.core.settings import Settings
     from vlm_demo.prompt.files import Files
+    from vlm_demo.tasks.batch.task import BatchTask
     from vlm_demo.tasks.reason.prompts import Prompts
-    from vlm_demo.tasks.reason.task import ReasonTask
     from vlm_demo.tasks.stored.job import Job
     from vlm_demo.tasks.streams import Action
     from vlm_demo.tasks.transcribe.task import Transcriber
@@ -31,10 +31,10 @@ class Host(Protocol):
     """What stored work needs of the runtime."""
 
     settings: "Settings"
+    batch: "BatchTask"
     files: "Files"
     pool: "ModelRouter"
     prompts: "Prompts"
-    reason: "ReasonTask"
     transcriber: "Transcriber"
 
     @property

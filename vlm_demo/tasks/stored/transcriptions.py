@@ -29,7 +29,7 @@ class StoredTranscription(Job):
         self.files = _FILES.validate_python(body["files"])
         self.method: MethodChoice = body["method"]
         self.model: str = body["model"]
-        self.notes: dict[str, list[str]] = dict(body["notes"])  # each file's own, by digest
+        self.notes: dict[str, list[str]] = dict(body.get("notes", {}))  # each file's own, by digest
         self.pace = Pace(0)
         self._pages: dict[tuple[str, str | None], dict[int, PageResult]] = {}
         self._reading: tuple[Attachment, Action] | None = None
@@ -43,7 +43,7 @@ class StoredTranscription(Job):
         model: str,
         passwords: Keyring,
     ) -> Self:
-        body = {"files": list(map(asdict, files)), "method": method, "model": model, "notes": {}}
+        body = {"files": list(map(asdict, files)), "method": method, "model": model}
         title = and_more(files[0].name, len(files))
         job = shelf.new_job(cls, passwords.owner, title, body, _working_copies(shelf, files))
         job.start(passwords)
