@@ -1,7 +1,9 @@
 """The documents that have been read, in memory and on disk, found by the digest of each."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -19,7 +21,7 @@ from vlm_demo.media.file import MediaFile, Word
 _MOST_BYTES = 256 * 2**20
 _TOO_SHORT_TO_SEARCH = 4
 _FORMAT = 4  # raise it whenever a page would be read differently
-_KEEP_S = 7 * 24 * 3600
+_KEEP_S, _PRUNE_EVERY_S = 7 * 24 * 3600, 3600
 
 
 class _Saved(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
@@ -33,9 +35,12 @@ class IndexCache:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._pruned_at = -math.inf
 
     def load(self, digest: str) -> tuple[Pages, Vectors]:
-        self.prune(_KEEP_S)
+        if time.monotonic() - self._pruned_at > _PRUNE_EVERY_S:
+            self._pruned_at = time.monotonic()
+            self.prune(_KEEP_S)
         path = self._folder / f"{digest}.json"
         try:
             saved = _Saved.model_validate_json(path.read_bytes())
@@ -115,6 +120,12 @@ class Documents:
         """Delete saved indexes unused for that long, unless the file of that digest `is_kept`."""
         if self.cache:
             self.cache.prune(max_age_s, is_kept)
+
+    def release(self, digest: str) -> None:
+        """Drop a file's text from memory. What was saved of it stays."""
+        with self._lock:
+            if digest in self._known and not self._known[digest].running:
+                del self._known[digest]
 
     def forget(self, digest: str) -> None:
         """Drop a file's text from memory and from disk, even while it is being read."""

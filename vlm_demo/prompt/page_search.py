@@ -11,7 +11,7 @@ from vlm_demo.core.events import Status
 from vlm_demo.documents.contents import Contents
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.ocr import unread_note
-from vlm_demo.documents.search.intent import new_subject
+from vlm_demo.documents.search.intent import is_specific, new_subject
 from vlm_demo.documents.search.references import missing_pages
 from vlm_demo.media.page_ranges import format_pages, name_pages
 from vlm_demo.prompt.files import OpenFile
@@ -135,6 +135,7 @@ class PageSearch:
         has_read_all = not (
             is_partial or any(text.unread for text in contents.pages.copy().values())
         )
+        is_remote = ranking.is_remote and is_specific(question)
         found = FoundPages(
             self._spread(),
             "unmatched" if index.words.has_text else "textless",
@@ -144,7 +145,7 @@ class PageSearch:
             passages=ranking.passages,
             margin=ranking.margin,
             is_partial=is_partial,
-            nothing_bears=ranking.is_remote and has_read_all and intent != "looks",
+            nothing_bears=is_remote and has_read_all and intent == "lookup",
         )
         if not (pages := [page for page in ranking.pages if page in allowed]):
             return found

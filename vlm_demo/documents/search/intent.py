@@ -4,14 +4,14 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from vlm_demo.documents.search.references import names_a_part
-from vlm_demo.documents.search.terms import asked, terms, words
+from vlm_demo.documents.search.terms import asked, language_of, terms, words
 
 # "looks" needs the page's picture. "summary" is of the whole document and "topic" of a part.
 # "list" gathers or counts across the document.
@@ -38,6 +38,14 @@ def new_subject(follow_up: str) -> str:
     small_talk = set(terms(" ".join(kinds["follow-up"]))) - set(terms(" ".join(kinds["lookup"])))
     kept = (word for word in words(asked(follow_up)) if not small_talk.issuperset(terms(word)))
     return " ".join(word for word in kept if not word.isdigit())
+
+
+def is_specific(question: str) -> bool:
+    """Unlike "Who wrote this?", which any document may answer without using those words."""
+    text = asked(question)
+    language = language_of(text)
+    usual = terms(" ".join(chain(*examples().values())), language)
+    return len(set(terms(text, language)).difference(usual)) > 1
 
 
 class Judge:

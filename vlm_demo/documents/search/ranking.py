@@ -27,7 +27,7 @@ _CANDIDATES, _CANDIDATES_A_PAGE = 12, 2  # for the reranker
 _COSINE_WEIGHT, _LOGIT_WEIGHT, _CONTEXT_WEIGHT, _HINT_WEIGHT = 3, 0.07, 0.5, 0.2
 _LEAST_KNOWN, _LEAST_SHARED = 0.5, 0.8  # of a question's words; the second if it seems foreign
 _UNLIKELY = 0.1  # a score of the reranker
-_REMOTE_SCORE, _REMOTE_COSINE = 0.02, 0.6
+_REMOTE_SCORE, _REMOTE_COSINE = 0.03, 0.65
 _REMEMBERED_QUESTIONS = 256
 
 
@@ -129,7 +129,9 @@ class PageIndex:
             best = max(ranking.scores.values(), default=0)
             if named or best >= _UNLIKELY or size >= len(order):
                 break
-        is_remote = best < _REMOTE_SCORE and cosines.max() < _REMOTE_COSINE and known < _LEAST_KNOWN
+        is_remote = (
+            best < _REMOTE_SCORE and cosines.max() < _REMOTE_COSINE and known <= _LEAST_KNOWN
+        )
         return replace(ranking, is_remote=bool(is_remote and not named))
 
     def _reranked(
