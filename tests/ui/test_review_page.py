@@ -188,6 +188,7 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     assert "With <i>tax" in model.last_prompt
 
     me.is_at("items of a.pdf")
+    me.pane.get_by_label("what").fill("Saw")
     me.pane.get_by_role("button", name="Add row").click()
     me.keys.type("Nails")
     me.pane.get_by_label("price").last.fill("1.250,50")
@@ -197,7 +198,7 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     me.keys.press("Enter")  # it is rightly empty
     expect(me.cell("a.pdf", 2)).to_contain_text("right")
     row = json.loads(me.download("results as JSONL").read_text())
-    items = [{"what": "total", "price": 40}, {"what": "Nails", "price": 1250.5}]
+    items = [{"what": "Saw", "price": 40}, {"what": "Nails", "price": 1250.5}]
     assert row["items"] == items
     assert row["expected"] == {"items": items, "paid": None}
 
