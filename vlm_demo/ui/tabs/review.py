@@ -31,6 +31,12 @@ class Cell:
         return f"{self.place}.{self.column}"
 
     @property
+    def document(self) -> str:
+        """A table with no ids only numbers its rows."""
+        own = self.row["id"]
+        return own if isinstance(own, str) else ", ".join(self.row["files"]) or f"row {own}"
+
+    @property
     def is_answer(self) -> bool:
         return self.field is _ANSWER
 

@@ -134,7 +134,7 @@ def _value(field: Field, text: str, known: Sequence[Any]) -> Any:
 
 
 def _title(cell: Cell) -> str:
-    return f"{plain(cell.field.name or 'Answer')} of {brief(cell.row['id'])}"
+    return f"{plain(cell.field.name or 'Answer')} of {brief(cell.document)}"
 
 
 def _form_html(review: Review, cell: Cell) -> str:

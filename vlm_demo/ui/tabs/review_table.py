@@ -52,7 +52,7 @@ def table_html(review: Review) -> str:
     shown = review.rows[review.first_shown : review.first_shown + WINDOW]
     before = {"question": "Question"} if run.has_table and not run.options.fields else {}
     before |= {"direct_answer": "Direct"} if run.options.mode == "reason" else {}
-    titles = ["Row" if "question" in before else "Document", *before.values()]
+    titles = ["Document", *before.values()]
     titles += [field.name for field in run.options.fields] or ["Answer", "Result"]
     # Tab stops once in the table, and the arrow keys do the rest.
     stop = next((c for row in shown for c in row if chosen and c.id == chosen.id), shown[0][0])
@@ -63,7 +63,7 @@ def table_html(review: Review) -> str:
         texts += [_cell_html(cell, cell is stop, cell is chosen) for cell in cells]
         texts += [_outcome(row)] if cells[0].is_answer else []
         own = "".join(f"<td>{text}</td>" for text in texts)
-        body.append(f'<tr class="result"><th scope="row">{brief(row["id"])}</th>{own}</tr>')
+        body.append(f'<tr class="result"><th scope="row">{brief(cells[0].document)}</th>{own}</tr>')
     head = "".join(f'<th scope="col">{plain(title)}</th>' for title in titles)
     return (
         f'<div class="scroller" data-shows="{review.about}">'
