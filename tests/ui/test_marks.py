@@ -39,7 +39,9 @@ def test_marks_make_rows_that_can_be_changed_and_outlast_a_restart(start, backen
     assert "<q>&lt;b&gt;42&lt;/b&gt;</q>" in corrected and RIGHT not in corrected and RIGHT in right
     turns = json.loads(server.download("json"))["turns"]
     assert [turn["label"] for turn in turns] == ["<b>42</b>", "An answer."]
-    list(server.click("right", "1.0"))
+    list(server.click("right", "1.0"))  # on a page that is out of date
+    assert rows(server) == [first, second]
+    list(server.click("right", "1.0", "undo"))
     assert rows(server) == [first]
     *_, refused = server.click("label", "0.0", "x" * 100_001)
     assert "over the limit" in refused[server.tab.composer.notice]

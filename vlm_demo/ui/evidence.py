@@ -26,7 +26,7 @@ _MOST_LINKS = 12  # in a list of pages
 _NOT_TEXT = re.compile(r'(<span class="formula">[^<]*|<[^>]*>|&#?\w+;)')
 _RUN = r"(\d{1,6})(?: ?[-–] ?\d{1,6})?"
 # Such as (p. 12) and (a.pdf, pp. 3–5, 9; b.pdf, p. 1). A tag matches too, so as to be skipped.
-_CITATION = r"<[^>]*>|(?:\(|(?<=\d); )(?:(?P<name>{names}), )?pp?\. ?{run}(?:, ?{run})*(?=[);])"
+_CITATION = r"<[^>]*>|(?:\(|(?<=\d); )(?:(?P<name>{names}), )?pp?\. ?{run}(?:, ?{run})*(?:\)|(?=;))"
 
 
 class Sources:
@@ -168,7 +168,8 @@ class Sources:
             return self.button(meant[0], page, run[0], "", "citation") if is_there else run[0]
 
         start = citation.end("name") - citation.start() if name else 0
-        return citation[0][:start] + re.sub(rf"(?:pp?\. ?)?{_RUN}", link, citation[0][start:])
+        links = re.sub(rf"(?:pp?\. ?)?{_RUN}", link, citation[0][start:])
+        return f'<span class="phrase">{citation[0][:start]}{links}</span>'  # it wraps as one
 
     def _opens(self, document: Attachment, page: int) -> str:
         return f'data-view="{self.name_of(document)}" data-page="{page}"'

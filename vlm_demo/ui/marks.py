@@ -38,7 +38,7 @@ def mark_html(labels: Labels, turn: Turn, side: int = 0) -> str:
     is_right = label == reply.text
     right = (
         f'<button type="button" class="action" data-action="right" data-id="{target}"'
-        f' data-value="" aria-pressed="{str(is_right).lower()}">Right</button>'
+        f' data-value="{"undo" * is_right}" aria-pressed="{str(is_right).lower()}">Right</button>'
     )
     correct = action_button("edit", target, "Correct it", label or reply.text)
     state = "In your dataset" if is_right else f"In your dataset as <q>{plain(label or '')}</q>"
@@ -67,11 +67,11 @@ def mark(session: SavedWork, click: Click) -> None:
     if click.id not in sides:
         raise InputError(NOT_OPEN)
     (turn, side), labels = sides[click.id], session.marks.labels()
-    label, most = click.value.strip(), session.runtime.settings.limits.message_chars
-    if len(label) > most:
+    reply, label = turn.sides[side].reply, click.value.strip()
+    if click.name == "right":  # the button says what it showed, which another tab may have changed
+        label = "" if click.value else reply.text
+    if len(label) > (most := session.runtime.settings.limits.message_chars):
         raise InputError(f"The answer has {len(label):,} characters, over the limit of {most:,}.")
-    if click.name == "right" and (text := turn.sides[side].reply.text) != labels.get(_key(turn)):
-        label = text
     if not label:
         session.marks.remove(_key(turn))
         return
@@ -80,8 +80,12 @@ def mark(session: SavedWork, click: Click) -> None:
     asked = sum(message.role == "user" for message in messages)
     earlier = session.conversation.path[turn.depth + 1 - asked : turn.depth]
     history = [(t.text, labels.get(_key(t), t.sides[side].reply.text)) for t in earlier]
+    answered = [pair for pair in history if pair[1]]
+    # Only a right answer shows where the answer is, and pages name no file.
+    known = reply.verdict.evidence if reply.verdict and label == reply.text else ()
+    pages = sorted({each.page for each in known}) if len(files) == 1 else []
     session.fetch_files()
-    session.marks.put(_key(turn), [*files.values()], turn.text, label, [h for h in history if h[1]])
+    session.marks.put(_key(turn), [*files.values()], turn.text, label, answered, pages)
 
 
 def _key(turn: Turn) -> str:

@@ -7,7 +7,7 @@ from vlm_demo.media.geometry import Box
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.tray import Tray
 
-_LEGIBLE_PAGE = 640, 900  # in CSS pixels: a page that fills less than this is hard to read
+_LEGIBLE_PAGE = 500, 700  # in CSS pixels: a page that fills less than this is hard to read
 
 
 def placed(box: Box) -> str:
