@@ -1,14 +1,12 @@
 """Turns a downloaded checkpoint into a model on its device, and gives the memory back."""
 
-import ctypes
 import gc
 import logging
 import pickle
 import re
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +31,7 @@ from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.original_llava import mapping as original_llava
 from vlm_demo.backends.progress import POLL_S, Abandoned, Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError, VlmDemoError, first_line
+from vlm_demo.core.memory import return_freed_memory
 
 # from_pretrained patches torch and transformers for the whole process while it runs.
 _ONE_AT_A_TIME = threading.Lock()
@@ -96,9 +95,7 @@ def release_memory() -> None:
         torch.cuda.empty_cache()
     if torch.backends.mps.is_available():
         torch.mps.empty_cache()
-    if sys.platform == "linux":
-        with suppress(AttributeError):  # only glibc has it, and only glibc hoards
-            ctypes.CDLL(None).malloc_trim(0)
+    return_freed_memory()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

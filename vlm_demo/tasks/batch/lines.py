@@ -134,11 +134,11 @@ class Marking:
         marks = {name: n for name, n in line.get("field_scores", {}).items() if name in expected}
         for each in self.fields:
             if each.name in expected and (detail := details.get(each.name)):
-                if "confidence" not in detail and detail["value"] is not None:  # never normalised
-                    values = readings(each, str(detail["value"])).values()
-                    detail = {"value": next(iter(values), detail["value"])}
-                right = is_right(each, detail, expected[each.name], self.label_habits)
-                marks[each.name] = 100 * right
+                values, label = [detail["value"]], expected[each.name]
+                if "confidence" not in detail and values != [None]:  # it was never normalised
+                    values = list(readings(each, str(values[0])).values()) or values
+                right = (is_right(each, {"value": v}, label, self.label_habits) for v in values)
+                marks[each.name] = 100 * any(right)
         return marks
 
 

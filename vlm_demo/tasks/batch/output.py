@@ -95,7 +95,7 @@ class OutputFile:
             "settings": {name: _digest(value) for name, value in settings.items()},
             "columns": columns,
             "about": options.about,
-            "dataset": dataset.origin,
+            "dataset": list(dataset.origin),
         }
         self._journal_path = Path(f"{self._path}{_JOURNAL_SUFFIX}")
         self._journal = Journal(self._journal_path)

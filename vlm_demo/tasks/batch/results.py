@@ -131,7 +131,7 @@ def columns_for(rows: Iterable[Record]) -> list[str]:
     columns = first_columns(list(fields), "direct_answer" in keys, is_scored)
     aspects = _ASPECTS if is_scored else _ASPECTS[:-2]
     if fields:
-        columns[1:1] = ["file", *["question"] * ("question" in keys)]
+        columns[1:1] = ["file", *(key for key in ("question", "label") if key in keys)]
         more = [f"{name} ({aspect})" for name in fields for aspect in aspects]
     else:
         more = [*["labels"] * ("labels" in keys), *["metric"] * is_scored, *_CHECKS]
@@ -164,7 +164,9 @@ def read_rows(path: Path, name: str = "") -> Iterator[Record]:
 def _nested(cells: Record) -> Record:
     names, mark = list(cells)[3:], " (confidence)"  # after those that every row is given
     fields = [name.removesuffix(mark) for name in names if name.endswith(mark)]
-    if not (fields or "predict" in cells):
+    if "predict" in cells:
+        fields = []
+    elif not fields:
         fields = names[: names.index("error")]  # the first releases named a folder's file by its id
         cells = cells | {"files": [] if str(cells["id"]).isdecimal() else cells["id"]}
     aspects = {f"{name} ({aspect})" for name in fields for aspect in _ASPECTS}

@@ -17,7 +17,8 @@ from PIL import Image
 from vlm_demo.backends.contract import Part, Picture, PromptTurn, Request
 from vlm_demo.core.errors import BusyError, InputError, ModelError, VlmDemoError, first_line
 from vlm_demo.core.events import Status, Text, Usage
-from vlm_demo.core.messages import Attachment, Keyring, Message
+from vlm_demo.core.memory import return_freed_memory
+from vlm_demo.core.messages import Attachment, Keyring, Message, cache_key
 from vlm_demo.prompt.files import pick_pages
 from vlm_demo.prompt.page_search import PageSearch
 from vlm_demo.prompt.planning import Framing, Plan
@@ -39,6 +40,7 @@ from vlm_demo.tasks.streams import Action
 _ASK_FOR_A_LETTER = "Answer with the letter of the right option."
 _IN_FLIGHT = {"reference": 2, "fast": 4, "server": 8}
 _PAGES_RANKED = 3
+_RECENT_DOCUMENTS = 16
 _HEARTBEAT_S = 0.25
 _BUSY_RETRY_S = 0.5
 _LONGEST_BUSY_S = 120
@@ -65,6 +67,7 @@ class BatchRunner:
         chat = replace(task.chat, backend_for=cache(task.chat.backend_for))
         self.task, self.options, self.locate = replace(task, chat=chat), options, locate
         self.status, self._action = "Starting", action
+        self._recent: dict[str, None] = {}  # the least recently named first
 
     def results(self, rows: Iterable[Row], at_once: int | None = None) -> Iterator[Status | Result]:
         """Yields a few times a second. Ends early if cancelled, with no gap among the results."""
@@ -95,12 +98,24 @@ class BatchRunner:
                 continue
             result = pending.popleft().result()
             yield result
+            self._let_go(result)
             # Rows that are asked again were far apart, and must not keep the rest from their turn.
             is_failure = isinstance(result.error, ModelError) and not result.source.is_retry
             failures = failures + 1 if is_failure else 0
             if failures == _MOST_FAILURES_IN_A_ROW:
                 raise ModelError(f"{failures} rows failed one after another. {result.error}")
             pending.extend(islice(futures, 1))
+
+    def _let_go(self, result: Result) -> None:
+        """Of the text of documents that no recent row has named, so that memory stays level."""
+        for file in result.attachments.values():
+            key = cache_key(file.digest, Keyring(self._action.owner))
+            self._recent[key] = self._recent.pop(key, None)
+        while len(self._recent) > _RECENT_DOCUMENTS:
+            self._recent.pop(oldest := next(iter(self._recent)))
+            self.task.chat.planner.documents.release(oldest)
+        if result.source.place % _RECENT_DOCUMENTS == 0:
+            return_freed_memory()
 
     def _settle(self, row: Row, run: Action) -> Result:
         """A row is blamed only if the model answers something else, and fails on it twice."""

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable
 from functools import cache
 from itertools import count
+from pathlib import PurePath
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -30,7 +31,10 @@ def _render(report: Report, is_document: bool) -> str:
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters |= {"text": text_of, "counts": describe_counts, "findings": describe_findings}
     pages.filters["at"] = dict.get
+    names = [each.run.name for each in report.runs]
+    short = [PurePath(name).name if PurePath(name).is_absolute() else name for name in names]
     return pages.get_template("report.html").render(
+        titles=short if len(set(short)) == len(names) else names,
         report=report,
         fields=list(dict.fromkeys(name for each in report.runs for name in each.scores.fields)),
         metric=TITLES[report.metric],
