@@ -24,6 +24,7 @@ from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.core.errors import BusyError, InputError, ModelError
 from vlm_demo.core.settings import Settings
+from vlm_demo.documents.documents import Documents
 from vlm_demo.runtime import Runtime
 
 RELEASED = Path(__file__).with_name("released_batch")  # as earlier releases left them
@@ -448,6 +449,16 @@ def test_nothing_of_a_rows_picture_outlasts_the_row(batch, model, table):
 
     model.script = script
     assert (batch("--concurrency", 1).status, alive) == (0, [False, False, False, True])
+
+
+def test_the_text_of_documents_that_the_run_has_left_behind_is_dropped(batch, model, monkeypatch):
+    monkeypatch.setattr("vlm_demo.tasks.batch.runner._RECENT_DOCUMENTS", 2)
+    held, close = [], Documents.close
+    monkeypatch.setattr(Documents, "close", lambda self: (held.extend(self._known), close(self)))
+    Path("pdfs").mkdir()
+    for n in range(4):
+        write_pdf(Path(f"pdfs/{n}.pdf"), [f"Page of document {n}"])
+    assert (batch("-q", "Q1?", dataset="pdfs").status, len(held)) == (0, 2)
 
 
 def test_a_run_with_no_answer_fails_and_is_tried_afresh(batch):

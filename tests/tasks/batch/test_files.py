@@ -132,10 +132,13 @@ def test_what_a_killed_run_unpacked_is_cleared_but_not_what_is_in_use(tmp_path, 
     assert (kept.exists(), left.exists()) == (True, False)
 
 
-def test_uploaded_labels_find_their_documents_in_a_zip_and_the_rest_still_run(tmp_path):
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_uploaded_labels_find_their_documents_in_a_zip_and_the_rest_still_run(tmp_path, is_inside):
     members = {name: name for name in ("set/may/1.png", "set/june/1.png", "set/2.png")}
     (tmp_path / "t").write_text("file,total\njune/1.png,5\nmay/1.png,6\n")
-    tables = {"t.csv": tmp_path / "t", "set.zip": zipped(tmp_path / "z", members)}
+    members |= {"set/t.csv": (tmp_path / "t").read_text()} if is_inside else {}
+    tables = {} if is_inside else {"t.csv": tmp_path / "t"}
+    tables["set.zip"] = zipped(tmp_path / "z", members)
     dataset = uploaded_dataset(tables, {}, "", parse_fields("total"))
     assert [(dataset.locate(row.files[0]).read_text(), row.expected) for row in dataset.rows()] == [
         ("set/june/1.png", {"total": "5"}),

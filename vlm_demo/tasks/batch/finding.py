@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -164,14 +165,26 @@ def _zipped(archive: Archive, question: str | None) -> Dataset:
     return dataset
 
 
-def _tables_in(archive: Archive, question: str | None) -> dict[str, Path]:
-    """Its only table, if it is an export or there is nothing else to ask."""
+def _tables_in(
+    archive: Archive, asked: str | None, fields: Sequence[Field] = ()
+) -> dict[str, Path]:
+    """Its only table, if nothing else is asked, or it is an export or has labels for `fields`."""
     paths = [PurePosixPath(name) for name in archive.members if is_table(name)]
     own = [path for path in paths if path.name not in (INFO, SCHEMA) and path.suffix != ".txt"]
-    if len(own) != 1 or not (question is None or own[0].stem == EXPORTED):
+    if len(own) != 1:
+        return {}
+    if not (asked is None or own[0].stem == EXPORTED or _has_labels(archive, own[0], fields)):
         return {}
     info = {INFO: beside} if (beside := own[0].with_name(INFO)) in paths else {}
     return {name: archive.locate(str(path)) for name, path in {str(own[0]): own[0], **info}.items()}
+
+
+def _has_labels(archive: Archive, name: PurePosixPath, fields: Sequence[Field]) -> bool:
+    with suppress(InputError):
+        tables = [Table(archive.locate(str(name)), str(name))] if fields else []
+        rows = Dataset("", archive.locate, "", [Subset(tables)], fields=fields).rows()
+        return any(row.files and row.expected for row in rows)
+    return False
 
 
 def _files_in(folder: Path) -> Iterator[str]:
@@ -245,7 +258,7 @@ def uploaded_dataset(
     tables = {name: path for name, path in tables.items() if not is_archive(name)}
     files, notes = dict(files), []
     for archive in zips:
-        inner = {} if tables else _tables_in(archive, question)
+        inner = {} if tables else _tables_in(archive, question, fields)
         tables |= inner
         notes += _passed_over(() if inner else archive.members, archive.outside)
         for name in filter(_MEDIA.search, archive.members):
