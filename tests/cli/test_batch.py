@@ -554,7 +554,7 @@ def test_a_killed_run_resumes_to_the_answers_of_an_unbroken_one(command, table):
         assert len(server.bodies) == 3 + 4
         assert command(*flags, "--out", "unbroken.jsonl").status == 0
     assert written("predict") == list("012345")
-    assert written() == written(name="unbroken.jsonl")
+    assert [row | {"seconds": 0} for row in written()] == written(name="unbroken.jsonl")
 
 
 @pytest.mark.slow

@@ -63,7 +63,8 @@ def report(
     for each in found.runs:
         mean, score = each.scores.overall, "no labels"
         if mean.count:
-            score = "{:.1f} (95% interval {:.1f} to {:.1f})".format(mean.percent, *mean.interval)
+            low, high = mean.interval
+            score = f"{mean.percent:.1f} (95% interval {low:.1f} to {high:.1f})"
         counts = describe_counts(each.scores.report())
         print(printable(f"{each.letter}: {each.run.name}, {counts}: {score}"))
     for comparison in found.comparisons:

@@ -76,7 +76,7 @@ class _Export:
             held = {key: listed(record.get(key)) for key in ("file", "video")}
             return record | {key: {n: paths[n] for n in names} for key, names in held.items()}
 
-        records, features = self._records(record_of), {}
+        records, features = self._records(record_of), dict[str, object]()
         for key in ("file", "video"):
             most = max(len(record[key]) for record in records)
             is_images = key == "file" and all(is_picture(n) for each in records for n in each[key])

@@ -25,14 +25,13 @@ def read_labels(
     path: Path, fields: Sequence[Field], documents: Iterable[str], notes: list[str]
 ) -> dict[str, Row]:
     """The table's row for each of the documents that it names."""
-    table, rows = Table(path, str(path)), {}
+    table, rows = Table(path, str(path)), dict[str, Row]()
     for row in Dataset(str(path), Path, "", [Subset([table])], fields=fields).rows():
         if row.problem:
             raise InputError(f"Row {row.id} of {path} cannot be used. {row.problem}")
         for name in row.files:
-            if (first := rows.setdefault(name, row)).expected != row.expected or (
-                first.labels != row.labels
-            ):
+            first = rows.setdefault(name, row)
+            if (first.expected, first.labels) != (row.expected, row.labels):
                 raise InputError(f"{path} has two rows for {name}, which differ; keep one.")
     if not rows:
         raise InputError(f'{path} needs a row for each document, named in a column "file".')

@@ -167,7 +167,7 @@ class OutputFile:
             self._form.write(file, self.rows)
             if not self._form.has_lines:
                 file.seek(0)
-                digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
                 self._journal.add("output", {"digest": digest.hexdigest()})
 
     def _begin(self) -> None:

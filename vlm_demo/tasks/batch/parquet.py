@@ -65,8 +65,8 @@ def write_parquet(
         for name, value in row.items():
             is_huge = isinstance(value, int) and abs(value) > 2**53
             kinds[name].update([] if value is None else [str if is_huge else type(value)])
-    plain = {(bool,): pa.bool_(), (int,): pa.int64(), (float,): pa.float64()}
-    plain[float, int] = pa.float64()
+    plain: dict[tuple[type, ...], Any] = {(bool,): pa.bool_(), (int,): pa.int64()}
+    plain[(float,)] = plain[float, int] = pa.float64()
     types = {n: plain.get(tuple(sorted(kinds[n], key=str)), pa.string()) for n in columns}
     embedded = pa.struct({"bytes": pa.binary(), "path": pa.string()})
     types |= {

@@ -172,9 +172,8 @@ def _nested(cells: Record) -> Record:
     aspects = {f"{name} ({aspect})" for name in fields for aspect in _ASPECTS}
     dropped = {*aspects, *_TOKENS, *_CHECKS, "file", "pages", "image", "images"}
     given = {key: value for key, value in cells.items() if value not in ("", None)}
-    row = {"question": "", "files": []} | {
-        key: value for key, value in given.items() if key not in dropped
-    }
+    row: Record = {"question": "", "files": []}
+    row |= {key: value for key, value in given.items() if key not in dropped}
     ours = {key: value for key, value in given.items() if key not in fields}
     ours["files"] = ours.get("files") or given.get("file")
     row |= {k: str(ours[k]).split(_JOINED) for k in ("files", "notes", "reasons") if ours.get(k)}

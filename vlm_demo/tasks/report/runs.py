@@ -57,7 +57,7 @@ class RunReader:
         places = [[self.dataset]] if self.dataset else [origin, [str(path)], ["./"]]
         for given, *folder in filter(None, places):
             with suppress(InputError):
-                locate = Path(given).joinpath
+                locate: Locate = Path(given).joinpath
                 if folder or not Path(given).is_dir():
                     home = Path(folder[0]) if folder else None
                     dataset = open_dataset(given, home, "", limits=self.files.limits)
