@@ -57,7 +57,7 @@ def test_each_example_fills_the_three_columns_and_a_planted_wrong_sum_is_flagged
         user.log.get_by_text(example.question).click()
         expect(user.button("Summarise again")).to_be_visible(timeout=REAL_MODEL_MS)
         expect(user.log.locator(".direct .answer-text")).not_to_be_empty()
-        expect(user.log.locator(".step")).to_have_count(3)
+        expect(user.log.locator(".step-title").last).to_have_text("2Calculate")
         answer, reason = user.log.locator(".summary .answer-text p").all_inner_texts()[:2]
         assert example.answer.lower() in answer.lower()
         assert len(reason.split()) > 4
@@ -65,9 +65,15 @@ def test_each_example_fills_the_three_columns_and_a_planted_wrong_sum_is_flagged
 
     user.edit(1, "Together that is 30 + 12 = 52 boxes.")
     expect(user.log.locator(".chain .problem")).to_have_text("Arithmetic: 30 + 12 is 42, not 52.")
-    expect(user.log.locator(".earlier .step")).to_have_count(3)
+    expect(user.log.locator(".earlier .step")).to_have_count(2)
     expect(user.button("Summarise again")).to_be_visible(timeout=REAL_MODEL_MS)
-    expect(user.log.locator(".summary .answer-text")).not_to_be_empty()
+    expect(user.log.locator(".summary .answer-text")).not_to_contain_text("52 boxes")
+
+    user.edit(0, "The flat white is 9.75.")
+    expect(user.log.locator(".chain .problem").first).to_have_text(
+        "Picture: The chain gives 9.75 for Flat white, but the picture shows 4.00.",
+        timeout=REAL_MODEL_MS,
+    )
     user.log.locator(".summary").get_by_text("What the model saw").click()
     expect(user.log.locator(".summary pre")).to_contain_text("30 + 12 is 42, not 52.")
 

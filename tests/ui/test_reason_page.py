@@ -17,7 +17,7 @@ def script(request):
     if request.answer_prefix:
         return " Go on: A new ending.\nFinal answer: 42"
     if "notes" in prompt:
-        return "42\nThe notes were checked." if "30 = 52" not in prompt else "52\nAs the notes say."
+        return "42\nThe notes were checked." if "not 52" not in prompt else "52\nAs the notes say."
     return CHAIN if "step by step" in prompt else "It is 42."
 
 

@@ -7,10 +7,12 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.charts import bar_chart
 from tests.support.files import write_pdf
 from tests.support.scripted import prompt_of
 from tests.tasks.reason.test_guided import SmallModel
 from vlm_demo.core.errors import ModelError
+from vlm_demo.documents.documents import Documents
 
 pytestmark = pytest.mark.browser
 SETTINGS = {"tabs": "chat"}
@@ -133,8 +135,10 @@ def test_a_summary_that_needs_no_model_replaces_the_last_one_everywhere(
 ):
     # So small a model is guided, and the app does its sums.
     monkeypatch.setattr("vlm_demo.backends.router.ModelRouter.billion_parameters", lambda *_: 0.5)
-    models["first"] = small = SmallModel(None, None)
-    small.says = {"value of June?": (" 310", 0.9), "value of March?": (" 120", 0.9)}
+    models["first"] = SmallModel()
+    picture, words = bar_chart(unprinted=[310])
+    picture.save(chart)
+    monkeypatch.setattr(Documents, "words", lambda *_: words)
     user = on_tab("reason")
     summary = user.log.locator(".summary .answer-text p").first
     user.ask("How much higher is June than March?", chart)

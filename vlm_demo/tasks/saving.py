@@ -181,18 +181,32 @@ def _write_run(run: ReasonRun) -> Json:
             "steps": [_fields(step, "title", "content") for step in draft.chain.steps],
             "answer": draft.chain.answer,
             "opening": draft.opening,
+            "edited": draft.edited,
             "reply": draft.reply and _write_reply(draft.reply),
         }
         for draft in run.drafts
     ]
     summary = run.summary and _write_reply(run.summary)
-    return {"origin": run.origin, "chains": chains, "summary": summary}
+    return {
+        "origin": run.origin,
+        "chains": chains,
+        "summary": summary,
+        "misreadings": run.misreadings,
+    }
 
 
 def _read_run(form: Json, turn: Turn) -> ReasonRun:
     drafts = [
-        Draft(_build(Chain, each), each["reply"] and _read_reply(each["reply"]), each["opening"])
+        Draft(
+            _build(Chain, each),
+            each["reply"] and _read_reply(each["reply"]),
+            each["opening"],
+            each.get("edited", False),
+        )
         for each in form["chains"]
     ]
     summary = form["summary"] and _read_reply(form["summary"])
-    return ReasonRun(turn.question, turn.sides[0].reply, drafts, summary, form["origin"])
+    misreadings = [(chain, step, text) for chain, step, text in form.get("misreadings", [])]
+    return ReasonRun(
+        turn.question, turn.sides[0].reply, drafts, summary, form["origin"], misreadings
+    )

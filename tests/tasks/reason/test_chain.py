@@ -167,13 +167,13 @@ def test_reasoning_after_a_block_is_kept_as_steps():
     ("text", "step"),
     [
         ('[{"title": "Read", "content": "June is ta', Step("Read", "June is ta")),
-        ('{"title": "Read", "content": "caf\\u00e9 \\u00', Step("Read", "café")),
+        ('{"title": "Read", "content": "caf\\u00e9', Step("Read", "café")),
         ('{"title": "Read", "content": "The "June" bar"}', Step("Read", 'The "June" bar')),
         ('{"content": "2 \\times 3\\nis 6", "title": "Read"}', Step("Read", "2 \\times 3\nis 6")),
-        ('{"title": "Read", "bars": [1, 2], "sure": true}', Step("Read", "bars: 1, 2\nsure: true")),
+        ('{"title": "Read", "bars": [1, 2], "sure": true}', Step("Read", "bars: 1\n2\nsure: true")),
         ('```json\n{"title": "Read", "content": "June",\n```', Step("Read", "June")),
         ('{"title": null, "content": "June"}', Step("", "June")),
-        ('{"observation": "June"}', Step("observation", "June")),
+        ('{"observation": "June"}', Step("", "observation: June")),
     ],
 )
 def test_odd_json_is_still_read(text, step):

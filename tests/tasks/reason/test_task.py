@@ -7,6 +7,7 @@ from vlm_demo.core.errors import InputError, ModelError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions
+from vlm_demo.documents.documents import Documents
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reason import revisions
@@ -39,7 +40,8 @@ class Pair:
 
 
 @pytest.fixture
-def pair(user_files, picture):
+def pair(user_files, picture, monkeypatch):
+    monkeypatch.setattr(Documents, "words", lambda *_: [])
     return Pair(user_files, Message("user", "Total of {chain}?", (picture(),)))
 
 
@@ -56,6 +58,7 @@ def test_every_stage_sees_the_picture_first_and_the_summariser_is_told_of_a_wron
     assert "[user]<picture>Total of {chain}?" in prompts
     assert all(p.startswith("[user]<picture>") and "Total of {chain}?" in p for p in prompts)
     assert "12 + 30 is 42, not 52." in pair.summary_prompt
+    assert pair.summary_prompt.count("52") == 1
 
 
 def test_a_small_model_has_each_step_started_for_it_and_one_is_the_summarys_reason(pair):
@@ -74,12 +77,10 @@ def test_a_small_model_has_each_step_started_for_it_and_one_is_the_summarys_reas
     assert run.drafts[0].reply.done.finish_reason == "stop"
 
 
-def test_a_started_step_keeps_its_list_and_shows_where_it_was_cut(pair):
+def test_a_started_step_shows_where_it_was_cut(pair):
     pair.billions = 0.5
-    scripts = {"shows": "\n- a: 1\n- b: 2\nMore", "picture,": " on" * 200}
-    pair.reasoner.script = lambda r: scripts.get(r.answer_prefix.split(" ")[-1], "")
-    listed, cut = pair.finish().drafts[0].chain.steps
-    assert listed.content == "The picture shows\n- a: 1\n- b: 2"
+    pair.reasoner.script = lambda r: " on" * 200 * r.answer_prefix.endswith("picture,")
+    (cut,) = pair.finish().drafts[0].chain.steps
     assert cut.content.endswith("on on…")
 
 
@@ -195,7 +196,7 @@ def test_stop_ends_every_column(pair, billions):
     pair.reasoner.script = lambda _: "word " * 400
     run = new_run(pair.question, OPTIONS, chains=2)
     for _ in pair.task.advance(run, OPTIONS, pair.action):
-        if len(run.chains) == 2 and run.direct.text:
+        if len(pair.reasoner.streams) >= 3 and run.direct.text:
             pair.action.cancel()
     assert [reply.done.finish_reason for reply in run.replies] == ["cancelled"] * 4
     assert all(stream.cancelled.is_set() for stream in pair.reasoner.streams)

@@ -4,102 +4,69 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from vlm_demo.core.numbers import CURRENCY, DIGITS, SCALES, Number, find_numbers
+from num2words import num2words
+
+from vlm_demo.core.numbers import CURRENCY, DIGITS, SCALES, find_numbers
 
 Term = str | Decimal
 
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-VERBS = words("is are was were has have had equals = :")
-_FILLERS = VERBS | words(
-    "in on at of with it its there that this about approximately around roughly"
-)
-# A small "m" is a million only after a currency sign; elsewhere it may be metres.
-_SHORT_SCALES = [
-    (re.compile(rf"({CURRENCY} ?{DIGITS}) ?(?i:{m})\b|(\d)(?:{m}| ?(?i:{m}n))\b"), name)
-    for m, name in (("M", "million"), ("B", "billion"))
-]
-# Times, fractions and codes compare as written.
-_WORD = re.compile(r"[^\W\d_]\w*(?:[+#]+(?!\w)|-$)?|[=:<>≤≥]|\d+(?:[.,:/]\d+)*")
-_UNIT_NAMES = {"dollar": "$", "euro": "€", "percent": "%", "per cent": "%"}
-_REWRITES = [
-    (re.compile(pattern, re.I), replacement)
-    for pattern, replacement in (
-        (r"[−–]", "-"),
-        (r"n['’]t\b", " not"),
-        (r"\b(it|that|there)['’]s\b", r"\1 is"),
-        (r"['’]s\b", ""),
-        (r"(?<=\b[a-z])\.(?=[a-z]\b)", ""),
-        (r"&", " and "),
-        (r"\bat (least|most)\b", r"\1 than"),
-        (r"(?<=\d)\+(?!\w)", " or more"),
-        (r"(?<=\d)(?:st|nd|rd|th)\b|\bper ?cent\b", ""),
-        (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
-    )
-]
+VERBS = frozenset({"is", "are", "was", "were", "has", "have", "had", "equals", "shows", "=", ":"})
+_FILLERS = VERBS | {"in", "on", "at", "of", "with", "it", "its", "there", "that", "this", "about"}
+_FILLERS |= {"approximately", "around", "roughly"}
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
-# Not 03/05/2021, whose order depends on the country.
-_DATES = [
-    re.compile(rf"\b{pattern}\b", re.I)
-    for pattern in (
-        rf"(?P<day>\d\d?)(?:\.? | of |-){_MONTH},?[ -](?P<year>\d{{4}})",
-        rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})",
-        r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)",
-        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
-    )
-]
-_EXPONENT = re.compile(r"(?<![\w.,])\d(?:\.\d+)?e[-+]\d\d?\b", re.I)  # as programs save 0.00001
-_RAISED = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹¼-¾])")  # or NFKC makes 2509 of 250⁹
-_PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b", re.I)
-_SMALL_NAMES = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
+_DATES = (  # not 03/05/2021, whose order depends on the country
+    rf"(?P<day>\d\d?)(?:\.? | of |-){_MONTH},?[ -](?P<year>\d{{4}})",
+    rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})",
+    r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)",
+    r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
 )
-_TENS_NAMES = "twenty thirty forty fifty sixty seventy eighty ninety"
-_NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL_NAMES.split())} | {
-    word: 10 * value for value, word in enumerate(_TENS_NAMES.split(), start=2)
-}
-_SCALES = {"hundred": 100, "k": 10**3, **SCALES}
-_MAX_SPELLED_WORDS = 20
+_REWRITES = (
+    # A small "m" is a million only after a currency sign; elsewhere it may be metres.
+    (rf"({CURRENCY} ?{DIGITS}) ?m\b|(\d)(?-i:M)\b", r"\1\2 million"),
+    (rf"({CURRENCY} ?{DIGITS}) ?b\b|(\d)(?-i:B)\b", r"\1\2 billion"),
+    (r"\b(?:minus|negative) (?=\d)|[−–]", "-"),
+    (r"n['’]t\b", " not"),
+    (r"\bat (least|most)\b", r"\1 than"),
+    (r"['’]s\b|(?<=\b[a-z])\.(?=[a-z]\b)|(?<=\d)(?:st|nd|rd|th)\b|\bper ?cent\b", ""),
+    (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
+)
+# Times, fractions and codes compare as written.
+_WORD = re.compile(r"[^\W\d_]\w*(?:[+#]+(?!\w)|-$)?|[=:<>≤≥]|\d+(?:[.,:/]\d+)*")
+_SPELLED = {num2words(n): n for n in (*range(20), *range(20, 100, 10))}
+_SCALES = {"hundred": 100, "k": 1000, **SCALES}
+_NAME = "|".join(_SPELLED)
+_AND_MORE = rf"(?:,? |-|(?<=[dn]) and )(?:{_NAME}|hundred|thousand|[mb]illion)\b"
+_IN_WORDS = re.compile(rf"\b(?:{_NAME})\b(?:{_AND_MORE}){{0,20}}", re.I)
+_PRONOUN_ONE = re.compile(r"\b((?:the|this|that|which) (?:\w+ )?)one\b", re.I)
 
 
 def gist(terms: list[Term]) -> list[Term]:
     return [term for term in terms if term not in _FILLERS]
 
 
-def is_value(term: Term) -> bool:
-    """Whether it is a number or a date."""
-    return isinstance(term, Decimal) or bool(re.fullmatch(r"\d{4}/\d\d/\d\d", term))
-
-
-def units_in(text: str) -> set[str]:
-    """The currencies of its numbers, and their percent signs."""
-    named = {unit for name, unit in _UNIT_NAMES.items() if re.search(rf"\d {name}s?\b", text, re.I)}
-    return named | {number.unit for number in find_numbers(text) if number.unit}
-
-
-def read_terms(text: str, point: str = "") -> list[Term]:
-    """`point` is the decimal mark, if known."""
-    for pattern, name in _SHORT_SCALES:
-        text = pattern.sub(rf"\1\2 {name}", text)
-    text = _PRONOUN_ONE.sub(r"\1", unicodedata.normalize("NFKC", _RAISED.sub("^", text)))
+def read_terms(text: str) -> list[Term]:
+    text = unicodedata.normalize("NFKC", re.sub("(?<=\\d)(?=[⁰¹²³⁴-⁹¼-¾])", "^", text))
+    text = re.sub(r"(?<![\w.,])\d(?:\.\d+)?e[-+]\d\d?\b", lambda n: f"{Decimal(n[0]):f}", text)
+    text = _IN_WORDS.sub(_in_digits, _PRONOUN_ONE.sub(r"\1", text))
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text, flags=re.I)
     for pattern in _DATES:
-        text = pattern.sub(_one_spelling, text)
-    text = _EXPONENT.sub(lambda found: f"{Decimal(found[0]):f}", text)
+        text = re.sub(rf"\b{pattern}\b", _one_spelling, text, flags=re.I)
     terms: dict[int, Term] = {}
     others = list(text)
-    for number in find_numbers(text, point):
-        if _stands_alone(number, text):
-            terms[number.span[0]] = number.value
-            others[slice(*number.span)] = " " * len(number.written)
+    for number in find_numbers(text):
+        start, end = number.span
+        follows = text[start].isdecimal() and re.search(r"(?:\w|\d[:/])\Z", text[:start][-2:])
+        if number.values and not (
+            number.is_code or follows or re.match(r"[:/]\d| \d/\d", text[end:])
+        ):
+            word = re.match(r" ?(\w*)", text[end : end + 12])
+            scale = _SCALES.get(word[1].lower(), 1) if word else 1
+            end += word.end() if word and scale > 1 else 0
+            terms[start], others[start:end] = number.value * scale, " " * (end - start)
     terms |= {word.start(): word[0].casefold() for word in _WORD.finditer("".join(others))}
-    return _join_numbers([terms[start] for start in sorted(terms)])
+    return [terms[start] for start in sorted(terms)]
 
 
 def _one_spelling(date: re.Match[str]) -> str:
@@ -108,47 +75,13 @@ def _one_spelling(date: re.Match[str]) -> str:
     return f"{date['year']}/{number:0>2}/{date['day']:0>2}"
 
 
-def _stands_alone(number: Number, text: str) -> bool:
-    start, end = number.span
-    follows = number.written[0].isdecimal() and re.search(
-        r"(?:\w|\d[:/])\Z", text[max(0, start - 2) : start]
-    )
-    is_joined = follows or re.match(r"[:/]\d| \d/\d", text[end : end + 4])
-    return bool(number.values) and not (number.is_code or is_joined)
-
-
-def _join_numbers(terms: list[Term]) -> list[Term]:
-    joined: list[Term] = []
-    index = 0
-    while index < len(terms):
-        number, used = _leading_number(terms[index : index + _MAX_SPELLED_WORDS])
-        is_signed = joined[-1:] in (["minus"], ["negative"])
-        if used and is_signed and not any(isinstance(term, Decimal) for term in joined[-2:]):
-            joined[-1] = number.copy_negate()
+def _in_digits(spelled: re.Match[str]) -> str:
+    total = group = 0
+    for word in re.findall(r"\w+", spelled[0].casefold()):
+        if word in SCALES:
+            total, group = total + group * SCALES[word], 0
+        elif word in _SPELLED and group % (10 if _SPELLED[word] < 10 else 100):
+            return spelled[0]  # "one, two" is a list
         else:
-            joined.append(number if used else terms[index])
-        index += used or 1
-    return joined
-
-
-def _leading_number(terms: list[Term]) -> tuple[Decimal, int]:
-    """The number that `terms` begin with, and how many of them spell it."""
-    if isinstance(terms[0], Decimal):
-        scale = _SCALES.get(str(terms[1])) if len(terms) > 1 else None
-        return (terms[0] * scale, 2) if scale and terms[0].adjusted() < 20 else (terms[0], 1)
-    total = group = used = 0
-    room = 100  # the next word must be below this: "twenty one" is one number, "one two" is not
-    for index, word in enumerate(map(str, terms)):
-        if _NUMBER_WORDS.get(word, room) < room:
-            group += _NUMBER_WORDS[word]
-            room = 10 if _NUMBER_WORDS[word] >= 20 else 0
-        elif word == "hundred":
-            group, room = (group or 1) * 100, 100
-        elif word in SCALES and (used or word == "thousand" or word.endswith("illion")):
-            total, group, room = total + (group or 1) * _SCALES[word], 0, 100
-        elif word == "and" and used and room == 100:
-            continue
-        else:
-            break
-        used = index + 1
-    return Decimal(total + group), used
+            group = group * 100 if word == "hundred" else group + _SPELLED.get(word, 0)
+    return str(total + group)

@@ -1,37 +1,40 @@
-"""One model's part in a reasoning run: whole replies, or short passages from a given start."""
+"""One model's part in a reasoning run: whole replies, short passages, and the picture's print."""
 
 import math
-import re
 import time
-from collections.abc import Generator, Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import NamedTuple
 
-from vlm_demo.core.events import Done, Text, Timings, Token, Usage
-from vlm_demo.core.messages import Message
+from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.core.events import Done, Status, Text, Timings, Token, Usage
+from vlm_demo.core.messages import Attachment, Message
+from vlm_demo.core.numbers import find_numbers
 from vlm_demo.core.options import ChatOptions
-from vlm_demo.prompt.planning import Framing, Plan
+from vlm_demo.documents.values import Value, labelled_values
+from vlm_demo.prompt.planning import Framing
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.reason.answers import bare_answer, sentence_ends, settled
-from vlm_demo.tasks.reason.calculation import without_format_request
+from vlm_demo.tasks.reason.answers import bare_answer, split_sentences
+from vlm_demo.tasks.reason.outline import Mention, mentions
 from vlm_demo.tasks.reason.prompts import ASK_BRIEFLY, fill
-from vlm_demo.tasks.reply import ChatEvent
+from vlm_demo.tasks.reply import ChatEvent, Seen
 from vlm_demo.tasks.streams import Action
 
-# A line break ends a passage unless a list goes on; undecided until the next line shows.
-_PASSAGE_END = re.compile(r"(?<=[^\s:])[ \t]*\n\s*(?=[^\s\-*•\d])")
 _BRIEF_TOKENS = 24
+_PIXELS = 2_000_000  # enough to tell a legend's colours
 
 
-@dataclass(frozen=True)
-class Brief:
-    """A short answer. Its probability is None if the backend reports none."""
-
+class Said(NamedTuple):
     text: str
-    probability: float | None
+    probability: float  # 0 if the backend reports none
 
-    def is_likelier_than(self, probability: float) -> bool:
-        return self.probability is not None and self.probability > probability
+    @property
+    def number(self) -> Decimal | None:
+        """The one that it begins with."""
+        first = (n for n in find_numbers(self.text) if n.values and not n.span[0])
+        return next((number.value for number in first), None)
 
 
 @dataclass
@@ -42,11 +45,11 @@ class ModelCalls:
     options: ChatOptions
     passwords: Mapping[str, str]
     action: Action
-    _started_at: float = field(default_factory=time.perf_counter)
-    _token_times: list[float] = field(default_factory=list)
+    pages: list[tuple[Attachment, int]] = field(default_factory=list)  # these two are set by `read`
+    values: list[Value] = field(default_factory=list)
+    _times: list[float] = field(default_factory=lambda: [time.perf_counter()])  # then each token's
     _prompt_tokens: int = 0
     _cut_short: bool = False
-    _logprobs: list[float] = field(default_factory=list)  # of the latest passage
 
     @property
     def continues(self) -> bool:
@@ -54,96 +57,74 @@ class ModelCalls:
         return self.chat.backend_for(self.model).spec.continues
 
     def reply(
-        self,
-        template: str,
-        chain: str = "",
-        start: str = "",
-        max_tokens: int | None = None,
-        question: str = "",
+        self, template: str, chain: str = "", start: str = "", checked: bool = False
     ) -> Generator[ChatEvent, None, None]:
-        """`question` stands in for the user's, which still chooses the pages."""
-        lead, text = fill(template, question or self.question.text, chain)
-        sampling = self.options.sampling
-        length = min(sampling.max_tokens, max_tokens or sampling.max_tokens)
-        options = replace(self.options, sampling=replace(sampling, max_tokens=length))
-        message = replace(self.question, text=text)
-        framing = Framing(lead, start, asked=self.question.text)
-        return self.chat.answer(
-            self.model, [message], options, self.passwords, self.action, framing
-        )
+        lead, text = fill(template, self.question.text, chain)
+        framing = Framing(lead, start, asked=self.question.text, checked=checked)
+        return self.chat.answer(*self._asking(text), framing)
 
     def passage(
-        self, template: str, start: str, max_tokens: int, sentences: int, question: str = ""
-    ) -> Generator[ChatEvent, None, str]:
-        """Continue `start` for a paragraph or so many sentences, and return what was added."""
-        written = shown = ""
-        self._logprobs = []
-        question = question or without_format_request(self.question.text)
-        with closing(self.reply(template, "", start, max_tokens, question)) as events:
-            for event in events:
-                self._count(event)
-                if not isinstance(event, Text | Done):
-                    yield event
-                    continue
-                written += _text_of(event, written)
-                # What is shown stays, so words after a stop such as "Dr." wait until it is judged.
-                ready = settled(written) if isinstance(event, Text) else written
-                end = _end_of_passage(written, sentences)
-                if end is not None and end >= len(ready) and ready != written:
-                    end = None
-                kept = ready[:end].rstrip()
-                if len(kept) > len(shown):
-                    yield Text(kept[len(shown) :])
-                    shown = kept
-                if end is not None:
-                    break
-        return shown
-
-    def brief(self, question: str = "", start: str = "") -> Generator[ChatEvent, None, Brief]:
-        """A word or a number, not shown as it comes; empty if the model rambles instead."""
-        written = ""
-        with closing(self.passage(ASK_BRIEFLY, start, _BRIEF_TOKENS, 1, question)) as events:
+        self, prompt: str, start: str, tokens: int, sentences: int = 1, regex: str = ""
+    ) -> Generator[ChatEvent, None, Said]:
+        """So many sentences that continue `start`. With a `regex`, one line and no files."""
+        model, (message,), options, *_ = self._asking(fill(prompt, self.question.text)[1])
+        most = options.sampling.max_tokens
+        sampling = replace(options.sampling, max_tokens=min(most, tokens), regex=regex)
+        if regex:
+            message, sampling = replace(message, attachments=()), replace(sampling, stop=("\n",))
+        framing = Framing("", start, asked=self.question.text, checked=False)
+        asking = model, [message], replace(options, sampling=sampling), self.passwords, self.action
+        written, logprobs, is_cut = "", [], False
+        with closing(self.chat.answer(*asking, framing)) as events:
             for event in events:
                 if isinstance(event, Text):
-                    written += event.text
-                else:
+                    if len(split_sentences(written := written + event.text)) > sentences:
+                        break
+                elif isinstance(event, Token):
+                    self._times.append(time.perf_counter())
+                    logprobs.append(event.logprob)
+                elif isinstance(event, Done):
+                    is_cut = event.finish_reason == "length"
+                    self._cut_short |= is_cut and most <= tokens  # only the user's limit counts
+                elif isinstance(event, Status) or not regex:
                     yield event
-        probability = math.exp(sum(self._logprobs)) if self._logprobs else None
-        return Brief("" if written.endswith("…") else bare_answer(written), probability)
+        text = ". ".join(split_sentences(written)[:sentences]) + "…" * is_cut
+        return Said(text, math.exp(sum(logprobs)) if logprobs else 0)
+
+    def brief(self, prompt: str = "", start: str = "") -> Generator[ChatEvent, None, Said]:
+        """A word or a number; empty if the model rambles. A second line is the user's format."""
+        prompt = prompt or ("{question}" if "\n" in self.question.text else ASK_BRIEFLY)
+        said = yield from self.passage(prompt, start, _BRIEF_TOKENS)
+        return said._replace(text="" if said.text.endswith("…") else bare_answer(said.text))
+
+    def read(self) -> Iterator[ChatEvent]:
+        """Finds the labelled values of the first picture or page that the question is given."""
+        plan = yield from self.chat.plan(*self._asking(self.question.text), Framing(checked=False))
+        if plan:
+            yield plan
+            self._prompt_tokens = plan.prepared.prompt_tokens
+            files = {f.digest: f for f in self.question.attachments if f.kind != "video"}
+            self.pages = [(files[key], page) for key, page in Seen.of(plan).pages if key in files]
+        for attachment, page in self.pages[:1]:
+            yield Status("Reading the values")
+            with suppress(VlmDemoError):  # the model then reads alone
+                file = self.chat.planner.files.open(attachment, self.passwords)
+                words = self.chat.planner.documents.words(file.media, file.key, page)
+                self.values = labelled_values(words, file.picture(page, _PIXELS))
+
+    def mentions(self, text: str) -> list[Mention]:
+        return mentions(text, self.values, self.chat.planner.documents.matcher.embed)
 
     def done(self) -> Done:
         """One last event for all the passages, timed by the clock since they span requests."""
-        times = self._token_times
-        writing_s = times[-1] - times[0] if times else 0
-        timings = Timings(
-            times[0] - self._started_at if times else 0,
-            (len(times) - 1) / writing_s if writing_s else 0,
-        )
-        usage = Usage(self._prompt_tokens, len(times))
-        if self.action.cancelled:
-            return Done("cancelled", usage, timings)
-        return Done("length" if self._cut_short else "stop", usage, timings)
+        started, *times = self._times
+        rate = (len(times) - 1) / (times[-1] - times[0]) if times and times[-1] > times[0] else 0
+        reason = "cancelled" if self.action.cancelled else "length" if self._cut_short else "stop"
+        timings = Timings(times[0] - started if times else 0, rate)
+        return Done(reason, Usage(self._prompt_tokens, len(times)), timings)
 
-    def _count(self, event: ChatEvent) -> None:
-        if isinstance(event, Token):
-            self._token_times.append(time.perf_counter())
-            self._logprobs.append(event.logprob)
-        elif isinstance(event, Plan):
-            self._prompt_tokens = event.prepared.prompt_tokens
-        elif isinstance(event, Done) and event.finish_reason == "length":
-            # Our own cap on a passage shows as an ellipsis; only the user's counts as cut short.
-            self._cut_short |= event.usage.completion_tokens >= self.options.sampling.max_tokens
-
-
-def _text_of(event: Text | Done, written: str) -> str:
-    if isinstance(event, Text):
-        return event.text
-    unfinished = event.finish_reason == "length" and written.strip()[-1:] not in ".!?"
-    return "…" if unfinished else ""
-
-
-def _end_of_passage(text: str, sentences: int) -> int | None:
-    ends = list(sentence_ends(text))[sentences - 1 : sentences]
-    if paragraph := _PASSAGE_END.search(text):
-        ends.append(paragraph.start())
-    return min(ends, default=None)
+    def _asking(
+        self, text: str
+    ) -> tuple[str, list[Message], ChatOptions, Mapping[str, str], Action]:
+        messages = [replace(self.question, text=text)]
+        return self.model, messages, self.options, self.passwords, self.action

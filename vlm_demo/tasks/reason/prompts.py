@@ -32,13 +32,11 @@ GUIDED_STEPS = {  # each title, and the first words of its step
     READ: "According to the picture,",
     CONCLUDE: "Therefore,",
 }
-GUIDED_CONCLUSION = "Therefore, the answer is {answer}."
+GUIDED_CONCLUSION = "Therefore, the answer is {}."
 ASK_FOR_A_SENTENCE = "{question}\nAnswer in a full sentence."
 ASK_BRIEFLY = "{question}\nAnswer with a single word or number."
-# It passes over notes in the prompt, so the summariser gets them as its own words to go on from.
-GUIDED_VERDICT = "{notes}\nAnswer:"
-GUIDED_OPEN_VERDICT = "{notes}\nIn summary:"
-GUIDED_REASON = "According to the picture,"
+ASK_FOR_A_VALUE = "What is the value of {}?\nAnswer with a single word or number."
+ASK_FOR_A_FORMULA = "Write each request as a formula."
 
 _PLACEHOLDER = re.compile(r"\{(question|chain)\}")
 _PICTURES = "{pictures}"
@@ -59,9 +57,8 @@ def fill(template: str, question: str, chain: str = "") -> tuple[str, str]:
     """The text before the pictures and the text after. Braces that a user typed stay as text."""
     values = {"question": question, "chain": chain}
     before, _, after = template.rpartition(_PICTURES)
-    return _PLACEHOLDER.sub(lambda m: values[m[1]], before), _PLACEHOLDER.sub(
-        lambda m: values[m[1]], after
-    )
+    lead, text = (_PLACEHOLDER.sub(lambda m: values[m[1]], part) for part in (before, after))
+    return lead, text
 
 
 def read_prompts(path: Path, name: str, max_chars: int) -> Prompts:
@@ -85,7 +82,7 @@ def read_prompts(path: Path, name: str, max_chars: int) -> Prompts:
     return Prompts(**found)
 
 
-_LINE_ENDING = re.compile("[\r\v\f\x85\u2028\u2029]")
+_LINE_ENDING = re.compile("\r{0,2}\n|[\r\v\f\x85\u2028\u2029]")
 _CONTROL = re.compile("[\0-\x06\x0e-\x19\x1c-\x1f]")  # less those that terminals leave in logs
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]{0,20}m")
 _INVISIBLE = re.compile("[\\s\ufeff\u200b-\u200d\u2060]*")
@@ -106,25 +103,17 @@ def read_text_file(path: Path | str, name: str, max_chars: int) -> str:
     """A file's text with plain line endings. `name` is what the user calls the file."""
     text = ""
     for chunk in text_chunks(file_version(Path(path), name).path, name):
-        text += chunk
-        if len(text) > 3 * max_chars:
-            raise _too_long(name, max_chars)
+        if len(text := text + chunk) > max_chars + 2:
+            break
     return _checked(text, name, max_chars)
 
 
 def _checked(text: str, name: str, max_chars: int) -> str:
+    text = _LINE_ENDING.sub("\n", text.lstrip("\ufeff").rstrip("\x1a"))
     if _CONTROL.search(text):
         raise InputError(f"{name} holds binary data, not plain text; save it as UTF-8 text.")
-    if len(text) > 3 * max_chars:  # too long whatever its line endings are
-        raise _too_long(name, max_chars)
-    lines = (line.rstrip("\r") for line in text.lstrip("\ufeff").rstrip("\x1a").split("\n"))
-    text = _LINE_ENDING.sub("\n", "\n".join(lines))
+    if len(text) > max_chars:
+        raise InputError(f"{name} is over the limit of {max_chars:,} characters; shorten it.")
     if _INVISIBLE.fullmatch(text):
         raise InputError(f"{name} is empty; add some text to it.")
-    if len(text) > max_chars:
-        raise _too_long(name, max_chars)
     return text
-
-
-def _too_long(name: str, max_chars: int) -> InputError:
-    return InputError(f"{name} is over the limit of {max_chars:,} characters; shorten it.")

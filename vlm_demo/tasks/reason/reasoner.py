@@ -1,126 +1,136 @@
-"""Writing a chain: freely for a capable model, or with each step started for a small one."""
+"""Writing a chain: freely for a capable model, or as readings and a formula for a small one."""
 
+import re
 import time
 from collections.abc import Generator, Iterator, Sequence
 from itertools import dropwhile
 
 from vlm_demo.core.events import Done, Text
-from vlm_demo.tasks.reason.calculation import (
-    Calculation,
-    calculation_in,
-    is_open,
-    number_in,
-    reading_step,
-)
+from vlm_demo.documents.values import Value
+from vlm_demo.tasks.reason import prompts
+from vlm_demo.tasks.reason.agreement import same_answer
 from vlm_demo.tasks.reason.chain import Chain, Step, format_chain, parse_chain
-from vlm_demo.tasks.reason.model_calls import Brief, ModelCalls
-from vlm_demo.tasks.reason.prompts import (
-    ASK_FOR_A_SENTENCE,
-    ASK_FOR_STEPS,
-    ASK_TO_GO_ON,
-    CONCLUDE,
-    GUIDED_CONCLUSION,
-    GUIDED_QUESTION,
-    GUIDED_STEPS,
-    GUIDED_VERDICT,
-    READ,
-)
+from vlm_demo.tasks.reason.formula import FORMULA, reading_step, worked
+from vlm_demo.tasks.reason.model_calls import ModelCalls, Said
+from vlm_demo.tasks.reason.outline import VOCABULARY, Mention, Outline, outline
+from vlm_demo.tasks.reason.prompts import ASK_FOR_STEPS, ASK_TO_GO_ON, CONCLUDE, GUIDED_STEPS
 from vlm_demo.tasks.reply import ChatEvent
 
 ChainEvent = ChatEvent | Chain  # each Chain is the whole of it so far
 
-_STEP_TOKENS = 72
-_PRINTED = 0.8  # a guessed result is far less probable than this
-_LEGIBLE = 0.5
+_STEP_TOKENS = 64
+_LONGEST_QUESTION = 300  # a longer one has conditions that an outline would miss
+_MOST_READINGS = 6
+SURE = 0.7  # a guess is far less probable than this
+_LIKELY = 0.2
 _PARSE_EVERY_S = 0.1  # parsing starts from the top each time
 
 
 def guided_chain(calls: ModelCalls, kept: Sequence[Step] = ()) -> Iterator[ChainEvent]:
-    calculation = calculation_in(calls.question.text)
-    chain = (yield from _calculated(calls, calculation, kept)) if calculation else None
-    if chain:
-        yield chain
-    else:
-        yield Chain(tuple(kept), "")  # takes back any readings that came to nothing
-        yield from _in_prose(calls, kept)
-    yield calls.done()
+    said = yield from understood(calls)
+    glance = yield from calls.brief()
+    chain = yield from calculated(calls, said, glance, kept)
+    chain = chain or (yield from _in_prose(calls, kept, is_open(said)))
+    yield from (Text(format_chain(chain.steps)), chain, calls.done())
 
 
-def _calculated(
-    calls: ModelCalls, calculation: Calculation, kept: Sequence[Step]
-) -> Generator[ChainEvent, None, Chain | None]:
-    """A small model reads one value well and cannot do sums, so it reads and we calculate."""
-    if any(step.title not in calculation.readings for step in kept):
-        return calculation.finish(kept) if calculation.result_of(Chain(tuple(kept), "")) else None
-    if not (kept or calculation.compares):
-        # "The difference" may want words, and "the total of oil and gas" may be printed as it is.
-        glance = yield from calls.brief()
-        if number_in(glance.text) is None or glance.is_likelier_than(_PRINTED):
-            return None
-    steps, values = list(kept), []
-    for title, name in calculation.readings.items():
-        if any(step.title == title for step in kept):
-            continue
-        value = yield from calls.brief(f"What is {name}?")
-        if number_in(value.text) is None:
-            return None
-        values.append(value)
-        steps.append(reading_step(title, name, value.text))
-        yield Text(f"{format_chain(steps[-1:])}\n")
+def understood(calls: ModelCalls) -> Generator[ChatEvent, None, list[Mention]]:
+    """What the question mentions. A second line says how to answer, and more list choices."""
+    yield from calls.read()
+    yield from calls.chat.planner.documents.matcher.load(reranker=False)
+    question, *more = calls.question.text.strip().split("\n")
+    said = [] if more[1:] or len(question) > _LONGEST_QUESTION else calls.mentions(question)
+    return [Mention("other") if more and each.name == "explain" else each for each in said]
+
+
+def is_open(said: Sequence[Mention]) -> bool:
+    return Mention("explain") in said
+
+
+def calculated(
+    calls: ModelCalls, said: Sequence[Mention], glance: Said, kept: Sequence[Step] = ()
+) -> Generator[ChatEvent, None, Chain | None]:
+    """The values that the question names and what follows from them, or None when unsure."""
+    found = outline(said, calls.values)
+    if not found or not all(step.title.startswith("Value ") for step in kept[:-1] or kept):
+        return None
+    formula = yield from _formula(calls, found, glance)
+    values = [value for _, group in found.operands.values() for value in group]
+    unprinted = sum(value.number is None for value in values)
+    if not formula or unprinted > (_MOST_READINGS if len(values) > 1 else 0):
+        return None
+    steps = {step.title: step for step in kept}
+    for letter, (how, group) in found.operands.items():
+        lines = []
+        for value in group:
+            text = value.text or (yield from reread(calls, value)).text
+            lines.append(f"{', '.join(value.names) or 'Given'}: {text}")
+        step = reading_step(letter, how, lines)
+        steps.setdefault(step.title, step)
+    chain, says_yes_or_no = worked(list(steps.values()), formula), glance.text in ("Yes", "No")
+    is_alike = chain and says_yes_or_no == (chain.answer in ("Yes", "No"))
+    return chain if is_alike or not (says_yes_or_no or glance.number) else None
+
+
+def reread(calls: ModelCalls, value: Value) -> Generator[ChatEvent, None, Said]:
+    return calls.brief(prompts.ASK_FOR_A_VALUE.format(" in ".join(value.names[::-1])))
+
+
+def _formula(calls: ModelCalls, found: Outline, glance: Said) -> Generator[ChatEvent, None, str]:
+    """The model writes it from the outline, unless that is an example or has no operation."""
+    words, operands = found
+    (how, (first, *more)), *others = operands.values()
+    if VOCABULARY["operations"].keys().isdisjoint(words):
+        names = [name for value in calls.values for name in value.names]
+        if others or more or how.startswith(("first", "last", "middle")):
+            return ""  # "first" may be any word of the question, and nothing relates two values
+        if "which" in words or any(same_answer(glance.text, name) for name in names):
+            return "name(A)" if how and not first.series else ""
+        # A likely answer in words shows that something else was asked.
+        return "" if glance.number is None and glance.probability > _LIKELY else "A"
+    if not others and (not more or (words[0] in ("sum", "average") and glance.probability > SURE)):
+        return ""  # a total or an average may be printed as it is
+    if not {"more", "less"} & {*words}:
+        words = [word for word in words if word not in ("which", "how much", "count")]
+    if sum(len(word) > 1 for word in words) == 1 and words[1] not in ("more", "less", "equal"):
+        words = sorted(words, key=len, reverse=True)  # languages differ in where they put it
+    asked, examples = " ".join(words), VOCABULARY["examples"]
+    if asked not in examples:
+        shown = "".join(f"{key} => {formula}\n" for key, formula in examples.items())
+        regex = rf"(?:.*\n){{{len(examples)}}}[^=\n]*=> {FORMULA}\n"  # the start counts too
+        said = yield from calls.passage(
+            prompts.ASK_FOR_A_FORMULA, f"{shown}{asked} =>", 40, 1, regex
+        )
+        is_sound = set(re.findall("[A-F]", said.text)) == operands.keys()
+        return said.text if is_sound and not 0 < said.probability < _LIKELY else ""
+    return str(examples[asked])
+
+
+def _in_prose(
+    calls: ModelCalls, kept: Sequence[Step], wants_prose: bool
+) -> Generator[ChainEvent, None, Chain]:
+    steps, titles = list(kept), list(GUIDED_STEPS)
+    if kept:  # a chain from elsewhere only needs concluding
+        titles = titles[titles.index(kept[-1].title) + 1 if kept[-1].title in titles else -1 :]
+    for title in titles if wants_prose else titles[:-1]:
+        lead = GUIDED_STEPS[title]
+        # With its own description before it, it goes on describing and forgets the question.
+        is_apart = title == prompts.READ and not (wants_prose or kept)
+        prompt = prompts.ASK_FOR_A_SENTENCE if is_apart else prompts.GUIDED_QUESTION
+        start = lead if is_apart else f"{as_own_words(steps)}\n{lead}".lstrip()
+        said = yield from calls.passage(prompt, start, _STEP_TOKENS, 1 + wants_prose)
+        steps += [Step(title, f"{lead} {said.text}.".replace("….", "…"))] * bool(said.text)
         yield Chain(tuple(steps), "")
-    return calculation.finish(steps) if kept or _were_read(values, calculation) else None
-
-
-def _were_read(values: Sequence[Brief], calculation: Calculation) -> bool:
-    """Asked for the value of a cat and of a dog, a model still gives numbers."""
-    if len(values) > 1 and len({number_in(value.text) for value in values}) == 1:
-        return False
-    is_legible = any(v.probability is None or v.is_likelier_than(_LEGIBLE) for v in values)
-    return is_legible or not calculation.compares
-
-
-def _in_prose(calls: ModelCalls, kept: Sequence[Step]) -> Iterator[ChainEvent]:
-    steps, titles = list(kept), _titles_after(kept)
-    wants_prose = is_open(calls.question.text)
-    for title in titles:
-        if title == CONCLUDE and not wants_prose:
-            break  # left to go on from "Therefore,", it invents a further fact
-        content = GUIDED_STEPS[title]
-        prompt, start = GUIDED_QUESTION, f"{as_own_words(steps)}\n{content}".lstrip()
-        if title == READ and not wants_prose:
-            # With its own description before it, it goes on describing and forgets the question.
-            prompt, start = ASK_FOR_A_SENTENCE, start if kept else content
-        for event in calls.passage(prompt, start, _STEP_TOKENS, 2 if wants_prose else 1):
-            yield event
-            if isinstance(event, Text):
-                content += event.text
-                yield Chain((*steps, Step(title, content.strip())), "")
-        if content != GUIDED_STEPS[title]:
-            steps.append(Step(title, content.strip()))
-    if not wants_prose:
-        answer = yield from calls.brief(start=GUIDED_VERDICT.format(notes=as_own_words(steps)))
-        if answer.text and CONCLUDE in titles:
-            steps.append(Step(CONCLUDE, GUIDED_CONCLUSION.format(answer=answer.text)))
-        yield Chain(tuple(steps), answer.text)
+    if wants_prose:
+        return Chain(tuple(steps), "")
+    answer = (yield from calls.brief(start=f"{as_own_words(steps)}\nAnswer:")).text
+    steps += [Step(CONCLUDE, prompts.GUIDED_CONCLUSION.format(answer))] * bool(answer and titles)
+    return Chain(tuple(steps), answer)
 
 
 def as_own_words(steps: Sequence[Step]) -> str:
     """Without our titles, which a small model may take for part of the picture."""
-    ours = (Step("", step.content) if step.title in GUIDED_STEPS else step for step in steps)
-    return "\n".join(format_chain([step]) for step in ours)
-
-
-def _titles_after(kept: Sequence[Step]) -> Sequence[str]:
-    titles = list(GUIDED_STEPS)
-    if not kept:
-        return titles
-    if kept[-1].title in titles:
-        return titles[titles.index(kept[-1].title) + 1 :]
-    return titles[-1:]  # a chain from elsewhere only needs concluding
-
-
-def _lines(steps: Sequence[Step]) -> str:
-    return f"{format_chain(steps)}\n" if steps else ""
+    return "\n".join(s.content if s.title in GUIDED_STEPS else format_chain([s]) for s in steps)
 
 
 def free_chain(
@@ -129,7 +139,7 @@ def free_chain(
     """`opening` is the tag, such as <thoughts>, with which the model began the kept steps."""
     numbered = template is None
     lines = [f"{n}. {format_chain([step])}" for n, step in enumerate(kept, 1)]
-    earlier = "".join(f"{line}\n" for line in lines) if numbered else _lines(kept)
+    earlier = "".join(f"{line}\n" for line in lines) if numbered else f"{format_chain(kept)}\n"
     prompt, written = template or ASK_FOR_STEPS, ""
     if not kept:
         events = calls.reply(prompt)

@@ -5,8 +5,7 @@ from typing import Any
 
 from vlm_demo.history.record import Record, Section
 from vlm_demo.tasks.reason.arithmetic import check_arithmetic
-from vlm_demo.tasks.reason.run import Draft, ReasonRun
-from vlm_demo.tasks.reason.summariser import problems_in
+from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reports import (
     Annotations,
     answer_section,
@@ -37,7 +36,7 @@ def run_json(run: ReasonRun) -> dict[str, Any]:
     return {
         **question_json(run.question),
         "direct": run.direct.text,
-        "chains": [_chain_json(draft) for draft in run.drafts],
+        "chains": [_chain_json(run, index) for index in range(len(run.drafts))],
         "summary": run.summary.text if run.summary else "",
         "answer": run.answer,
         "agree": run.agree,
@@ -48,19 +47,15 @@ def run_json(run: ReasonRun) -> dict[str, Any]:
     }
 
 
-def _chain_json(draft: Draft) -> dict[str, Any]:
+def _chain_json(run: ReasonRun, index: int) -> dict[str, Any]:
+    chain, reply = run.drafts[index].chain, run.drafts[index].reply
     steps = [
-        {"title": step.title or f"Step {n}", "content": step.content, "problems": problems_in(step)}
-        for n, step in enumerate(draft.chain.steps, 1)
+        {"title": step.title or f"Step {n + 1}", "content": step.content}
+        | {"problems": list(run.problems(index, n))}
+        for n, step in enumerate(chain.steps)
     ]
-    answer = draft.chain.answer
-    written = {"stage": reply_json(draft.reply)} if draft.reply else {}
-    return {
-        "steps": steps,
-        "answer": answer,
-        "answer_problems": check_arithmetic(answer),
-        **written,
-    }
+    answer = {"answer": chain.answer, "answer_problems": check_arithmetic(chain.answer)}
+    return {"steps": steps} | answer | ({"stage": reply_json(reply)} if reply else {})
 
 
 def reason_record(
@@ -81,8 +76,11 @@ def reason_record(
     return Record(Section("Reasoning run", children=tuple(sections)), data)
 
 
-def _flags(problems: Sequence[str]) -> tuple[str, ...]:
-    return tuple(f"Arithmetic: {problem}" for problem in problems)
+def flags(run: ReasonRun, chain: int, step: int | None = None) -> tuple[str, ...]:
+    """The faults of a step, or else of the chain's answer."""
+    if step is None:
+        return tuple(f"Arithmetic: {s}" for s in check_arithmetic(run.drafts[chain].chain.answer))
+    return tuple(f"{kind}: {text}" for text, kind in run.problems(chain, step).items())
 
 
 def _sections(run: ReasonRun, shown: Mapping[str, Annotations]) -> tuple[Section, ...]:
@@ -92,12 +90,12 @@ def _sections(run: ReasonRun, shown: Mapping[str, Annotations]) -> tuple[Section
             Section(
                 f"{n}. {step.title}" if step.title else f"Step {n}",
                 step.content,
-                _flags(problems_in(step)),
+                flags(run, number - 1, n - 1),
             )
             for n, step in enumerate(draft.chain.steps, 1)
         ]
         if answer := draft.chain.answer:
-            steps.append(Section("Its answer", answer, _flags(check_arithmetic(answer))))
+            steps.append(Section("Its answer", answer, flags(run, number - 1)))
         heading = "Reasoning chain" + (f" {number}" if len(run.drafts) > 1 else "")
         remarks = describe_ending(draft.reply) if draft.reply else ("Supplied or edited by hand",)
         sections.append(Section(heading, "", remarks, tuple(steps)))

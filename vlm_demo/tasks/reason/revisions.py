@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vlm_demo.tasks.reason.calculation import calculation_in
 from vlm_demo.tasks.reason.chain import Chain, Step
+from vlm_demo.tasks.reason.formula import formula_in, worked
 from vlm_demo.tasks.reason.prompts import CONCLUDE, GUIDED_CONCLUSION
 from vlm_demo.tasks.reason.run import Draft, ReasonRun
+from vlm_demo.tasks.reason.steps import is_value
 from vlm_demo.tasks.reason.task import ReasonOptions
 from vlm_demo.tasks.reply import Reply
 
@@ -32,12 +33,14 @@ def find_step(run: ReasonRun, target: str) -> Place | None:
 
 def edited(run: ReasonRun, place: Place, content: str) -> ReasonRun:
     steps = list(run.drafts[place.chain].chain.steps)
-    steps[place.step] = replace(steps[place.step], content=content)
-    calculation = calculation_in(run.question.text)
-    is_reading = calculation and steps[place.step].title in calculation.readings
-    if calculation and is_reading and calculation.result_of(run.drafts[place.chain].chain):
-        worked = calculation.finish(steps)  # as in a spreadsheet, the sum follows its values
-        steps = list(worked.steps) if worked else steps[:-1]
+    label, colon, _ = steps[place.step].content.rpartition(": ")
+    is_bare = formula_in(steps) and is_value(content) and ";" not in label
+    steps[place.step] = replace(
+        steps[place.step], content=(label + colon) * bool(is_bare) + content
+    )
+    if place.step < len(steps) - 1 and (formula := formula_in(steps)):
+        chain = worked(steps, formula)  # as in a spreadsheet, the sum follows its values
+        steps = list(chain.steps) if chain else steps[:-1]
     elif place.step < len(steps) - 1:
         steps = _without_old_conclusion(steps, run.drafts[place.chain].chain)
     return replace(_with_steps(run, place, steps), origin=f"Edited {place}")
@@ -58,12 +61,12 @@ def continued(run: ReasonRun, place: Place, options: ReasonOptions) -> ReasonRun
 def summarised(run: ReasonRun, options: ReasonOptions) -> ReasonRun:
     """A direct answer that failed or was stopped is asked for again too."""
     direct = run.direct if run.direct.answered else Reply(options.model)
-    return replace(run, direct=direct, summary=Reply(options.summary_model))
+    return replace(run, direct=direct, summary=Reply(options.summary_model), misreadings=[])
 
 
 def _without_old_conclusion(steps: list[Step], old: Chain) -> list[Step]:
     """Our closing step only repeats the chain's answer, so it goes when that does."""
-    closing = Step(CONCLUDE, GUIDED_CONCLUSION.format(answer=old.answer))
+    closing = Step(CONCLUDE, GUIDED_CONCLUSION.format(old.answer))
     return [step for step in steps if step != closing] or steps
 
 
@@ -72,5 +75,5 @@ def _with_steps(
 ) -> ReasonRun:
     """The chain's old answer goes with the summary, or the summariser would just copy it."""
     drafts = list(run.drafts)
-    drafts[place.chain] = Draft(Chain(tuple(steps), ""), reply, drafts[place.chain].opening)
-    return replace(run, drafts=drafts, summary=None)
+    drafts[place.chain] = Draft(Chain(tuple(steps), ""), reply, drafts[place.chain].opening, True)
+    return replace(run, drafts=drafts, summary=None, misreadings=[])

@@ -7,6 +7,7 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Message
 from vlm_demo.tasks.reason.agreement import same_answer, tally
 from vlm_demo.tasks.reason.answers import short_answer
+from vlm_demo.tasks.reason.arithmetic import check_arithmetic
 from vlm_demo.tasks.reason.chain import Chain
 from vlm_demo.tasks.reason.reasoner import ChainEvent
 from vlm_demo.tasks.reply import Reply
@@ -22,6 +23,7 @@ class Draft:
     chain: Chain = field(default_factory=lambda: Chain((), ""))
     reply: Reply | None = None
     opening: str = ""
+    edited: bool = False  # by a person who had seen what the model read
 
     @property
     def unwritten(self) -> bool:
@@ -47,6 +49,8 @@ class ReasonRun:
     drafts: list[Draft]
     summary: Reply | None
     origin: str = _FIRST_RUN
+    # Values that the summary found contradicted: the chain, the step, and what the picture shows.
+    misreadings: list[tuple[int, int, str]] = field(default_factory=list)
 
     @property
     def replies(self) -> list[Reply]:
@@ -80,6 +84,12 @@ class ReasonRun:
     @property
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for reply in self.replies for note in reply.notes))
+
+    def problems(self, chain: int, step: int) -> dict[str, str]:
+        """Each fault of a step, with its kind."""
+        shown = self.drafts[chain].chain.steps[step]
+        slips = dict.fromkeys(check_arithmetic(shown.title, shown.content), "Arithmetic")
+        return slips | {text: "Picture" for *at, text in self.misreadings if at == [chain, step]}
 
     def stop(self) -> None:
         for reply in self.replies:

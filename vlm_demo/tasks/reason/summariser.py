@@ -1,195 +1,178 @@
-"""Summarising chains: the final answer first, then the reason for it."""
+"""Summarising chains: their values are checked against the picture, then comes the answer."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from decimal import Decimal
+from itertools import islice
 
 from vlm_demo.core.errors import TooLongError
 from vlm_demo.core.events import Text
 from vlm_demo.core.numbers import find_numbers, parse_number
-from vlm_demo.tasks.reason.agreement import same_answer, tally
-from vlm_demo.tasks.reason.answers import stated_answer
-from vlm_demo.tasks.reason.arithmetic import Slip, check_arithmetic, find_slips
-from vlm_demo.tasks.reason.calculation import calculation_in, is_open, needs_working, number_in
-from vlm_demo.tasks.reason.chain import Chain, Step, format_chain
-from vlm_demo.tasks.reason.model_calls import Brief, ModelCalls
-from vlm_demo.tasks.reason.prompts import (
-    ASK_BRIEFLY,
-    ASK_FOR_SUMMARY,
-    CONCLUDE,
-    GUIDED_OPEN_VERDICT,
-    GUIDED_QUESTION,
-    GUIDED_REASON,
-    GUIDED_VERDICT,
-    LOOK,
-    READ,
-)
-from vlm_demo.tasks.reason.reasoner import as_own_words
+from vlm_demo.documents.values import YEAR, Value
+from vlm_demo.tasks.reason.agreement import same_answer
+from vlm_demo.tasks.reason.answers import split_sentences
+from vlm_demo.tasks.reason.arithmetic import check_arithmetic, corrected, find_slips
+from vlm_demo.tasks.reason.chain import Chain, format_chain
+from vlm_demo.tasks.reason.formula import CALCULATE, explained, formula_in, worked
+from vlm_demo.tasks.reason.model_calls import ModelCalls, Said
+from vlm_demo.tasks.reason.outline import has_operation
+from vlm_demo.tasks.reason.prompts import ASK_FOR_SUMMARY, GUIDED_QUESTION, GUIDED_STEPS, READ
+from vlm_demo.tasks.reason.reasoner import SURE, calculated, is_open, reread, understood
+from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reply import ChatEvent
 
-_ESTIMATE = 0.1
-_COPYING_ODDS = 2  # having just been written makes any answer likelier, so it must win clearly
-_GROUNDS_WORDS = range(5, 50)
+_ROUNDING, _ESTIMATE = Decimal("0.01"), Decimal("0.15")
+_MOST_CLAIMS, _LONGEST_CLAIM = 60, 300  # each costs time to check
+_SHORT_WORDS = 5
 _OPEN_TOKENS = 96
-_REASON_TOKENS = 64
 
 
 def summarise(
-    calls: ModelCalls, chains: Sequence[Chain], template: str | None, guided: bool, by_hand: bool
+    calls: ModelCalls, run: ReasonRun, template: str | None, guided: bool
 ) -> Iterator[ChatEvent]:
-    """`by_hand` says that a person supplied or changed a chain."""
-    notes = _write_notes(chains, calls.question.text)
     try:
         if guided and template is None:
-            yield from _guided(calls, chains, notes, by_hand)
-            yield calls.done()
-        else:
-            yield from calls.reply(template or ASK_FOR_SUMMARY, notes)
+            yield from _guided(calls, run)
+            return
+        if run.by_hand:
+            yield from calls.read()
+            yield from _check(calls, run)
+        yield from calls.reply(template or ASK_FOR_SUMMARY, _notes(run), checked=True)
     except TooLongError as error:
-        what = "The chain" if len(chains) == 1 else f"The {len(chains)} chains"
+        what = "The chain" if len(run.chains) == 1 else f"The {len(run.chains)} chains"
         raise TooLongError(
-            f"{what} ({len(notes):,} characters) will not fit beside the pictures in the context"
-            f" of {calls.model}: shorten or delete steps, or lower the detail."
+            f"{what} ({len(_notes(run)):,} characters) will not fit beside the pictures in the"
+            f" context of {calls.model}: shorten or delete steps, or lower the detail."
         ) from error
 
 
-def _guided(
-    calls: ModelCalls, chains: Sequence[Chain], notes: str, by_hand: bool
-) -> Iterator[ChatEvent]:
-    question = calls.question.text
-    if is_open(question):
-        yield from _in_sentences(calls, notes)
-        return
-    if calculated := _calculated(chains, question):
-        working = " ".join(step.content for step in calculated.steps)
-        yield Text(f"{calculated.answer}\n\n{working}")
-        return
-    if len(chains) == 1 and not by_hand:
-        # Copying a stated answer is always probable, however little the steps support it.
-        evidence = tuple(step for step in chains[0].steps if step.title != CONCLUDE)
-        notes = _one_chain(Chain(evidence, ""), as_own_words) or notes
-    start = GUIDED_VERDICT.format(notes=notes)
-    own = Brief("", None) if by_hand else (yield from calls.brief())
-    drawn = yield from calls.brief(start=start)
-    if by_hand and not drawn.text:
-        own = yield from calls.brief()
-    if calls.action.cancelled:
-        return
-    agreed = _agreed(own.text, drawn.text, question)
-    if own.text and not agreed and _overrules(own, drawn, question):
-        why = (
-            f'The chain points to "{drawn.text}", but' if drawn.text else "The chain is unclear, so"
+def _check(calls: ModelCalls, run: ReasonRun) -> Iterator[ChatEvent]:
+    """Notes in `run` each labelled value that the picture shows otherwise."""
+    for chain, draft in enumerate(run.drafts if calls.values else ()):
+        claims = (
+            (index, sentence[:_LONGEST_CLAIM])
+            for index, step in enumerate(draft.chain.steps)
+            for sentence in split_sentences(step.content.replace("; ", "\n"))
+            if step.title != CALCULATE and find_numbers(sentence)
         )
-        yield Text(f"{own.text}\n\n{why} this answer comes from a fresh look at the picture.")
-    elif corrected := _corrected(drawn.text, chains):
-        yield Text(corrected)
-    elif answer := agreed or drawn.text:
-        yield Text(answer)
-        if grounds := _grounds(answer, chains):
-            yield Text(f"\n\n{grounds}")
-        else:
-            yield from _explained(calls, f"{start} {answer}.")
-    else:  # it has no short answer to give, with the chain or without
-        yield from _in_sentences(calls, notes)
+        for index, sentence in islice(claims, _MOST_CLAIMS):
+            text = yield from _misreading(calls, sentence, bool(draft.edited or draft.reply))
+            if text and not calls.action.cancelled:
+                run.misreadings.append((chain, index, text))
 
 
-def _in_sentences(calls: ModelCalls, notes: str) -> Iterator[ChatEvent]:
-    start = GUIDED_OPEN_VERDICT.format(notes=notes)
-    yield from calls.passage(GUIDED_QUESTION, start, _OPEN_TOKENS, 2)
-
-
-def _calculated(chains: Sequence[Chain], question: str) -> Chain | None:
-    """If we did the sums of every chain, one with the commonest result."""
-    calculation = calculation_in(question)
-    results = [calculation.result_of(chain) if calculation else "" for chain in chains]
-    if not all(results):
-        return None
-    result = max(results, key=results.count)
-    return Chain(chains[results.index(result)].steps, result)
-
-
-def _overrules(own: Brief, drawn: Brief, question: str) -> bool:
-    """Whether the answer given without the chain is the safer one."""
-    if not drawn.text:
-        return True
-    if own.probability is None or drawn.probability is None:
-        return False
-    # A number read off an axis is improbable digit for digit, and yet near the truth.
-    is_estimate = number_in(own.text) is not None and own.probability < _ESTIMATE
-    if is_estimate and not needs_working(question):
-        return True
-    return drawn.probability < _COPYING_ODDS * own.probability
-
-
-def _corrected(answer: str, chains: Sequence[Chain]) -> str:
-    """The right result and why, if the answer is the wrong result of a flagged sum."""
-    for slip in (slip for chain in chains for slip in _slips(chain)):
-        if same_answer(answer, slip.wrong):
-            return f"{slip.right}\n\nThe chain has a slip in its arithmetic: {slip}"
+def _misreading(calls: ModelCalls, sentence: str, is_ours: bool) -> Generator[ChatEvent, None, str]:
+    """A chain that this model wrote or a person edited is overruled only by both readers."""
+    said = calls.mentions(sentence)
+    stated = (mention.values[0] for mention in said if mention.name == "number")
+    numbers = [value.number for value in stated if not YEAR.fullmatch(value.text)]
+    if slips := find_slips(sentence):  # its result is flagged already, so the right one is checked
+        numbers = [number.value for number in find_numbers(slips[-1].right)]
+    groups = [mention.values for mention in said if mention.name == "label"]
+    shared = [value for value in calls.values if all(value in group for group in groups)]
+    named = shared if groups and shared else [group[0] for group in groups if len(group) == 1]
+    spare = [n for n in numbers if not any(_is_near(n, value.number) for value in named)]
+    if len(numbers) < len(named) or not spare or (has_operation(said) and "=" not in sentence):
+        return ""
+    for value in named:
+        if not any(_is_near(number, value.number) for number in numbers):
+            # OCR errs too, so the model is asked as well.
+            seen = (yield from reread(calls, value)).number
+            is_backed = any(
+                _is_near(n, seen, _ROUNDING if value.text else _ESTIMATE) for n in spare
+            )
+            if _is_near(seen, value.number) or not (
+                is_backed or is_ours or not (value.text or seen)
+            ):
+                name, shown = ", ".join(value.names), value.text or f"about {seen}"
+                return f"The chain gives {spare[0]} for {name}, but the picture shows {shown}."
     return ""
 
 
-def _agreed(own: str, drawn: str, question: str) -> str:
-    """The answer, if both give it. Of "4" and "4 tonnes" the bare one: the reason has the unit."""
-    numbers = [find_numbers(text) for text in (own, drawn)]
-    values = {n[0].values[:1] if len(n) == 1 and not n[0].span[0] else () for n in numbers}
-    if len(values) == 1 and all(values):
-        return min(own, drawn, key=len)
-    is_named = own and not parse_number(own) and _mentions(drawn, own)
-    return own if is_named or same_answer(own, drawn, question) else ""
+def _is_near(a: Decimal | None, b: Decimal | None, share: Decimal = _ROUNDING) -> bool:
+    return a is not None and b is not None and abs(a - b) <= share * abs(b)
 
 
-def _mentions(text: str, answer: str) -> bool:
-    if number := parse_number(answer):
-        return any(number.value in other.values for other in find_numbers(text))
-    text, answer = (words.replace(",", "") for words in (text, answer))
-    return bool(re.search(rf"(?<![\w.]){re.escape(answer)}(?!\.?\w)", text, re.I))
+def _guided(calls: ModelCalls, run: ReasonRun) -> Iterator[ChatEvent]:
+    said = yield from understood(calls)
+    yield from _check(calls, run)
+    doubted = {chain for chain, *_ in run.misreadings}
+    sound = [draft.chain for n, draft in enumerate(run.drafts) if n not in doubted]
+    ours = [w for c in sound if (w := worked(c.steps, formula_in(c.steps))) and w.steps == c.steps]
+    answer, why, own = "", "", max(ours, key=ours.count, default=None)
+    if not (own or is_open(said)):
+        fresh = yield from calls.brief()
+        own = (yield from calculated(calls, said, fresh)) if run.by_hand or doubted else None
+        answer, why = yield from _weighed(calls, run, own, fresh, has_operation(said))
+    remarks = [*dict.fromkeys(text for *_, text in run.misreadings), why]
+    if own and answer in ("", own.answer):
+        answer = own.answer
+        remarks.append(explained(own))
+    if not answer:  # an open question, or one to which the model has no short answer
+        start = f"{_notes(run)}\nIn summary:"
+        answer = (yield from calls.passage(GUIDED_QUESTION, start, _OPEN_TOKENS, 2)).text
+        answer += "." * answer[-1:].isalnum()
+    yield from (Text(f"{answer}\n\n{' '.join(filter(None, remarks))}".strip()), calls.done())
+    if not has_operation(said):  # a result that was worked out is not printed anywhere
+        question = calls.question.text
+        yield from calls.chat.verify(question, answer, calls.pages, calls.passwords, calls.action)
 
 
-def _grounds(answer: str, chains: Sequence[Chain]) -> str:
-    """The step that gives the answer. Asked for a new reason, a small model invents one."""
-    steps = [
-        step
-        for chain in chains
-        for step in chain.steps
-        if step.title != LOOK
-        and len(step.content.split()) in _GROUNDS_WORDS
-        and not (problems_in(step) or stated_answer(step.content))
-    ]
-    giving = [step for step in steps if _mentions(step.content, answer)]
-    readings = [step for step in steps if step.title == READ and len(chains) == 1]
-    return next((step.content for step in giving + readings), "")
+def _weighed(
+    calls: ModelCalls, run: ReasonRun, own: Chain | None, fresh: Said, needs_working: bool
+) -> Generator[ChatEvent, None, tuple[str, str]]:
+    """The chains' answer or the picture's, with the reason. `own` is what its print gives."""
+    seen = own.answer if own else _as_printed(fresh, calls.values)
+    anew = f"A fresh look at the picture gives {fresh.text}." if seen and not own else ""
+    if run.misreadings:
+        return seen, anew
+    steps = [step for chain in run.chains for step in chain.steps]
+    drawn = Said(run.votes[0][0] if run.votes else "", 0)
+    if drawn.number is None and not 0 < len(drawn.text.split()) <= _SHORT_WORDS:
+        drawn = yield from calls.brief(start=f"{_notes(run)}\nAnswer:")
+    if slips := find_slips(format_chain(steps), drawn.text):
+        is_last = same_answer(drawn.text, slips[0].wrong) or slips[0].wrong in steps[-1].content
+        why = f"The chain has a slip in its arithmetic: {slips[0]}"
+        return slips[0].right if is_last and not (own or slips[1:]) else seen, why
+    giving = [s.content for s in steps if s.title == READ]
+    giving += [s.content for s in steps if (drawn.text or seen) in s.content]
+    grounds = next((text for text in giving if len(text) < _LONGEST_CLAIM), "")
+    if not drawn.text or same_answer(drawn.text, seen, calls.question.text):
+        return seen, "" if own else grounds or anew
+    is_result = any(f"= {drawn.text}" in step.content for step in steps)
+    is_printed = any(_is_near(drawn.number, value.number) for value in calls.values)
+    is_invented = not (is_printed or needs_working or None in (drawn.number, fresh.number))
+    is_refuted = is_invented and not _is_near(drawn.number, fresh.number, _ESTIMATE)
+    is_guess = not run.by_hand and all(step.title in GUIDED_STEPS for step in steps)
+    # A person who edits a chain has seen what the model reads, so only the print overrules them.
+    is_edited = any(draft.edited for draft in run.drafts)
+    is_doubted = not is_edited and (is_guess or is_refuted or fresh.probability > SURE)
+    if seen and not is_result and (own or is_doubted):
+        return seen, f'The picture does not bear out the chain\'s "{drawn.text}". {anew}'.strip()
+    return drawn.text, grounds
 
 
-def _explained(calls: ModelCalls, verdict: str) -> Iterator[ChatEvent]:
-    lead_in = f"\n\n{GUIDED_REASON}"
-    for event in calls.passage(ASK_BRIEFLY, f"{verdict} {GUIDED_REASON}", _REASON_TOKENS, 1):
-        if isinstance(event, Text):  # shown only once the model has words to follow it
-            event, lead_in = Text(lead_in + event.text), ""
-        yield event
+def _as_printed(said: Said, values: Sequence[Value]) -> str:
+    """A number without the unit that the picture gives all its values, as a calculation's is."""
+    is_label = any(same_answer(said.text, name) for value in values for name in value.names)
+    is_value = any(said.number == value.number for value in values if value.text)
+    is_alone = len(find_numbers(said.text)) == 1 and not is_label
+    return f"{said.number:f}" if is_alone and (is_value or parse_number(said.text)) else said.text
 
 
-def _write_notes(chains: Sequence[Chain], question: str) -> str:
-    """The chains as the summariser reads them, with wrong sums pointed out."""
-    if len(chains) == 1:
-        return _one_chain(chains[0])
-    attempts = [f"Attempt {n}:\n{_one_chain(chain)}" for n, chain in enumerate(chains, 1)]
-    votes = tally((chain.answer for chain in chains), question)
-    counts = "; ".join(f"{answer} ({count} of {len(chains)})" for answer, count in votes)
-    return "\n\n".join([*attempts, f"Their answers: {counts}"] if votes else attempts)
-
-
-def _one_chain(chain: Chain, write: Callable[[Sequence[Step]], str] = format_chain) -> str:
-    lines = [write(chain.steps)]
-    if chain.answer:
-        lines.append(f"Final answer: {chain.answer}")
-    lines += [f"Correction from a calculator: {slip}" for slip in _slips(chain)]
-    return "\n".join(filter(None, lines))
-
-
-def _slips(chain: Chain) -> list[Slip]:
-    texts = (text for step in chain.steps for text in (step.title, step.content))
-    return find_slips(*texts, chain.answer)
-
-
-def problems_in(step: Step) -> list[str]:
-    return check_arithmetic(step.title, step.content)
+def _notes(run: ReasonRun) -> str:
+    """The chains as the summariser reads them. What follows a fault may build on it, so it goes."""
+    notes = []
+    for index, draft in enumerate(run.drafts):
+        steps, answer = draft.chain.steps, draft.chain.answer
+        last = next((n for n in range(len(steps)) if run.problems(index, n)), None)
+        faults = check_arithmetic(answer) if last is None else run.problems(index, last)
+        ending = [f"Correction: {fault}" for fault in faults]
+        ending += [f"Final answer: {answer}"] if answer and not faults else []
+        shown = format_chain(steps if last is None else steps[: last + 1])
+        notes.append("\n".join([corrected(shown), *ending]).strip())
+    if len(notes) == 1:
+        return notes[0]
+    counts = "; ".join(f"{answer} ({count} of {len(notes)})" for answer, count in run.votes)
+    attempts = [f"Attempt {n}:\n{text}" for n, text in enumerate(notes, 1) if text]
+    is_sound = counts and not any("\nCorrection: " in f"\n{text}" for text in notes)
+    return "\n\n".join([*attempts, f"Their answers: {counts}"] if is_sound else attempts)

@@ -67,7 +67,7 @@ class ReasonTask:
         try:
             work: list[tuple[Reply | Draft, Iterable[ChainEvent]]] = []
             if not run.direct.finished:
-                work.append((run.direct, calls(options.model).reply("{question}")))
+                work.append((run.direct, calls(options.model).reply("{question}", checked=True)))
             for index, draft in enumerate(run.drafts):
                 if draft.unwritten:
                     reasoner = calls(options.model, _varied(options.chat, index))
@@ -93,8 +93,7 @@ class ReasonTask:
         if not run.chains:
             raise VlmDemoError("There is no chain to summarise.")
         yield Status(f"Preparing {calls.model}")
-        guided = self._is_guided(calls)
-        yield from summarise(calls, run.chains, prompts.summariser, guided, run.by_hand)
+        yield from summarise(calls, run, prompts.summariser, self._is_guided(calls))
 
     def _is_guided(self, calls: ModelCalls) -> bool:
         """Asking the backend comes first, since that fetches the description with the size."""

@@ -1,6 +1,6 @@
 """The Reason tab: its layout, and what each action does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,10 @@ from vlm_demo.prompt.planning import Plan
 from vlm_demo.tasks.conversation import Conversation, Side, Turn
 from vlm_demo.tasks.read_ahead import Upcoming
 from vlm_demo.tasks.reason import revisions
-from vlm_demo.tasks.reason.arithmetic import check_arithmetic
 from vlm_demo.tasks.reason.chain import Step
 from vlm_demo.tasks.reason.prompts import check_chain_text, read_chain_file, read_prompts
-from vlm_demo.tasks.reason.report import AGREEMENT, reason_record, tally_lines
-from vlm_demo.tasks.reason.run import Draft, ReasonRun
-from vlm_demo.tasks.reason.summariser import problems_in
+from vlm_demo.tasks.reason.report import AGREEMENT, flags, reason_record, tally_lines
+from vlm_demo.tasks.reason.run import ReasonRun
 from vlm_demo.tasks.reason.task import MAX_CHAINS, ReasonOptions, new_run
 from vlm_demo.tasks.reply import Reply
 from vlm_demo.tasks.streams import Action
@@ -250,7 +248,7 @@ def _tally(run: ReasonRun) -> str:
 def _draft(run: ReasonRun, index: int, previews: Previews, idle: bool) -> str:
     draft = run.drafts[index]
     heading = f"<h4>Chain {index + 1}</h4>" if len(run.drafts) > 1 else ""
-    body = _chain(draft, index if idle else None)
+    body = _chain(run, index, idle)
     if draft.reply:
         body = reply_html(draft.reply, body, previews, notes=())
     else:
@@ -258,25 +256,22 @@ def _draft(run: ReasonRun, index: int, previews: Previews, idle: bool) -> str:
     return f'<div class="draft">{heading}{body}</div>'
 
 
-def _chain(draft: Draft, index: int | None) -> str:
-    """With an index, each step gets its buttons."""
+def _chain(run: ReasonRun, index: int, editable: bool = False) -> str:
+    chain = run.drafts[index].chain
     steps = "".join(
-        _step(step, number, None if index is None else f"{index}.{number - 1}")
-        for number, step in enumerate(draft.chain.steps, 1)
+        _step(step, n + 1, f"{index}.{n}" if editable else None, _flags(flags(run, index, n)))
+        for n, step in enumerate(chain.steps)
     )
-    answer = draft.chain.answer
-    ending = (
-        f'<div class="chain-answer"><b>Its answer</b>{text_html(answer)}</div>' if answer else ""
-    )
-    return f'<div class="steps" role="list">{steps}</div>{ending}{_flags(check_arithmetic(answer))}'
+    ending = f'<div class="chain-answer"><b>Its answer</b>{text_html(chain.answer)}</div>'
+    ending = ending * bool(chain.answer) + _flags(flags(run, index))
+    return f'<div class="steps" role="list">{steps}</div>{ending}'
 
 
-def _flags(problems: list[str]) -> str:
-    return "".join(f'<p class="problem">Arithmetic: {plain(problem)}</p>' for problem in problems)
+def _flags(problems: Sequence[str]) -> str:
+    return "".join(f'<p class="problem">{plain(problem)}</p>' for problem in problems)
 
 
-def _step(step: Step, number: int, target: str | None) -> str:
-    flags = _flags(problems_in(step))
+def _step(step: Step, number: int, target: str | None, problems: str) -> str:
     buttons = target and [
         action_button("edit", target, "Edit", step.content),
         action_button("delete", target, "Delete"),
@@ -285,7 +280,7 @@ def _step(step: Step, number: int, target: str | None) -> str:
     return (
         f'<div class="step" role="listitem" data-editable="{_EDITOR_BUTTONS}">'
         f'<p class="step-title"><span>{number}</span>{plain(step.title or f"Step {number}")}</p>'
-        f"{text_html(step.content)}{flags}{actions_html(buttons or [])}</div>"
+        f"{text_html(step.content)}{problems}{actions_html(buttons or [])}</div>"
     )
 
 
@@ -297,7 +292,7 @@ def _summary(session: SavedWork, turn: Turn, run: ReasonRun, idle: bool) -> str:
 
 
 def _earlier(run: ReasonRun) -> str:
-    chains = "".join(f'<div class="draft">{_chain(draft, None)}</div>' for draft in run.drafts)
+    chains = "".join(f'<div class="draft">{_chain(run, n)}</div>' for n in range(len(run.drafts)))
     summary = text_html(run.summary.text) if run.summary else ""
     return (
         f'<section class="pane earlier"><h3>Earlier result: {plain(run.origin.lower())}</h3>'
