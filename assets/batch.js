@@ -16,8 +16,8 @@
     if (!((parts.form && !unasked) || focused?.isConnected === false)) return;
     const twin = parts.form === undefined && pane.querySelector(`[data-id="${focused.dataset.id}"]:enabled`);
     const next = twin || (pane.querySelector("form :is(textarea, [type=text])") ?? pane.querySelector("[data-part=form] h3") ?? pane.querySelector("button"));
-    // On a phone, the keyboard would cover the crop.
-    if (id === "batch-cell" && matchMedia("(hover: none)").matches) return pane.scrollIntoView({ block: "nearest" });
+    if (!unasked) pane.scrollIntoView({ block: "nearest" });
+    if (matchMedia("(hover: none)").matches) return; // a phone's keyboard would cover the crop
     next?.focus();
     next?.select?.();
   };
