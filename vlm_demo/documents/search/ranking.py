@@ -25,9 +25,10 @@ _BATCH = 32
 _CANDIDATES, _CANDIDATES_A_PAGE = 12, 2  # for the reranker
 # Beside the words' score, which runs from 0 to 1:
 _COSINE_WEIGHT, _LOGIT_WEIGHT, _CONTEXT_WEIGHT, _HINT_WEIGHT = 3, 0.07, 0.5, 0.2
-_LEAST_KNOWN, _LEAST_SHARED = 0.5, 0.8  # of a question's words; the second if it seems foreign
+_LEAST_KNOWN = 0.5  # of a question's words
+_FOREIGN_WEIGHT = 0.25  # of the words' score, at most: across languages, many match by chance
 _UNLIKELY = 0.1  # a score of the reranker
-_REMOTE_SCORE, _REMOTE_COSINE = 0.03, 0.65
+_REMOTE_SCORE, _REMOTE_COSINE, _REMOTE_FOREIGN_COSINE = 0.03, 0.65, 0.58
 _REMEMBERED_QUESTIONS = 256
 
 
@@ -68,8 +69,7 @@ class PageIndex:
 
     def is_foreign(self, question: str) -> bool:
         """Whether the question's words are mostly not the document's."""
-        differs = language_of(question) != self.words.language
-        return self.words.known_share(question) < (_LEAST_SHARED if differs else _LEAST_KNOWN)
+        return self._differs(question) or self.words.known_share(question) < _LEAST_KNOWN
 
     def found_only_elsewhere(self, words: str, pages: Sequence[int]) -> bool:
         """Whether the document has one of these words, but not on these pages."""
@@ -100,20 +100,24 @@ class PageIndex:
             self._rankings[key] = ranking
         return ranking
 
+    def _differs(self, question: str) -> bool:
+        return language_of(asked(question), self.words.language) != self.words.language
+
     def _rank(
         self, question: str, matcher: Matcher, context: str, allowed: np.ndarray
     ) -> Generator[Status, None, Ranking]:
         named = tuple(named_pages(question, self.page_count, self._not_blank, self.numbers))
         own, known = self.words.scores(question), self.words.known_share(question)
-        fused = max(known, 0.01) * own + _CONTEXT_WEIGHT * self.words.scores(context)
+        weight = np.clip(known, 0.01, _FOREIGN_WEIGHT if self._differs(question) else 1)
+        fused = weight * own + _CONTEXT_WEIGHT * self.words.scores(context)
         order = allowed[np.argsort(-fused[allowed], kind="stable")]
         both, is_foreign = f"{context} {asked(question)}".strip(), self.is_foreign(question)
         if not (matcher.embedder and len(order)):
             ranking = self._reranked(both, matcher, named, order[own[order] > 0], fused)
-            is_remote = not ranking.pages and language_of(question) == self.words.language
+            is_remote = not ranking.pages and not self._differs(question)
             return replace(ranking, is_remote=is_remote and self.words.has_text)
         # A first page says what the document is, and OCR says little of a picture.
-        pictured = self._pictured & (matcher.intent(question) == "looks")
+        pictured = self._pictured & (matcher.intent(question) in ("looks", "list"))
         fused += _HINT_WEIGHT * ((self.words.pages == 1) | pictured)
         meant, earlier = matcher.embedder.vectors([question, context or question])
         for size in [len(order)] if is_foreign and not named else _POOLS:
@@ -129,9 +133,8 @@ class PageIndex:
             best = max(ranking.scores.values(), default=0)
             if named or best >= _UNLIKELY or size >= len(order):
                 break
-        is_remote = (
-            best < _REMOTE_SCORE and cosines.max() < _REMOTE_COSINE and known <= _LEAST_KNOWN
-        )
+        near = _REMOTE_FOREIGN_COSINE if self._differs(question) else _REMOTE_COSINE
+        is_remote = best < _REMOTE_SCORE and cosines.max() < near and known <= _LEAST_KNOWN
         return replace(ranking, is_remote=bool(is_remote and not named))
 
     def _reranked(

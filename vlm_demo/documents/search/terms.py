@@ -60,13 +60,13 @@ def terms(text: str, language: str = "english") -> list[str]:
     return found
 
 
-def language_of(text: str) -> str:
-    """By its function words and its script. Han counts as "chinese", and no sign as "english"."""
+def language_of(text: str, default: str = "english") -> str:
+    """By its function words and its script. Han counts as "chinese"."""
     counts = Counter(word for word in words(text) if len(word) > 1)
     votes = {name: sum(counts[word] for word in each) for name, each in _function_words().items()}
     for name, letter in _SCRIPTS.items():
         votes[name] = sum(count for word, count in counts.items() if letter.match(word))
-    return max(votes, key=votes.__getitem__)
+    return max(votes, key=lambda name: (votes[name], name == default))
 
 
 @cache
