@@ -9,7 +9,7 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.settings import load_settings
 from vlm_demo.runtime import Runtime
 from vlm_demo.server.cleanup import Cleanup
-from vlm_demo.ui.saved_work import SavedWork
+from vlm_demo.ui.saved_work import SavedWork, Saving
 from vlm_demo.ui.visitor import Sessions
 
 
@@ -29,6 +29,19 @@ def test_old_files_go_but_only_the_servers_own(tmp_path):
     others = ["history/kept/file", "files/notes.txt", "uploads/holiday/beach.png"]
     ages = {**dict.fromkeys(ours + others, 25), "uploads/received/a/b/new.png": 23}
     assert left_after_tidying(tmp_path, ages) == [*others, "uploads/received/a/b/new.png"]
+
+
+def test_the_text_read_from_a_saved_file_lasts_as_long_as_the_file(tmp_path):
+    kept, other = indexes = [tmp_path / "index" / f"{letter * 64}-x.json" for letter in "ab"]
+    kept.parent.mkdir()
+    for index in indexes:
+        index.write_text("{}")
+        os.utime(index, (0, 0))
+    (tmp_path / "scan").write_text("A scan")
+    with Runtime(load_settings(data_dir=tmp_path), keep_copies=True) as runtime:
+        Saving(runtime).history.save("ada", "chat", "", {}, {"a" * 64: tmp_path / "scan"})
+        Cleanup(runtime).tidy()
+    assert kept.exists() and not other.exists()
 
 
 def test_over_the_limit_the_least_recently_used_go_whatever_their_folder(tmp_path):

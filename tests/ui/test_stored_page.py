@@ -39,7 +39,7 @@ def test_both_kinds_outlive_the_page_and_the_server(page_server, place, visit, t
         page.evaluate("sessionStorage.clear()")  # as in a new browser tab
         page.goto(url)
         user.open_tab("batch")
-        expect(user.progress).to_contain_text("s left")
+        expect(user.progress).to_contain_text(" left")
         page.locator("#saved-opener").click()
         expect(page.locator("#saved-list li").first).to_contain_text("Batch · running")
         page.goto(f"{url}gradio_api/none")

@@ -131,7 +131,7 @@ def run(session, uploads=(), question="", options=FIRST):
 def halfway(session, quiz):
     session.add(quiz)
     session.start("", FIRST)
-    until(lambda: session.job.changes and len(list(session.job.rows())) == 3)
+    until(lambda: session.job.revision and session.job.pace.done == 3)
     return session.job
 
 
@@ -149,7 +149,8 @@ def scores(job):
 
 def killed(server, folder):
     """What a kill at this moment would leave."""
-    return shutil.copytree(server.data / "history", server.data.parent / folder / "history")
+    with server.page().shelf.lock, server.saving.history._database.lock:
+        return shutil.copytree(server.data / "history", server.data.parent / folder / "history")
 
 
 def test_a_run_goes_on_without_its_page_and_after_a_kill_with_no_row_doubled(serve, quiz, gate):
@@ -171,8 +172,11 @@ def test_a_run_waits_for_its_owner_after_stop_or_a_second_kill_at_the_same_row(s
     server = serve()
     job = halfway(server.page(), quiz)
     killed(server, "once")
-    killed(serve("once"), "twice")
+    (resumed,) = (once := serve("once")).page().shelf.running()
+    until(lambda: resumed.revision)
+    killed(once, "twice")
     job.stop()
+    assert job.wait(60)
     killed(server, "stopped")
     for folder in ("twice", "stopped"):
         page = serve(folder).reopened(job.id)
@@ -277,7 +281,7 @@ def test_marked_answers_keep_their_files_and_pages_and_run_as_a_dataset(serve, b
     shutil.rmtree(server.data / "files")
 
     page = serve().reopened(datasets(page)[0].id)
-    assert scores(first := run(page)) == [100, 0]
+    assert scores(first := run(page)) == [100, 0] and first.notes == []
     Marks(page.shelf, Keyring(page.owner)).put("new", [], "And?", "An answer.")
     assert (scores(run(page)), scores(first), len(page.runs())) == ([100, 0, 100], [100, 0], 2)
     prompts = "".join(map(prompt_of, backends["first"].requests))

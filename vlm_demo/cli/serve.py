@@ -30,9 +30,7 @@ FLAGS = {
     "api_key": Annotated[
         str | None, Option(help="Key for the API. With no --auth, the page asks for it too.")
     ],
-    "data_dir": Annotated[
-        Path | None, Option(help="Folder for saved conversations, uploads and caches.")
-    ],
+    "data_dir": Annotated[Path | None, Option(help="Folder for saved work, uploads and caches.")],
     **MODEL,
     **REASON,
     "model": Annotated[

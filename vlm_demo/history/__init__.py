@@ -1,1 +1,1 @@
-"""Saved conversations, and finished work in the forms that people keep."""
+"""Saved entries, and finished work in the forms that people keep."""

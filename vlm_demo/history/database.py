@@ -43,7 +43,7 @@ class HistoryError(VlmDemoError):
     """Saved work cannot be read or written. The message names no path, so a visitor may see it."""
 
 
-_DAMAGED = "The file of saved conversations is damaged, and has been left as it is."
+_DAMAGED = "The file of saved work is damaged, and has been left as it is."
 
 
 class Database:
@@ -98,8 +98,8 @@ def _check_header(path: Path) -> None:
     # We keep no write-ahead log, and a newer schema may so far be in that log alone.
     if version > VERSION or Path(f"{path}-wal").exists():
         raise HistoryError(
-            "The saved conversations were written by a newer version of vlm-demo, and have been"
-            " left as they are. Upgrade vlm-demo to use them."
+            "The saved work was written by a newer version of vlm-demo, and has been"
+            " left as it is. Upgrade vlm-demo to use it."
         )
     if header[68:72] != _APPLICATION:
         raise HistoryError(_DAMAGED)

@@ -61,7 +61,8 @@ class Cleanup:
             digests, needed = files_in_use(self._runtime)
             needed |= {copy for copy in store.copies() if copy.name in digests}
             store.prune(KEEP_FILES_S, spared=needed)
-            documents.prune(KEEP_FILES_S)
+            saved = [s.history for s in self._runtime.shelves if s.lasting and s.is_used]
+            documents.prune(KEEP_FILES_S, lambda d: d in digests or any(h.holds(d) for h in saved))
             uploads = list(self._prune_uploads(needed))
             indexes = documents.cache.saved() if documents.cache else []
             files = {*uploads, *store.copies(), *indexes}

@@ -149,10 +149,13 @@ class StoredDataset:
 
     def labelled(self) -> Dataset:
         """All its rows with their current labels, for an export."""
-        stored, labels = self.stored(), self.labels()
+        stored = self.stored()
         contents = stored.joined(self.contents) if stored else self.contents
-        dataset = contents.open(self._history.path, self._shelf.host.settings.limits)
-        dataset.relabel = lambda row: row.with_labels(
+        return self.with_labels(contents.open(self._history.path, self._shelf.host.settings.limits))
+
+    def with_labels(self, rows: Dataset) -> Dataset:
+        labels = self.labels()
+        rows.relabel = lambda row: row.with_labels(
             labels.get(row_key({"id": row.id, "files": row.files}), {})
         )
-        return dataset
+        return rows

@@ -63,7 +63,9 @@ class StoredRun(Job):
     ) -> Self:
         """`paths` says by digest where the dataset's files lie now."""
         contents = dataset.contents
-        total, found = contents.open(paths.__getitem__, shelf.host.settings.limits).survey()
+        rows = contents.open(paths.__getitem__, shelf.host.settings.limits)
+        # Marked answers are not in their table. Notes on fields' labels would go stale in review.
+        total, found = (rows if contents.fields else dataset.with_labels(rows)).survey()
         body = contents.as_json() | {name: getattr(options, name) for name in _OPTIONS}
         body |= {"dataset": dataset.id, "settings": settings_json(options.chat)}
         body |= {"total": total, "notes": notes + found}
