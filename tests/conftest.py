@@ -38,6 +38,7 @@ def pytest_configure():
     os.environ["VLM_DEMO_RERANKER"] = "none"  # only tests marked `real` may download it
     os.environ["VLM_DEMO_EMBEDDER"] = "none"  # or this
     os.environ["VLM_DEMO_DOCLING"] = "none"  # or this
+    os.environ.update(VLM_DEMO_READER="none", VLM_DEMO_CHECK_PICTURES="0")  # OCR takes a second
     # As `serve` does: Gradio would compute statistics after every event.
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_ANALYTICS_CACHE_FREQUENCY="9" * 18)
     # Each full collection walks all of torch and Gradio, which takes half a second.

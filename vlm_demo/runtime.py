@@ -2,23 +2,28 @@
 
 from typing import Self
 
+from vlm_demo.backends.contract import Spec
 from vlm_demo.backends.families import traits_named
 from vlm_demo.backends.router import ModelRouter
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.settings import Settings
 from vlm_demo.documents.documents import Documents, IndexCache
+from vlm_demo.documents.reader import Reader
 from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.tasks.batch.task import BatchTask
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.encoder_files import make_matcher
+from vlm_demo.tasks.encoder_files import make_loader, make_matcher
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
 from vlm_demo.tasks.reason.task import ReasonTask
 from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.transcribe.task import Transcriber
+
+_SMALL_BILLIONS = 1.5
+_PASSAGES_IF_SMALL, _PASSAGES_ON_A_CPU = 3, 8
 
 
 class Runtime:
@@ -38,8 +43,10 @@ class Runtime:
         self.files = Files(store, settings.limits)
         indexes, is_answering = settings.data_dir / "index", self.pool.local.is_answering_on_cpu
         self.documents = Documents(IndexCache(indexes), make_matcher(settings), is_answering)
-        planner = Planner(self.files, settings.auto_pages, self.documents, self._spares_pages)
-        self.chat = ChatTask(self.pool.backend, planner, settings.limits)
+        budget = self._spares_pages, self._passages_for
+        planner = Planner(self.files, settings.auto_pages, self.documents, *budget)
+        checks = make_loader("reader", settings.reader, Reader), settings.check_pictures
+        self.chat = ChatTask(self.pool.backend, planner, settings.limits, *checks)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
         self.batch = BatchTask(self.reason, self.pool, settings)
@@ -84,6 +91,16 @@ class Runtime:
         if "auto_pages" in self.settings.model_fields_set or self.pool.all_remote:
             return False
         return not self.pool.hardware.is_gpu
+
+    def _passages_for(self, spec: Spec) -> int:
+        """A small model drowns in whole pages, and any model is slow to read them on a CPU."""
+        if self.settings.passages is not None:
+            return self.settings.passages
+        if spec.engine == "server":
+            return 0
+        if (self.pool.billion_parameters(spec.name) or _SMALL_BILLIONS) < _SMALL_BILLIONS:
+            return _PASSAGES_IF_SMALL
+        return 0 if self.pool.hardware.is_gpu else _PASSAGES_ON_A_CPU
 
     def close(self) -> None:
         for shelf in self.shelves:

@@ -3,13 +3,8 @@
 import pymupdf
 import pytest
 
-from tests.support.files import write_pdf, write_video
-from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents
 from vlm_demo.tasks.evidence import EvidenceTask, picture_meant
-from vlm_demo.tasks.streams import Action
-
-TEXT = "The harvest of the northern orchards came to 1.234,56 tonnes in all."
 
 
 @pytest.fixture
@@ -19,32 +14,6 @@ def task(user_files):
 
 def attach(task, path):
     return task.files.attach(path, path.name)
-
-
-def test_only_the_pages_used_count(task, tmp_path):
-    file = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT, f"{TEXT} And 77 more."]))
-    answer = "1,234.56 and 77"
-    assert task.not_found(answer, [(file, 1)], Action()) == ["77"]
-    assert task.not_found(answer, [(file, 1), (file, 2)], Action()) == []
-
-
-def test_a_cancelled_check_has_no_result(task, tmp_path):
-    action = Action()
-    action.cancel()
-    file = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT]))
-    assert task.not_found("77", [(file, 1)], action) is None
-
-
-def test_nothing_is_said_if_a_number_may_be_where_no_text_can_be_had(task, tmp_path, monkeypatch):
-    def refuse(*_):
-        raise ocr.OcrError("OCR cannot run.")
-
-    monkeypatch.setattr(ocr, "read_page", refuse)
-    text = attach(task, write_pdf(tmp_path / "a.pdf", [TEXT]))
-    scan = attach(task, write_pdf(tmp_path / "b.pdf", ["77"], as_pictures=True))
-    video = attach(task, write_video(tmp_path / "c.mp4", ["77"]))
-    for other in (scan, video):
-        assert task.not_found("77", [(text, 1), (other, 1)], Action()) == []
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from vlm_demo.cli.output import Spinner, print_json, printable, tell
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.core.settings import Settings
+from vlm_demo.core.verdict import Verdict
 
 if TYPE_CHECKING:
     from vlm_demo.tasks.reply import ChatEvent, Reply
@@ -65,7 +66,17 @@ def ask(
         if json:
             print_json(report())
         elif reply.done:
+            if reply.verdict:
+                _tell_verdict(reply.verdict)
             tell(f"{reply.model} · {summarise_run(reply.done)}")
+
+
+def _tell_verdict(verdict: Verdict) -> None:
+    for each in verdict.evidence:
+        tell(f"Evidence, page {each.page} of {each.file}: {each.text or 'its picture'}")
+    if verdict.second_opinion:
+        tell(f"Second opinion, from a text-only reader: {verdict.second_opinion}")
+    tell(f"Confidence is {verdict.confidence}. {' '.join(verdict.reasons)}")
 
 
 def _follow(events: Iterable["ChatEvent"], reply: "Reply", echo: bool) -> None:

@@ -40,7 +40,7 @@ from vlm_demo.core.settings import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 _UNWRAPPED_WIDTH = 220
-_SMALL_MODELS = ("reranker", "embedder")  # each is a setting
+_SMALL_MODELS = ("reranker", "embedder", "reader")  # each is a setting
 _ASK_DRIVER = (
     "nvidia-smi",
     "--query-gpu=index,name,memory.total,memory.free,compute_cap",

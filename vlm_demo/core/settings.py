@@ -10,6 +10,7 @@ from platformdirs import user_data_path
 from pydantic import (
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -89,6 +90,13 @@ class Settings(BaseSettings):
         "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
         description="A BERT or XLM-R cross-encoder, or `none`",
     )
+    reader: str = Field(
+        "deepset/tinyroberta-squad2", description="Gives a second opinion in English, or `none`"
+    )
+    passages: NonNegativeInt | None = Field(
+        None, description="Passages read in place of pages; 0 for whole pages. Unset: by model"
+    )
+    check_pictures: bool = Field(True, description="Check answers about pictures too, by OCR")
     docling: str = Field(
         "granite-docling-258m", description="Transcribes formulas and scanned tables, or `none`"
     )

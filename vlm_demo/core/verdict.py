@@ -30,3 +30,4 @@ class Verdict:
     reasons: tuple[str, ...]  # whole sentences
     evidence: tuple[Evidence, ...] = ()  # the best first; none if nothing bears on the question
     not_found: tuple[str, ...] = ()  # the answer's numbers that are on none of the pages
+    second_opinion: str = ""  # the words that an extractive reader chose

@@ -83,7 +83,7 @@ def highlights(answer: str, words: Sequence[Word]) -> list[Highlight]:
         for each in ([number] if present.intersection(number.values) else number.parts)
         for value in each.values
     }
-    terms = {term for _, term in _terms(answer)}
+    terms = content_words(answer)
     spans = [(number.span, True) for number in on_page if wanted.intersection(number.values)]
     spans += [(span, False) for span in _joined(s for s, term in _terms(text) if term in terms)]
 
@@ -94,6 +94,10 @@ def highlights(answer: str, words: Sequence[Word]) -> list[Highlight]:
             box, part = _part_of(words[index], start - starts[index], end - starts[index])
             found.setdefault(box, Highlight(box, part, is_number))
     return list(found.values())
+
+
+def content_words(text: str) -> set[str]:
+    return {term for _, term in _terms(text)}
 
 
 def _text_of(words: Sequence[Word]) -> str:

@@ -8,11 +8,13 @@ from vlm_demo.media.file import Word
 from vlm_demo.media.geometry import Box, bounds
 
 # In heights of the line:
-_WIDE_GAP, _GAP_BETWEEN_VALUES = 0.8, 0.3
+_WIDE_GAP, _GAP_BETWEEN_VALUES = 0.8, 0.4
 _LEADER = re.compile(r"[.…·_]{3,}|^[.…]+$")
 _OPENS = re.compile(r"[$€£¥₹(•·◦▪■●○\ue000-\uf8ff]+")
 _CLOSES = re.compile(r"[%)]+|[€₽]")
-_VALUE = re.compile(r"[^\w]{0,4}(?:[A-Z]{1,3} ?)?\d[\d\W]*(?:[^\W\d]{1,3}\W{0,2})?|[-–—]")
+_CURRENCY = re.compile("[$£¥₹]")
+_AMOUNT = r"\W{0,4}(?:[A-Z]{3} ?|RM ?)?\d[\d\W]*(?:[^\W\d]{1,2}\W{0,2})?|[-–—]"
+_VALUE = re.compile(rf"(?:{_AMOUNT})(?: [^\W\d]+){{0,2}}")  # with its unit
 
 
 class Run(NamedTuple):
@@ -23,6 +25,11 @@ class Run(NamedTuple):
     @property
     def height(self) -> float:
         return self.box[3] - self.box[1]
+
+    @property
+    def size(self) -> int:
+        """In bytes, which track a small model's tokens in any script."""
+        return len(self.text.encode(errors="replace"))
 
     @property
     def is_value(self) -> bool:
@@ -85,7 +92,8 @@ def _goes_on(run: Run, word: Run) -> bool:
     """Accounts set a currency's sign far from its amount, and close to the amount before."""
     if _OPENS.fullmatch(run.text) or _CLOSES.fullmatch(word.text):
         return True
-    if run.is_value and _OPENS.fullmatch(word.text):
+    if _CURRENCY.fullmatch(word.text):
         return False
-    widest = _GAP_BETWEEN_VALUES if run.is_value and word.is_value else _WIDE_GAP
+    are_values = re.fullmatch(_AMOUNT, run.text) and word.is_value
+    widest = _GAP_BETWEEN_VALUES if are_values else _WIDE_GAP
     return -overlap(run.box, word.box) < widest * min(run.height, word.height)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from vlm_demo.backends.contract import Backend, Prepared, PromptTurn, Request, Scaled, Spec
 from vlm_demo.core.errors import InputError
@@ -9,10 +10,13 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, Message, owner_of
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.documents import Documents
-from vlm_demo.prompt.files import Files
+from vlm_demo.documents.matches import find_matches
+from vlm_demo.documents.search.matcher import Matcher
+from vlm_demo.prompt.excerpts import ExcerptSource, Ground, Grounds, cut_pages
+from vlm_demo.prompt.files import Files, OpenFile
 from vlm_demo.prompt.fitting import Fitter, Pages, Round, rounds_of
-from vlm_demo.prompt.page_search import PageSearch
-from vlm_demo.prompt.sources import PageSource, SentPassage, SentPicture, VideoSource
+from vlm_demo.prompt.page_search import FoundPages, PageSearch
+from vlm_demo.prompt.sources import PageSource, SentPassage, SentPicture, Source, VideoSource
 
 _ON_A_CPU = 4  # pages, where each takes seconds to read
 _MENTION_BELOW_SCALE = 0.75
@@ -47,10 +51,13 @@ class Plan:
         default=None, compare=False, repr=False
     )
     passages: tuple[SentPassage, ...] = ()
+    grounds: Grounds | None = field(default=None, compare=False, repr=False)  # None: no check
+    is_declined: bool = False  # nothing bears on the question, so the model is not to be asked
 
     @property
     def pages(self) -> Pages:
-        return frozenset((view.digest, view.page) for view in self.views)
+        parts: list[SentPicture | SentPassage] = [*self.views, *self.passages]
+        return frozenset((part.digest, part.page) for part in parts)
 
     @property
     def higher_detail(self) -> Detail | None:
@@ -65,6 +72,7 @@ class Planner:
     auto_pages: int
     documents: Documents = field(default_factory=Documents)
     spares_pages: Callable[[], bool] = lambda: False  # true where each page is slow to read
+    passages_for: Callable[[Spec], int] = lambda spec: 0  # none: that model gets whole pages
 
     def plan(
         self,
@@ -108,12 +116,16 @@ class _Draft:
         for index in range(len(rounds)):
             if rounds[index].question.attachments:
                 yield from self._open_files(rounds[index:], blank.detail)
+        sources = [source for round_ in rounds for source in round_.sources]
+        if self._nothing_bears(sources, blank):
+            return self._declined(sources, blank), frozenset()
         fitter = Fitter(self.backend, blank, rounds, framing.only, framing.most_tokens)
         yield from fitter.fill()
+        if self._most_passages:
+            fitter.add_hint((yield from self._hint(fitter.newest_sources)))
         request = fitter.request()
         prepared = self.backend.prepare(request)
 
-        sources = [source for round_ in rounds for source in round_.sources]
         views = tuple(view for source in sources for view in source.views)
         no_room = f"no room in the model's context of {spec.context_tokens:,} tokens"
         no_room = "the server has no room for a longer prompt" if framing.most_tokens else no_room
@@ -129,7 +141,86 @@ class _Draft:
             if _is_open_ended(source.file.attachment) and source.dropped and not source.choice
         }
         told = tuple(dict.fromkeys([*spec.notes, *notes]))
-        return Plan(spec, request, prepared, views, told), crowded
+        passages = tuple(p for source in sources for piece in source.pieces for p in piece.passages)
+        plan = Plan(spec, request, prepared, views, told, passages=passages)
+        return replace(plan, grounds=self._grounds(sources)), crowded
+
+    @property
+    def _question(self) -> str:
+        return self.framing.asked or self.messages[-1].text
+
+    @cached_property
+    def _most_passages(self) -> int:
+        """Two sides get the same, so whole pages if either does."""
+        framing = self.framing
+        if framing.whole_pages or framing.background or self.options.pictures_only:
+            return 0
+        specs = self.backend.spec, framing.peer or self.backend.spec
+        return min(map(self.planner.passages_for, specs))
+
+    def _nothing_bears(self, sources: Sequence[Source], blank: Request) -> bool:
+        """Our own words never stand in for an answer that must have a given shape."""
+        is_free = self.framing.checked and not (blank.constrained or blank.answer_prefix)
+        in_vain = [source.choice and source.choice.nothing_bears for source in sources]
+        return is_free and not self.options.pictures_only and bool(in_vain) and all(in_vain)
+
+    def _declined(self, sources: Sequence[Source], blank: Request) -> Plan:
+        notes = [
+            f"Searched {source.name} and found nothing on this, so the model was not asked."
+            " Pick pages to ask it anyway."
+            for source in sources
+        ]
+        return Plan(self.backend.spec, blank, Prepared("", 0, ()), (), (*notes,), is_declined=True)
+
+    def _grounds(self, sources: Sequence[Source]) -> Grounds | None:
+        has_video = any(isinstance(source, VideoSource) for source in sources)
+        if has_video or self.framing.background or not self.framing.checked:
+            return None
+        files = [
+            Ground(s.file, [n for n in s.wanted if n in s.kept], s.matches, s.choice)
+            for s in reversed(sources)
+            if s.kept
+        ]
+        return Grounds(self._question, files, self._context(sources)) if files else None
+
+    def _context(self, sources: Sequence[Source]) -> str:
+        """The earlier question that the last one leans on, if it does."""
+        if choices := [source.choice for source in sources if source.choice]:
+            return choices[-1].context
+        earlier = [message.text for message in self.messages[:-1] if message.role == "user"]
+        if not earlier or self.messages[-1].attachments:
+            return ""
+        return earlier[-1] if Matcher().intent(self._question) == "follow-up" else ""
+
+    def _hint(self, sources: Sequence[Source]) -> Generator[Status, None, str]:
+        """On a whole page a small model slips a column, so the cell that is asked for is repeated.
+
+        It comes after the pages, which can then still be read ahead.
+        """
+        question, context, rows = self._question, self._context(sources), []
+        for source in sources:
+            if isinstance(source, PageSource) and source.file.attachment.kind == "pdf":
+                numbers, doing = list(source.kept), f"Opening {source.name}"
+                pages = yield from cut_pages(self.planner.documents, source.file, numbers, doing)
+                rows += find_matches(question, pages, Matcher(), context)[:1]
+        return "".join(f"{row.text}\n\n" for row in rows if row.is_asked_for)
+
+    def _excerpt(
+        self, file: OpenFile, choice: FoundPages
+    ) -> Generator[Status, None, Source | None]:
+        """None where whole pages serve better."""
+        documents, question = self.planner.documents, self._question
+        if not self._most_passages or choice.method != "search":
+            return None
+        intents = {documents.matcher.intent(text) for text in (question, choice.context) if text}
+        if not intents <= {"lookup", "follow-up"}:
+            return None
+        doing = f"Finding passages in {file.attachment.name}"
+        pages = yield from cut_pages(documents, file, choice.pages, doing)
+        if not pages.get(choice.pages[0]):
+            return None
+        matches = find_matches(question, pages, documents.matcher, choice.context)
+        return ExcerptSource(file, choice, matches, self._most_passages)
 
     def _open_files(self, rounds: Sequence[Round], detail: Detail) -> Iterator[Status]:
         """Open the files of the first of these rounds, for the question of the last."""
@@ -156,6 +247,9 @@ class _Draft:
                 if is_searched:
                     search = PageSearch(planner.documents, file, share)
                     choice = yield from search.follow([*earlier, framing.asked or last])
+                    if excerpt := (yield from self._excerpt(file, choice)):
+                        rounds[0 if later else -1].sources.append(excerpt)
+                        continue
                 # Pages stand beside the question that chose them, unless newer files came since.
                 home = rounds[-1 - choice.asked_ago if choice and not later else 0]
                 reading = planner.documents, self.backend, detail, not self.options.pictures_only

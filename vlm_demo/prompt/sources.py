@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 from vlm_demo.backends.contract import Backend, Clip, Part, Picture, PromptTurn, Request
 from vlm_demo.core.options import Detail
 from vlm_demo.documents.documents import Documents
+from vlm_demo.documents.matches import Match
 from vlm_demo.documents.ocr import OcrError, unread_note
 from vlm_demo.media.geometry import Box
 from vlm_demo.media.page_ranges import name_pages
@@ -63,12 +64,14 @@ class Piece:
     views: tuple[SentPicture, ...]  # several when a very long picture is cut into strips
     text: str = ""
     note: str = ""
+    passages: tuple[SentPassage, ...] = ()  # where the text is from, if not the whole page
 
 
 class Source(ABC):
     """`wanted` lists the numbers of the pieces in the order in which they deserve room."""
 
     choice: FoundPages | None = None  # how its pages were searched for
+    matches: Sequence[Match] | None = None  # its pages' passages, if they have been ranked
 
     def __init__(self, file: OpenFile, wanted: Sequence[int]) -> None:
         self.file = file
@@ -104,9 +107,15 @@ class Source(ABC):
     @abstractmethod
     def parts(self, labelled: bool) -> list[Part]: ...
 
-    @abstractmethod
     def describe(self, numbers: Sequence[int]) -> str:
         """Name some of the pieces, such as "pages 3–5 of report.pdf"."""
+        is_paged = self.file.attachment.page_count > 1
+        return f"{name_pages(numbers)} of {self.name}" if is_paged else self.name
+
+    def _among_all(self, printed: Mapping[int, str]) -> str:
+        pages = ", ".join(_numbers(number, printed) for number in sorted(self.kept))
+        count = self.file.attachment.page_count
+        return f"page{'s' * (len(self.kept) > 1)} {pages} of the {count:,} in {self.name}"
 
     @abstractmethod
     def _coverage_notes(self) -> list[str]:
@@ -138,7 +147,7 @@ class PageSource(Source):
         is_pdf = self.file.attachment.kind == "pdf"
         image = self.file.picture(number, _PAGE_PIXELS[self._detail] if is_pdf else PHOTO_PIXELS)
         text, what = self._text(number) if is_pdf else "", self.describe([number])
-        page = f", page {self._numbers(number)}" if self._page_count > 1 else ""
+        page = f", page {_numbers(number, self._printed)}" if self._page_count > 1 else ""
         size = None if is_pdf else self.file.media.size(number)
         printed = self._printed.get(number, "")
         whole = SentPicture(
@@ -167,9 +176,6 @@ class PageSource(Source):
             if piece.text:
                 parts.append(f"\nText on this page:\n{piece.text}\n\n")
         return parts
-
-    def describe(self, numbers: Sequence[int]) -> str:
-        return f"{name_pages(numbers)} of {self.name}" if self._page_count > 1 else self.name
 
     def _text(self, number: int) -> str:
         """Never the nonsense of a broken text layer. OCR stands in for that, and for none."""
@@ -208,18 +214,12 @@ class PageSource(Source):
                 views.append(replace(whole, caption=caption, image=strip, full_size=size))
             yield tuple(views)
 
-    def _numbers(self, number: int) -> str:
-        printed = self._printed.get(number)
-        return f"{number} (printed {printed})" if printed else str(number)
-
     def _coverage_notes(self) -> list[str]:
         numbers = sorted(self.kept)
         notes = [self._text_notes[number] for number in numbers if number in self._text_notes]
         if not self.choice:
             return notes
-        noun = "page" if len(numbers) == 1 else "pages"
-        pages = f"{noun} {', '.join(map(self._numbers, numbers))}"
-        seen = f"Read {pages} of the {self._page_count:,} in {self.name}: {self.choice.how}."
+        seen = f"Read {self._among_all(self._printed)}: {self.choice.how}."
         return [seen, *self.choice.notes, *notes]
 
 
@@ -252,6 +252,10 @@ class VideoSource(Source):
         frames = "1 frame" if len(self.kept) == 1 else f"{len(self.kept)} frames"
         seconds = self.file.media.duration_s
         return [f"Saw {frames} from the {seconds:.1f} s of {self.name}, without sound."]
+
+
+def _numbers(page: int, printed: Mapping[int, str]) -> str:
+    return f"{page} (printed {printed[page]})" if printed.get(page) else str(page)
 
 
 def _spread(count: int) -> list[int]:

@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from vlm_demo.backends.contract import Backend
 from vlm_demo.core.errors import InputError, TooLongError
-from vlm_demo.core.events import Status, Text, Token
+from vlm_demo.core.events import Done, Status, Text, Timings, Token, Usage
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.verdict import Verdict
+from vlm_demo.documents.reader import Reader
+from vlm_demo.documents.search.loader import Loader
+from vlm_demo.prompt.excerpts import Ground, Grounds
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.prompt.sweep import Sweep, plan_sweep
-from vlm_demo.tasks.reply import ChatEvent
+from vlm_demo.tasks.checking import CHECKING, AnswerCheck
+from vlm_demo.tasks.evidence import is_document
+from vlm_demo.tasks.reply import ChatEvent, Reply
 from vlm_demo.tasks.streams import Action
 from vlm_demo.tasks.whole_document import WholeDocument
 
+Result = TypeVar("Result")
+
+NOT_SAID = "The document does not say."
 _REFIT_SHARE = 0.8  # of a refused prompt
 
 
@@ -24,6 +33,8 @@ class ChatTask:
     backend_for: Callable[[str], Backend]
     planner: Planner
     limits: Limits
+    reader: Loader[Reader] | None = None
+    checks_pictures: bool = False  # which takes OCR; documents are always checked
 
     def check(self, question: str, options: ChatOptions) -> None:
         """Refuse what needs no model to refuse."""
@@ -48,7 +59,7 @@ class ChatTask:
         action: Action,
         framing: Framing = Framing(),
     ) -> Generator[ChatEvent, None, None]:
-        """Statuses, the plan, then the model's events. Ends early if cancelled while planning."""
+        """Statuses, the plan, the model's events, then any verdict. Ends early if cancelled."""
         plan = yield from self.plan(model, messages, options, passwords, action, framing)
         if plan is not None:
             yield from self.generate(model, plan, action)
@@ -73,18 +84,27 @@ class ChatTask:
             reading = self.backend_for(model), plan, self.planner.documents, action, self.limits
             yield from WholeDocument(*reading).answer()
             return
-        begun = False
+        if plan.is_declined:
+            yield from (plan, Text(NOT_SAID), Done("stop", Usage(0, 0), Timings()))
+            yield Verdict("low", ("No page has anything to do with the question.",))
+            return
+        reply = Reply(model)
         try:
             stream = action.start(self.backend_for(model), plan.request)
             try:
                 yield plan
                 for event in stream:
-                    begun |= isinstance(event, Text | Token)
+                    reply.apply(event)
                     yield event
             finally:
                 stream.cancel()
         except TooLongError as refusal:
-            if begun or plan.within is None or plan.spec.engine != "server":
+            if (
+                reply.streamed
+                or reply.tokens
+                or plan.within is None
+                or plan.spec.engine != "server"
+            ):
                 raise
             planning = plan.within(int(plan.prepared.prompt_tokens * _REFIT_SHARE))
             try:
@@ -93,6 +113,9 @@ class ChatTask:
                 raise refusal from None  # there is nothing more to leave out
             if smaller is not None:
                 yield from self.generate(model, smaller, action)
+            return
+        if plan.grounds and reply.answered:
+            yield from self._check(plan.grounds, reply.text, [t for _, t in reply.tokens], action)
 
     def verify(
         self,
@@ -104,15 +127,31 @@ class ChatTask:
         tokens: Sequence[Token] = (),
     ) -> Iterator[Status | Verdict]:
         """Check any finished answer. No verdict comes after Stop, or if no page has writing."""
-        yield Status("Checking the answer")
+        numbers: dict[Attachment, list[int]] = {}
+        for file, page in pages:
+            numbers.setdefault(file, []).append(page)
+        try:
+            files = [Ground(self.planner.files.open(f, passwords), numbers[f]) for f in numbers]
+        except InputError:
+            return
+        if all(file.kind != "video" for file in numbers):
+            yield from self._check(Grounds(question, files), answer, tokens, action)
+
+    def _check(
+        self, grounds: Grounds, answer: str, tokens: Sequence[Token], action: Action
+    ) -> Iterator[Status | Verdict]:
+        if any(self.checks_pictures or is_document(each.file.attachment) for each in grounds.files):
+            yield CHECKING
+            check = AnswerCheck(self.planner.documents, self.reader, grounds, answer, tokens)
+            yield (yield from _until_cancelled(check.run(), action)) or Status("")
 
 
 def _until_cancelled(
-    planning: Generator[Status, None, Plan | None], action: Action
-) -> Generator[Status, None, Plan | None]:
+    work: Generator[Status, None, Result], action: Action
+) -> Generator[Status, None, Result | None]:
     while not action.cancelled:
         try:
-            yield next(planning)
+            yield next(work)
         except StopIteration as finished:
             return None if action.cancelled else finished.value
     return None

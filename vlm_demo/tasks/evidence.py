@@ -1,16 +1,13 @@
-"""Holding a finished answer against the pages that it was given."""
+"""Marking a finished answer's words and boxes on the pages that it was given."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.documents.documents import Documents
-from vlm_demo.documents.evidence import Highlight, claimed_numbers, highlights, numbers_not_found
-from vlm_demo.media.file import Word
+from vlm_demo.documents.evidence import Highlight, highlights
 from vlm_demo.prompt.files import Files
-from vlm_demo.tasks.streams import Action
 
 Page = tuple[Attachment, int]
 
@@ -53,33 +50,14 @@ def picture_meant(words: str, pictures: Sequence[tuple[str, int, str]]) -> int |
 
 @dataclass(frozen=True)
 class EvidenceTask:
-    """Either method may wait for OCR."""
+    """It may wait for OCR."""
 
     files: Files
     documents: Documents
     passwords: Mapping[str, str]
 
-    def not_found(self, answer: str, pages: Sequence[Page], action: Action) -> list[str] | None:
-        """The answer's numbers that no page holds, or None if cancelled first."""
-        if not claimed_numbers(answer) or any(file.kind == "video" for file, _ in pages):
-            return []
-        read: list[list[Word]] = []
-        for page in pages:
-            if action.cancelled:
-                return None
-            try:
-                read.append(self._words(*page))
-            except VlmDemoError:
-                return []  # any number may be on the page that cannot be read
-            if any(read) and not numbers_not_found(answer, read):
-                break
-        return numbers_not_found(answer, read)
-
     def highlights(self, answer: str, attachment: Attachment, page: int) -> list[Highlight] | None:
         """None for a page with no text."""
-        words = self._words(attachment, page)
-        return highlights(answer, words) if words else None
-
-    def _words(self, attachment: Attachment, page: int) -> list[Word]:
         file = self.files.open(attachment, self.passwords)
-        return self.documents.words(file.media, file.key, page)
+        words = self.documents.words(file.media, file.key, page)
+        return highlights(answer, words) if words else None

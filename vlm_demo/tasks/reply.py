@@ -41,6 +41,7 @@ class Answer:
     confidence: Confidence | None = None  # None if there was no writing to check it against
     reasons: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
+    second_opinion: str = ""  # an extractive reader's, not the model's
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Reply:
     error: VlmDemoError | None = None
     seen: Seen | None = None
     verdict: Verdict | None = None  # it comes after `done`
+    checking: bool = False  # between the two
     closed: bool = False  # its stream's thread may still have events on their way
 
     @property
@@ -116,6 +118,7 @@ class Reply:
         match event:
             case Status():
                 self.status = event.text
+                self.checking = bool(self.done and event.text)
             case Plan():
                 used = [PageUsed(passage.file, passage.page) for passage in event.passages]
                 used += [PageUsed(view.file, view.page, view.time_s) for view in event.views]
@@ -130,7 +133,7 @@ class Reply:
             case Done():
                 self.done = event
             case Verdict():
-                self.verdict = event
+                self.verdict, self.checking = event, False
             case CutPromptError():
                 self.error, self.streamed, self.tokens = event, "", []
             case VlmDemoError():
@@ -142,7 +145,7 @@ class Reply:
 
     def stop(self) -> None:
         """Close it for good, even if its reader did not wait for the stream's last event."""
-        self.closed = True
+        self.closed, self.checking = True, False
         if not self.finished:
             self.done = self.as_stopped()
 
@@ -167,6 +170,7 @@ class Reply:
             confidence=verdict.confidence,
             reasons=verdict.reasons,
             evidence=verdict.evidence,
+            second_opinion=verdict.second_opinion,
         )
 
 
@@ -206,7 +210,7 @@ def verdict_json(checked: Answer | Verdict | None) -> dict[str, Any]:
         "confidence": checked.confidence,
         "reasons": list(checked.reasons),
         "evidence": [each.as_json() for each in checked.evidence],
-    }
+    } | ({"second_opinion": checked.second_opinion} if checked.second_opinion else {})
 
 
 def summarise_run(done: Done) -> str:

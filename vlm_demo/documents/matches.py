@@ -1,0 +1,135 @@
+"""Which passages of a few pages bear on a question, and which columns of a row it asks for."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from vlm_demo.documents.grids import YEAR, Cell
+from vlm_demo.documents.passages import Passage
+from vlm_demo.documents.search.matcher import Matcher
+from vlm_demo.documents.search.terms import asked, language_of, terms, with_pairs
+
+_CANDIDATES = 12
+_PAIR_WEIGHT = 0.3
+_FEW_WORDS_SHARED = 0.3  # of the question's; it may be in another language
+_MOST_TO_EMBED = 120
+# In the reranker's logits:
+_WORDS_WEIGHT, _LABEL_WEIGHT, _PAGE_WEIGHT, _OTHER_YEAR = 16.0, 12.0, 0.5, 3.0
+_SUREST = 0.97  # past this, either way, the reranker's differences mean little
+_ASIDE = re.compile(r"\(.*?\)|\[.*?\]")  # a unit, a footnote or a citation
+
+
+@dataclass(frozen=True)
+class Match:
+    page: int
+    passage: Passage
+    cells: tuple[Cell, ...]  # of a row: those under the columns that the question names, if any
+    shared: float  # the share of the question's words that it holds; rare ones count for more
+    label_shared: float  # of a row: the share of its label's words that the question holds
+    lacks_year: bool  # its columns are years, and the question asks for another
+    relevance: float = 0.0  # from 0 to 1, by the matcher
+    score: float = 0.0
+
+    @property
+    def text(self) -> str:
+        """A row without the columns that were not asked for."""
+        return replace(self.passage, cells=self.cells or self.passage.cells).text
+
+    @property
+    def is_asked_for(self) -> bool:
+        """The question names both its row and its column."""
+        return bool(self.cells) and self.label_shared > 0.5 and not self.lacks_year
+
+    @property
+    def as_a_cell(self) -> float:
+        """How exactly the question names one value. A reranker underrates rows beside prose."""
+        is_settled = self.cells or len(self.passage.cells) == 1
+        return self.label_shared**2 * self.shared**0.5 * (1 if is_settled else 0.5)
+
+    @property
+    def titled(self) -> str:
+        return f"{self.passage.heading}\n{self.text}".strip()
+
+
+def find_matches(
+    question: str, pages: Mapping[int, Sequence[Passage]], matcher: Matcher, context: str = ""
+) -> list[Match]:
+    """All the passages, the best first. `context` is the question that a follow-up leans on."""
+    question, context = asked(question), asked(context)
+    both = f"{context} {question}".strip()
+    matches = _by_words(question, context, pages)
+    places = {page: place for place, page in enumerate(pages)}
+
+    def prior(match: Match) -> float:
+        words = _WORDS_WEIGHT * match.shared + _LABEL_WEIGHT * match.as_a_cell
+        return words - _PAGE_WEIGHT * places[match.page] - _OTHER_YEAR * match.lacks_year
+
+    matches.sort(key=lambda match: -prior(match))
+    if len(matches) > _CANDIDATES and max(m.shared for m in matches) < _FEW_WORDS_SHARED:
+        near = matches[:_MOST_TO_EMBED]
+        if (vectors := matcher.embed([both, *(match.text for match in near)])) is not None:
+            matches[: len(near)] = [near[n] for n in (vectors[1:] @ -vectors[0]).argsort()]
+    best = matches[:_CANDIDATES]
+    scores = matcher.scores(both, [match.titled for match in best]) if best else []
+    best = [
+        replace(match, relevance=relevance, score=prior(match) + _logit(relevance))
+        for match, relevance in zip(best, scores, strict=True)
+    ]
+    rest = [replace(match, score=prior(match) + _logit(0)) for match in matches[_CANDIDATES:]]
+    return [*sorted(best, key=lambda match: -match.score), *rest]
+
+
+def _logit(share: float) -> float:
+    share = min(max(share, 1 - _SUREST), _SUREST)
+    return math.log(share / (1 - share))
+
+
+def _by_words(question: str, context: str, pages: Mapping[int, Sequence[Passage]]) -> list[Match]:
+    placed = [(page, passage) for page, passages in pages.items() for passage in passages]
+    language = language_of(" ".join([question, *(passage.body for _, passage in placed)]))
+    own = [set(with_pairs(terms(passage.text, language))) for _, passage in placed]
+    headings = [set(terms(passage.heading, language)) for _, passage in placed]
+    counts = Counter(term for held in (*own, *set(map(frozenset, headings))) for term in held)
+    new, old = (
+        set(with_pairs([_as_printed(term, counts) for term in terms(text, language)]))
+        for text in (question, context)
+    )
+    years = set(YEAR.findall(question) or YEAR.findall(context))
+    wanted = new | {term for term in old if term in years or not YEAR.fullmatch(term)}
+    # A word that is on none of the pages says nothing about which passage is best.
+    weights = {t: math.log(2 + len(placed) / counts[t]) if counts[t] else 1.0 for t in wanted}
+    weights |= {t: _PAIR_WEIGHT * weights[t] * bool(counts[t]) for t in wanted if " " in t}
+    matches = []
+    for (page, passage), held, heading in zip(placed, own, headings, strict=True):
+        cells = _named(passage.cells, new, language) or _named(passage.cells, old, language)
+        found = sum(w if t in held else w / 2 * (t in heading) for t, w in weights.items())
+        label = set(terms(_ASIDE.sub("", passage.body), language) if passage.cells else ())
+        label_shared = len(wanted.intersection(label)) / max(1, len(label))
+        printed = set(YEAR.findall(" ".join(cell.column for cell in passage.cells)))
+        lacks_year = bool(years and printed and not years & (printed | held))
+        shared = found / max(1.0, sum(weights.values()))
+        matches.append(Match(page, passage, cells, shared, label_shared, lacks_year))
+    return matches
+
+
+def _as_printed(term: str, printed: Mapping[str, int]) -> str:
+    """A misspelt word becomes the one that the pages have."""
+    if term in printed or len(term) < 5 or not term.isalpha():
+        return term
+    alike = [other for other in printed if other[0] == term[0] and other.isalpha()]
+    return next(iter(get_close_matches(term, alike, 1, 0.85)), term)
+
+
+def _named(cells: Sequence[Cell], wanted: set[str], language: str) -> tuple[Cell, ...]:
+    """Asked for 2015, "2015" is meant and not "Change from 2014 to 2015"."""
+    names = [set(terms(cell.column, language)) for cell in cells]
+    common = set.intersection(*names) if names else set()
+    fits = [((name - common) & wanted, len(name - common - wanted)) for name in names]
+    return tuple(
+        cell
+        for cell, (held, spare) in zip(cells, fits, strict=True)
+        if held and not (spare and any(held < h or (held == h and s < spare) for h, s in fits))
+    )
