@@ -29,6 +29,12 @@ def _answer(model):
     model.script = lambda _: ANSWER
 
 
+@pytest.fixture
+def checking_pictures(page_server, model):
+    with page_server({"first": model}, tabs="chat", check_pictures=True) as url:
+        yield url
+
+
 def open_page(user, number):
     user.log.get_by_role("button", name=f"Open page {number} of").first.click()
     return user.page.get_by_role("dialog")
@@ -38,6 +44,13 @@ def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(user, model, t
     user.ask(QUESTION, report(tmp_path / "report.pdf"))
     expect(user.log.locator(".verdict")).to_contain_text("987: not found in the text")
     expect(user.log.locator(".not-found")).to_have_text(["987"])
+
+    user.wait_until_idle()
+    expect(user.log.locator(".confidence")).to_have_text("Low confidence")
+    user.log.locator(".crop").click()
+    expect(user.page.get_by_role("dialog").locator(".region-mark")).to_be_in_viewport()
+    user.page.keyboard.press("Escape")
+    expect(user.log.get_by_role("button", name="report.pdf, page 37")).to_be_focused()
 
     link = user.log.get_by_role("button", name="Open page 37 of report.pdf")
     link.press("Enter")
@@ -70,26 +83,30 @@ def test_a_late_page_is_found_highlighted_and_changed_by_keyboard(user, model, t
     expect(user.log.locator(".not-found")).to_have_text(["-7", "1'234.50", "12"])
 
 
-def test_a_scan_is_highlighted_on_a_phone_and_never_holds_up_the_tab(
-    visit, url, tmp_path, monkeypatch
+def test_a_picture_has_its_evidence_on_a_phone_and_its_answer_can_be_corrected(
+    visit, checking_pictures, tmp_path
 ):
-    allowed, words = threading.Event(), Documents.words
-    monkeypatch.setattr(Documents, "words", lambda *given: allowed.wait(60) and words(*given))
-    user = visit(url, viewport={"width": 390, "height": 800})
-    user.ask(QUESTION, write_pdf(tmp_path / "scan.pdf", ["Cost 1.234,56"], as_pictures=True))
+    user = visit(checking_pictures, viewport={"width": 390, "height": 800})
+    text_picture("Cost 1.234,56", (612, 792)).save(tmp_path / "scan.png")
+    user.ask(QUESTION, tmp_path / "scan.png")
     user.wait_for_answers(1)
-    expect(user.log).to_contain_text("Checking the numbers")
-    dialog = open_page(user, 1)
-    expect(dialog.get_by_role("img")).to_be_visible()
-
-    allowed.set()
+    user.log.locator(".crop").click()
+    dialog = user.page.get_by_role("dialog", name="scan.png")
     expect(dialog.locator("mark.number")).to_be_in_viewport(ratio=1)
     mark, sheet = (dialog.locator(part).bounding_box() for part in ("mark.number", "img"))
     assert sheet["width"] <= 390
     assert mark["y"] < sheet["y"] + sheet["height"] / 2 < mark["y"] + mark["height"]
-    expect(dialog.get_by_role("button", name="Ask again")).to_be_in_viewport()
     dialog.get_by_role("button", name="Close").click()
     expect(user.log.locator(".not-found")).to_have_text(["987"])
+    assert user.overflow() <= 0
+
+    user.button("Correct it").click()
+    user.log.get_by_label("Edited text").fill("1234.56")
+    user.page.keyboard.press("Enter")
+    expect(user.log.locator(".marking q")).to_have_text("1234.56")
+    user.button("Right").click()
+    expect(user.button("Right")).to_have_attribute("aria-pressed", "true")
+    expect(user.questions).to_have_text([QUESTION])
 
 
 def test_on_reason_and_compare_both_answers_list_their_pages_and_can_be_asked_again(

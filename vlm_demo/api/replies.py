@@ -77,6 +77,7 @@ class Sources(Output):
     evidence: list[Evidence] | None = _optional("Where the answer stands, the best first.")
     confidence: Confidence | None = _optional("Absent if there was no writing to check against.")
     reasons: list[str] | None = _optional("For the confidence.")
+    second_opinion: str | None = _optional("A small text reader's answer, not the model's.")
 
 
 class Choice(Sources):

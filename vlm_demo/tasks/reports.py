@@ -103,7 +103,14 @@ def describe_verdict(verdict: Verdict | None) -> list[str]:
         for each in verdict.evidence[:_MOST_QUOTED]
     ]
     level = f"{verdict.confidence.title()} confidence."
-    return [" ".join([level, *verdict.reasons]), *doubts(verdict), *places]
+    return [" ".join([level, *verdict.reasons]), *doubts(verdict), *opinions(verdict), *places]
+
+
+def opinions(verdict: Verdict) -> list[str]:
+    opinion = (
+        f"Second opinion, by a small text reader and not the model: “{verdict.second_opinion}”"
+    )
+    return [opinion] * bool(verdict.second_opinion)
 
 
 def doubts(verdict: Verdict) -> list[str]:

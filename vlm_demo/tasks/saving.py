@@ -136,7 +136,9 @@ def _write_verdict(verdict: Verdict) -> Json:
         | {"sha256": each.digest, "text": "" if each.locked else each.text}
         for each in verdict.evidence
     ]
-    return _fields(verdict, "confidence", "reasons", "not_found") | {"evidence": evidence}
+    opinion = "" if any(each.locked for each in verdict.evidence) else verdict.second_opinion
+    form = _fields(verdict, "confidence", "reasons", "not_found")
+    return form | {"evidence": evidence, "second_opinion": opinion}
 
 
 def _read_verdict(form: Json) -> Verdict:

@@ -16,7 +16,7 @@ from vlm_demo.media.page_ranges import format_pages, page_runs
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.evidence import EvidenceTask, is_document
 from vlm_demo.tasks.reply import Reply, Seen
-from vlm_demo.tasks.reports import NOT_FOUND, Annotations, doubts
+from vlm_demo.tasks.reports import NOT_FOUND, Annotations, doubts, opinions
 from vlm_demo.ui.shapes import shapes_html
 from vlm_demo.ui.widgets.markdown import plain
 from vlm_demo.ui.widgets.sheets import crop_html
@@ -233,4 +233,5 @@ def _confidence(verdict: Verdict) -> str:
         f'<b class="confidence {verdict.confidence}">{verdict.confidence.title()} confidence</b>'
     )
     reasons = f'<p class="reasons">{level} {plain(" ".join(verdict.reasons))}</p>'
-    return reasons + "".join(f'<p class="verdict">{plain(line)}</p>' for line in doubts(verdict))
+    reasons += "".join(f'<p class="verdict">{plain(line)}</p>' for line in doubts(verdict))
+    return reasons + "".join(f'<p class="opinion">{plain(line)}</p>' for line in opinions(verdict))

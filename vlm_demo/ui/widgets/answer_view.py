@@ -78,8 +78,8 @@ def reply_html(
 ) -> str:
     """`body`, and how the reply is getting on. `notes` stand in for its own."""
     parts = [body]
-    if not reply.finished:
-        status = "Writing" if reply.text else reply.status
+    if reply.checking or not reply.finished:
+        status = "Writing" if reply.text and not reply.checking else reply.status
         parts.append(f'<p class="working" role="status">{plain(status)}</p>')
     if reply.error:
         parts.append(notice_html(reply.error))
