@@ -84,7 +84,7 @@ def plan_sweep(
     if is_shaped or framing.background or not framing.checked:
         return None
     matcher, question, spec = planner.documents.matcher, messages[-1].text, backend.spec
-    yield from matcher.load()
+    yield from matcher.load(reranker=False)
     if (intent := matcher.intent(framing.asked or question)) not in ("summary", "list"):
         return None
     blank, is_slow = blank_request(spec, options, passwords, framing), planner.spares_pages()
