@@ -136,6 +136,14 @@ def test_a_row_names_its_pages_and_search_is_scored_on_the_others(batch, model):
     assert report["search"] == {"rows": 2, "top_1": 50, "top_3": 50}
 
 
+def test_a_row_has_the_evidence_and_confidence_that_ask_gives(batch, command):
+    batch("set/a.pdf", "out.jsonl", "-q", "What is the total due?")
+    asked = command("ask", "set/a.pdf", "-q", "What is the total due?", "--json")
+    [row], answer = rows_of("out.jsonl"), json.loads(asked.out)
+    for key in ("confidence", "reasons", "evidence", "pages", "usage"):
+        assert row[key] == answer[key]
+
+
 def test_a_corrected_label_is_scored_without_asking_again(batch, model):
     Path("t.csv").write_text("image,question,truthful\nred.png,Colour?,red\n")
     assert "Nothing is scored" in batch("t.csv", "out.csv").err

@@ -21,7 +21,7 @@ RESERVED = {  # no field may be named so
 OURS = RESERVED | {  # a field with one of these names takes its place
     *("options", "model", "pages", "found_pages", "confidence", "reasons", "evidence", "seconds"),
     *("usage", "score", "metric", "direct", "chain", "summary", "agree", "direct_score"),
-    *("direct_s", "extra_s", "file", "prompt_tokens", "completion_tokens"),
+    *("direct_s", "extra_s", "file", "prompt_tokens", "completion_tokens", "second_opinion"),
 }
 
 

@@ -91,6 +91,7 @@ def deciding_settings(
         "server": [settings.server, *(entry.server for entry in entries)],
         "device": pool.hardware.device,  # the default detail and dtype follow it
         **{name: getattr(settings, name) for name in ("engine", "dtype", "quantize", "auto_pages")},
+        **({} if settings.passages is None else {"passages": settings.passages}),
         **{name: value for name, value in vars(chat.sampling).items() if value != usual[name]},
         **{name: getattr(chat, name) for name in ("detail", "system", "pictures_only")},
         **{name: getattr(options, name) for name in ("mode", "instruction", "pages", "chains")},

@@ -185,6 +185,7 @@ class _Attempt:
             ours["error"] = str(self._result.error)
         if self._is_private:  # the page keeps rows unencrypted
             self._line["prompt"] = ""
+            ours.pop("second_opinion", None)
             for evidence in ours.get("evidence", ()):
                 evidence["text"] = ""
         self._line |= {key: v for key, v in ours.items() if key not in self._options.field_names}

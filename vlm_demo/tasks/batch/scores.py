@@ -13,10 +13,8 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import find_numbers
 from vlm_demo.media.page_ranges import parse_pages
 from vlm_demo.tasks.batch.cells import column_key, pages_of
-from vlm_demo.tasks.batch.lines import details_of, others_of, own
-from vlm_demo.tasks.batch.lines import row_scores as row_scores
-from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC as DEFAULT_METRIC
-from vlm_demo.tasks.batch.metrics import METRICS, score
+from vlm_demo.tasks.batch.lines import details_of, others_of, own, row_scores
+from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC, METRICS, score
 from vlm_demo.tasks.resumable import Record
 
 TITLES = {
