@@ -6,11 +6,14 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from PIL import Image
+
 from vlm_demo.backends.contract import Picture, PromptTurn, Request
 from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
 from vlm_demo.core.events import Done, Status, Text, Token, Usage
 from vlm_demo.core.messages import Attachment, Message
-from vlm_demo.core.options import ChatOptions
+from vlm_demo.core.options import ChatOptions, Detail
+from vlm_demo.media.geometry import bounds
 from vlm_demo.prompt.planning import Framing, Plan, blank_request
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.extract.fields import Field
@@ -19,15 +22,17 @@ from vlm_demo.tasks.streams import Action
 
 LONGEST_VALUE = 200  # characters; it also ends a model that repeats itself
 _AT_ONCE = 4  # an owner may hold only a share of the queue
-_SHORT_TOKENS = 48
+_USUAL_TOKENS, _SHORT_TOKENS = 6, 48
 _MOST_TEXT = 2_400  # characters of a page
+_COLUMN_GAP = 2  # heights of a word
+_TILE, _MARGIN = 512, 0.02
 _PIXELS = {"low": 1_000_000, "medium": 2_000_000, "high": 4_000_000}
 
 
 @dataclass(frozen=True)
 class Reading:
     text: str = ""  # empty if the model finds no value
-    chance: float = 1.0  # that it would write this; 1 if it gives no log-probabilities
+    chance: float = 0.5  # of a few of its tokens; some servers do not tell
     is_cut: bool = False
 
 
@@ -42,6 +47,7 @@ class Asker:
     prompt: str = ""  # the first
     notes: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=lambda: Usage(0, 0))
+    _pictures: dict[Page, Image.Image] = field(default_factory=dict)
 
     def all_at_once(
         self, files: Sequence[Attachment], fields: Sequence[Field]
@@ -102,15 +108,15 @@ class Asker:
             options, detail=detail, sampling=replace(options.sampling, max_tokens=length)
         )
         blank = blank_request(spec, options, self.passwords, Framing(top_logprobs=1))
-        picture = Picture(
-            page.file.picture(page.number, _PIXELS[detail]), page.file.attachment.name
-        )
-        text = "" if options.pictures_only else f"{_shortened(page.text)}\n\n"
+        if page not in self._pictures:
+            self._pictures[page] = _picture_of(page, detail)
+        picture = Picture(self._pictures[page], page.file.attachment.name)
+        text = "" if options.pictures_only else f"{_as_text(page)}\n\n"
         question = "\n".join(filter(None, [self.instruction, _question(wanted)]))
         return replace(blank, turns=(*blank.turns, PromptTurn("user", (picture, text + question))))
 
     def _follow(self, events: Iterable[object]) -> Generator[Status, None, Reading]:
-        text, logprob, is_cut = "", 0.0, False
+        text, logprobs, is_cut = "", [], False
         for event in events:
             if isinstance(event, Status):
                 yield event
@@ -120,13 +126,27 @@ class Asker:
                 text += event.text
                 yield Status("Reading the fields")
             elif isinstance(event, Token):
-                logprob += event.logprob
+                logprobs.append(event.logprob)
             elif isinstance(event, Done):
                 if event.finish_reason == "cancelled" and not self.action.cancelled:
                     raise ModelError(f"{self.model} stopped before it had answered.")
                 counts = zip(vars(self.usage).values(), vars(event.usage).values(), strict=True)
                 self.usage, is_cut = Usage(*map(sum, counts)), event.finish_reason == "length"
-        return Reading(text.strip().removesuffix("."), math.exp(logprob), is_cut)
+        chance = math.exp(sum(logprobs) / max(1, len(logprobs) / _USUAL_TOKENS))
+        return Reading(
+            text.strip().removesuffix("."), chance if logprobs else Reading.chance, is_cut
+        )
+
+
+def _picture_of(page: Page, detail: Detail) -> Image.Image:
+    picture = page.file.picture(page.number, _PIXELS[detail])
+    boxes = [box for phrase in page.phrases for *_, box in phrase.words]
+    if detail != "low" or not boxes:
+        return picture
+    # One tile, without the margins. The model would stretch it too, but after shrinking it.
+    edges = zip(bounds(boxes), (-1, -1, 1, 1), picture.size * 2, strict=True)
+    left, top, right, bottom = (min(1, max(0, at + way * _MARGIN)) * n for at, way, n in edges)
+    return picture.resize((_TILE, _TILE), Image.Resampling.LANCZOS, (left, top, right, bottom))
 
 
 def _question(wanted: Field) -> str:
@@ -137,8 +157,17 @@ def _question(wanted: Field) -> str:
     return f"What is the {wanted.words}{about}?{choices} Give a very brief answer."
 
 
-def _shortened(text: str) -> str:
-    """A page's head and foot hold most fields."""
+def _as_text(page: Page) -> str:
+    """With bars between its columns. Of a long page, the head and foot hold most fields."""
+    text = ""
+    for phrase in page.phrases:
+        if not (before := phrase.before):
+            text += "\n" * bool(text)
+        elif -phrase.overlap(before) > _COLUMN_GAP * phrase.height:
+            text += " " if text[-1] in ":：" or phrase.text[0] in ":：" else " | "
+        else:
+            text += " "
+        text += phrase.text
     half = _MOST_TEXT // 2
     return text if len(text) <= _MOST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from rapidfuzz import fuzz
@@ -27,21 +27,21 @@ from vlm_demo.tasks.extract.labels import Likeness
 from vlm_demo.tasks.extract.page import Page, Phrase
 from vlm_demo.tasks.extract.spans import Span
 from vlm_demo.tasks.extract.tables import Grid, find_grids, read_grids
-from vlm_demo.tasks.extract.values import absent, readings, type_of
-from vlm_demo.tasks.extract.weighing import Scales, agreement, candidates
+from vlm_demo.tasks.extract.values import absent, readings, squeezed
+from vlm_demo.tasks.extract.weighing import Candidate, Document, agreement, candidates, weigh
 
 _FEWEST_WORDS = 8  # a picture with fewer is no document
 _SURE = 0.8
 _SAME_TEXT, _LIKE_TEXT = 0.9, 0.75
 _LIKE_LABEL = 0.7
-_BETTER_LABEL = 0.25
+_CLEARLY, _BETTER_LABEL = 0.08, 0.25
+_WORDY = 0.6  # the share of letters that makes a reading text
 
 
 class Chooser:
     def __init__(self, pages: Sequence[Page], fields: Sequence[Field], likeness: Likeness) -> None:
         self._pages, self._fields, self._likeness = pages, fields, likeness
         self._phrases = [phrase for page in pages for phrase in page.phrases]
-        self._scales = Scales(self._phrases, fields, likeness)
         text = "\n".join(page.text for page in pages)
         self.habits, self._currency = habits_of(text), currency_of(text)
         self.has_writing = sum(len(each.words) for each in self._phrases) >= _FEWEST_WORDS
@@ -55,45 +55,67 @@ class Chooser:
 
         def like(page: Page) -> float:
             found = candidates(field, "", page.phrases)
-            return max((self._scales.label(field, span) for span in found), default=0)
+            return max((self._label(field, span) for span in found), default=0)
 
         best = max(reversed(self._pages), key=like)
         return best if like(best) >= _LIKE_LABEL else self._pages[0]
 
     def weighed(self, said: Mapping[str, Reading]) -> dict[str, Detail]:
         """A small model's reading is one vote, beside the labels on the page."""
-        return {f.name: self._weighed(f, said.get(f.name, Reading())) for f in self._fields}
+        plain = [f for f in self._fields if f.type not in ("table", "boolean", "choice")]
+        heard = {f: said.get(f.name, Reading()) for f in self._fields}
+        typed = {f: self._typed(f, heard[f].text) for f in plain}
+        document = Document(self._phrases, [*typed.values()], self._likeness, self.grids)
+        found = weigh({typed[f]: heard[f] for f in plain}, document)
+        return {
+            f.name: self._best(f, heard[f].text, found[typed[f]])
+            if f in typed
+            else self._grid(f)
+            if f.columns
+            else self._option(f, heard[f].text, may_overrule=True)
+            for f in self._fields
+        }
 
     def followed(self, said: Mapping[str, Any]) -> dict[str, Detail]:
         """Any other model decides, and the page only confirms."""
         return {f.name: self._followed(f, said.get(f.name), self._phrases) for f in self._fields}
 
-    def _weighed(self, field: Field, reading: Reading) -> Detail:
-        if field.columns:
-            rows = read_grids(self.grids, field.columns, self._likeness) if self.grids else []
-            return _table(
-                [{c.name: self._copied(c, row[c.name]) for c in field.columns} for row in rows]
-            )
-        if field.type in ("boolean", "choice"):
-            return self._option(field, reading.text, may_overrule=True)
-        found = self._scales.weigh(self._typed(field, reading.text), reading)
+    def _label(self, field: Field, span: Span) -> float:
+        return self._likeness(field, [span.lead, span.heading])
+
+    def _grid(self, field: Field) -> Detail:
+        rows = read_grids(self.grids, field.columns, self._likeness) if self.grids else []
+        return _table([{c.name: self._copied(c, r[c.name]) for c in field.columns} for r in rows])
+
+    def _best(self, field: Field, reading: str, found: Sequence[Candidate]) -> Detail:
         if not found or (nothing := 1 - sum(each.chance for each in found)) > found[0].chance:
             is_unsure = found and nothing < _SURE
             return absent(*[f"It may be “{each.span.text}”." for each in found[:1] if is_unsure])
-        best, reasons = found[0], []
+        best = found[0]
+        reasons = [f"The model read “{reading}”."] * (best.agreement < _LIKE_TEXT)
         if best.chance < _SURE:
             is_rivalled = found[1:] and found[1].chance > nothing
             other = f"be “{found[1].span.text}”" if is_rivalled else "not be in the document"
             reasons.append(f"It may also {other}.")
-            reasons += [f"The model read “{reading.text}”."] * (best.agreement < _SAME_TEXT)
-        return self._copied(field, best.span, *reasons)
+        return self._copied(field, best.span, *reasons, reading=reading)
 
     def _typed(self, field: Field, reading: str) -> Field:
-        """A field with no type has that of the model's reading."""
+        """A field with no type has that of the model's reading, or that which its name means."""
         if field.type != "any":
             return field
-        is_date = find_dates(reading) and len(spans.as_label(reading)) < len(reading) / 2
-        return replace(field, type="date" if is_date else type_of(reading))
+        like = partial(self._likeness, field)
+        is_figures = len(squeezed(spans.as_label(reading))) < _WORDY * len(squeezed(reading))
+        if (
+            any(
+                2 * (d.span[1] - d.span[0]) > len(reading) or is_figures
+                for d in find_dates(reading)
+            )
+            or like(["date"]) >= _LIKE_LABEL
+        ):
+            return replace(field, type="date")
+        is_money = like(["amount of money", "price"]) > like(["number", "name"]) + _CLEARLY
+        is_money = is_figures and (is_money or spans.is_amount(reading))
+        return replace(field, type="money" if is_money else "text")
 
     def _followed(self, field: Field, said: Any, phrases: Sequence[Phrase]) -> Detail:
         if said is None or not str(said).strip():
@@ -104,7 +126,7 @@ class Chooser:
             return self._option(field, str(said), may_overrule=False)
         text = str(said).strip()
         typed = self._typed(field, text)
-        label = {s: self._scales.label(field, s) for s in candidates(typed, text, phrases)}
+        label = {s: self._label(field, s) for s in candidates(typed, text, phrases)}
         match = {span: agreement(typed, span.text, text) for span in label}
         best = max(match, key=lambda span: (match[span], label[span]), default=None)
         reasons = [f"It was cut at {LONGEST_VALUE} characters."] * (len(text) == LONGEST_VALUE)
@@ -120,7 +142,7 @@ class Chooser:
             _LIKE_LABEL, own + _BETTER_LABEL
         ):
             reasons.append(f"The label of “{rival.text}” is more like the field's name.")
-        return self._copied(field, best, *reasons)
+        return self._copied(field, best, *reasons, reading=text)
 
     def _followed_rows(self, field: Field, said: list[Any]) -> list[dict[str, Detail]]:
         """Each is looked for around the line most like it, and no line serves twice."""
@@ -144,7 +166,7 @@ class Chooser:
         heard = next(iter(readings(field, said).values()), None)
         support: dict[tuple[Span, str], float] = {}
         for span in candidates(field, "", self._phrases):
-            label = self._scales.label(field, span)
+            label = self._label(field, span)
             for name, value in names.items():
                 like = self._likeness(Field(name), [span.text.lower()])
                 is_in = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", span.text, re.I)
@@ -172,12 +194,11 @@ class Chooser:
             return absent(f"The model read “{said}”, which the page does not show.")
         return absent("Only the model says so.") | source | {"value": heard}
 
-    def _copied(self, field: Field, span: Span | None, *reasons: str) -> Detail:
-        return (
-            self._valued(field, judged({"value": None, **span.source}, reasons))
-            if span
-            else absent()
-        )
+    def _copied(self, field: Field, span: Span | None, *reasons: str, reading: str = "") -> Detail:
+        if span is None:
+            return absent()
+        text = _respaced(span.text, reading) if span.phrase.page.is_scan else span.text
+        return self._valued(field, judged({"value": None, **span.source, "text": text}, reasons))
 
     def _valued(self, field: Field, detail: Detail) -> Detail:
         """The document's own habits come before those of any other."""
@@ -188,6 +209,16 @@ class Chooser:
         if way is not None:
             return detail | {"value": found[way]}
         return settle({"": detail | {"readings": found}}, Counter())[""]
+
+
+def _respaced(text: str, reading: str) -> str:
+    """OCR often breaks a word that the model has whole."""
+    words, parts = reading.casefold().split(), text.split()
+    joined = parts[0]
+    for part in parts[1:]:
+        pair = (joined.split()[-1][-3:] + part[:3]).casefold()
+        joined += part if pair.isalpha() and any(pair in word for word in words) else f" {part}"
+    return joined
 
 
 def _table(rows: list[dict[str, Detail]]) -> Detail:

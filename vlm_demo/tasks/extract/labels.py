@@ -21,16 +21,28 @@ class Likeness:
 
     def __call__(self, wanted: Field, labels: Sequence[str]) -> float:
         """From 0 to 1, for the label that is most like the field's name or description."""
-        names = [name.lower() for name in (wanted.words, wanted.description) if name]
-        return max(
-            (self._of(name, label) for name in names for label in labels if label), default=0
-        )
-
-    def _of(self, name: str, label: str) -> float:
-        new = [text for text in {name, label} if text not in self._vectors]
+        names, labels = _names(wanted), list(filter(None, labels))
+        new = [text for text in {*names, *labels} if text not in self._vectors]
         if (vectors := self._matcher.embed(new)) is not None:
             self._vectors.update(zip(new, vectors, strict=True))
         elif new:
-            return fuzz.token_sort_ratio(name, label, score_cutoff=_LEAST_SPELLING) / 100
-        cosine = float(self._vectors[name] @ self._vectors[label])
-        return max(0, (cosine - _UNRELATED) / (1 - _UNRELATED))
+            return spelling(wanted, labels)
+        cosines = (self._vectors[name] @ self._vectors[each] for name in names for each in labels)
+        return max(0, (float(max(cosines, default=0)) - _UNRELATED) / (1 - _UNRELATED))
+
+    def means_money(self, wanted: Field) -> bool:
+        """JSON Schema has no type for money, so a number's name must tell."""
+        is_likelier = self(wanted, ["amount of money", "price"]) >= self(
+            wanted, ["count", "quantity"]
+        )
+        return wanted.type == "money" or is_likelier
+
+
+def spelling(wanted: Field, labels: Sequence[str]) -> float:
+    pairs = ((name, label) for name in _names(wanted) for label in labels)
+    scores = (fuzz.token_sort_ratio(*pair, score_cutoff=_LEAST_SPELLING) for pair in pairs)
+    return max(scores, default=0) / 100
+
+
+def _names(wanted: Field) -> list[str]:
+    return [name.lower() for name in (wanted.words, wanted.description) if name]

@@ -30,6 +30,7 @@ class Phrase:
     text: str = ""
     words: list[tuple[int, int, Box]] = field(default_factory=list)  # each one's place in `text`
     before: "Phrase | None" = None  # in its row
+    after: "Phrase | None" = None
     above: "Phrase | None" = None
     below: "Phrase | None" = None
 
@@ -44,6 +45,7 @@ class Phrase:
 class Page:
     def __init__(self, file: OpenFile, number: int, words: Sequence[Word]) -> None:
         self.file, self.number = file, number
+        self.is_scan = not any(word.font.name for word in words)
         self.rows: list[list[Phrase]] = []
         phrases = self._phrases([word for word in words if word.text.strip()])
         for phrase in sorted(phrases, key=lambda each: each.middle):
@@ -55,7 +57,7 @@ class Page:
         for index, row in enumerate(self.rows):
             row.sort(key=lambda each: each.left)
             for before, phrase in pairwise(row):
-                phrase.before = before
+                phrase.before, before.after = before, phrase
             for phrase in row:
                 _stack(phrase, self.rows[max(0, index - 3) : index])
         self.phrases = [phrase for row in self.rows for phrase in row]

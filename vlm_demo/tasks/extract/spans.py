@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rapidfuzz import fuzz
 
@@ -13,9 +14,10 @@ from vlm_demo.tasks.extract.habits import Detail
 from vlm_demo.tasks.extract.page import Phrase
 from vlm_demo.tasks.extract.values import squeezed
 
-_MOST_LINES = 5  # of one value, such as an address
+_MOST_PHRASES = 5  # of one value, such as an address
 _LEAST_LIKE = 70  # of 100
-_COLON = re.compile(r"(?<!\d)[:：#]\s*(?!//)")
+_COLON = re.compile(r"(?<!\d)[:：#]+\s*(?!//)")
+ASIDE = re.compile(r" ?\([^()]*\d[^()]*\)\Z")
 _WORD = re.compile(r"[^\W\d_]{2}")
 # What joins digits into a time, a code or a telephone number.
 _JOINED_BEFORE, _JOINED_AFTER = re.compile(r"(?:\d[:/-]|[A-Z]-?)\Z"), re.compile(r"[:/-]\w|[A-Z]")
@@ -43,7 +45,7 @@ class Span:
         step = (self.phrase.right - self.phrase.left) / len(self.phrase.text)
         return self.phrase.left + step * self.start, self.phrase.left + step * self.end
 
-    @property
+    @cached_property
     def lead(self) -> str:
         """The nearest words before it in its row."""
         text, phrase = self.phrase.text[: self.start], self.phrase.before
@@ -51,9 +53,33 @@ class Span:
             text, phrase = phrase.text, phrase.before
         return label
 
-    @property
+    @cached_property
     def heading(self) -> str:
-        return as_label(self.phrase.above.text) if self.phrase.above else ""
+        """The words above it, unless they are a value or have one, or it has its own label."""
+        above = self.phrase.above
+        if (
+            not above
+            or re.search(r"\d|[:：].", above.text)
+            or as_label(self.phrase.text[: self.start])
+        ):
+            return ""
+        has_value = above.after and (above.after.text[0] in ":：" or not as_label(above.after.text))
+        return "" if has_value else as_label(above.text)
+
+    @property
+    def follows_colon(self) -> bool:
+        phrase = self.phrase
+        before = [phrase.text[: self.start], *(p.text for p in (phrase.before, phrase.above) if p)]
+        return any(
+            text.rstrip().endswith((":", "：", "#")) for text in before[: 1 if self.start else 3]
+        )
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether its phrase has further words, besides a label and what is in brackets."""
+        text = self.phrase.text
+        before = "" if _COLON.search(text[: self.start]) else text[: self.start]
+        return bool(_WORD.search(f"{before} {text[self.end :]}".partition("(")[0]))
 
     @property
     def source(self) -> Detail:
@@ -96,18 +122,34 @@ def is_amount(text: str) -> bool:
 
 
 def texts(phrase: Phrase, reading: str) -> Iterator[Span]:
-    """What follows each label in it, the part most like `reading`, and those with further lines."""
+    """What follows each label in it and the part most like `reading`, also with what follows."""
     text = phrase.text
     starts = [found.end() for found in _COLON.finditer(text)] or [0]
-    spans = [Span(phrase, start, len(text)) for start in starts]
-    for span in {*spans, *_most_like(phrase, reading)}:
-        further: list[Span] = []
-        while squeezed(span.text) and len(further) < _MOST_LINES:
-            yield (longer := Span(phrase, span.start, span.end, tuple(further)))
-            below = (further[-1] if further else span).phrase.below
-            if not below or span.end < len(text) or len(longer.text) >= len(reading):
-                break
-            further.append(Span.whole(below))
+    spans = [*(Span(phrase, start, len(text)) for start in starts), *_most_like(phrase, reading)]
+    spans += [replace(span, end=found.start()) for span in spans if (found := ASIDE.search(text))]
+    if text.endswith(")"):
+        spans = [s if "(" in s.text else replace(s, end=min(s.end, len(text) - 1)) for s in spans]
+    for span in dict.fromkeys(each for each in spans if squeezed(each.text)):
+        yield span
+        if span.end == len(text):
+            yield from _longer(span, reading)
+
+
+def _longer(span: Span, reading: str) -> Iterator[Span]:
+    """For as long as the next phrase, along or below, brings it nearer to `reading`."""
+    is_begun = fuzz.partial_ratio(squeezed(span.text), squeezed(reading)) >= _LEAST_LIKE
+    if not is_begun or len(span.further) == _MOST_PHRASES:
+        return
+    last = (span, *span.further)[-1].phrase
+    for phrase in filter(None, [last.after, last.below]):
+        longer = replace(span, further=(*span.further, Span.whole(phrase)))
+        if resemblance(longer.text, reading) >= resemblance(span.text, reading):
+            yield longer
+            yield from _longer(longer, reading)
+
+
+def resemblance(text: str, other: str) -> float:
+    return fuzz.ratio(squeezed(text), squeezed(other)) / 100
 
 
 def _most_like(phrase: Phrase, reading: str) -> Iterator[Span]:

@@ -18,7 +18,8 @@ from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail
 from vlm_demo.tasks.extract.labels import Likeness
 from vlm_demo.tasks.extract.page import Page
-from vlm_demo.tasks.extract.tables import checked, find_grids
+from vlm_demo.tasks.extract.sums import checked
+from vlm_demo.tasks.extract.tables import find_grids
 from vlm_demo.tasks.streams import Action
 
 _PAGES_A_FIELD = 2

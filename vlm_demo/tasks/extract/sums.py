@@ -1,0 +1,53 @@
+"""Whether line items lead to the total."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations, product
+
+from vlm_demo.tasks.extract.fields import Field
+from vlm_demo.tasks.extract.habits import Detail, judged
+from vlm_demo.tasks.extract.spans import is_amount
+from vlm_demo.tasks.extract.tables import ROUNDING, Grid
+
+_MOST_STEPS = 3  # with more, some would fit by chance
+
+
+def checked(
+    details: Mapping[str, Detail], fields: Sequence[Field], table: Field, grids: Sequence[Grid]
+) -> dict[str, Detail]:
+    """The table and the total, each with a doubt if the one does not lead to the other.
+
+    The total is the largest amount that was asked for, or else any that is printed below the
+    items. Others there, such as tax and discounts, may come between.
+    """
+    name, below = table.name, grids[-1].amounts_below if grids else []
+    amounts = _amounts(details, fields)
+    total = max(amounts, key=lambda each: abs(amounts[each]), default="")
+    rows = [_amounts(row, table.columns) for row in details[name]["rows"]]
+    sums = [sum(row.get(column.name, 0) for row in rows) for column in table.columns]
+    if not any(sums) or not (total or below):
+        return {}
+    reached, goals = max(sums, key=abs), [amounts[total]] if total else below
+    for count in (column.name for column in table.columns if column.type == "number"):
+        counts = [row[count]["value"] or 0 for row in details[name]["rows"]]
+        sums.append(
+            sum(n * min(row.values(), default=0) for n, row in zip(counts, rows, strict=True))
+        )
+    between = {*(below or [*amounts.values()][: 2 * _MOST_STEPS])} - {*goals}
+    signed = [sign * step for step in between for sign in (1, -1)]
+    steps = (sum(some) for n in range(_MOST_STEPS + 1) for some in combinations(signed, n))
+    if any(abs(a + b - c) < ROUNDING for a, b, c in product(filter(None, sums), steps, goals)):
+        return {name: details[name] | {"adds_up": True}}
+    goal = f"{total}, {amounts[total]:.2f}" if total else "any amount below them"
+    doubt = f"The rows of {name} add up to {reached:.2f}, which does not lead to {goal}."
+    doubted = {
+        key: judged(details[key], [*details[key]["reasons"], doubt]) for key in (name, total) if key
+    }
+    return doubted | {name: doubted[name] | {"adds_up": False}}
+
+
+def _amounts(details: Mapping[str, Detail], fields: Sequence[Field]) -> dict[str, float]:
+    figures = (
+        f for f in fields if type(details[f.name]["value"]) in (int, float) and not f.choices
+    )
+    money = (f for f in figures if f.type == "money" or is_amount(details[f.name]["text"]))
+    return {f.name: details[f.name]["value"] for f in money}
