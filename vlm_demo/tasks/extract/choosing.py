@@ -44,6 +44,8 @@ class Chooser:
         self._phrases = [phrase for page in pages for phrase in page.phrases]
         text = "\n".join(page.text for page in pages)
         self.habits, self._currency = habits_of(text), currency_of(text)
+        days = ({*each.readings.values()} for each in find_dates(text))
+        self._plain_dates = {each.pop().isoformat() for each in days if len(each) == 1}
         self.has_writing = sum(len(each.words) for each in self._phrases) >= _FEWEST_WORDS
 
     @cached_property
@@ -51,14 +53,16 @@ class Chooser:
         return find_grids(self._pages)
 
     def page_for(self, field: Field) -> Page:
-        """The last that has the field's best label, as sums come last; or else the first."""
-
-        def like(page: Page) -> float:
-            found = candidates(field, "", page.phrases)
-            return max((self._label(field, span) for span in found), default=0)
-
-        best = max(reversed(self._pages), key=like)
-        return best if like(best) >= _LIKE_LABEL else self._pages[0]
+        """The first, unless another speaks more clearly of the field. Sums come last."""
+        if len(self._pages) == 1:
+            return self._pages[0]
+        like = {
+            page: self._likeness(field, [spans.as_label(each.text) for each in page.phrases])
+            for page in reversed(self._pages)
+        }
+        best, first = max(like, key=like.__getitem__), self._pages[0]
+        is_figure = field.type in ("number", "money") or self._is_money(field)
+        return best if is_figure or like[best] > like[first] + _CLEARLY else first
 
     def weighed(self, said: Mapping[str, Reading]) -> dict[str, Detail]:
         """A small model's reading is one vote, beside the labels on the page."""
@@ -68,7 +72,7 @@ class Chooser:
         document = Document(self._phrases, [*typed.values()], self._likeness, self.grids)
         found = weigh({typed[f]: heard[f] for f in plain}, document)
         return {
-            f.name: self._best(f, heard[f].text, found[typed[f]])
+            f.name: self._best(f, typed[f], heard[f].text, found[typed[f]])
             if f in typed
             else self._grid(f)
             if f.columns
@@ -87,7 +91,9 @@ class Chooser:
         rows = read_grids(self.grids, field.columns, self._likeness) if self.grids else []
         return _table([{c.name: self._copied(c, r[c.name]) for c in field.columns} for r in rows])
 
-    def _best(self, field: Field, reading: str, found: Sequence[Candidate]) -> Detail:
+    def _best(self, field: Field, typed: Field, reading: str, found: Sequence[Candidate]) -> Detail:
+        if not found and (misread := self._misread(typed, reading, self._phrases)):
+            return misread
         if not found or (nothing := 1 - sum(each.chance for each in found)) > found[0].chance:
             is_unsure = found and nothing < _SURE
             return absent(*[f"It may be “{each.span.text}”." for each in found[:1] if is_unsure])
@@ -103,19 +109,30 @@ class Chooser:
         """A field with no type has that of the model's reading, or that which its name means."""
         if field.type != "any":
             return field
-        like = partial(self._likeness, field)
         is_figures = len(squeezed(spans.as_label(reading))) < _WORDY * len(squeezed(reading))
-        if (
-            any(
-                2 * (d.span[1] - d.span[0]) > len(reading) or is_figures
-                for d in find_dates(reading)
-            )
-            or like(["date"]) >= _LIKE_LABEL
-        ):
+        lengths = [found.span[1] - found.span[0] for found in find_dates(reading)]
+        is_date = lengths and (is_figures or 2 * lengths[0] > len(reading))
+        if is_date or self._likeness(field, ["date"]) >= _LIKE_LABEL:
             return replace(field, type="date")
-        is_money = like(["amount of money", "price"]) > like(["number", "name"]) + _CLEARLY
-        is_money = is_figures and (is_money or spans.is_amount(reading))
+        is_money = is_figures and (spans.is_amount(reading) or self._is_money(field))
         return replace(field, type="money" if is_money else "text")
+
+    def _is_money(self, field: Field) -> bool:
+        like = partial(self._likeness, field)
+        return like(["amount of money", "price"]) > like(["number", "name"]) + _CLEARLY
+
+    def _misread(self, field: Field, reading: str, phrases: Sequence[Phrase]) -> Detail | None:
+        """The model's own date or number, where OCR has something that is nearly it."""
+        scanned = [each for each in phrases if each.page.is_scan and field.type != "text"]
+        near = (span for each in scanned for span in spans.most_like(each, reading))
+        span = max(near, key=lambda each: spans.resemblance(each.text, reading), default=None)
+        if (
+            not (span and readings(field, reading))
+            or spans.resemblance(span.text, reading) < _LIKE_TEXT
+        ):
+            return None
+        source = span.source | {"text": reading}
+        return self._valued(field, absent(f"OCR read “{span.text}”.") | source)
 
     def _followed(self, field: Field, said: Any, phrases: Sequence[Phrase]) -> Detail:
         if said is None or not str(said).strip():
@@ -131,6 +148,8 @@ class Chooser:
         best = max(match, key=lambda span: (match[span], label[span]), default=None)
         reasons = [f"It was cut at {LONGEST_VALUE} characters."] * (len(text) == LONGEST_VALUE)
         if best is None or match[best] < _LIKE_TEXT:
+            if misread := self._misread(typed, text, phrases):
+                return misread
             if self.has_writing:
                 return absent(f"The model read “{text}”, which is not on the page.")
             unchecked = "The page has no words to check it against."
@@ -205,9 +224,14 @@ class Chooser:
         found = readings(field, detail["text"], self._currency)
         if not found:
             return absent(f"“{detail['text']}” is not of the type {field.type}.")
-        way = agreed(found, self.habits) if len(found) > 1 else next(iter(found))
-        if way is not None:
-            return detail | {"value": found[way]}
+        spelt_out = [way for way, value in found.items() if value in self._plain_dates]
+        ways = (
+            [*found]
+            if len(found) == 1
+            else [*filter(None, [agreed(found, self.habits)])] or spelt_out
+        )
+        if len(ways) == 1:
+            return detail | {"value": found[ways[0]]}
         return settle({"": detail | {"readings": found}}, Counter())[""]
 
 

@@ -15,9 +15,11 @@ from vlm_demo.tasks.extract.page import Phrase
 from vlm_demo.tasks.extract.values import squeezed
 
 _MOST_PHRASES = 5  # of one value, such as an address
+_PROSE = 56  # characters; a longer phrase is running text
 _LEAST_LIKE = 70  # of 100
 _COLON = re.compile(r"(?<!\d)[:：#]+\s*(?!//)")
 ASIDE = re.compile(r" ?\([^()]*\d[^()]*\)\Z")
+_CODE = re.compile(r"(?<!\S)[^\s:：#]*\d\d\S*")
 _WORD = re.compile(r"[^\W\d_]{2}")
 # What joins digits into a time, a code or a telephone number.
 _JOINED_BEFORE, _JOINED_AFTER = re.compile(r"(?:\d[:/-]|[A-Z]-?)\Z"), re.compile(r"[:/-]\w|[A-Z]")
@@ -76,10 +78,11 @@ class Span:
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether its phrase has further words, besides a label and what is in brackets."""
-        text = self.phrase.text
-        before = "" if _COLON.search(text[: self.start]) else text[: self.start]
-        return bool(_WORD.search(f"{before} {text[self.end :]}".partition("(")[0]))
+        """Whether it leaves out words of a short phrase, besides a label or an aside."""
+        text, end = self.phrase.text, self.end
+        is_labelled = _COLON.search(text[: self.start]) or _CODE.match(text, self.start)
+        rest = f"{'' if is_labelled else text[: self.start]} {text[end:]}".partition("(")[0]
+        return len(text) < _PROSE and bool(_WORD.search(rest))
 
     @property
     def source(self) -> Detail:
@@ -125,7 +128,8 @@ def texts(phrase: Phrase, reading: str) -> Iterator[Span]:
     """What follows each label in it and the part most like `reading`, also with what follows."""
     text = phrase.text
     starts = [found.end() for found in _COLON.finditer(text)] or [0]
-    spans = [*(Span(phrase, start, len(text)) for start in starts), *_most_like(phrase, reading)]
+    starts += [code.start() for code in _CODE.finditer(text, starts[-1]) if code.end() == len(text)]
+    spans = [*(Span(phrase, start, len(text)) for start in starts), *most_like(phrase, reading)]
     spans += [replace(span, end=found.start()) for span in spans if (found := ASIDE.search(text))]
     if text.endswith(")"):
         spans = [s if "(" in s.text else replace(s, end=min(s.end, len(text) - 1)) for s in spans]
@@ -152,7 +156,7 @@ def resemblance(text: str, other: str) -> float:
     return fuzz.ratio(squeezed(text), squeezed(other)) / 100
 
 
-def _most_like(phrase: Phrase, reading: str) -> Iterator[Span]:
+def most_like(phrase: Phrase, reading: str) -> Iterator[Span]:
     """Widened to whole words."""
     text = "".join(character.lower()[0] for character in phrase.text)
     if found := fuzz.partial_ratio_alignment(reading.lower(), text, score_cutoff=_LEAST_LIKE):

@@ -55,7 +55,8 @@ def readings(field: Field, text: str, currency: str = "") -> dict[str, Any]:
     kind = type_of(text) if field.type == "any" else field.type
     found: dict[str, Any] = {}
     if kind == "date" and len(dates := find_dates(text)) == 1:
-        for order, day in dates[0].readings.items():
+        first = "mdy" if currency == "$" and dates[0].mark != "." else ""
+        for order, day in sorted(dates[0].readings.items(), key=lambda each: each[0] != first):
             found[f"date{dates[0].mark} {currency} {order}"] = day.isoformat()
     elif kind in ("number", "money") and len(numbers := find_numbers(text)) == 1:
         sizes = {point: find_numbers(text, point)[0].values for point in POINTS}

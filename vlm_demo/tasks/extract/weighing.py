@@ -175,7 +175,7 @@ def _of_texts(
             "text": 1,
             "closest": spans.resemblance(text, reading.text) == closest > _CLOSE,
             "long and alike": spans.resemblance(text, reading.text) ** 3
-            * min(1, len(text) / _LONG) ** 2,
+            * min(1, len(text) / _LONG),
             "digits as named": max(-1, min(1, lean / _CLEAR_LEAN)) * (2 * is_code - 1),
             "digits as read": is_code == _is_code(reading.text),
             "cut short": span.is_cut_short,
