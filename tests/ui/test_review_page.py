@@ -181,6 +181,8 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     editor.get_by_role("button", name="Edit fields").click()
     user.button("My <set>").click()
     expect(editor.get_by_label("Description").first).to_have_value("With <i>tax")
+    user.button("Delete “My <set>”").click()
+    expect(editor).not_to_contain_text("Saved sets")
     user.button("Cancel").click()
     user.wait_until_idle()
     me.run(invoices(tmp_path)[:1], "total:money, items:table, paid:boolean")

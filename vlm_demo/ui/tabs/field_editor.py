@@ -19,6 +19,7 @@ from vlm_demo.ui.widgets.controls import (
     Click,
     Values,
     action_button,
+    actions_html,
     letter,
     notice_html,
     read_click,
@@ -83,10 +84,13 @@ class FieldEditor:
         match click.name:
             case "open":
                 return {"sets": _sets_html(session), "form": _form_html(self.read(values))}, {}
-            case "choose" if schema := session.field_sets().get(click.value):
+            case "choose":
+                if (schema := session.field_sets().get(name := click.value)) is None:
+                    raise InputError("That set has been deleted.")
                 fields = from_schema(schema)
-                return {"form": _form_html(fields, click.value)}, self.showing(fields)
-            case "choose" | "delete":
+                parts = {"sets": _sets_html(session, name), "form": _form_html(fields, name)}
+                return parts, self.showing(fields)
+            case "delete":
                 session.delete_field_set(click.value)
                 return {"sets": _sets_html(session)}, {}
             case "use":
@@ -129,13 +133,11 @@ def _read_fields(entries: Sequence[tuple[str, str]]) -> tuple[Field, ...]:
     return check_fields(fields)
 
 
-def _sets_html(session: BatchSession) -> str:
-    sets = "".join(
-        f'<span class="downloads">{action_button("choose", "", name, name)}'
-        f"{action_button('delete', '', '✕', name, spoken=f'Delete the set {name}')}</span>"
-        for name in session.field_sets()
-    )
-    return sets and f'<div class="actions"><span class="hint">Saved sets</span>{sets}</div>'
+def _sets_html(session: BatchSession, chosen: str = "") -> str:
+    """Only the set in the form can be deleted, so saving it again undoes a slip."""
+    sets = [action_button("choose", "", name, name) for name in session.field_sets()]
+    sets += [action_button("delete", "", f"Delete “{chosen}”", chosen)] * bool(chosen)
+    return actions_html(sets and ['<span class="hint">Saved sets</span>', *sets])
 
 
 def _form_html(fields: Sequence[Field], name: str = "") -> str:
