@@ -156,8 +156,8 @@ def test_a_blank_label_means_absent_unless_its_row_was_never_filled_in(tmp_path)
         {"total": None},
     ]
     assert dataset.survey()[1] == [
-        "No column has labels for tax, so that is not scored.",
-        "Only 2 of 3 rows have labels to be scored by.",
+        "The table has no column of labels for tax.",
+        "The table has labels for 2 of the 3 rows.",
     ]
 
 

@@ -127,9 +127,9 @@ class Dataset:
         if not (labelled[""] and self.fields):
             return []
         missing = ", ".join(each.name for each in self.fields if not labelled[each.name])
-        notes = [f"No column has labels for {missing}, so that is not scored."] * bool(missing)
+        notes = [f"The table has no column of labels for {missing}."] * bool(missing)
         if labelled[""] < rows:
-            notes.append(f"Only {labelled['']:,} of {rows:,} rows have labels to be scored by.")
+            notes.append(f"The table has labels for {labelled['']:,} of the {rows:,} rows.")
         return notes
 
     def _place_in_shard(self, number: int) -> int | None:
