@@ -10,6 +10,12 @@ def test_the_table_gives_family_size_licence_and_strength(command):
     assert all(cell in row for cell in ("Qwen2-VL", "8.3B", "Apache-2.0", "Documents"))
 
 
+def test_nothing_fits_a_container_with_no_memory_left(command, monkeypatch):
+    monkeypatch.setenv("VLM_DEMO_DEVICE", "cpu")
+    monkeypatch.setattr("vlm_demo.core.cgroups.free_memory", lambda: 0)
+    assert not any(row["fits"] for row in json.loads(command("models", "--json").out))
+
+
 def test_a_catalog_file_adds_a_model_that_can_be_listed_and_pulled(command, tmp_path):
     catalog, folder = tmp_path / "c.toml", miniature("llava")
     catalog.write_text(f"[models.ours]\nsource = '{folder}'")

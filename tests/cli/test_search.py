@@ -37,17 +37,27 @@ def test_bad_input_is_refused_in_one_line(command, report, tmp_path):
     assert command("search", locked, "-q", "auditor", "--password", "pw").out[:9] == "auditor\t5"
 
 
+def test_a_model_that_is_turned_off_is_not_pulled(command):
+    run = command("models", "pull", "embedder")
+    assert (run.status, "unset VLM_DEMO_EMBEDDER" in run.err) == (2, True)
+
+
 @pytest.mark.real
-def test_the_pulled_reranker_lifts_the_page_that_answers(command, tmp_path, monkeypatch):
-    texts = [
-        "Questions for the quiz: capital, France, capital, France, rivers.",
-        "Working capital in France fell, and so did capital spending.",
-        "Paris is the capital city of France, and the seat of its government since long ago.",
-    ]
-    question = (write_pdf(tmp_path / "a.pdf", texts), "-q", "What is the capital of France?")
-    before = json.loads(command("search", *question, "--json").out)["pages"]
-    monkeypatch.delenv("VLM_DEMO_RERANKER")
+def test_the_pulled_models_find_a_page_from_another_language(command, report, monkeypatch):
+    for kind in ("RERANKER", "EMBEDDER"):
+        monkeypatch.delenv(f"VLM_DEMO_{kind}")
     assert Path(command("models", "pull", "reranker").out.strip(), "model.safetensors").is_file()
-    after = json.loads(command("search", *question, "--json").out)
-    assert after["notes"] == []
-    assert after["pages"].index(3) < before.index(3)
+    run = command(
+        "search",
+        report,
+        "-q",
+        "Какой была выручка?",
+        "-q",
+        "Wer ist der Wirtschaftsprüfer?",
+        "--top",
+        1,
+    )
+    assert ([line[-1] for line in run.out.splitlines()], run.err.count("without")) == (
+        ["3", "5"],
+        0,
+    )

@@ -1,6 +1,7 @@
 """Real OCR of scans, as chat and search see them and as transcription does."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pymupdf
@@ -8,12 +9,14 @@ import pytest
 from cachetools import cached
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from tests.support.files import text_picture
 from tests.support.pages import LETTER, SCRIPTS, printed, scan
 from tests.support.scans import without_tesseract
 from vlm_demo.core.limits import Limits
 from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents, IndexCache
 from vlm_demo.documents.layout.reader import LayoutReader, is_blank
+from vlm_demo.documents.ocr import engine
 from vlm_demo.documents.search.terms import terms
 
 pytestmark = pytest.mark.slow
@@ -151,3 +154,14 @@ def test_a_footer_in_the_picture_does_not_decide_which_way_up_a_page_is():
     footer = "Sent by the records office on the first of March, and not to be passed on to anyone"
     ImageDraw.Draw(picture).text((20, 850), footer, "black", font_size=22)
     assert lines_of(picture) == [*LETTER[:2], footer]
+
+
+def test_pages_that_are_read_side_by_side_do_not_mix(monkeypatch):
+    def read(picture):
+        with ocr.side_by_side():
+            return [each.text for each in engine.recognise(engine.find_strips(picture))]
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    with ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(read, map(text_picture, ["Total 4821", "Tax 97"])))
+    assert found == [["Total 4821"], ["Tax 97"]]

@@ -73,10 +73,8 @@ class Encoder:
         if config["model_type"] == "xlm-roberta" and quick and (folder / _PIECES).is_file():
             self._pieces = SentencePieceProcessor(str(folder / _PIECES))
         else:
-            self._pieces, self._tokenizer = (
-                None,
-                Tokenizer.from_file(str(folder / "tokenizer.json")),
-            )
+            self._pieces = None
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(self._most_tokens)
 
@@ -93,7 +91,8 @@ class Encoder:
             tokens = self.tokenize(*texts)
             return self._run(tokens.ids, tokens.type_ids, 1)[0]
         # XLM-R counts pieces from 1, gives 3 to an unknown one, and writes <s> A </s></s> B </s>.
-        *question, text = ([n + 1 if n else 3 for n in self._pieces.encode(t)] for t in texts)
+        pieces = (self._pieces.encode(text.encode(errors="replace")) for text in texts)
+        *question, text = ([n + 1 if n else 3 for n in each] for each in pieces)
         opening = [*question[0][: self._most_tokens // 2], 2, 2] if question else []
         ids = [*[0, *opening, *text][: self._most_tokens - 1], 2]
         return self._run(ids, [0], 1)[0]

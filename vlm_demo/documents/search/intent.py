@@ -20,9 +20,7 @@ Intent = Literal["lookup", "looks", "summary", "topic", "list", "follow-up"]
 _STEM_LETTERS = 5
 _WORDS_WEIGHT = 2  # beside the vectors
 _RIDGE = 0.5
-# Reading every page takes minutes, so those kinds must win clearly.
-_HANDICAPS = {"summary": 0.05, "list": 0.15}
-_LEAST_FOR_EVERY_PAGE = 0.5
+_CLEAR, _LIST_LEAD = 0.55, 0.1  # an example of a kind scores nearly 1
 _OF_A_PART: dict[Intent, Intent] = {"summary": "topic", "list": "lookup", "follow-up": "lookup"}
 
 
@@ -35,7 +33,8 @@ def examples() -> dict[Intent, list[str]]:
 def new_subject(follow_up: str) -> str:
     """Its words that could name something new. Small talk and bare numbers do not."""
     kinds = examples()
-    small_talk = set(terms(" ".join(kinds["follow-up"]))) - set(terms(" ".join(kinds["lookup"])))
+    subjects = " ".join(each.split(" ", 1)[-1] for each in kinds["lookup"])  # past "Why" or "Warum"
+    small_talk = set(terms(" ".join(kinds["follow-up"]))) - set(terms(subjects))
     kept = (word for word in words(asked(follow_up)) if not small_talk.issuperset(terms(word)))
     return " ".join(word for word in kept if not word.isdigit())
 
@@ -70,11 +69,12 @@ class Judge:
 
     def intent(self, question: str) -> Intent:
         (fits,) = self._features([asked(question)]) @ self._weights
-        scores = {
-            kind: fit - _HANDICAPS.get(kind, 0)
-            for kind, fit in zip(examples(), fits, strict=True)
-            if kind not in _HANDICAPS or fit >= _LEAST_FOR_EVERY_PAGE
-        }
+        scores = dict(zip(examples(), fits, strict=True))
+        # Reading every page takes minutes, so it must be clear that a question wants it.
+        if scores["summary"] + max(0, scores["topic"]) < _CLEAR:
+            del scores["summary"]
+        if scores["list"] < max(_CLEAR, scores["lookup"] + _LIST_LEAD):
+            del scores["list"]
         kind = max(scores, key=scores.__getitem__)
         return _OF_A_PART[kind] if kind in _OF_A_PART and names_a_part(question) else kind
 
@@ -82,7 +82,8 @@ class Judge:
         rows = np.zeros((len(texts), len(self._columns)), np.float32)
         for row, marks in zip(rows, map(self._marks, texts), strict=True):
             row[[self._columns[mark] for mark in marks & self._columns.keys()]] = len(marks) ** -0.5
-        return np.hstack([_WORDS_WEIGHT**0.5 * rows, self._embed(texts)]) if self._embed else rows
+        rows *= _WORDS_WEIGHT**0.5
+        return np.hstack([rows, self._embed(texts)]) if self._embed else rows
 
     def _marks(self, text: str) -> set[str]:
         """Its words, and its shape: pairs in which any subject looks alike, and how many it has."""

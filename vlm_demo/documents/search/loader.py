@@ -1,5 +1,6 @@
 """A small model that is fetched and loaded once, in the background, and can be done without."""
 
+import atexit
 import math
 import threading
 import time
@@ -16,6 +17,8 @@ Report = Callable[[str], None]
 _HEARTBEAT_S = 0.2
 _PATIENCE_S = 60  # without progress; the download goes on, and may serve later questions
 _RETRY_AFTER_S = 600
+_building = threading.Lock()
+atexit.register(_building.acquire)  # a process that exits in the middle of native code can crash
 
 
 class Loader(Generic[Model]):
@@ -52,7 +55,10 @@ class Loader(Generic[Model]):
 
     def _load(self) -> None:
         try:
-            self.model = self._build(self._fetch(self._report))
+            folder = self._fetch(self._report)
+            self._report(f"Loading the {self.title}")
+            with _building:
+                self.model = self._build(folder)
         except Exception as error:
             self.problem = f"{first_line(error)}."
         self._settled.set()

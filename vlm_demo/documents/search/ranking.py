@@ -28,7 +28,7 @@ _COSINE_WEIGHT, _LOGIT_WEIGHT, _CONTEXT_WEIGHT, _HINT_WEIGHT = 3, 0.07, 0.5, 0.2
 _LEAST_KNOWN = 0.5  # of a question's words
 _FOREIGN_WEIGHT = 0.25  # of the words' score, at most: across languages, many match by chance
 _UNLIKELY = 0.1  # a score of the reranker
-_REMOTE_SCORE, _REMOTE_COSINE, _REMOTE_FOREIGN_COSINE = 0.03, 0.65, 0.58
+_REMOTE_SCORE, _REMOTE_COSINE, _REMOTE_FOREIGN_COSINE = 0.01, 0.65, 0.58
 _REMEMBERED_QUESTIONS = 256
 
 
