@@ -42,7 +42,7 @@ section section:not(.turn > *) { padding: 0 0 0 12px; border-width: 0 0 0 2px; b
 .remarks { margin: 8px 0 0; padding: 0; list-style: none; }
 .pictures { display: flex; flex-wrap: wrap; gap: 10px; margin: 8px 0; }
 figure { max-width: 100%; margin: 0; }
-.text + figure img { max-width: min(100%, 40rem); max-height: 18rem; }
+.text + figure img { max-width: min(100%, 40rem); }
 img { display: block; max-width: 100%; max-height: 30rem; border: 1px solid var(--line);
   border-radius: 8px; }
 a { color: var(--accent); }

@@ -23,7 +23,7 @@ def surroundings(box: Box, shape: float) -> Box:
 def marked_crop(media: MediaFile, page: int, box: Box) -> Image.Image:
     """The box, in fractions of the upright page, outlined within its surroundings."""
     image = media.picture(page, _PAGE_PIXELS).copy()
-    line = max(1, image.width // 500)
+    line = max(2, image.width // 500)
     left, top, right, bottom = _in_pixels(box, image)
     around = left - 2 * line, top - 2 * line, right + 2 * line, bottom + 2 * line
     ImageDraw.Draw(image).rectangle(around, outline=_OUTLINE, width=line)

@@ -31,5 +31,7 @@ def crop_html(tray: Tray, file: Attachment, page: int, box: Box, alt: str = "") 
     shape = width / height
     left, top, right, bottom = surroundings(box, shape)
     least = (right - left) * min(_LEGIBLE_PAGE[0], _LEGIBLE_PAGE[1] * shape)
+    if box == (0, 0, 1, 1):  # with no one part to be read, it is better seen whole
+        least /= 2
     sheet = url and sheet_html(url, shape * (right - left) / (bottom - top), alt, "")
     return sheet and f'<div class="crop" style="--least:{least:.0f}px">{sheet}</div>'
