@@ -103,12 +103,12 @@ class FieldEditor:
 
 
 def is_schema(upload: Path) -> bool:
-    """A table may be JSON too, but a list of rows does not begin with a brace."""
+    """A table may be JSON too, but it is a list of rows."""
     if upload.suffix.lower() != ".json" or upload.name == "dataset_info.json":
         return False
     with suppress(VlmDemoError):
         start = next(text_chunks(upload, upload.name), "")
-        return start.lstrip().startswith("{") and '"properties"' in start
+        return not start.lstrip().startswith("[") and '"properties"' in start
     return False
 
 

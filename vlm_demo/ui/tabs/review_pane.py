@@ -58,6 +58,8 @@ class ReviewPane:
                 parts = {"problem": "", **_apply(session, review.refresh(session.metric), click)}
             except VlmDemoError as error:
                 parts = {"problem": notice_html(error)}
+            if click.name == "hold":  # a letter could take the place of one that is not yet read
+                return {self._table: self._draw(session)}
             news = letter(parts=parts, about=review.about, unasked=click.name == "show")
             return {self._pane.mailbox: news, self._table: self._draw(session)}
 
