@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from vlm_demo.api.chat import sampled_options, served
 from vlm_demo.api.endpoint import Work
-from vlm_demo.api.replies import ApiError
 from vlm_demo.api.shapes import Json, ReasonRequest
 from vlm_demo.api.uploads import Uploads
 from vlm_demo.core.errors import InputError
@@ -27,13 +26,7 @@ def start_reason(runtime: Runtime, data: Json, action: Action) -> Work:
     if body.summary_model not in (None, summary_model):
         summary_model = served(runtime, body.summary_model or "", "summary_model")
     uploads = Uploads(settings, action)
-    *system, question = uploads.messages(body.messages)
-    if question.role != "user" or system[1:] or any(m.role != "system" or m.files for m in system):
-        message = "messages must hold one user message, after at most one system message of text."
-        raise ApiError(message, "messages")
-    chat = sampled_options(settings, body)
-    if system:
-        chat = replace(chat, system="\n".join(system[0].texts))
+    question, chat = uploads.question(body.messages, sampled_options(settings, body))
     if any(uploads.details):
         chat = uploads.with_detail(chat, runtime.pool.backend(model).spec.default_detail)
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -22,6 +23,7 @@ Colour = tuple[int, ...]
 _MOST_WORDS = 1000  # more make a page of prose, and the search for an axis is quadratic
 _SAME_COLOUR = 25
 YEAR = re.compile(r"(?:1[89]|20)\d\d\b(?![.,]\d)")
+_THOUSANDS = re.compile(r"\d{1,3} \d{3}(?:[.,]\d+)?")
 _INLINE = re.compile(r"(.{1,40}?[^\d.,<>\s])(?: |(?=\d[\d.,]*%))([-$€£]?\d[\d.,]*%?)")
 _AFTER_A_VALUE = re.compile(r"\**(?: ?([^\W\d]+))?(?: \(.*\))?")  # a unit, and an aside
 
@@ -152,36 +154,28 @@ def _joined(first: _Cell, second: _Cell) -> _Cell:
 
 def _cells(words: Sequence[_Cell]) -> list[_Cell]:
     """Phrases and numbers, less the text that runs up the side."""
-    upright = {
-        word
-        for a, b in pairwise(words)
-        if abs(a.box[0] - b.box[0]) + abs(a.box[2] - b.box[2]) < 0.4
-        and -0.5 < a.box[1] - b.box[3] < 0.6
-        and not (a.number and b.number)
-        for word in (a, b)
-    }
-    cells: list[_Cell] = []
-    for last, word in pairwise([None, *(word for word in words if word not in upright)]):
-        assert word
-        is_near = last and -0.5 < word.box[0] - last.box[2] < 0.6
-        if (
-            last
-            and max(word.box[3] - word.box[1], last.box[3] - last.box[1]) > 1.6
-            and not any(map(str.isdigit, word.text + last.text))
-        ):
-            goes_on = (
-                last.box[1] - word.box[1] > 0.3 and -2 < word.box[0] - last.box[2] < 0.6
-            )  # slanting up
-            goes_on = goes_on or (is_near and abs(last.middle(1) - word.middle(1)) < 0.1)
-        elif last and last.text[0].isdigit() and word.text[0].isdigit():
-            goes_on = is_near and re.fullmatch(
-                r"\d{1,3} \d{3}(?:[.,]\d+)?", f"{last.text} {word.text}"
-            )
-            goes_on = goes_on and abs(last.middle(1) - word.middle(1)) < 0.3
-        else:
-            goes_on = last and is_near and abs(last.middle(1) - word.middle(1)) < 0.3
-        cells[-1:] = [_joined(cells[-1], word)] if goes_on else [*cells[-1:], word]
+    upright = {word for pair in pairwise(words) if _runs_up(*pair) for word in pair}
+    level = [word for word in words if word not in upright]
+    cells = level[:1]
+    for last, word in pairwise(level):
+        cells[-1:] = [_joined(cells[-1], word)] if _goes_on(last, word) else [cells[-1], word]
     return cells
+
+
+def _runs_up(last: _Cell, word: _Cell) -> bool:
+    is_above = abs(last.box[0] - word.box[0]) + abs(last.box[2] - word.box[2]) < 0.4
+    return is_above and -0.5 < last.box[1] - word.box[3] < 0.6 and not (last.number and word.number)
+
+
+def _goes_on(last: _Cell, word: _Cell) -> bool:
+    gap, rise = word.box[0] - last.box[2], abs(last.middle(1) - word.middle(1))
+    both, height = f"{last.text} {word.text}", max(c.box[3] - c.box[1] for c in (last, word))
+    if height > 1.6 and not any(map(str.isdigit, both)):  # a slanting label, or large print
+        return (
+            -2 < gap < 0.6 if last.box[1] - word.box[1] > 0.3 else -0.5 < gap < 0.6 and rise < 0.1
+        )
+    are_two = last.text[0].isdigit() and word.text[0].isdigit() and not _THOUSANDS.fullmatch(both)
+    return -0.5 < gap < 0.6 and rise < 0.3 and not are_two
 
 
 def _aligned(cells: Sequence[_Cell], edge: Callable[[_Cell], float]) -> list[list[_Cell]]:
@@ -232,7 +226,7 @@ def _layouts(
             inline[cell._replace(text=found[1])] = [value]
     yield (len(inline), 0), 1, inline if len(inline) > 1 else {}
     for axis, side in ((0, 1), (1, 2), (1, 0)):  # along the foot, or flush right or left
-        for group in _aligned(texts, lambda cell, side=side: cell.box[side]):
+        for group in _aligned(texts, partial(_edge, side)):
             places = {cell: _anchor(cell, axis) for cell in group}
             rows: _Rows = {cell: [] for cell in sorted(group, key=places.__getitem__)}
             reach = median(b - a for a, b in pairwise(sorted(places.values()))) / 2
@@ -250,6 +244,10 @@ def _layouts(
             strays = sum(is_centred_in(cell.box, area) for cell in texts if cell not in rows)
             rows = filled if side == 0 else rows  # titles and notes are flush left too
             yield (len(filled) - strays, len(rows)), axis, rows
+
+
+def _edge(side: int, cell: _Cell) -> float:
+    return cell.box[side]
 
 
 def _anchor(label: _Cell, axis: int) -> float:

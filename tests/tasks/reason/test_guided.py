@@ -1,6 +1,7 @@
 """A small model: a formula over the picture's values, and a summary that rereads them."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -171,11 +172,10 @@ def test_a_word_in_another_language_counts_as_the_nearest_in_meaning():
     [
         (" sum(A, B) < C", 0.9, "No"),
         (" sum(A, B) < C", None, "No"),
-        (" sum(A, B) < C", 0.3, "Maybe"),
         (" A < B", 0.9, "Maybe"),
-        (" gap(A, B, C)", 0.9, "Maybe"),
+        (" sum(A, B < C", 0.9, "Maybe"),
     ],
-    ids=["sure", "no probabilities", "unsure", "a value left out", "cannot be worked"],
+    ids=["sure", "no probabilities", "an operation left out", "cannot be worked"],
 )
 def test_the_model_writes_the_formula_that_no_example_has(model, formula, probability, answer):
     model.own, model.says = (" Maybe", 0.5), {"=>": (formula, probability)}
@@ -183,6 +183,13 @@ def test_the_model_writes_the_formula_that_no_example_has(model, formula, probab
     (request,) = [request for request in model.requests if request.sampling.regex]
     assert request.answer_prefix.endswith("\nsum A B less C =>")
     assert "<picture>" not in prompt_of(request)
+    for written, fits in {
+        "sum(A, B) < C": True,
+        "sum(A, B) > C": False,
+        "sum(A, B) < B": False,
+    }.items():
+        whole = f"{request.answer_prefix} {written}\n"
+        assert bool(re.fullmatch(request.sampling.regex, whole)) == fits
 
 
 def test_the_model_reads_a_value_that_is_not_printed(model):

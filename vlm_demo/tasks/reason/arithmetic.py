@@ -47,8 +47,8 @@ _GOES_ON = re.compile(
 )
 # Dates and years; ranges and scores; "6 ÷ 2/3" and "10% + 80", which have no one meaning.
 _NO_SUM = re.compile(
-    r"\A(?:(?:19|20)\d\d\b\W{0,3}){2}|\b(?:19|20)\d\d[-/]\d\d?\b|\d+([-/])\d+\1\d|\A\d(?: ?- ?|/)\d\d? ="
-    r"|÷ ?\d+/\d|\A[\d.]+% ?\+[^%]+=|= [\d.]+[-–]\d|\A\([\d.]+\)"
+    r"\A(?:(?:19|20)\d\d\b\W{0,3}){2}|\b(?:19|20)\d\d[-/]\d\d?\b|\d+([-/])\d+\1\d"
+    r"|\A\d(?: ?- ?|/)\d\d? =|÷ ?\d+/\d|\A[\d.]+% ?\+[^%]+=|= [\d.]+[-–]\d|\A\([\d.]+\)"
 )
 _REREADINGS = (  # what else a side may mean
     (r"\A([^/]+)/([^/×]+)", r"(\1)/(\2)"),  # a fraction on one line, without its brackets
@@ -128,9 +128,8 @@ def _judged(left: str, right: str, is_estimate: bool, has_new_unit: bool) -> lis
             places = -int(first.as_tuple().exponent)
             room = Decimal(1).scaleb(-places) / (1 if re.search("[/÷]", left) else 2)
             share = Decimal("0.05" if is_estimate else "0.011" if abs(stated) != first else "0.0")
-            room = max(
-                room, share * abs(value), value / 50 if "/" in left and first % 100 == 0 else 0
-            )
+            is_round = "/" in left and first % 100 == 0  # 10,000 / 3 = 3,300
+            room = max(room, share * abs(value), is_round * value / 50)
             # A fall or a gap may be given by its size alone, and a sum may go on from its result.
             if any(abs(abs(r) - abs(said)) < room for r in readings for said in (stated, first)):
                 return []

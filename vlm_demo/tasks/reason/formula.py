@@ -13,11 +13,7 @@ from vlm_demo.tasks.reason.arithmetic import corrected
 from vlm_demo.tasks.reason.chain import Chain, Step
 
 CALCULATE, _NO_WORKING = "Calculate", "the answer is "
-_CALL = r"(?:sum|mean|median|product|gap|max|min|rise|percent)\({0}(?:, {0}){{0,5}}\)"
-_INNER = rf"(?:[A-F]|{_CALL.format('[A-F]')})"
-_TERM = rf"(?:[A-F]|{_CALL.format(_INNER)})"
-_TEST = rf"{_TERM}(?: [-/] {_TERM})?(?: (?:<|>|==) {_TERM})?"
-FORMULA = rf"(?:{_TEST}|(?:count|name)\({_TERM}(?: (?:<|>|==) {_TERM})?\))"
+_FORMULA = re.compile(r"(?:[a-z]{3,7}\(|[A-F)]|, | (?:[-/<>]|==) ){1,30}")
 
 
 class _Item(NamedTuple):
@@ -32,7 +28,7 @@ def reading_step(letter: str, how: str, lines: Sequence[str]) -> Step:
 def formula_in(steps: Sequence[Step]) -> str:
     """That of a last step which we wrote."""
     formula = steps[-1].content.partition(": ")[0] if steps else ""
-    return formula if re.fullmatch(FORMULA, formula) and steps[-1].title == CALCULATE else ""
+    return formula if _FORMULA.fullmatch(formula) and steps[-1].title == CALCULATE else ""
 
 
 def worked(steps: Sequence[Step], formula: str) -> Chain | None:

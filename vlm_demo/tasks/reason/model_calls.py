@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from vlm_demo.core.errors import VlmDemoError
-from vlm_demo.core.events import Done, Status, Text, Timings, Token, Usage
+from vlm_demo.core.events import Done, FinishReason, Status, Text, Timings, Token, Usage
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.numbers import find_numbers
 from vlm_demo.core.options import ChatOptions
@@ -119,9 +119,10 @@ class ModelCalls:
         """One last event for all the passages, timed by the clock since they span requests."""
         started, *times = self._times
         rate = (len(times) - 1) / (times[-1] - times[0]) if times and times[-1] > times[0] else 0
-        reason = "cancelled" if self.action.cancelled else "length" if self._cut_short else "stop"
+        ending: FinishReason = "length" if self._cut_short else "stop"
         timings = Timings(times[0] - started if times else 0, rate)
-        return Done(reason, Usage(self._prompt_tokens, len(times)), timings)
+        usage = Usage(self._prompt_tokens, len(times))
+        return Done("cancelled" if self.action.cancelled else ending, usage, timings)
 
     def _asking(
         self, text: str

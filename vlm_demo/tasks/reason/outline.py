@@ -121,7 +121,7 @@ def outline(said: Sequence[Mention], values: Sequence[Value]) -> Outline | None:
     if {"other", "explain"} & {*names} or any(len(k) not in (1, len(heads)) for k in kinds):
         return None
     words: list[str] = []
-    operands = {}
+    operands: dict[str, tuple[str, list[Value]]] = {}
     for mention in said:
         if mention in heads or mention.name == "number":
             scope = list(mention.values) or [v for v in values if _squeezed(v.label) != "total"]

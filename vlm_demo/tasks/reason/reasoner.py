@@ -10,7 +10,7 @@ from vlm_demo.documents.values import Value
 from vlm_demo.tasks.reason import prompts
 from vlm_demo.tasks.reason.agreement import same_answer
 from vlm_demo.tasks.reason.chain import Chain, Step, format_chain, parse_chain
-from vlm_demo.tasks.reason.formula import FORMULA, reading_step, worked
+from vlm_demo.tasks.reason.formula import reading_step, worked
 from vlm_demo.tasks.reason.model_calls import ModelCalls, Said
 from vlm_demo.tasks.reason.outline import VOCABULARY, Mention, Outline, outline
 from vlm_demo.tasks.reason.prompts import ASK_FOR_STEPS, ASK_TO_GO_ON, CONCLUDE, GUIDED_STEPS
@@ -18,6 +18,11 @@ from vlm_demo.tasks.reply import ChatEvent
 
 ChainEvent = ChatEvent | Chain  # each Chain is the whole of it so far
 
+_EXAMPLES: dict[str, str] = VOCABULARY["examples"]
+_SYMBOL = re.compile("[a-z]+|[-/<>]|==")
+_SYMBOLS = {  # of each word that has an example to itself
+    key.strip("AB "): _SYMBOL.findall(formula)[0] for key, formula in _EXAMPLES.items()
+}
 _STEP_TOKENS = 64
 _LONGEST_QUESTION = 300  # a longer one has conditions that an outline would miss
 _MOST_READINGS = 6
@@ -86,24 +91,35 @@ def _formula(calls: ModelCalls, found: Outline, glance: Said) -> Generator[ChatE
             return ""  # "first" may be any word of the question, and nothing relates two values
         if "which" in words or any(same_answer(glance.text, name) for name in names):
             return "name(A)" if how and not first.series else ""
-        # A likely answer in words shows that something else was asked.
-        return "" if glance.number is None and glance.probability > _LIKELY else "A"
+        # A likely answer in words, or a sure number that OCR lacks, shows that we missed something.
+        is_new = glance.number not in [value.number for value in calls.values if value.text]
+        least = _LIKELY if glance.number is None else SURE
+        return "" if is_new and glance.probability > least else "A"
     if not others and (not more or (words[0] in ("sum", "average") and glance.probability > SURE)):
         return ""  # a total or an average may be printed as it is
     if not {"more", "less"} & {*words}:
         words = [word for word in words if word not in ("which", "how much", "count")]
     if sum(len(word) > 1 for word in words) == 1 and words[1] not in ("more", "less", "equal"):
         words = sorted(words, key=len, reverse=True)  # languages differ in where they put it
-    asked, examples = " ".join(words), VOCABULARY["examples"]
-    if asked not in examples:
-        shown = "".join(f"{key} => {formula}\n" for key, formula in examples.items())
-        regex = rf"(?:.*\n){{{len(examples)}}}[^=\n]*=> {FORMULA}\n"  # the start counts too
-        said = yield from calls.passage(
-            prompts.ASK_FOR_A_FORMULA, f"{shown}{asked} =>", 40, 1, regex
-        )
-        is_sound = set(re.findall("[A-F]", said.text)) == operands.keys()
-        return said.text if is_sound and not 0 < said.probability < _LIKELY else ""
-    return str(examples[asked])
+    return _EXAMPLES.get(" ".join(words)) or (yield from _written(calls, words))
+
+
+def _written(calls: ModelCalls, words: list[str]) -> Generator[ChatEvent, None, str]:
+    """The grammar has the outline's letters and operations in order. The model groups them."""
+    grammar, comma = "", r"\)?(?:, | / )" if "ratio" in words else r"\)?, "
+    for word in words:
+        symbol = _SYMBOLS.get(word, "")
+        if len(word) == 1 or symbol.isalpha():
+            grammar += comma if grammar[-1:].isupper() else ""
+            grammar += rf"{symbol}\(" if symbol else word
+        elif symbol and grammar[-1:].isupper():
+            grammar += rf"\){{0,2}} {symbol} "
+    start = "".join(f"{key} => {each}\n" for key, each in _EXAMPLES.items()) + " ".join(words)
+    # The start of an answer must match too.
+    regex = rf"(?:.*\n){{{len(_EXAMPLES)}}}[a-zA-F ]+=> {grammar}\){{0,2}}\n"
+    said = yield from calls.passage(prompts.ASK_FOR_A_FORMULA, f"{start} =>", 40, 1, regex)
+    needed = sum(word in VOCABULARY["operations"] for word in words)
+    return said.text if len(_SYMBOL.findall(said.text)) == needed else ""
 
 
 def _in_prose(

@@ -109,12 +109,13 @@ def _from_lines(text: str) -> Iterator[Step]:
         is_inside = line.startswith("  ") or sum(each.startswith("```") for each in last) % 2
         is_listed = not after_blank if marker in ("", "label") else not last[0] or marker != style
         is_entry = is_listed and is_value(content if title else content.rpartition(": ")[2])
-        is_peer = style in ("", "label") or marker == style if marker else after_blank and any(last)
-        is_peer = is_peer and not is_entry and (marker or style in ("", "label"))
+        is_loose = style in ("", "label")  # then a paragraph is a step too
+        is_peer = is_loose or marker == style if marker else is_loose and after_blank and any(last)
+        is_peer &= not is_entry
         opens = is_peer or marker in ("step", "heading") or ANSWER_TITLE.fullmatch(title)
         if not drafts or (opens and not is_inside):
             drafts.append((title, [content]))
-            style = marker if style in ("", "label") or marker in ("step", "heading") else style
+            style = marker if is_loose or marker in ("step", "heading") else style
         else:
             last += [""] * after_blank + [line.rstrip()]
         after_blank = False
