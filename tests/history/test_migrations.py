@@ -105,7 +105,7 @@ def test_all_the_steps_are_one_transaction_and_lead_to_labels(name, tmp_path, mo
     history = History(folder)
     assert name == "version-1" or [row[:-1] for row in rows(folder)[1]] == before[1]
     history.put("user:ada", "bills", "dataset", "Bills", {}, {})
-    history.label("user:ada", "bills", "a.png", "total", "12.5")
+    history.add_labels("user:ada", "bills", {"a.png": {"total": 12.5}})
     history.put("user:ada", "bills", "dataset", "Bills", {"more": True}, {})
     assert History(folder).labels("user:ada", "bills") == {"a.png": {"total": 12.5}}
     assert history.labels("user:bob", "bills") == {}

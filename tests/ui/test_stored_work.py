@@ -211,6 +211,7 @@ def test_labels_score_every_run_of_their_dataset_and_outlive_them(serve, files, 
     assert (scores(first), scores(second)) == ([100, 0], [0, 100, None])
     assert first.path.read_bytes() == written
     assert scores(run(page, question="What else?")) == [None] * 3
+    assert "stay under Saved work" in page.job.notes[0]
     for entry in page.shelf.entries(page.owner, "batch"):
         server.delete(page, entry.id)
 
@@ -235,6 +236,75 @@ def test_a_label_never_moves_to_another_document_of_the_same_name(serve, files, 
         100,
         None,
     ]
+
+
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, source in files.items():
+            archive.write(source, name)
+    return str(path)
+
+
+def test_labels_follow_their_documents_into_another_upload_zip_or_table(
+    serve, files, backends, tmp_path
+):
+    def labels(*uploads, user="ada"):
+        job = run(server.page(user=user), uploads, "Which?")
+        return [row["label"] for row in job.scored_rows()]
+
+    def table(*rows):
+        (tmp_path / "t.csv").unlink(missing_ok=True)  # saved work links to an upload
+        (tmp_path / "t.csv").write_text("\n".join(["file,answer", *rows]))
+        return str(tmp_path / "t.csv")
+
+    server, (a, b, c) = serve(), files("a.png", "bb.png", "ccc.png")
+    first = run(page := server.page(), [table("a.png,", "bb.png,Typo"), a, b], "Which?")
+    for row, label in zip(first.rows(), "AB", strict=True):
+        page.dataset.set_label(row, ANSWER, label)
+    assert labels(table("ccc.png,C", "bb.png,Typo"), b, c) == ["C", "B"]
+    assert labels(table("a.png,", "bb.png,Newer"), a, b) == ["A", "Newer"]
+    assert labels(a, b, c) == ["A", "B", ""]
+    assert labels(zipped(tmp_path / "z.zip", {"may/a.png": a, "may/bb.png": c})) == ["A", ""]
+    assert labels(a, b, user="bob") == ["", ""]
+
+    server.delete(page, first.dataset.id)
+    job = run(page, [b, c], "Which?")
+    assert job.notes == ["It starts with 1 label that you gave these documents."]
+    page.dataset.remove_label(next(job.rows()), ANSWER)
+    assert scores(run(page, question="Which?")) == [None, None]
+
+
+def test_a_fields_label_outlasts_another_question_and_another_list_of_fields(
+    serve, files, backends
+):
+    def labels(uploads, question, fields):
+        options = replace(FIRST, fields=parse_fields(fields))
+        job = run(page, uploads, question, options)
+        return next(job.scored_rows()).get("expected", {})
+
+    backends["first"] = ScriptedBackend(lambda _: "{}")
+    page = serve().page()
+    assert labels(files("a.png"), "", "vendor,total") == {}
+    for field in ("vendor", "total"):
+        page.dataset.set_label(next(page.job.rows()), field, "7")
+    assert labels([], "In euros.", "total:money,date")["total"] == "7"
+    assert labels(files("b.png"), "In euros.", "vendor")["vendor"] == "7"
+
+
+def test_a_label_is_for_one_row_though_a_table_or_a_zip_repeats_its_name(
+    serve, files, backends, tmp_path
+):
+    server, (a, b) = serve(), files("a.png", "bb.png")
+    (tmp_path / "t.csv").write_text("id,file,question\nbill,a.png,Who?\nbill,a.png,When?\n")
+    job = run(page := server.page(), [str(tmp_path / "t.csv"), a])
+    page.dataset.set_label(next(job.rows()), ANSWER, "An answer.")
+    assert scores(job) == [100, None]
+
+    zips = [zipped(tmp_path / f"{n}.zip", {"scan.png": file}) for n, file in enumerate((a, b))]
+    job = run(page := server.page(), zips, "Which?")
+    page.dataset.set_label(next(r for r in job.rows() if r["id"] == "scan.png"), ANSWER, "A")
+    rows = run(server.page(), zips[::-1], "Which?").scored_rows()
+    assert {row["id"]: row["label"] for row in rows} == {"0.zip/scan.png": "A", "scan.png": ""}
 
 
 def test_a_datasets_fields_gather_from_its_runs_and_stay_readable():
@@ -273,7 +343,7 @@ def test_marked_answers_keep_their_files_and_pages_and_run_as_a_dataset(serve, b
         pdf = server.runtime.files.attach(write_pdf(tmp_path / f"{key}.pdf", texts), "fees.pdf")
         marks.put(key, [replace(pdf, pages=(2,))], "And now?", "No", [("Before?", "Less.")])
         asked.append(pdf)
-    marks.put("one", [replace(asked[0], pages=(2,))], "Fee?", "An answer.")
+    marks.put("one", [replace(asked[0], pages=(2,))], "And now?", "An answer.")
     marks.remove("odd")
     assert marks.labels() == {"one": "An answer.", "two": "No"}
     assert not page.shelf.history.holds(asked[2].digest)
@@ -309,11 +379,8 @@ def test_each_owner_has_only_their_own(serve, files, backends):
 
 
 def test_deleting_a_run_and_its_dataset_leaves_nothing_of_them(serve, quiz, gate, tmp_path):
-    with zipfile.ZipFile(tmp_path / "quiz.zip", "w") as archive:
-        for path in quiz:
-            archive.write(path, Path(path).name)
-    server = serve()
-    job = halfway(page := server.page(), [str(tmp_path / "quiz.zip")])
+    server, archive = serve(), zipped(tmp_path / "quiz.zip", {Path(p).name: p for p in quiz})
+    job = halfway(page := server.page(), [archive])
     page.dataset.set_label(next(job.rows()), ANSWER, "A private label")
     assert page.tray.large_page(page.attachment("a.png"), 1)
     other = server.page()

@@ -28,7 +28,6 @@ SELECT count(*), (total(bytes + more_bytes) + (SELECT total(bytes) FROM (
 ))) / 1e6 FROM conversations WHERE {0}
 """
 _OF_DATASET = " AND CASE WHEN json_valid(body) THEN json_extract(body, '$.dataset') END = ?"
-_LABEL_BYTES = "SELECT total(length(item || field || value)) FROM labels WHERE dataset = ?"
 _log = logging.getLogger(__name__)
 
 
@@ -180,17 +179,27 @@ class History:
                 labels.setdefault(item, {})[field] = json.loads(value)
         return labels
 
-    def label(self, owner: str, entry_id: str, item: str, field: str, text: str | None) -> None:
-        """`text` is the label as JSON, and None removes it."""
+    def add_labels(
+        self, owner: str, entry_id: str, labels: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        """All or none. Each replaces the one of its item and field."""
+        rows = [
+            (entry_id, item, field, json.dumps(value))
+            for item, own in labels.items()
+            for field, value in own.items()
+        ]
         with self._database.transaction() as connection:
             _require(connection, owner, entry_id)
-            key = entry_id, item, field
-            connection.execute("DELETE FROM labels WHERE (dataset, item, field) = (?, ?, ?)", key)
-            if text is not None:
-                connection.execute("INSERT INTO labels VALUES (?, ?, ?, ?)", (*key, text))
-            _touch(connection, entry_id, *connection.execute(_LABEL_BYTES, (entry_id,)).fetchone())
-            if text is not None:
-                self._check_quota(connection, owner, is_new=False)
+            connection.executemany("REPLACE INTO labels VALUES (?, ?, ?, ?)", rows)
+            _count_labels(connection, entry_id)
+            self._check_quota(connection, owner, is_new=False)
+
+    def remove_label(self, owner: str, entry_id: str, item: str, field: str) -> None:
+        query = "DELETE FROM labels WHERE (dataset, item, field) = (?, ?, ?)"
+        with self._database.transaction() as connection:
+            if _find(connection, owner, entry_id):
+                connection.execute(query, (entry_id, item, field))
+                _count_labels(connection, entry_id)
 
     def rename(self, owner: str, entry_id: str, title: str) -> None:
         title = checked_name(title)
@@ -329,6 +338,11 @@ def _write(
 def _touch(connection: sqlite3.Connection, entry_id: str, more_bytes: float) -> None:
     update = "UPDATE conversations SET more_bytes = ?, updated = ? WHERE id = ?"
     connection.execute(update, (more_bytes, time.time(), entry_id))
+
+
+def _count_labels(connection: sqlite3.Connection, entry_id: str) -> None:
+    query = "SELECT total(length(item || field || value)) FROM labels WHERE dataset = ?"
+    _touch(connection, entry_id, *connection.execute(query, (entry_id,)).fetchone())
 
 
 def checked_name(name: str) -> str:

@@ -10,9 +10,11 @@ from typing import Any, Self
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
+from vlm_demo.history.database import HistoryError
 from vlm_demo.history.store import DamagedError, GoneError
 from vlm_demo.tasks.batch.datasets import Dataset, and_more
-from vlm_demo.tasks.batch.finding import is_table, uploaded_dataset
+from vlm_demo.tasks.batch.finding import is_archive, is_table, uploaded_dataset
+from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.schema import from_schema, to_schema
 from vlm_demo.tasks.resumable import Record
@@ -20,10 +22,14 @@ from vlm_demo.tasks.stored.shelf import Shelf
 
 ANSWER = ""  # the field of a plain question's label
 DATASET = "dataset"
+Labels = dict[str, Record]  # by `row_key`, then by field
 
 
-def row_key(row: Record) -> str:
-    return json.dumps([row["id"], row["files"]])
+def row_key(row: Record | Row) -> str:
+    """Of a dataset's row, or of its answer. A table may give one id to several questions."""
+    if isinstance(row, Row):
+        return json.dumps([row.id, row.files, row.question])
+    return json.dumps([row["id"], row["files"], row["question"]])
 
 
 def id_for(owner: str, *what: object) -> str:
@@ -60,9 +66,10 @@ class Contents:
         return and_more(names[0], len(names))
 
     @property
-    def asked(self) -> tuple[str, bool]:
-        """A label is the answer to this, and to nothing else."""
-        return self.question or "", bool(self.fields)
+    def shape(self) -> tuple[object, ...]:
+        """What numbers and names its rows, and what their labels answer."""
+        zips = list(filter(is_archive, self.files))  # in order: a shared name goes to the first
+        return sorted(self.tables.items()), zips, self.question or "", bool(self.fields)
 
     def clashes(self, other: "Contents") -> bool:
         """Whether one name means two documents."""
@@ -124,23 +131,32 @@ class StoredDataset:
         except GoneError:
             return None
 
-    def labels(self) -> dict[str, dict[str, Any]]:
-        """By `row_key`, then by field."""
+    def labels(self) -> Labels:
         return self._history.labels(self._owner, self.id)
 
-    def set_label(self, row: Record, field: str, value: Any) -> None:
-        text, most = json.dumps(value), self._shelf.host.settings.limits.message_chars
+    def set_label(self, row: Record | Row, field: str, value: Any) -> None:
+        most = self._shelf.host.settings.limits.message_chars
         if len(json.dumps(value, ensure_ascii=False)) > most:
             raise InputError(f"A label can have up to {most:,} characters.")
+        self.add_labels({row_key(row): {field: value}}, self.contents)
+
+    def add_labels(
+        self, labels: Labels, contents: Contents, new: Mapping[str, Path] | None = None
+    ) -> None:
+        """`contents` has what they are about."""
         with self._shelf.lock:
             stored = self.stored()
-            if (contents := stored.joined(self.contents) if stored else self.contents) != stored:
-                self.save(contents, contents.name)
-            self._history.label(self._owner, self.id, row_key(row), field, text)
+            if (contents := stored.joined(contents) if stored else contents) != stored:
+                self.save(contents, contents.name, new)
+            try:
+                self._history.add_labels(self._owner, self.id, labels)
+            except HistoryError:
+                if not stored:
+                    self._history.delete(self._owner, self.id)
+                raise
 
-    def remove_label(self, row: Record, field: str) -> None:
-        if self._history.find(self._owner, self.id):
-            self._history.label(self._owner, self.id, row_key(row), field, None)
+    def remove_label(self, row: Record | Row, field: str) -> None:
+        self._history.remove_label(self._owner, self.id, row_key(row), field)
 
     def save(self, contents: Contents, title: str, new: Mapping[str, Path] | None = None) -> None:
         """`new` says by digest where the files lie that no entry has yet."""
@@ -155,7 +171,5 @@ class StoredDataset:
 
     def with_labels(self, rows: Dataset) -> Dataset:
         labels = self.labels()
-        rows.relabel = lambda row: row.with_labels(
-            labels.get(row_key({"id": row.id, "files": row.files}), {})
-        )
+        rows.relabel = lambda row: row.with_labels(labels.get(row_key(row), {}))
         return rows

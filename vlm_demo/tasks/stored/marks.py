@@ -10,6 +10,7 @@ from vlm_demo.core.messages import Attachment, Keyring
 from vlm_demo.history.database import explained
 from vlm_demo.media.disk import partial_file
 from vlm_demo.media.page_ranges import format_pages
+from vlm_demo.tasks.batch.rows import Columns, Row
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.tasks.stored.datasets import ANSWER, Contents, StoredDataset, id_for
 from vlm_demo.tasks.stored.shelf import Shelf
@@ -39,24 +40,24 @@ class Marks:
         history: Iterable[tuple[str, str]] = (),
         evidence_pages: Sequence[int] = (),
     ) -> None:
-        """`history` has the earlier questions with their answers."""
+        """`key` stands for the files and all the questions. `history` has the earlier ones."""
         with self._shelf.lock:
             dataset, rows = self._read()
             names, store = dict(dataset.contents.files), self._shelf.host.files.store
             row: Record = {"id": key, "files": [_name(file, names) for file in files]}
-            row |= {"question": question, "history": list(history)}
+            row |= {"question": question, "history": list(map(list, history))}
             row["pages"] = [format_pages(file.pages) if file.pages else None for file in files]
             row["evidence_pages"] = list(evidence_pages)
             missing = (file for file in files if not self._shelf.history.holds(file.digest))
             new = {file.digest: store.path(file.digest, file.name) for file in missing}
             self._write(dataset, rows | {key: row}, names, new)
-            dataset.set_label(row, ANSWER, label)
+            dataset.set_label(_as_read(row), ANSWER, label)
 
     def remove(self, key: str) -> None:
         with self._shelf.lock:
             dataset, rows = self._read()
             if row := rows.pop(key, None):
-                dataset.remove_label(row, ANSWER)
+                dataset.remove_label(_as_read(row), ANSWER)
                 if rows:
                     self._write(dataset, rows, dataset.contents.files, {})
                 else:
@@ -87,6 +88,10 @@ class Marks:
             table.flush()
             os.fsync(table.fileno())
             dataset.save(dataset.contents, _TITLE, {**new, digest: Path(table.name)})
+
+
+def _as_read(row: Record) -> Row:
+    return Columns().row(row, 0, None)
 
 
 def _name(file: Attachment, names: dict[str, str]) -> str:

@@ -21,6 +21,7 @@ from vlm_demo.tasks.pace import Pace
 from vlm_demo.tasks.resumable import Journal, Record
 from vlm_demo.tasks.saving import read_settings, settings_json
 from vlm_demo.tasks.stored.datasets import Contents, StoredDataset, row_key
+from vlm_demo.tasks.stored.inheriting import inherit_labels
 from vlm_demo.tasks.stored.job import UNPACKED, Job
 from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
@@ -64,6 +65,7 @@ class StoredRun(Job):
         """`paths` says by digest where the dataset's files lie now."""
         contents = dataset.contents
         rows = contents.open(paths.__getitem__, shelf.host.settings.limits)
+        notes = notes + inherit_labels(shelf, passwords.owner, dataset, rows, paths)
         # Marked answers are not in their table. Notes on fields' labels would go stale in review.
         total, found = (rows if contents.fields else dataset.with_labels(rows)).survey()
         body = contents.as_json() | {name: getattr(options, name) for name in _OPTIONS}

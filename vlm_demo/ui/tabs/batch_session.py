@@ -25,6 +25,10 @@ from vlm_demo.ui.widgets.controls import Click
 from vlm_demo.ui.widgets.tray import FileCard
 
 _FILES_ON_VIEW = 32
+_REWORDED = (
+    "Your labels for the question before stay under Saved work. To try another wording against"
+    " them, keep that question and add an Instruction."
+)
 
 
 @dataclass
@@ -149,6 +153,8 @@ class BatchSession(JobSession[StoredRun]):
                 named = and_more(others[0], len(others)).replace(" and ", " or ")
                 notes.append(f"No row names {named}. Remove the table to ask about them.")
         dataset = StoredDataset(self.shelf, self.owner, self._dataset_id(contents), contents)
+        if (held := self.dataset) and not (table or options.fields or held.fields):
+            notes += [_REWORDED] * bool(held.question != question and held.labels())
         self._show(StoredRun.begin(self.shelf, dataset, paths, options, self.passwords, notes))
         if table and table.id not in self._with_table:
             self._with_table = set(self._offered)
@@ -157,11 +163,11 @@ class BatchSession(JobSession[StoredRun]):
         """That of the one on view, unless its labels might not fit."""
         if held := self.dataset:
             own, runs = held.contents, [run.dataset.contents for run in self.runs()]
-            is_alike = (own.asked, own.tables) == (contents.asked, contents.tables)
             clashes = any(map(contents.clashes, [held.stored() or own, *runs]))
-            if is_alike and own.files.keys() & contents.files.keys() and not clashes:
+            is_alike = own.shape == contents.shape and own.files.keys() & contents.files.keys()
+            if is_alike and not clashes:
                 return held.id
-        return id_for(self.owner, sorted(contents.files.items()), contents.asked)
+        return id_for(self.owner, sorted(contents.files.items()), contents.shape)
 
     def _gathered(
         self, before: Contents, cards: Mapping[str, Upload]
