@@ -151,7 +151,7 @@ def test_placeholders_keep_their_places_under_llamafactorys_flags(command, model
         ("--out /proc/out.jsonl", "cannot be written"),
         ("--out table.xls", "ends in .csv"),
         ("--fields a --schema s.json", "not both"),
-        ("--fields details", "its own column"),
+        ("--fields notes", "its own column"),
         ("--out set/t.csv", "says that this command wrote it"),
     ],
 )

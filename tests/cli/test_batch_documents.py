@@ -72,7 +72,7 @@ def test_a_table_of_documents_is_scored_by_its_own_columns_and_keeps_the_rest(ba
     assert (first["details"]["date"]["text"], first["details"]["date"]["page"]) == ("03/04/2021", 1)
     assert len(first["details"]["total"]["box"]) == 4
     assert second["field_scores"] == {"vendor": 100, "date": 0, "total": 0}
-    assert second["expected"]["date"] is None
+    assert second["field_labels"]["date"] is None
     if suffix == "xlsx":
         sheet = load_workbook("out.xlsx").active
         cells = {name.value: cell for name, cell in zip(sheet[1], sheet[2], strict=True)}
@@ -116,12 +116,15 @@ def test_a_zip_and_a_schema_run_through_a_server_where_a_bad_file_fails_alone(co
 
 
 def test_a_field_may_have_the_name_of_one_of_our_columns(batch, model):
-    model.script = lambda request: '{"model": "Acme", "score": "12.50", "pages": null}'
+    values = dict.fromkeys(["model", "details", "expected", "habits"], "Acme")
+    values |= {"score": "12.50", "pages": None}
+    model.script = lambda request: json.dumps(values)
     Path("t.csv").write_text("file,model,score\nset/a.pdf,Acme,9\n")
     for out in ("out.jsonl", "out.csv"):
-        assert "50.00" in batch("t.csv", out, "--fields", "model,score,pages").out
+        assert "50.00" in batch("t.csv", out, "--fields", ",".join(values)).out
         [row] = rows_of(out)
-        assert (row["model"], row["score"], row["pages"]) == ("Acme", "12.50", None)
+        assert {name: row[name] for name in values} == values
+        assert row["field_details"]["details"]["page"] == 1
 
 
 def test_a_row_names_its_pages_and_search_is_scored_on_the_others(batch, model):

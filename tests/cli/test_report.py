@@ -45,7 +45,7 @@ def documents(*marks):
         rows.append(
             {"id": f"d{number}", "question": "", "files": ["a.png"], "predict": "{}", **values}
             | {"details": {name: {"value": v, "text": v, **source} for name, v in values.items()}}
-            | {"expected": dict.fromkeys(values, "1")}
+            | {"field_labels": dict.fromkeys(values, "1")}
             | {"field_scores": {name: 100 * int(value) for name, value in values.items()}}
             | {"seconds": number, "usage": {"prompt_tokens": 90, "completion_tokens": 9}}
         )

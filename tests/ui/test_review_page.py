@@ -202,7 +202,7 @@ def test_a_set_from_the_editor_is_saved_and_its_line_items_are_corrected(user, m
     row = json.loads(me.download("results as JSONL").read_text())
     items = [{"what": "Saw", "price": 40}, {"what": "Nails", "price": 1250.5}]
     assert row["items"] == items
-    assert row["expected"] == {"items": items, "paid": None}
+    assert row["field_labels"] == {"items": items, "paid": None}
 
 
 def test_plain_answers_are_reviewed_across_pages_and_scored_by_a_column(user, model, tmp_path):

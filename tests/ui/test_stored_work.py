@@ -24,7 +24,8 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import load_settings
 from vlm_demo.history.store import GoneError
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.batch.options import BatchOptions, parse_fields
+from vlm_demo.tasks.batch.options import BatchOptions
+from vlm_demo.tasks.extract.fields import parse_fields
 from vlm_demo.tasks.stored.datasets import ANSWER, Contents
 from vlm_demo.tasks.stored.marks import Marks
 from vlm_demo.tasks.stored.runs import StoredRun

@@ -16,24 +16,31 @@ from vlm_demo.tasks.resumable import Record
 
 RESERVED = {  # no field may be named so
     *("id", "prompt", "predict", "label", "labels", "question", "files", "error", "notes"),
-    *("finish_reason", "direct_answer", "details", "habits", "expected", "field_scores"),
+    *("finish_reason", "direct_answer"),
+    *("field_details", "field_habits", "field_labels", "field_scores"),
 }
 OURS = RESERVED | {  # a field with one of these names takes its place
     *("options", "model", "pages", "found_pages", "confidence", "reasons", "evidence", "seconds"),
     *("usage", "score", "metric", "direct", "chain", "summary", "agree", "direct_score"),
     *("direct_s", "extra_s", "file", "prompt_tokens", "completion_tokens", "second_opinion"),
+    "details",
 }
 
 
 def details_of(line: Record) -> dict[str, Detail]:
     """By field. The first releases wrote no details, but their answer names the fields."""
-    if isinstance(line.get("details"), dict):
-        return line["details"]
+    if isinstance(details := line.get("field_details") or line.get("details"), dict):
+        return details
     with suppress(ValueError, RecursionError):
         values = json.loads(line["predict"]) if line["predict"].startswith("{") else {}
         if "seconds" not in line.keys() - values and values.keys() <= line.keys() - RESERVED:
             return {name: {"value": line[name], "text": line[name]} for name in values}
     return {}
+
+
+def with_details(line: Record, details: Mapping[str, Detail]) -> Record:
+    """They make way for a field of the same name."""
+    return line | {"field_details" if "details" in details else "details": details}
 
 
 def own(line: Record, key: str) -> Any:
@@ -61,7 +68,7 @@ def repeated(row: Row, fields: Sequence[Field]) -> Record:
         "question": row.question,
         "files": row.files,
         **{f"input_{name}" if name in taken else name: v for name, v in row.others.items()},
-        **({"expected": dict(row.expected)} if row.expected else {}),
+        **({"field_labels": dict(row.expected)} if row.expected else {}),
     }
 
 
@@ -72,7 +79,7 @@ def blank(row: Row, fields: Sequence[Field]) -> Record:
     if not fields:
         return line
     details = {each.name: absent("The row failed.") for each in fields}
-    return line | dict.fromkeys(details) | {"details": details}
+    return with_details(line | dict.fromkeys(details), details)
 
 
 def row_scores(line: Record, metric: str) -> tuple[float, float | None] | None:
@@ -104,17 +111,19 @@ class Marking:
     def restated(self, line: Record, row: Row | None, habits: Mapping[str, int]) -> Record:
         """With the dataset's present labels and columns, and the whole run's reading of dates."""
         if row:
-            stale = {"labels", "expected", *others_of(line)} - {each.name for each in self.fields}
+            stale = {"labels", "field_labels", *others_of(line)} - {
+                each.name for each in self.fields
+            }
             fresh = repeated(row, self.fields)
             line = {key: v for key, v in line.items() if key in fresh or key not in stale} | fresh
-        if "habits" in line:
-            line = self.filled(line, settle(line["details"], habits))
+        if "field_habits" in line:
+            line = self.filled(line, settle(details_of(line), habits))
         return self.scored(line)
 
     def filled(self, line: Record, details: Mapping[str, Detail]) -> Record:
         cells = {each.name: cell(each, details[each.name]) for each in self.fields}
         predict = json.dumps(cells, ensure_ascii=False)
-        return line | {"predict": predict} | cells | {"details": details}
+        return with_details(line | {"predict": predict} | cells, details)
 
     def scored(self, line: Record) -> Record:
         """From 0 to 100, so that a column's mean is the run's score."""
@@ -130,7 +139,7 @@ class Marking:
         return kept | {key: value for key, value in found.items() if key not in details}
 
     def _marks(self, line: Record, details: Mapping[str, Detail]) -> dict[str, int]:
-        expected = {} if line.get("error") else line.get("expected") or {}
+        expected = {} if line.get("error") else line.get("field_labels") or {}
         marks = {name: n for name, n in line.get("field_scores", {}).items() if name in expected}
         for each in self.fields:
             if each.name in expected and (detail := details.get(each.name)):
@@ -149,7 +158,7 @@ def with_labels(
     if labels.get(""):
         line = {k: v for k, v in line.items() if k != "labels"} | {"label": str(labels[""])}
     if given := {name: label for name, label in labels.items() if name}:
-        line = line | {"expected": (line.get("expected") or {}) | given}
+        line = line | {"field_labels": (line.get("field_labels") or {}) | given}
     # The other fields keep the scores that the whole column of labels gave them.
     return Marking([each for each in fields if each.name in given], metric).scored(line)
 

@@ -13,7 +13,6 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
 from vlm_demo.tasks.batch.lines import RESERVED
 from vlm_demo.tasks.extract.fields import Field
-from vlm_demo.tasks.extract.fields import parse_fields as parse_fields
 from vlm_demo.tasks.extract.schema import to_schema
 from vlm_demo.tasks.reason.prompts import Prompts
 

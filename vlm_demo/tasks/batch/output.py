@@ -147,7 +147,7 @@ class OutputFile:
             self._rewrite(self._current())
 
     def _restated(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
-        habits = Counter(habit for row in self.rows() for habit in row.get("habits", ()))
+        habits = Counter(habit for row in self.rows() for habit in row.get("field_habits", ()))
         for place, row, record in self._beside(entries):
             if record:
                 own = row if row and _answers(record, row) else None

@@ -16,7 +16,7 @@ from vlm_demo.media.disk import file_version
 from vlm_demo.tasks.batch.cells import ABSENT, listed, native, safe_cell, text_of
 from vlm_demo.tasks.batch.datasets import Locate
 from vlm_demo.tasks.batch.finding import is_picture
-from vlm_demo.tasks.batch.lines import details_of, others_of, own
+from vlm_demo.tasks.batch.lines import RESERVED, details_of, others_of, own, with_details
 from vlm_demo.tasks.batch.parquet import IMAGE, write_parquet
 from vlm_demo.tasks.batch.tables import Table
 from vlm_demo.tasks.batch.workbooks import write_workbook
@@ -90,8 +90,10 @@ class Format:
         )
         for name, detail in details.items():
             known = {"score": row.get("field_scores", {}).get(name)}
-            if name in row.get("expected", ()):
-                known["expected"] = ABSENT if (label := row["expected"][name]) is None else label
+            if name in row.get("field_labels", ()):
+                known["expected"] = (
+                    ABSENT if (label := row["field_labels"][name]) is None else label
+                )
             cells[name] = row.get(name)
             cells |= {f"{name} ({aspect})": value for aspect, value in (detail | known).items()}
         return cells
@@ -127,7 +129,7 @@ def columns_for(rows: Iterable[Record]) -> list[str]:
         fields |= details_of(row)
         others |= others_of(row)
         keys.update(key for key, value in row.items() if value or key == "direct_answer")
-    is_scored = ("expected" if fields else "label") in keys
+    is_scored = ("field_labels" if fields else "label") in keys
     columns = first_columns(list(fields), "direct_answer" in keys, is_scored)
     aspects = _ASPECTS if is_scored else _ASPECTS[:-2]
     if fields:
@@ -155,7 +157,9 @@ def read_rows(path: Path, name: str = "") -> Iterator[Record]:
         ):
             raise InputError(f'{name} is not the output of a run: row {number} has no "predict".')
         is_flat = isinstance(record.get("notes"), str)
-        row = {"id": number, "question": "", "files": []} | native(record)
+        # pandas gives every row every key.
+        given = {key: v for key, v in record.items() if v is not None or key not in RESERVED}
+        row = {"id": number, "question": "", "files": []} | native(given)
         row = _nested(row) if is_flat else row
         texts = {key: record.get(key, row.get(key)) for key in ("predict", "label")}
         yield row | {key: text_of(text) for key, text in texts.items()}
@@ -184,16 +188,17 @@ def _nested(cells: Record) -> Record:
         row["usage"] = {key: _number(ours.get(key)) for key in _TOKENS}
     options = dict(re.findall(r"^([A-Z])\. (.+)$", str(row["question"]), re.MULTILINE))
     row |= {"options": options} if {"A", "B"} <= options.keys() else {}
+    details = {}
     for name in fields:
         found = {aspect: given.get(f"{name} ({aspect})") for aspect in _ASPECTS}
         row[name], label, score = given.get(name), found.pop("expected"), found.pop("score")
         found |= {"page": _number(found["page"]), "box": native(listed(found["box"])) or None}
-        row.setdefault("details", {})[name] = found if found["confidence"] else {"value": row[name]}
+        details[name] = found if found["confidence"] else {"value": row[name]}
         if label is not None:
-            row.setdefault("expected", {})[name] = None if label == ABSENT else label
+            row.setdefault("field_labels", {})[name] = None if label == ABSENT else label
         if score is not None:
             row.setdefault("field_scores", {})[name] = _number(score)
-    return row
+    return with_details(row, details) if details else row
 
 
 def _number(cell: object) -> float | None:

@@ -239,7 +239,7 @@ class _Attempt:
             if found := (yield from reading):
                 filled = Marking(own.fields).filled({}, self._named(found.details))
                 self._line |= filled | {"prompt": found.prompt, "finish_reason": "stop"}
-                self._ours["habits"] = found.habits
+                self._ours["field_habits"] = found.habits
                 self._note_pages(found.pages)
                 self._note_cost([found.usage], found.notes)
             elif not self._action.cancelled:

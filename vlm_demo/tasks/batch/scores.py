@@ -117,7 +117,7 @@ class Scores:
         self.rows += 1
         if row.get("error"):
             self.failed += 1
-            self._lost += len(row.get("expected") or ()) or 1
+            self._lost += len(row.get("field_labels") or ()) or 1
             return
         self._add_marks(row)
         self._add_costs(row)

@@ -40,7 +40,7 @@ class Marked:
         return any(mark < 1 for mark in self.marks.values())
 
     def label(self, name: str) -> Any:
-        return self.row.get("expected", {}).get(name) if name else " or ".join(labels_of(self.row))
+        return self.row.get("field_labels", {}).get(name) if name else " or ".join(labels_of(self.row))
 
     def value(self, name: str) -> Any:
         return self.row.get(name or "predict")
@@ -204,7 +204,7 @@ def _groups(runs: Sequence[Scored], by: Sequence[str]) -> dict[str, dict[str, li
     for place, scored in enumerate(runs):
         for marked in (each for each in scored.rows if each.marks):
             row, cells = marked.row, others_of(marked.row)
-            cells |= {"file": row.get("files"), **row.get("expected", {})} if by else {}
+            cells |= {"file": row.get("files"), **row.get("field_labels", {})} if by else {}
             for column, cell in cells.items():
                 if by and column_key(column.removeprefix("input_")) not in wanted:
                     continue

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.tasks.batch.lines import labels_of, with_labels
+from vlm_demo.tasks.batch.lines import details_of, labels_of, with_labels
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.resumable import Record
 from vlm_demo.tasks.stored.datasets import ANSWER, row_key
@@ -48,7 +48,7 @@ class Cell:
     def detail(self) -> Record:
         """Its source and confidence. A plain answer's source is its best evidence."""
         if not self.is_answer:
-            return self.row.get("details", {}).get(self.field.name, {})
+            return details_of(self.row).get(self.field.name, {})
         found = {key: self.row.get(key) for key in ("confidence", "reasons")}
         if self.row.get("agree") is False:
             found = {"confidence": "low", "reasons": ["The direct answer and the summary differ."]}
@@ -62,7 +62,7 @@ class Cell:
     def label(self) -> Any:
         if self.is_answer:
             return next(iter(labels_of(self.row)), UNLABELLED)
-        return self.row.get("expected", {}).get(self.field.name, UNLABELLED)
+        return self.row.get("field_labels", {}).get(self.field.name, UNLABELLED)
 
     @property
     def is_checked(self) -> bool:
