@@ -29,6 +29,10 @@ _TILE, _MARGIN = 512, 0.02
 _PIXELS = {"low": 1_000_000, "medium": 2_000_000, "high": 4_000_000}
 
 
+class CutShortError(InputError):
+    """The answer reached its length limit."""
+
+
 @dataclass(frozen=True)
 class Reading:
     text: str = ""  # empty if the model finds no value
@@ -77,24 +81,22 @@ class Asker:
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             if answer.is_cut:
                 cause = "The answer was cut short before its last field"
-                raise InputError(f"{cause}; allow a longer answer.") from error
+                raise CutShortError(f"{cause}; allow a longer answer.") from error
             raise VlmDemoError("The model did not answer with these fields in JSON.") from error
 
     def one_by_one(
-        self, questions: Sequence[tuple[Field, Page]]
-    ) -> Generator[Status, None, dict[str, Reading]]:
+        self, pages: Mapping[Field, Page]
+    ) -> Generator[Status, None, dict[Field, Reading]]:
         """Questions about one page share their start, which the model reads once."""
-        backend, readings = self.chat.backend_for(self.model), {}
-        self.action.expect(len(questions), _SHORT_TOKENS)
-        for first in range(0, len(questions), _AT_ONCE):
+        backend, readings, fields = self.chat.backend_for(self.model), {}, list(pages)
+        self.action.expect(len(fields), _SHORT_TOKENS)
+        for first in range(0, len(fields), _AT_ONCE):
+            requests = {f: self._request(f, pages[f]) for f in fields[first : first + _AT_ONCE]}
+            self.prompt = self.prompt or backend.prepare(requests[fields[0]]).prompt
             with self.action.part() as part:
-                requests = {
-                    f.name: self._request(f, page) for f, page in questions[first:][:_AT_ONCE]
-                }
-                self.prompt = self.prompt or backend.prepare(next(iter(requests.values()))).prompt
-                streams = {name: part.start(backend, each) for name, each in requests.items()}
-                for name, stream in streams.items():
-                    readings[name] = yield from self._follow(stream)
+                streams = {f: part.start(backend, request) for f, request in requests.items()}
+                for wanted, stream in streams.items():
+                    readings[wanted] = yield from self._follow(stream)
             if self.action.cancelled:
                 break
         return readings

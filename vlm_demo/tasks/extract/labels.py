@@ -8,6 +8,7 @@ from rapidfuzz import fuzz
 from vlm_demo.documents.search.matcher import Matcher
 from vlm_demo.tasks.extract.fields import Field
 
+ALIKE = 0.7  # the likeness of two names for one thing
 _UNRELATED = 0.55  # the cosine of two texts that have nothing to do with each other
 _LEAST_SPELLING = 60  # of 100
 

@@ -1,7 +1,7 @@
 """Pieces of a page that may be a value, with the labels that are printed beside them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,9 +10,10 @@ from rapidfuzz import fuzz
 from vlm_demo.core.numbers import find_numbers
 from vlm_demo.media.geometry import bounds
 from vlm_demo.tasks.extract.dates import find_dates
+from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail
 from vlm_demo.tasks.extract.page import Phrase
-from vlm_demo.tasks.extract.values import squeezed
+from vlm_demo.tasks.extract.values import readings, squeezed
 
 _MOST_PHRASES = 5  # of one value, such as an address
 _PROSE = 56  # characters; a longer phrase is running text
@@ -40,6 +41,11 @@ class Span:
     def text(self) -> str:
         own = self.phrase.text[self.start : self.end]
         return " ".join([own, *(each.text for each in self.further)]).strip()
+
+    @property
+    def size(self) -> float:
+        """As a number, on its likeliest reading."""
+        return next(iter(readings(Field("", "number"), self.text).values()), 0)
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -165,3 +171,21 @@ def most_like(phrase: Phrase, reading: str) -> Iterator[Span]:
         if words:
             end = len(text[: words[-1][1]].rstrip(",;"))
             yield Span(phrase, max([words[0][0], *colons]), end)
+
+
+def agreement(field: Field, text: str, reading: str) -> float:
+    if field.type in ("text", "any"):
+        return resemblance(text, reading)
+    return float(
+        not {*readings(field, text).values()}.isdisjoint(readings(field, reading).values())
+    )
+
+
+def candidates(field: Field, reading: str, phrases: Sequence[Phrase]) -> Iterator[Span]:
+    for phrase in phrases:
+        if field.type == "date":
+            yield from dates(phrase)
+        elif field.type in ("number", "money"):
+            yield from numbers(phrase)
+        else:
+            yield from texts(phrase, reading)

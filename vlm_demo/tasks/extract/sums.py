@@ -24,7 +24,7 @@ def checked(
     total = max(amounts, key=lambda each: abs(amounts[each]), default="")
     rows = [_amounts(row, table.columns) for row in details[name]["rows"]]
     sums = [sum(row.get(column.name, 0) for row in rows) for column in table.columns]
-    if not any(sums) or not (total or below):
+    if not any(sums):
         return {}
     reached, goals = max(sums, key=abs), [amounts[total]] if total else below
     for count in (column.name for column in table.columns if column.type == "number"):

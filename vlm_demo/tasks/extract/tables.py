@@ -34,7 +34,7 @@ class Grid:
     @property
     def amounts_below(self) -> list[float]:
         rows = self.page.rows[self.last + 1 : self.last + 1 + _ROWS_TO_TOTAL]
-        return [_size(figures[-1]) for row in rows if (figures := _figures(_cells(row)))]
+        return [figures[-1].size for row in rows if (figures := _figures(_cells(row)))]
 
     @property
     def header(self) -> list[Phrase]:
@@ -116,7 +116,7 @@ def _ends(grid: Grid, cells: Sequence[Span], pattern: Sequence[Span]) -> bool:
     figures, name = _figures(cells), _name(cells)
     if _aligned(figures, pattern) >= max(2, len(pattern) - 1):
         return False
-    is_sum = abs(_sum([grid]) - _size(figures[-1])) < ROUNDING
+    is_sum = abs(_sum([grid]) - figures[-1].size) < ROUNDING
     return is_sum or abs(name.extent[0] - _name(grid.items[0]).extent[0]) > name.phrase.height
 
 
@@ -144,7 +144,7 @@ def _is_words(row: Sequence[Phrase]) -> bool:
 
 
 def _sum(grids: Sequence[Grid]) -> float:
-    return sum(_size(_figures(item)[-1]) for grid in grids for item in grid.items)
+    return sum(_figures(item)[-1].size for grid in grids for item in grid.items)
 
 
 def _cells(row: Sequence[Phrase]) -> list[Span]:
@@ -171,10 +171,6 @@ def _is_figure(cell: Span) -> bool:
 
 def _figures(cells: Sequence[Span]) -> list[Span]:
     return [cell for cell in cells if _is_figure(cell) and "%" not in cell.text]
-
-
-def _size(cell: Span) -> float:
-    return next(iter(readings(Field("", "number"), cell.text).values()), 0)
 
 
 def _aligned(cells: Sequence[Span], others: Sequence[Span]) -> int:

@@ -12,14 +12,17 @@ from vlm_demo.documents.ocr import OcrError
 from vlm_demo.prompt.files import OpenFile
 from vlm_demo.prompt.page_search import PageSearch
 from vlm_demo.tasks.chat import ChatTask
-from vlm_demo.tasks.extract.asking import Asker
-from vlm_demo.tasks.extract.choosing import Chooser
+from vlm_demo.tasks.extract.asking import Asker, CutShortError
+from vlm_demo.tasks.extract.document import Document
 from vlm_demo.tasks.extract.fields import Field
+from vlm_demo.tasks.extract.following import follow
 from vlm_demo.tasks.extract.habits import Detail
 from vlm_demo.tasks.extract.labels import Likeness
 from vlm_demo.tasks.extract.page import Page
 from vlm_demo.tasks.extract.sums import checked
 from vlm_demo.tasks.extract.tables import find_grids
+from vlm_demo.tasks.extract.values import absent
+from vlm_demo.tasks.extract.weighing import read_items, weigh
 from vlm_demo.tasks.streams import Action
 
 _PAGES_A_FIELD = 2
@@ -53,34 +56,48 @@ def extract(
     chat.check(instruction or "-", options)
     yield Status(f"Preparing {model}")
     family, matcher = chat.backend_for(model).spec.family, chat.planner.documents.matcher
-    document = _Document(chat, fields, Likeness(matcher))
-    for status in document.read([chat.planner.files.open(each, passwords) for each in files]):
+    finder = _PageFinder(chat, fields)
+    for status in finder.read([chat.planner.files.open(each, passwords) for each in files]):
         if action.cancelled:
             return None
         yield status
-    pages, asker = document.pages, Asker(chat, model, options, passwords, action, instruction)
-    chooser = Chooser(pages, fields, document.likeness)
-    if traits_named(family).small and chooser.has_writing:
-        questions = [(each, chooser.page_for(each)) for each in fields if not each.columns]
-        details = chooser.weighed((yield from asker.one_by_one(questions)))
-    else:
-        picked = [replace(each, pages=document.numbers(each) or None) for each in files]
-        details = chooser.followed((yield from asker.all_at_once(picked, fields)))
+    document = Document(finder.pages, fields, Likeness(matcher))
+    asker = Asker(chat, model, options, passwords, action, instruction)
+    details: dict[str, Detail] = {}
+    if is_small := traits_named(family).small and document.has_writing:
+        pages = {each: document.page_for(each) for each in fields if not each.columns}
+        details = weigh(document, (yield from asker.one_by_one(pages)))
+        if items := next(filter(_has_figures, fields), None):
+            details[items.name] = read_items(document, items)
+    if (rest := [each for each in fields if each.name not in details]) and not action.cancelled:
+        picked = [replace(each, pages=finder.numbers(each) or None) for each in files]
+        try:
+            said = yield from asker.all_at_once(picked, rest)
+            details |= {each.name: follow(document, each, said.get(each.name)) for each in rest}
+        except CutShortError as error:
+            if not is_small:
+                raise
+            details |= {each.name: absent(str(error)) for each in rest}  # it often repeats itself
     if action.cancelled:
         return None
-    for table in (each for each in fields if each.columns and details[each.name]["value"]):
-        details |= checked(details, fields, table, chooser.grids)
-    read = tuple((page.file.attachment.name, page.number) for page in pages)
-    notes = tuple(dict.fromkeys([*document.notes, *asker.notes]))
-    return Extraction(details, chooser.habits, notes, read, asker.prompt, asker.usage)
+    details = {each.name: details[each.name] for each in fields}
+    if (items := next(filter(_has_figures, fields), None)) and details[items.name]["value"]:
+        details |= checked(details, fields, items, document.grids)
+    read = tuple((page.file.attachment.name, page.number) for page in document.pages)
+    notes = tuple(dict.fromkeys([*finder.notes, *asker.notes]))
+    return Extraction(details, document.habits, notes, read, asker.prompt, asker.usage)
 
 
-class _Document:
+def _has_figures(table: Field) -> bool:
+    return any(each.name and each.type in ("any", "number", "money") for each in table.columns)
+
+
+class _PageFinder:
     """The pages that may hold the fields: all of a short file, and what search finds in others."""
 
-    def __init__(self, chat: ChatTask, fields: Sequence[Field], likeness: Likeness) -> None:
+    def __init__(self, chat: ChatTask, fields: Sequence[Field]) -> None:
         self._documents, self._most = chat.planner.documents, chat.planner.auto_pages
-        self._fields, self.likeness = fields, likeness
+        self._fields = fields
         self.pages: list[Page] = []
         self.notes: list[str] = []
 
