@@ -45,7 +45,7 @@ WEIGHTS = {
     "name above figures": 1.1,
     "after a colon": 0.5,
 }
-_LONG = 50  # characters
+_LONG = 32  # characters
 _SAME, _CLOSE, _CLEAR_LEAN = 0.9, 0.6, 0.15
 
 Signals = dict[str, float]

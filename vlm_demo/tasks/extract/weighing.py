@@ -18,7 +18,7 @@ from vlm_demo.tasks.extract.tables import read_grids
 from vlm_demo.tasks.extract.values import absent
 
 _SURE = 0.75
-_SHARING = 0.02  # the odds that two fields have their value in one place
+_SHARING = 0.008  # the odds that two fields have their value in one place
 _ROUNDS = 6
 
 
