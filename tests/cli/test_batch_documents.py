@@ -7,6 +7,7 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -206,7 +207,7 @@ def exported(table, form, fields=()):
     path, files = Path(f"export{FORMS[form][1]}"), Files(FileStore(None), Limits())
     dataset = open_dataset(table, None, "" if fields else None, fields)
     try:
-        return path, export_dataset(dataset, form, path, files)
+        return path, export_dataset(dataset, form, path, SimpleNamespace(files=files))
     finally:
         files.close()
 

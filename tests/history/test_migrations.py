@@ -104,8 +104,8 @@ def test_all_the_steps_are_one_transaction_and_lead_to_labels(name, tmp_path, mo
     assert rows(folder) == before
     history = History(folder)
     assert name == "version-1" or [row[:-1] for row in rows(folder)[1]] == before[1]
-    history.put("user:ada", "bills", "dataset", "Bills", {}, {})
+    history.save("user:ada", "dataset", "Bills", {}, {}, under="bills")
     history.add_labels("user:ada", "bills", {"a.png": {"total": 12.5}})
-    history.put("user:ada", "bills", "dataset", "Bills", {"more": True}, {})
+    history.save("user:ada", "dataset", "Bills", {"more": True}, {}, under="bills")
     assert History(folder).labels("user:ada", "bills") == {"a.png": {"total": 12.5}}
     assert history.labels("user:bob", "bills") == {}

@@ -24,6 +24,7 @@ from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import load_settings
 from vlm_demo.history.store import GoneError
 from vlm_demo.runtime import Runtime
+from vlm_demo.tasks.batch.exports import export_dataset
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.extract.fields import parse_fields
 from vlm_demo.tasks.stored.datasets import ANSWER, Contents
@@ -281,7 +282,7 @@ def test_a_fields_label_outlasts_another_question_and_another_list_of_fields(
     def labels(uploads, question, fields):
         options = replace(FIRST, fields=parse_fields(fields))
         job = run(page, uploads, question, options)
-        return next(job.scored_rows()).get("expected", {})
+        return next(job.scored_rows()).get("field_labels", {})
 
     backends["first"] = ScriptedBackend(lambda _: "{}")
     page = serve().page()
@@ -304,8 +305,10 @@ def test_a_label_is_for_one_row_though_a_table_or_a_zip_repeats_its_name(
     zips = [zipped(tmp_path / f"{n}.zip", {"scan.png": file}) for n, file in enumerate((a, b))]
     job = run(page := server.page(), zips, "Which?")
     page.dataset.set_label(next(r for r in job.rows() if r["id"] == "scan.png"), ANSWER, "A")
-    rows = run(server.page(), zips[::-1], "Which?").scored_rows()
-    assert {row["id"]: row["label"] for row in rows} == {"0.zip/scan.png": "A", "scan.png": ""}
+    page.add([shutil.copy(b, tmp_path / "scan.png")])
+    assert page.resume_label == ""
+    for job in (run(page, question="Which?"), run(server.page(), zips[::-1], "Which?")):
+        assert [row["id"] for row in job.scored_rows() if row["label"]] == ["0.zip/scan.png"]
 
 
 def test_a_datasets_fields_gather_from_its_runs_and_stay_readable():
@@ -359,6 +362,20 @@ def test_marked_answers_keep_their_files_and_pages_and_run_as_a_dataset(serve, b
     assert [word in prompts for word in ("Fee 1", "Fee 2", "Fee 3", "Fee 4", "Less.")] == [
         *(False, True, False, True, True)
     ]
+
+
+def test_a_correction_about_a_long_locked_pdf_is_trained_on_its_page(serve, tmp_path):
+    texts = [*["Our shops are open."] * 6, "The fee is 85 euros.", *["The fee is due."] * 3]
+    server, path = serve(), write_pdf(tmp_path / "long.pdf", texts, password="sesame")
+    page, out = server.page(), tmp_path / "out.zip"
+    pdf = server.runtime.files.attach(path, "long.pdf", "sesame")
+    page.passwords[pdf.digest] = "sesame"
+    Marks(page.shelf, page.passwords).put("one", [pdf], "What is the fee?", "85 euros")
+    page.open(datasets(page)[0].id)
+    rows, planner = page.dataset.labelled(), server.runtime.chat.planner
+    assert export_dataset(rows, "llamafactory", out, planner, page.passwords) == []
+    assert zipfile.ZipFile(out).namelist()[:-2] == ["files/long-7.png"]
+    assert not any(b"shops" in each for each in server.kept().values())
 
 
 def test_each_owner_has_only_their_own(serve, files, backends):

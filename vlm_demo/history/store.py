@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -108,47 +108,21 @@ class History:
         body: Mapping[str, Any],
         files: Mapping[str, Path | None],
         over: Entry | None = None,
+        under: str = "",
     ) -> Entry:
         """Replace `over`, unless it has changed since it was read: then this becomes a copy.
 
+        Or make or replace the entry `under` an id that the server has chosen; its title stays.
         `files` says by digest where each lies now, which matters only if it is not kept yet.
         """
-
-        def choose(connection: sqlite3.Connection) -> Entry:
-            return _successor(over and _find(connection, owner, over.id), over, kind, title)
-
-        return self._save(owner, choose, body, files)
-
-    def put(
-        self,
-        owner: str,
-        entry_id: str,
-        kind: str,
-        title: str,
-        body: Mapping[str, Any],
-        files: Mapping[str, Path | None],
-    ) -> Entry:
-        """As `save`, under an id that the server has chosen. One that exists keeps its title."""
-
-        def choose(connection: sqlite3.Connection) -> Entry:
-            stored = _find(connection, owner, entry_id)
-            return replace(_successor(stored, stored, kind, title), id=entry_id)
-
-        return self._save(owner, choose, body, files)
-
-    def _save(
-        self,
-        owner: str,
-        choose: Callable[[sqlite3.Connection], Entry],
-        body: Mapping[str, Any],
-        files: Mapping[str, Path | None],
-    ) -> Entry:
         text = json.dumps(body, separators=(",", ":"), allow_nan=False)
         before: dict[str, int] = {}
         with self._database.lock:
             try:
                 with self._database.transaction() as connection:
-                    entry = choose(connection)
+                    stored = _find(connection, owner, over.id if over else under)
+                    entry = _successor(stored, over or stored, kind, title)
+                    entry = replace(entry, id=under or entry.id)
                     before, sizes = _sizes(connection, entry.id), self._measure(files)
                     if _write(connection, owner, entry, text, sizes) or sizes.keys() - before:
                         self._check_quota(connection, owner, is_new=entry.revision == 1)

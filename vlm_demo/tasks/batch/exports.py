@@ -6,15 +6,18 @@ import re
 import string
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import file_version
-from vlm_demo.prompt.files import Files, pick_pages
+from vlm_demo.prompt.files import OpenFile, pick_pages
+from vlm_demo.prompt.page_search import PageSearch
+from vlm_demo.prompt.planning import Planner
 from vlm_demo.prompt.verbatim import Said
 from vlm_demo.tasks.batch.cells import ABSENT, UNLABELLED, column_key, listed, text_of
-from vlm_demo.tasks.batch.datasets import Dataset
+from vlm_demo.tasks.batch.datasets import Dataset, file_digest
 from vlm_demo.tasks.batch.finding import EXPORTED, INFO, SCHEMA, is_picture, is_video
 from vlm_demo.tasks.batch.parquet import IMAGE, write_parquet
 from vlm_demo.tasks.batch.results import Format
@@ -22,6 +25,7 @@ from vlm_demo.tasks.batch.rows import Columns, Media, Row
 from vlm_demo.tasks.batch.scores import labelled_pages
 from vlm_demo.tasks.extract.schema import to_schema
 from vlm_demo.tasks.resumable import Record, replacing
+from vlm_demo.tasks.streams import result_of
 
 FORMS = {  # each with its title, and the ending of its file
     "csv": ("CSV", ".zip"),
@@ -36,10 +40,10 @@ _READ = Columns().keys
 
 
 def export_dataset(
-    dataset: Dataset, form: str, path: Path, files: Files, passwords: Mapping[Path, str] = {}
+    dataset: Dataset, form: str, path: Path, planner: Planner, passwords: Mapping[str, str] = {}
 ) -> list[str]:
-    """Gives a note of any rows that had to be left out."""
-    export = _Export(dataset, files, passwords)
+    """Gives a note of any rows that had to be left out. `passwords` go by digest."""
+    export = _Export(dataset, planner, passwords)
     with replacing(path) as file:
         if form == "parquet":
             export.write_parquet(file)
@@ -53,8 +57,8 @@ def export_dataset(
 class _Export:
     archive: zipfile.ZipFile
 
-    def __init__(self, dataset: Dataset, files: Files, passwords: Mapping[Path, str]) -> None:
-        self._dataset, self._files, self._passwords = dataset, files, passwords
+    def __init__(self, dataset: Dataset, planner: Planner, passwords: Mapping[str, str]) -> None:
+        self._dataset, self._planner, self._passwords = dataset, planner, passwords
         self._names: dict[tuple[str, int], str] = {}  # in the zip, by file and page
         self._taken: set[str] = set()
         self.left_out: list[str] = []
@@ -166,15 +170,15 @@ class _Export:
 
     def _pictures(self, row: Row, name: str) -> list[str]:
         """LlamaFactory reads no PDFs, and would leave a photo on its side."""
-        path, files = self._path(name), self._files.apart()
-        password = self._passwords.get(path)
-        attachment = files.attach_unread(path, name, password)
+        path, files = self._path(name), self._planner.files.apart()
+        attachment = files.attach_unread(path, name, self._passwords.get(file_digest(path, name)))
         labelled = ",".join(map(str, labelled_pages(row.others))) * (len(row.files) == 1)
         if attachment.page_count > 1 and (pages := row.pages.get(name) or labelled):
             attachment = pick_pages(attachment, pages)
         elif attachment.page_count > _MOST_PAGES:
-            raise InputError(f"{name} is over {_MOST_PAGES} pages; name those to train on.")
-        file = files.open(attachment, {attachment.digest: password} if password else {})
+            whole = files.open(attachment, self._passwords)
+            attachment = replace(attachment, pages=self._found_pages(row, whole))
+        file = files.open(attachment, self._passwords)
         is_photo = re.search(r"(?i)\.(jpe?g|hei[cf])$", name)
         for page in (page for page in file.pages if (name, page) not in self._names):
             picture = file.media.picture(page, _PAGE_PIXELS)
@@ -183,6 +187,17 @@ class _Export:
             with self.archive.open(own, "w") as entry:
                 picture.save(entry, "JPEG" if is_photo else "PNG", quality=95)
         return [self._names[name, page] for page in file.pages]
+
+    def _found_pages(self, row: Row, file: OpenFile) -> tuple[int, ...]:
+        """The best page for each label, which is searched for together with what it answers."""
+        given = row.expected or {row.question: row.labels[0]}
+        texts = (f"{asked} {text_of(label)}" for asked, label in given.items() if label is not None)
+        found = map(result_of, map(PageSearch(self._planner.documents, file, 1).find, texts))
+        pages = {each.pages[0] for each in found if each.method in ("search", "named")}
+        if not 0 < len(pages) <= _MOST_PAGES:
+            name = file.attachment.name
+            raise InputError(f"{name} is over {_MOST_PAGES} pages; name those to train on.")
+        return tuple(sorted(pages))
 
     def _path(self, name: str) -> Path:
         return file_version(self._dataset.locate(name), name).path

@@ -161,7 +161,7 @@ class StoredDataset:
     def save(self, contents: Contents, title: str, new: Mapping[str, Path] | None = None) -> None:
         """`new` says by digest where the files lie that no entry has yet."""
         files = dict.fromkeys(contents.files.values()) | dict(new or {})
-        self._history.put(self._owner, self.id, DATASET, title, contents.as_json(), files)
+        self._history.save(self._owner, DATASET, title, contents.as_json(), files, under=self.id)
 
     def labelled(self) -> Dataset:
         """All its rows with their current labels, for an export."""

@@ -24,7 +24,7 @@ def save_field_set(shelf: Shelf, owner: str, name: str, schema: Mapping[str, Any
     """Replaces the one of that name."""
     name = checked_name(name)
     body = {"name": name, "schema": schema}
-    shelf.history.put(owner, id_for(owner, _KIND, name), _KIND, name, body, {})
+    shelf.history.save(owner, _KIND, name, body, {}, under=id_for(owner, _KIND, name))
 
 
 def delete_field_set(shelf: Shelf, owner: str, name: str) -> None:

@@ -112,7 +112,7 @@ class Job(ABC):
         with self.shelf.lock:
             if self._is_abandoned:
                 raise GoneError
-            self.shelf.history.put(self.owner, self.id, self.kind, "", body, files)
+            self.shelf.history.save(self.owner, self.kind, "", body, files, under=self.id)
 
     def _mark(self, mark: str) -> None:
         if mark:

@@ -83,6 +83,11 @@ class StoredRun(Job):
         return True
 
     @property
+    def names(self) -> set[str]:
+        """Of its uploads, and of the documents that its rows have taken from them."""
+        return {*self.dataset.contents.files, *(n for row in self.rows() for n in row["files"])}
+
+    @property
     def pace(self) -> Pace:
         return self._pace or Pace(self.total, self._tally()[0])
 

@@ -168,10 +168,8 @@ class BatchTab(JobTab[BatchSession]):
         dataset, review = session.dataset, review_of(session)
         stem = Path(dataset.contents.name.partition(" and ")[0]).stem[:40] if dataset else ""
         if dataset and kind == "dataset" and form in FORMS:
-            words = {session.shelf.history.path(d): word for d, word in session.passwords.items()}
-            files = self.runtime.files
             return f"{stem}-{form}{FORMS[form][1]}", lambda path: export_dataset(
-                dataset.labelled(), form, path, files, words
+                dataset.labelled(), form, path, self.runtime.chat.planner, session.passwords
             )
         if review and kind == "results" and form in RESULT_FORMATS:
             rows = partial(_as_shown, review.run, session.metric)

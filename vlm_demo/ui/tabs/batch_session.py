@@ -12,7 +12,7 @@ from vlm_demo.core.errors import InputError, PasswordError, VlmDemoError
 from vlm_demo.core.messages import Attachment
 from vlm_demo.media.file import check_file_size
 from vlm_demo.runtime import Runtime
-from vlm_demo.tasks.batch.datasets import and_more, file_digest
+from vlm_demo.tasks.batch.datasets import Dataset, and_more, file_digest
 from vlm_demo.tasks.batch.finding import MOST_ROWS, is_archive, is_table, open_dataset, unnamed
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
@@ -152,16 +152,17 @@ class BatchSession(JobSession[StoredRun]):
             elif others:
                 named = and_more(others[0], len(others)).replace(" and ", " or ")
                 notes.append(f"No row names {named}. Remove the table to ask about them.")
-        dataset = StoredDataset(self.shelf, self.owner, self._dataset_id(contents), contents)
+        dataset = StoredDataset(self.shelf, self.owner, self._dataset_id(contents, rows), contents)
         if (held := self.dataset) and not (table or options.fields or held.fields):
             notes += [_REWORDED] * bool(held.question != question and held.labels())
         self._show(StoredRun.begin(self.shelf, dataset, paths, options, self.passwords, notes))
         if table and table.id not in self._with_table:
             self._with_table = set(self._offered)
 
-    def _dataset_id(self, contents: Contents) -> str:
+    def _dataset_id(self, contents: Contents, rows: Dataset) -> str:
         """That of the one on view, unless its labels might not fit."""
-        if held := self.dataset:
+        displaced = {f"{archive}/{name}" for archive in contents.tables for name in contents.files}
+        if (held := self.dataset) and displaced.isdisjoint(rows.files):
             own, runs = held.contents, [run.dataset.contents for run in self.runs()]
             clashes = any(map(contents.clashes, [held.stored() or own, *runs]))
             is_alike = own.shape == contents.shape and own.files.keys() & contents.files.keys()
@@ -182,7 +183,7 @@ class BatchSession(JobSession[StoredRun]):
     def _added(self, run: StoredRun) -> dict[str, Upload]:
         """Since it began: new documents, and others in place of those that failed."""
         new = {name: card for name, card in self.uploads.items() if card.id not in self._offered}
-        held = run.dataset.contents.files.keys() - (run.failed_files() if new else ())
+        held = run.names - run.failed_files() if new else set()
         return {n: c for n, c in new.items() if n not in held and is_archive(n) == is_table(n)}
 
     def take_up(self) -> None:
