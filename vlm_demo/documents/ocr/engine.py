@@ -106,7 +106,7 @@ def _turn() -> Iterator[Any]:
     if getattr(_this_thread, "shares", False):
         with _places():  # however many documents are being read
             with _lock:  # the pages share whatever cores are left over
-                engine = _engine(_cores() - pages_at_once() + 1)
+                engine = _engine(_cores() - pages_at_once() + 1, line_by_line=True)
             yield engine
     else:
         with _lock:
@@ -119,13 +119,15 @@ def _places() -> threading.Semaphore:
 
 
 @cache
-def _engine(cores: int) -> Any:
+def _engine(cores: int, line_by_line: bool = False) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     params: dict[str, Any] = {
         "Global.log_level": "critical",
         "Global.return_word_box": True,
         "Global.use_vertical_padding": False,
     }
+    if line_by_line:  # on one core, that takes half the time and memory of a padded batch
+        params["Rec.rec_batch_num"] = 1
     # Its threads spin while they wait, so there must be no more than may really run.
     if cores < (os.cpu_count() or 1):
         params["EngineConfig.onnxruntime.intra_op_num_threads"] = cores
