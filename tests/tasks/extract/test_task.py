@@ -10,6 +10,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.options import ChatOptions, Sampling
 from vlm_demo.core.settings import Settings
+from vlm_demo.media.file import Word
 from vlm_demo.prompt.planning import Planner
 from vlm_demo.runtime import Runtime
 from vlm_demo.tasks.chat import ChatTask
@@ -155,6 +156,31 @@ def test_a_missed_item_puts_the_table_and_the_total_in_doubt(read, count, confid
     found = read(large(items=rows, total="1,461.60"), [ITEMS, Field("total", "money")], HEAD, FOOT)
     assert found.values["items"] == ROWS[:count]
     assert [each["confidence"] for each in found.details.values()] == [confidence] * 2
+
+
+def test_a_page_with_no_items_has_none(read):
+    page = "Thank you for paying your subscription early\nTotal | 12.00"
+    assert (
+        read(small(total="12.00"), [ITEMS, Field("total", "money")], page).values["items"] is None
+    )
+
+
+def test_prices_and_quantities_lead_to_the_total(read):
+    fields = [Field("items", "table", columns=COLUMNS[:3]), Field("total", "money")]
+    assert read(small(total="1,461.60"), fields, HEAD, FOOT).details["items"]["adds_up"]
+
+
+def test_a_value_in_running_text(read):
+    page = "This lease is made between Anna Berg and the owners of the mill,\nfor a term of years."
+    assert read(small(tenant="Anna Berg"), "tenant:text", page).values == {"tenant": "Anna Berg"}
+
+
+def test_a_date_that_ocr_garbled_is_kept_in_doubt(read, picture, monkeypatch):
+    texts = ["Thank", "you", "for", "shopping", "with", "us", "on", "23/O3/2021"]
+    words = [Word(text, (n / 10, 0.1, n / 10 + 0.09, 0.15)) for n, text in enumerate(texts)]
+    monkeypatch.setattr("vlm_demo.documents.documents.Documents.words", lambda *_: words)
+    date = read(large(date="23/03/2021"), "date:date", file=picture()).details["date"]
+    assert (date["value"], date["confidence"], date["box"][0]) == ("2021-03-23", "low", 0.7)
 
 
 @pytest.mark.parametrize(

@@ -64,14 +64,9 @@ class Asker:
             " printed. Use null for any it lacks."
         )
         question = "\n".join(filter(None, [self.instruction, request, *map(_listed, fields)]))
-        options, message = (
-            replace(self.options, sampling=sampling),
-            Message("user", question, (*files,)),
-        )
+        asked = [Message("user", question, tuple(files))], replace(self.options, sampling=sampling)
         framing = Framing(checked=False, whole_pages=True)
-        events = self.chat.answer(
-            self.model, [message], options, self.passwords, self.action, framing
-        )
+        events = self.chat.answer(self.model, *asked, self.passwords, self.action, framing)
         answer = yield from self._follow(events)
         if self.action.cancelled:
             return {}
@@ -106,13 +101,12 @@ class Asker:
         # The page's words do the reading, so the picture need only show the layout.
         detail = options.detail or (spec.default_detail if options.pictures_only else "low")
         length = min(options.sampling.max_tokens, _SHORT_TOKENS)
-        options = replace(
-            options, detail=detail, sampling=replace(options.sampling, max_tokens=length)
-        )
+        sampling = replace(options.sampling, max_tokens=length)
+        options = replace(options, detail=detail, sampling=sampling)
         blank = blank_request(spec, options, self.passwords, Framing(top_logprobs=1))
         if page not in self._pictures:
             self._pictures[page] = _picture_of(page, detail)
-        picture = Picture(self._pictures[page], page.file.attachment.name)
+        picture = Picture(self._pictures[page], page.name)
         text = "" if options.pictures_only else f"{_as_text(page)}\n\n"
         question = "\n".join(filter(None, [self.instruction, _question(wanted)]))
         return replace(blank, turns=(*blank.turns, PromptTurn("user", (picture, text + question))))
@@ -134,10 +128,9 @@ class Asker:
                     raise ModelError(f"{self.model} stopped before it had answered.")
                 counts = zip(vars(self.usage).values(), vars(event.usage).values(), strict=True)
                 self.usage, is_cut = Usage(*map(sum, counts)), event.finish_reason == "length"
-        chance = math.exp(sum(logprobs) / max(1, len(logprobs) / _USUAL_TOKENS))
-        return Reading(
-            text.strip().removesuffix("."), chance if logprobs else Reading.chance, is_cut
-        )
+        usual = sum(logprobs) / max(1, len(logprobs) / _USUAL_TOKENS)
+        chance = math.exp(usual) if logprobs else Reading.chance
+        return Reading(text.strip().removesuffix("."), chance, is_cut)
 
 
 def _picture_of(page: Page, detail: Detail) -> Image.Image:

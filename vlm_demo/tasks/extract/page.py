@@ -44,7 +44,7 @@ class Phrase:
 
 class Page:
     def __init__(self, file: OpenFile, number: int, words: Sequence[Word]) -> None:
-        self.file, self.number = file, number
+        self.file, self.name, self.number = file, file.attachment.name, number
         self.is_scan = not any(word.font.name for word in words)
         self.rows: list[list[Phrase]] = []
         phrases = self._phrases([word for word in words if word.text.strip()])

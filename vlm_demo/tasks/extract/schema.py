@@ -119,7 +119,7 @@ def _fields(schema: Schema, path: tuple[str, ...], depth: int = 0) -> Iterator[F
 
 def _field(schema: Schema, keys: tuple[str, ...], depth: int) -> Field:
     name, kinds = ".".join(keys), [kind for kind in schema["type"] if kind != "null"]
-    description = " ".join(schema.get("description", "").split())
+    description = " ".join((schema.get("description") or "").split())
     choices = tuple(dict.fromkeys(each for each in schema["enum"] if each not in (None, "")))
     columns: tuple[Field, ...] = ()
     known = (ours for key, ours in _FROM_SCHEMA.items() if key in (*kinds, schema.get("format")))

@@ -45,7 +45,8 @@ WEIGHTS = {
     "name above figures": 1.1,
     "after a colon": 0.5,
 }
-_LONG = 32  # characters
+_SHORT, _LONG = 12, 32  # characters
+_HEAD = 4  # rows
 _SAME, _CLOSE, _CLEAR_LEAN = 0.9, 0.6, 0.15
 
 Signals = dict[str, float]
@@ -54,7 +55,7 @@ Signals = dict[str, float]
 def signals(
     field: Field, reading: Reading, document: Document, others: Iterable[Reading]
 ) -> dict[Span, Signals]:
-    """For each candidate. None of them knows a field's name, a label or a language."""
+    """For each candidate. None of them looks for any particular word on the page."""
     likeness = document.likeness
     found = list(spans.candidates(field, reading.text, document.phrases))
     of_type = {"text": _of_texts, "date": _of_dates}.get(field.type, _of_numbers)
@@ -63,10 +64,8 @@ def signals(
     is_echo = any(spans.agreement(field, text, reading.text) > _SAME for text in surer)
     counts = Counter(keys := [identity(field, span) for span in found])
     for span, key, each in zip(found, keys, own, strict=True):
-        agrees, labels = (
-            spans.agreement(field, span.text, reading.text) ** 3,
-            [span.lead, span.heading],
-        )
+        agrees = spans.agreement(field, span.text, reading.text) ** 3
+        labels = [span.lead, span.heading]
         like = likeness(field, labels)
         beyond = like - likeness(Field(plain), labels)
         each |= {
@@ -102,14 +101,14 @@ def _of_dates(
     field: Field, reading: Reading, found: Sequence[Span], document: Document
 ) -> tuple[str, list[Signals]]:
     """People list dates in the order of time: issued, then due."""
-    peers = [each for each in document.fields if each.type == "date"]
+    peers = [each.name for each in document.fields if document.typed(each, "").type == "date"]
     days = sorted({str(identity(field, span)) for span in found})
-    expected = dict(zip(peers, days, strict=False)).get(field)
+    expected = dict(zip(peers, days, strict=False)).get(field.name)
+    is_plain = document.likeness(field, ["date"]) > _SAME
     return "date", [
         {
             "date": 1,
-            "any date will do": spelling(field, ["date"]) == 1
-            or document.likeness(field, ["date"]) > _SAME,
+            "any date will do": is_plain,
             "in order": (len(peers) > 1) * (1 if identity(field, span) == expected else -1),
         }
         for span in found
@@ -126,24 +125,21 @@ def _of_texts(
         phrase, text, is_code = span.phrase, span.text, _is_code(span.text)
         rest = phrase.text[span.end :] + (phrase.below.text if phrase.below else "")
         is_name = not (is_code or _is_code(reading.text))
+        alike = spans.resemblance(text, reading.text)
+        is_short = not is_code and " " not in text and len(text.encode()) < _SHORT
         return {
             "text": 1,
-            "unread and unlabelled": spans.resemblance(text, reading.text) < _CLOSE
-            and not span.follows_colon,
-            "closest": spans.resemblance(text, reading.text) == closest > _CLOSE,
-            "long and alike": spans.resemblance(text, reading.text) ** 3
-            * min(1, len(text) / _LONG),
+            "unread and unlabelled": alike < _CLOSE and not span.follows_colon,
+            "closest": alike == closest > _CLOSE,
+            "long and alike": alike**3 * min(1, len(text) / _LONG),
             "digits as named": max(-1, min(1, lean / _CLEAR_LEAN)) * (2 * is_code - 1),
             "digits as read": is_code == _is_code(reading.text),
             "cut short": span.is_cut_short,
             "ends in an aside": bool(spans.ASIDE.search(text)),
             "is a label": text.endswith((":", "：")) or spelling(field, [text.lower()]),
             "is a date or an amount": bool(spans.dates(phrase)) or spans.is_amount(text),
-            "one short word": not is_code
-            and " " not in text
-            and len(text.encode()) < 12
-            and not span.follows_colon,
-            "name at the head": is_name and any(phrase in row for row in phrase.page.rows[:4]),
+            "one short word": is_short and not span.follows_colon,
+            "name at the head": is_name and any(phrase in row for row in phrase.page.rows[:_HEAD]),
             "name above figures": is_name and _is_code(rest),
             "after a colon": span.follows_colon,
         }

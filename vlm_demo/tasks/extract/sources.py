@@ -83,7 +83,7 @@ def _said(document: Document, field: Field) -> Iterator[tuple[Span, Any, float]]
                 yield span, value, like + label
 
 
-def as_table(rows: list[dict[str, Detail]]) -> Detail:
+def as_table(rows: list[dict[str, Detail]], *reasons: str) -> Detail:
     rows = [row for row in rows if any(each["value"] is not None for each in row.values())]
     if not rows:
         return absent()
@@ -93,7 +93,7 @@ def as_table(rows: list[dict[str, Detail]]) -> Detail:
     source = cells[0] | {"box": list(bounds(boxes))} if cells else absent()
     text = "\n".join("  ".join(filter(None, (c["text"] for c in row.values()))) for row in rows)
     keys = ("file", "page", "box")
-    return with_rows(absent() | {key: source[key] for key in keys} | {"text": text}, rows)
+    return with_rows(absent(*reasons) | {key: source[key] for key in keys} | {"text": text}, rows)
 
 
 def _respaced(text: str, reading: str) -> str:

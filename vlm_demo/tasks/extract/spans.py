@@ -64,23 +64,17 @@ class Span:
     @cached_property
     def heading(self) -> str:
         """The words above it, unless they are a value or have one, or it has its own label."""
-        above = self.phrase.above
-        if (
-            not above
-            or re.search(r"\d|[:：].", above.text)
-            or as_label(self.phrase.text[: self.start])
-        ):
+        above, is_labelled = self.phrase.above, as_label(self.phrase.text[: self.start])
+        if not above or is_labelled or re.search(r"\d|[:：].", above.text):
             return ""
         has_value = above.after and (above.after.text[0] in ":：" or not as_label(above.after.text))
         return "" if has_value else as_label(above.text)
 
     @property
     def follows_colon(self) -> bool:
-        phrase = self.phrase
-        before = [phrase.text[: self.start], *(p.text for p in (phrase.before, phrase.above) if p)]
-        return any(
-            text.rstrip().endswith((":", "：", "#")) for text in before[: 1 if self.start else 3]
-        )
+        beside = [each.text for each in (self.phrase.before, self.phrase.above) if each]
+        before = [self.phrase.text[: self.start]] if self.start else beside
+        return any(text.rstrip().endswith((":", "：", "#")) for text in before)
 
     @property
     def is_cut_short(self) -> bool:
@@ -94,12 +88,7 @@ class Span:
     def source(self) -> Detail:
         boxes = (each.phrase.box(each.start, each.end) for each in (self, *self.further))
         page, box = self.phrase.page, [round(side, 4) for side in bounds(boxes)]
-        return {
-            "text": self.text,
-            "file": page.file.attachment.name,
-            "page": page.number,
-            "box": box,
-        }
+        return {"text": self.text, "file": page.name, "page": page.number, "box": box}
 
 
 def as_label(text: str) -> str:
@@ -176,9 +165,8 @@ def most_like(phrase: Phrase, reading: str) -> Iterator[Span]:
 def agreement(field: Field, text: str, reading: str) -> float:
     if field.type in ("text", "any"):
         return resemblance(text, reading)
-    return float(
-        not {*readings(field, text).values()}.isdisjoint(readings(field, reading).values())
-    )
+    own, read = (readings(field, each).values() for each in (text, reading))
+    return float(any(value in read for value in own))
 
 
 def candidates(field: Field, reading: str, phrases: Sequence[Phrase]) -> Iterator[Span]:

@@ -1,7 +1,7 @@
 """Whether line items lead to the total."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail, judged
@@ -27,11 +27,10 @@ def checked(
     if not any(sums):
         return {}
     reached, goals = max(sums, key=abs), [amounts[total]] if total else below
-    for count in (column.name for column in table.columns if column.type == "number"):
-        counts = [row[count]["value"] or 0 for row in details[name]["rows"]]
-        sums.append(
-            sum(n * min(row.values(), default=0) for n, row in zip(counts, rows, strict=True))
-        )
+    for count, price in permutations(table.columns, 2):  # where no column has the rows' amounts
+        if count.type == "number" and sum(map(bool, sums[: len(table.columns)])) == 1:
+            pairs = zip(details[name]["rows"], rows, strict=True)
+            sums.append(sum((a[count.name]["value"] or 0) * b.get(price.name, 0) for a, b in pairs))
     between = {*(below or [*amounts.values()][: 2 * _MOST_STEPS])} - {*goals}
     signed = [sign * step for step in between for sign in (1, -1)]
     steps = (sum(some) for n in range(_MOST_STEPS + 1) for some in combinations(signed, n))
@@ -39,15 +38,11 @@ def checked(
         return {name: details[name] | {"adds_up": True}}
     goal = f"{total}, {amounts[total]:.2f}" if total else "any amount below them"
     doubt = f"The rows of {name} add up to {reached:.2f}, which does not lead to {goal}."
-    doubted = {
-        key: judged(details[key], [*details[key]["reasons"], doubt]) for key in (name, total) if key
-    }
-    return doubted | {name: doubted[name] | {"adds_up": False}}
+    doubted = {name: details[name] | {"adds_up": False}, total: details.get(total, {})}
+    return {key: judged(each, [*each["reasons"], doubt]) for key, each in doubted.items() if key}
 
 
 def _amounts(details: Mapping[str, Detail], fields: Sequence[Field]) -> dict[str, float]:
-    figures = (
-        f for f in fields if type(details[f.name]["value"]) in (int, float) and not f.choices
-    )
+    figures = (f for f in fields if type(details[f.name]["value"]) in (int, float))
     money = (f for f in figures if f.type == "money" or is_amount(details[f.name]["text"]))
     return {f.name: details[f.name]["value"] for f in money}

@@ -26,6 +26,7 @@ from vlm_demo.tasks.extract.weighing import read_items, weigh
 from vlm_demo.tasks.streams import Action
 
 _PAGES_A_FIELD = 2
+_NO_EMBEDDER = "Labels were matched by their spelling alone, without the embedder."
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,12 @@ def extract(
     document = Document(finder.pages, fields, Likeness(matcher))
     asker = Asker(chat, model, options, passwords, action, instruction)
     details: dict[str, Detail] = {}
+    items = next(filter(_has_figures, fields), None)
     if is_small := traits_named(family).small and document.has_writing:
         pages = {each: document.page_for(each) for each in fields if not each.columns}
         details = weigh(document, (yield from asker.one_by_one(pages)))
-        if items := next(filter(_has_figures, fields), None):
-            details[items.name] = read_items(document, items)
+        details |= {items.name: read_items(document, items)} if items else {}
+        finder.notes += [_NO_EMBEDDER] * (not matcher.embedder)
     if (rest := [each for each in fields if each.name not in details]) and not action.cancelled:
         picked = [replace(each, pages=finder.numbers(each) or None) for each in files]
         try:
@@ -81,9 +83,9 @@ def extract(
     if action.cancelled:
         return None
     details = {each.name: details[each.name] for each in fields}
-    if (items := next(filter(_has_figures, fields), None)) and details[items.name]["value"]:
+    if items and details[items.name]["value"]:
         details |= checked(details, fields, items, document.grids)
-    read = tuple((page.file.attachment.name, page.number) for page in document.pages)
+    read = tuple((page.name, page.number) for page in document.pages)
     notes = tuple(dict.fromkeys([*finder.notes, *asker.notes]))
     return Extraction(details, document.habits, notes, read, asker.prompt, asker.usage)
 

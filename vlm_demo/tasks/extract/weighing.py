@@ -14,7 +14,7 @@ from vlm_demo.tasks.extract.habits import (
 from vlm_demo.tasks.extract.signals import WEIGHTS, identity, signals
 from vlm_demo.tasks.extract.sources import NEARLY, as_table, copied, misread, option
 from vlm_demo.tasks.extract.spans import Span
-from vlm_demo.tasks.extract.tables import read_grids
+from vlm_demo.tasks.extract.tables import adds_up, read_grids
 from vlm_demo.tasks.extract.values import absent
 
 _SURE = 0.75
@@ -38,8 +38,15 @@ def weigh(document: Document, said: Mapping[Field, Reading]) -> dict[str, Detail
 
 def read_items(document: Document, field: Field) -> Detail:
     """From the page's layout alone: a small model loses its place in a table."""
-    rows = read_grids(document.grids, field.columns, document.likeness) if document.grids else []
-    return as_table([{c.name: copied(document, c, r[c.name]) for c in field.columns} for r in rows])
+    grids = document.grids
+    count = sum(len(grid.items) for grid in grids)
+    if not grids or not (count > 1 or grids[0].header or adds_up(grids)):
+        return absent()
+    rows = read_grids(grids, field.columns, document.likeness)
+    cells = [{c.name: copied(document, c, row[c.name]) for c in field.columns} for row in rows]
+    # A subtotal and its tax add up too.
+    is_plain = grids[0].header or (count > 2 and adds_up(grids))
+    return as_table(cells, *["These lines may not be its rows."] * (not is_plain))
 
 
 def _shared_out(odds: Mapping[Field, Mapping[Span, float]]) -> dict[Field, dict[Span, float]]:
