@@ -63,6 +63,38 @@ def test_two_runs_get_intervals_groups_and_an_exact_paired_test(report):
     assert "B is ahead by more than chance" in Path("r.html").read_text()
 
 
+def test_questions_about_one_document_are_not_taken_for_independent(report):
+    def about(marks, each):
+        return [row | {"files": [f"{n // each}.pdf"]} for n, row in enumerate(answers(marks))]
+
+    before, after = "0" * 10 + "1" * 20 + "0" * 30, "1" * 30 + "0" * 30
+    found = report(a_jsonl=about(before, 10), b_jsonl=about(after, 10))
+    [comparison] = found["comparisons"]
+    assert comparison["p_value"] == pytest.approx(2 / 1024)
+    assert comparison["documents"] == {"count": 6, "better": 1, "worse": 0, "p_value": 1}
+    assert "could be chance" in comparison["verdict"]
+    assert found["runs"][1]["interval"] == [0.1704, 0.8296]  # as for 5 rows, not 60
+    found = report(a_jsonl=about(before, 60), b_jsonl=about(after, 60))
+    assert "1 document, too few" in found["comparisons"][0]["verdict"]
+
+
+def test_runs_without_labels_show_the_rows_that_they_answer_differently(report):
+    first, second = ([row | {"label": ""} for row in answers(each)] for each in ("110", "100"))
+    assert report(a_jsonl=first, b_csv=second)["comparisons"][0]["changed"] == ["2"]
+    assert "Rows that changed" in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_later_labels_need_no_types_for_yes_or_no_and_line_items(report, suffix):
+    values = {"paid": True, "items": [{"name": "Pen", "amount": 1.5}]}
+    source = {"page": 1, "confidence": "high"}
+    row = {"id": 1, "files": ["a.png"], "predict": "{}", **values}
+    row["details"] = {name: {"value": value, **source} for name, value in values.items()}
+    Path("l.csv").write_text("file;paid;items\na.png;yes;[{'name': 'pen', 'amount': '1.50'}]")
+    [run] = report("--labels", "l.csv", **{f"a_{suffix}": [row]})["runs"]
+    assert run["fields"] == {"paid": 1, "items": 1}
+
+
 def test_rows_are_paired_by_what_they_ask_and_not_by_their_numbers(report):
     found = report(a_jsonl=answers("1100"), b_jsonl=answers("1001", [9, 3, 1, 0]))
     assert [found["comparisons"][0][key] for key in ("rows", "better", "worse")] == [3, 0, 1]

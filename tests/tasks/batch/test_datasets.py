@@ -75,7 +75,7 @@ def test_a_bad_row_keeps_its_place_and_says_why(tmp_path):
 
 
 def test_a_bad_row_keeps_what_could_be_read_of_it(tmp_path):
-    [row] = read(tmp_path, "a.jsonl", '{"image": 5, "question": "Who?", "answer": "Al"}')
+    [row] = read(tmp_path, "a.jsonl", '{"image": true, "question": "Who?", "answer": "Al"}')
     assert (row.question, row.labels, "path of a file" in row.problem) == ("Who?", ("Al",), True)
 
 
@@ -96,7 +96,7 @@ def test_a_blank_cell_is_not_filled_from_a_column_with_a_like_name(tmp_path):
     [
         ("answers", '["a", 1.50]', ("a", "1.50")),
         ("Answers", str(["a, b", "it's"]), ("a, b", "it's")),
-        ("answers", "['a' 'b']", ("['a' 'b']",)),
+        ("answers", "['a' 'b']", ("a", "b")),
         ("answers", "[sic] a", ("[sic] a",)),
         ("answer", "[2019, 2020]", ("[2019, 2020]",)),
     ],

@@ -1,5 +1,6 @@
 """Workbooks, Parquet, zips and tables of labels."""
 
+import json
 import os
 import tempfile
 import zipfile
@@ -8,13 +9,18 @@ from datetime import date, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, drawing
+from PIL import Image
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.limits import Limits
 from vlm_demo.tasks.batch.finding import open_dataset, uploaded_dataset
+from vlm_demo.tasks.batch.lines import Marking, blank
 from vlm_demo.tasks.batch.packed import Unpacked
-from vlm_demo.tasks.extract.fields import parse_fields
+from vlm_demo.tasks.extract.fields import Field, parse_fields
+
+ITEMS = Field("x", "table", columns=parse_fields("name,amount:money"))
+PENS = [{"name": "Pen", "amount": 1.5}, {"name": "Ink", "amount": 2}]
 
 
 def opened(path, question=None, fields="", **more):
@@ -67,6 +73,36 @@ def test_each_shown_sheet_with_the_tables_columns_is_read(tmp_path):
         ("June?", "June"),
     ]
     assert "read May, June. Passed over Sheet, Old" in dataset.survey()[1][0]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    book = Workbook()
+    for row in (["question", "image"], ["Q", "a.png"], ["R"], [], ["S"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B4")
+    book.save(tmp_path / "a.xlsx")
+    assert [row.files for row in opened(tmp_path / "a.xlsx").rows()] == [["a.png"], ["a.png"], []]
+
+
+def test_a_row_whose_picture_lies_in_the_workbook_is_not_asked_without_it(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    book = Workbook()
+    for row in (["image", "question"], [None, "Q"], ["#VALUE!", "R"], ["a.png", "S"]):
+        book.active.append(row)
+    book.active.add_image(drawing.image.Image(tmp_path / "a.png"), "A2")
+    book.save(tmp_path / "a.xlsx")
+    rows = opened(tmp_path / "a.xlsx").rows()
+    assert ["pictures inside" in row.problem for row in rows] == [True, True, False]
+
+
+def test_a_parquet_row_that_nobody_has_labelled_is_not_scored(tmp_path):
+    columns = {"file": [1, 2], "total": [5, None], "tax": [None, None]}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    rows = opened(tmp_path / "a.parquet", "", "total,tax").rows()
+    assert [(r.files, r.expected) for r in rows] == [
+        (["1"], {"total": 5, "tax": None}),
+        (["2"], {}),
+    ]
 
 
 def test_parquet_gives_its_embedded_pictures_and_its_classes_by_name(tmp_path):
@@ -162,9 +198,37 @@ def test_a_blank_label_means_absent_unless_its_row_was_never_filled_in(tmp_path)
 
 
 def test_a_label_that_is_not_of_its_fields_type_is_pointed_out(tmp_path):
-    (tmp_path / "t.csv").write_text("file,due\na,2021-04-03\nb,44289\n")
+    (tmp_path / "t.csv").write_text("file,due\na,2021-04-03\nb,#REF!\n")
     [note] = opened(tmp_path / "t.csv", "", "due:date").survey()[1]
-    assert note.startswith("The due of row 2, '44289', is not of the type date")
+    assert note.startswith("The due of row 2, '#REF!', is not of the type date")
+
+
+@pytest.mark.parametrize(
+    ("field", "label", "value", "score"),
+    [
+        ("x:date", "44289", '"2021-04-03"', 100),
+        ("x", "44289", '"2021-04-03"', 100),
+        ("x", "44289", '"44289"', 100),
+        ("x:date", "44290", '"2021-04-03"', 0),
+        ("x:date", "1617408000000", '"2021-04-03"', 100),
+        ("x:money", '"1,2505E+03"', "1250.5", 100),
+        ("x:money", '"n/a"', "null", 100),
+        ("x:text", '"n/a"', "null", 0),
+        ("x:text", '"1.23457E+11"', '"123456789012"', None),
+        ("x:text", '"1001.0"', '"1001"', 100),
+        ("x:text", "3.10", '"3.10"', 100),
+        (ITEMS, json.dumps(str(PENS).replace("}, ", "}\n ")), json.dumps(PENS), 100),
+        (ITEMS, '{"name": ["Pen", "Ink"], "amount": [1.5, 2]}', json.dumps(PENS), 100),
+    ],
+)
+def test_a_label_that_a_program_has_respelled_means_the_same(tmp_path, field, label, value, score):
+    (tmp_path / "t.jsonl").write_text(f'{{"file": "a.png", "x": {label}}}')
+    fields = parse_fields(field) if isinstance(field, str) else (field,)
+    dataset, marking = open_dataset(str(tmp_path / "t.jsonl"), None, "", fields), Marking(fields)
+    details = {"x": {"value": json.loads(value), "text": value, "confidence": "high"}}
+    line = marking.filled(blank(next(dataset.rows()), fields), details)
+    assert marking.scored(line).get("score") == score
+    assert ["lost digits" in note for note in dataset.survey()[1]] == [True] * (score is None)
 
 
 @pytest.mark.parametrize(

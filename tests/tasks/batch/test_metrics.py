@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vlm_demo.tasks.batch.chance import Mean, sign_test
 from vlm_demo.tasks.batch.metrics import score
-from vlm_demo.tasks.batch.scores import Mean, Scores, sign_test
+from vlm_demo.tasks.batch.scores import Scores
 
 
 @pytest.mark.parametrize(
@@ -152,8 +153,8 @@ def test_bleu_and_rouge_are_those_of_llamafactory(answer, label, expected):
 
 
 def test_the_interval_and_the_sign_test_have_their_textbook_values():
-    assert Mean(65, 100).interval == [55.25, 73.64]
-    assert Mean(0, 10).interval == [0, 27.75]
+    assert Mean(65, 100, 100).interval == [55.25, 73.64]
+    assert Mean(0, 10, 10).interval == [0, 27.75]
     assert [sign_test(*split) for split in ((1, 9), (4, 4), (0, 0))] == pytest.approx(
         [22 / 1024, 1, 1]
     )

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -14,8 +15,11 @@ from vlm_demo.tasks.extract.fields import Field
 
 HEADER_WITHIN = 50  # lines, to pass over a title
 UNLABELLED, ABSENT = "?", "null"  # labels that a blank cell cannot tell apart
-_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_PYTHON_TEXTS = re.compile(rf"\[{_QUOTED}(?:, ?{_QUOTED})*+\]")
+_ITEM = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\{[^{}]*+\}|\d++)"""
+_PYTHON_LIST = re.compile(rf"\[\s*+(?:{_ITEM},?\s*+)++\]")  # NumPy's has no commas
+_EXPONENT = re.compile(r"-?\d(?:[.,]\d+)?[Ee][+-]\d\d")
+_NO_VALUE = ("n/a", "na", "nan", "none", "-", "–", "—")
+_DAY_MS = 86_400_000
 # Also after a semicolon, a tab or a line break, where a spreadsheet set to another list separator
 # would start a cell. A dash and a space there is a bullet.
 _FORMULA = r'^{0}(?=\s*[=+\-@＝＋－＠]|[\t\r])|(?<=[;\t\r\n]){0}(?=[ "]*(?:[=+@]|-\S))'
@@ -64,13 +68,13 @@ def keyed(
 
 
 def listed(value: object) -> list[Any]:
-    """One value or a list of them, which a CSV cell holds as JSON or as pandas writes it."""
+    """One value or a list of them, which a CSV cell holds as JSON or as Python prints it."""
     if isinstance(value, str) and value.startswith("["):
         with suppress(ValueError, RecursionError):
             return json.loads(value, parse_float=Written)
-        if _PYTHON_TEXTS.fullmatch(value):
-            with suppress(ValueError, SyntaxError):
-                return ast.literal_eval(value)
+        if _PYTHON_LIST.fullmatch(value):
+            with suppress(ValueError, SyntaxError, TypeError):
+                return [ast.literal_eval(item) for item in re.findall(_ITEM, value)]
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
 
@@ -109,7 +113,36 @@ def field_labels(
     is_filled = any(label != "" for label in labels.values())
     given = {name: label for name, label in labels.items() if is_filled and label != UNLABELLED}
     rest = {name: value for name, value in record.items() if name not in taken}
-    return {name: None if v in ("", ABSENT) else native(v) for name, v in given.items()}, rest
+    return {f.name: label_of(f, given[f.name]) for f in fields if f.name in given}, rest
+
+
+def label_of(field: Field, cell: Any) -> Any:
+    """What was typed, before a spreadsheet, pandas or Hugging Face's `datasets` respelled it."""
+    text, is_amount = text_of(cell), field.type in ("number", "money")
+    is_no_word = is_amount or field.type in ("date", "boolean")
+    if text in ("", ABSENT) or (is_no_word and text.lower() in _NO_VALUE):
+        return None
+    if _EXPONENT.fullmatch(text) and not has_lost_digits(text):
+        number = Decimal(text.replace(",", "."))
+        return float(number) if is_amount else f"{number:f}"
+    if field.type == "date" and re.fullmatch(r"\d{5}(?:\.\d+)?", text):  # Excel counts days
+        return str(date(1899, 12, 30) + timedelta(int(text[:5])))
+    if field.type == "date" and re.fullmatch(r"-?\d{4,8}00000", text):  # pandas, milliseconds
+        return str(date(1970, 1, 1) + timedelta(int(text) // _DAY_MS))
+    if field.type == "table" and isinstance(cell, dict):  # a list for each column
+        across = zip(*map(listed, cell.values()), strict=False)
+        return native([dict(zip(cell, row, strict=True)) for row in across])
+    if field.type == "table" and (rows := listed(cell)) != [cell]:
+        return native(rows)
+    return str(cell) if isinstance(cell, Written) and field.type == "text" else native(cell)
+
+
+def has_lost_digits(label: object) -> bool:
+    """Excel saves a number of 12 digits or more in a CSV as 1.23457E+11."""
+    if not (isinstance(label, str) and _EXPONENT.fullmatch(label)):
+        return False
+    number = Decimal(label.replace(",", "."))
+    return number.adjusted() > 10 and int(number.as_tuple().exponent) > 0
 
 
 def text_of(value: object) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import open_binary
 from vlm_demo.prompt.verbatim import Said
+from vlm_demo.tasks.batch.cells import has_lost_digits
 from vlm_demo.tasks.batch.metrics import as_choice
 from vlm_demo.tasks.batch.packed import Embedded
 from vlm_demo.tasks.batch.rows import Columns, Media, Row
@@ -96,7 +97,7 @@ class Dataset:
                 [*row.expected, *[""] * bool(row.expected if self.fields else row.labels)]
             )
             others |= row.others
-            stray = stray or _stray_label(row) or _unreadable_label(row, self.fields)
+            stray = stray or _stray_label(row) or unreadable_label(row, self.fields)
             if unasked and unasked.strip() in row.question:
                 unasked = None
             if not (row.problem or row.files):
@@ -168,13 +169,21 @@ def _stray_label(row: Row) -> str:
     )
 
 
-def _unreadable_label(row: Row, fields: Sequence[Field]) -> str:
-    """Such as the number that a spreadsheet keeps for a date, or its #N/A."""
-    for each in (each for each in fields if each.type != "table"):
-        if isinstance(label := row.expected.get(each.name), str) and not readings(each, label):
+def unreadable_label(row: Row, fields: Sequence[Field]) -> str:
+    """Such as a spreadsheet's #VALUE!."""
+    for each in fields:
+        if (label := row.expected.get(each.name)) is None:
+            continue
+        where = f"The {each.name} of row {row.id}, {label!r:.40},"
+        if has_lost_digits(label):
             return (
-                f"The {each.name} of row {row.id}, {label!r:.40}, is not of the type {each.type},"
-                " so no value can be right; mend such labels, or leave them blank if there is none."
+                f"{where} has lost digits in a spreadsheet, so such labels are not scored;"
+                " format that column as text, and type them again."
+            )
+        if not (isinstance(label, list | float) or readings(each, str(label))):
+            return (
+                f"{where} is not of the type {each.type}, so no value can be right;"
+                " mend such labels, or leave them blank if there is none."
             )
     return ""
 

@@ -1,17 +1,20 @@
 """A row of a run's output: what it repeats of the dataset, and how it is scored."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
+from vlm_demo.tasks.batch.cells import has_lost_digits, label_of
 from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC, as_choice, score
 from vlm_demo.tasks.batch.rows import Row
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail, habits_of, settle
-from vlm_demo.tasks.extract.values import absent, cell, is_right, readings
+from vlm_demo.tasks.extract.values import absent, cell, is_right, readings, type_of
 from vlm_demo.tasks.resumable import Record
 
 RESERVED = {  # no field may be named so
@@ -142,13 +145,24 @@ class Marking:
         expected = {} if line.get("error") else line.get("field_labels") or {}
         marks = {name: n for name, n in line.get("field_scores", {}).items() if name in expected}
         for each in self.fields:
-            if each.name in expected and (detail := details.get(each.name)):
-                values, label = [detail["value"]], expected[each.name]
-                if "confidence" not in detail and values != [None]:  # it was never normalised
-                    values = list(readings(each, str(values[0])).values()) or values
-                right = (is_right(each, {"value": v}, label, self.label_habits) for v in values)
-                marks[each.name] = 100 * any(right)
+            if has_lost_digits(label := expected.get(each.name)):
+                marks.pop(each.name, None)
+            elif each.name in expected and (detail := details.get(each.name)):
+                marks[each.name] = 100 * self._is_right(each, detail, label)
         return marks
+
+    def _is_right(self, field: Field, detail: Detail, label: Any) -> bool:
+        values, labels = [detail["value"]], [label]
+        if field.type == "table":  # a flat table holds it as text
+            values = [label_of(field, values[0])]
+        elif "confidence" not in detail and values != [None]:  # it was never normalised
+            values = list(readings(field, str(values[0])).values()) or values
+        if field.type in ("any", "text") and re.fullmatch(r"\d+[.,]0", str(label)):
+            labels.append(str(label)[:-2])  # as pandas writes a code in a column that has blanks
+        if field.type == "any" and type_of(str(values[0])) == "date":
+            labels.append(label_of(Field(field.name, "date"), label))
+        pairs = product(values, labels)
+        return any(is_right(field, {"value": v}, own, self.label_habits) for v, own in pairs)
 
 
 def with_labels(

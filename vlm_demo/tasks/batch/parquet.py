@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, time
 from decimal import Decimal
 from itertools import islice
@@ -12,14 +12,15 @@ from typing import Any, BinaryIO
 
 from vlm_demo.media.disk import open_binary
 from vlm_demo.media.file import decoding
-from vlm_demo.tasks.batch.cells import Written, text_of
+from vlm_demo.tasks.batch.cells import Written, column_key, text_of
 
 IMAGE = {"_type": "Image"}
 _ROWS_AT_ONCE = 32
 _BUFFER_BYTES = 1 << 20  # or a whole column would be read at once
 
 
-def parquet_records(path: Path, name: str) -> Iterator[dict[str, Any]]:
+def parquet_records(path: Path, name: str, known: Collection[str]) -> Iterator[dict[str, Any]]:
+    """In a `known` column, null is a blank cell, as in any other flat table."""
     import pyarrow.parquet as pq
 
     with decoding(name), open_binary(path, name) as file:
@@ -31,10 +32,12 @@ def parquet_records(path: Path, name: str) -> Iterator[dict[str, Any]]:
             for column, feature in features.items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         }
+        blanks = [column for column in table.schema_arrow.names if column_key(column) in known]
         for batch in table.iter_batches(_ROWS_AT_ONCE, use_threads=False):
             for record in map(_plain, batch.to_pylist()):
                 record.pop("__index_level_0__", None)  # pandas's own
-                yield record | {key: names.get(record.get(key)) for key, names in classes.items()}
+                record |= {key: names.get(record.get(key)) for key, names in classes.items()}
+                yield record | {key: "" for key in blanks if record[key] is None}
 
 
 def _plain(value: Any) -> Any:

@@ -22,15 +22,17 @@ ANSWER_COLUMNS = (
     *("groundtruth", "gt", "gtanswer", "truth", "gold", "goldanswer"),
     *("expected", "expectedanswer", "correctanswer", "referenceanswer"),
 )
+FILE_COLUMNS = (
+    *("image", "images", "imagepath", "imagefile", "imageurl", "img", "picture", "photo"),
+    *("pdf", "file", "files", "filename", "filepath", "path"),
+)
+VIDEO_COLUMNS = ("video", "videos", "videopath")
 _ALSO_RIGHT = re.compile(r"answers|answer\d+")
 # For each part of a row, the columns that may hold it; the first that the row has counts.
 _PLAIN = {
     "id": ("id", "questionid"),
-    "images": (
-        *("image", "images", "imagepath", "imagefile", "imageurl", "img", "picture", "photo"),
-        *("pdf", "file", "files", "filename", "filepath", "path"),
-    ),
-    "videos": ("video", "videos", "videopath"),
+    "images": FILE_COLUMNS,
+    "videos": VIDEO_COLUMNS,
     "prompt": ("question", "instruction", "prompt", "query"),
     "query": ("input",),
     "response": ANSWER_COLUMNS,
@@ -121,7 +123,7 @@ class Columns:
             return Row(number, problem=str(record))
         if not isinstance(record, dict):
             return Row(number, problem="The row is not an object with named columns.")
-        expected, record = field_labels(record, self.fields, spared=_PLAIN["images"])
+        expected, record = field_labels(record, self.fields, spared=FILE_COLUMNS)
         by_key = {column_key(name): value for name, value in record.items()}
         parts, read, unread = self._parts(record, by_key)
         options = {} if self.formatting else _options(by_key)
@@ -264,7 +266,7 @@ def _media(value: object, kind: str) -> list[Media]:
     media = []
     for item in listed(value):
         is_frames = kind == "video" and isinstance(item, list)
-        names = item if is_frames else [item]
+        names = item if is_frames else [str(item) if type(item) is int else item]
         if not names or not all(isinstance(name, str) and name.strip() for name in names):
             raise InputError(f"Each {kind} must be the path of a file.")
         media.append(Media(tuple(_text(name, "path") for name in names), is_frames))

@@ -1,11 +1,9 @@
 """A run's scores, added up one row at a time."""
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
@@ -13,6 +11,7 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import find_numbers
 from vlm_demo.media.page_ranges import parse_pages
 from vlm_demo.tasks.batch.cells import column_key, pages_of
+from vlm_demo.tasks.batch.chance import Mean, sign_test
 from vlm_demo.tasks.batch.lines import details_of, others_of, own, row_scores
 from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC, METRICS, score
 from vlm_demo.tasks.resumable import Record
@@ -32,7 +31,6 @@ _OTHER_NAMES = {"chartqa": "relaxed", "bleu": "bleu-4", "bleu4": "bleu-4", "roug
 _LABELLED_PAGES = re.compile(r"(?:evidence|answer|label|labell?ed|gold|expected)pages?")
 _MOST_PAGES = 100_000
 _TOKENS = ("prompt_tokens", "completion_tokens")
-_Z = 1.959964  # for 95%
 
 
 def metric_named(name: str) -> str:
@@ -42,8 +40,9 @@ def metric_named(name: str) -> str:
     return metric
 
 
-def is_reasoned(row: Record) -> bool:
-    return "direct_answer" in row
+def document_of(row: Record) -> Hashable:
+    """A row without files is a case of its own."""
+    return tuple(row.get("files", ())) or (row.get("id"), row.get("question"))
 
 
 def marks(row: Record, metric: str) -> dict[str, float]:
@@ -73,34 +72,6 @@ def _doubt(row: Record) -> str:
     return ""
 
 
-@dataclass
-class Mean:
-    total: float = 0.0
-    count: int = 0
-    rows: int = 0
-
-    def add(self, *values: float) -> None:
-        """Those of one row."""
-        self.total += sum(values)
-        self.count += len(values)
-        self.rows += bool(values)
-
-    @property
-    def percent(self) -> float | None:
-        return round(100 * self.total / self.count, 2) if self.count else None
-
-    @property
-    def interval(self) -> list[float]:
-        """Wilson's, at 95%. It counts rows, since one document's values stand or fall together.
-
-        It errs on the wide side for rows that are partly right.
-        """
-        share, weight = min(1, self.total / self.count), _Z**2 / (self.rows or self.count)
-        spread = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
-        ends = ((share + weight / 2 + sign * spread) / (1 + weight) for sign in (-1, 1))
-        return [round(100 * abs(end), 2) for end in ends]
-
-
 class Scores:
     """`metric` is the one by which direct answers and summaries are compared."""
 
@@ -124,17 +95,17 @@ class Scores:
         for name in METRICS:
             if (scores := row_scores(row, name)) is not None:
                 self._add_scores(row, name, *scores)
-        if is_reasoned(row):
+        if "direct_answer" in row:
             self._means["agreement"].add(bool(row["agree"]))
             self._means["direct_s"].add(row["direct_s"])
             self._means["extra_s"].add(row["extra_s"])
 
     def _add_marks(self, row: Record) -> None:
         found, details = marks(row, self.metric), details_of(row)
-        self.overall.add(*found.values())
+        self.overall.add(*found.values(), document=document_of(row))
         for name, mark in found.items():
             if name:
-                self.fields[name].add(mark)
+                self.fields[name].add(mark, document=document_of(row))
             if (confidence := details.get(name, row).get("confidence")) in ("high", "low"):
                 self._means[confidence].add(mark)
 
@@ -149,12 +120,13 @@ class Scores:
                 self._means[f"top_{top}"].add(not wanted.isdisjoint(found[:top]))
 
     def _add_scores(self, row: Record, name: str, final: float, direct: float | None) -> None:
-        self._means[name].add(final)
+        document = document_of(row) if name == self.metric else None  # the rest get no interval
+        self._means[name].add(final, document=document)
         if name == self.metric == "match" and not final and (doubt := _doubt(row)):
             self._doubts.append(doubt)
         if direct is None:
             return
-        self._means[f"direct {name}"].add(direct)
+        self._means[f"direct {name}"].add(direct, document=document)
         if name == self.metric:
             self._fixed += final > direct
             self._broken += final < direct
@@ -220,17 +192,6 @@ class Scores:
             },
             "direct_scores": {name: means[f"direct {name}"].percent for name in METRICS},
         }
-
-
-def sign_test(fixed: int, broken: int) -> float:
-    """The chance of a split this uneven if reasoning made no difference (McNemar's, exact)."""
-    count = fixed + broken
-    whole = math.lgamma(count + 1) - count * math.log(2)
-    tail = (
-        math.exp(whole - math.lgamma(k + 1) - math.lgamma(count - k + 1))
-        for k in range(min(fixed, broken) + 1)
-    )
-    return min(1.0, 2 * sum(tail))
 
 
 def describe_counts(report: dict[str, Any]) -> str:

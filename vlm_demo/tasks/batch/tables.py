@@ -50,7 +50,7 @@ class Table:
         if self._suffix in _WORKBOOKS:
             return workbook_records(self.path, self.name, self.shape.keys, self.notes)
         if self._suffix == ".parquet":
-            return parquet_records(self.path, self.name)
+            return parquet_records(self.path, self.name, self.shape.keys)
         return self._text_records(self._suffix)
 
     def _text_records(self, suffix: str) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime, time
@@ -15,9 +16,12 @@ from vlm_demo.core.errors import InputError
 from vlm_demo.media.disk import open_binary, read_head
 from vlm_demo.media.file import decoding
 from vlm_demo.tasks.batch.cells import HEADER_WITHIN, Written, column_key, keyed, text_of
+from vlm_demo.tasks.batch.rows import FILE_COLUMNS, VIDEO_COLUMNS
 
 _MOST_BYTES = 300_000_000  # unpacked; a workbook's texts are all held in memory
 _LONGEST_CELL, _EXACT_DIGITS = 32_767, 15  # Excel's limits
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+_PICTURE_CELL = re.compile(r"|#VALUE!|=.*DISPIMG\(.*")  # under one, Excel's own, and WPS's
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 warnings.filterwarnings("ignore", module="openpyxl")  # about styles and rules that it passes over
@@ -25,12 +29,12 @@ warnings.filterwarnings("ignore", module="openpyxl")  # about styles and rules t
 
 def workbook_records(
     path: Path, name: str, known: Collection[str], notes: list[str]
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[dict[str, Any] | InputError]:
     """Of the visible sheet that names the most `known` columns, and each that names the same."""
     from openpyxl import load_workbook
 
     with decoding(name), ExitStack() as held:
-        _check(path, name)
+        has_pictures = _check(path, name)
         files = [held.enter_context(open_binary(path, name)) for _ in range(2)]
         values = held.enter_context(closing(load_workbook(files[0], True, data_only=True)))
         formulas = held.enter_context(closing(load_workbook(files[1], True)))
@@ -50,18 +54,31 @@ def workbook_records(
             rows = islice(_rows(values[title], formulas[title]), headers[title][1], None)
             record_of = keyed([str(cell) for cell in next(rows)], known, name)
             for record in filter(None, map(record_of, rows)):
-                yield {"sheet": title} | record if len(read) > 1 else record
+                if has_pictures and not _names_a_file(record):
+                    yield InputError(
+                        f"The row names no file, and pictures inside {name} are not read;"
+                        ' save each beside it, and name it in a column "image".'
+                    )
+                else:
+                    yield {"sheet": title} | record if len(read) > 1 else record
 
 
-def _check(path: Path, name: str) -> None:
+def _names_a_file(record: dict[str, Any]) -> bool:
+    columns = (name for name in record if column_key(name) in FILE_COLUMNS + VIDEO_COLUMNS)
+    return not all(_PICTURE_CELL.fullmatch(str(record[name])) for name in columns)
+
+
+def _check(path: Path, name: str) -> bool:
+    """Gives whether it holds pictures."""
     if read_head(path, name, 4) == b"\xd0\xcf\x11\xe0":
         cause = "has a password, or is in Excel's old format"
         raise InputError(f"{name} {cause}; save it as a plain .xlsx workbook.")
     with zipfile.ZipFile(path) as archive:
-        size = sum(each.file_size for each in archive.infolist() if "/media/" not in each.filename)
-    if size > _MOST_BYTES:
+        parts = archive.infolist()
+    if sum(each.file_size for each in parts if "/media/" not in each.filename) > _MOST_BYTES:
         limit = f"the limit of {_MOST_BYTES // 10**6} MB for a workbook"
         raise InputError(f"{name} unpacks to more than {limit}; save it as CSV.")
+    return any("/media/" in each.filename for each in parts)
 
 
 def _header(rows: Iterable[list[Any]], known: Collection[str]) -> tuple[set[str], int]:
@@ -75,9 +92,29 @@ def _rows(values: Any, formulas: Any) -> Iterator[list[Any]]:
     """A formula gives the result that Excel saved with it, or its own text if there is none."""
     values.reset_dimensions()  # some programs declare a wrong size
     formulas.reset_dimensions()
-    for cells, written in zip(values.rows, formulas.rows, strict=True):
+    merged, held = _merged(values), dict[int, tuple[int, Any]]()  # by column: last row, and cell
+    for number, (cells, written) in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
         pairs = zip(cells, written, strict=True)
-        yield [_shown(own if c.value is None and c.data_type == "n" else c) for c, own in pairs]
+        row = [_shown(own if c.value is None and c.data_type == "n" else c) for c, own in pairs]
+        row += [""] * (max([*held, *merged[number], -1]) + 1 - len(row))
+        held |= {column: (last, row[column]) for column, last in merged[number].items()}
+        if any(cell != "" for cell in row):  # or it is only the lower half of a tall row
+            row = [held[n][1] if number <= held.get(n, [0])[0] else c for n, c in enumerate(row)]
+        yield row
+
+
+def _merged(sheet: Any) -> defaultdict[int, dict[int, int]]:
+    """The last row of each merged cell, by its first row and its column.
+
+    openpyxl gives them only for a workbook that it holds in memory whole.
+    """
+    from openpyxl.utils import column_index_from_string
+
+    merged = defaultdict[int, dict[int, int]](dict)
+    with sheet._get_source() as source:
+        for column, first, last in _MERGED.findall(source.read()):
+            merged[int(first)][column_index_from_string(column.decode()) - 1] = int(last)
+    return merged
 
 
 def _shown(cell: Any) -> str | int:
@@ -88,6 +125,8 @@ def _shown(cell: Any) -> str | int:
         return str(value.date() if value.time() == time() else value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else unescape(str(value)).strip()
+    if abs(value) >= 10**_EXACT_DIGITS:  # Excel has dropped the rest
+        return f"{value:.{_EXACT_DIGITS - 1}E}"
     form = re.sub(r'"[^"]*"|\[[^]]*]|[_*].|\\', "", cell.number_format or "").split(";")[0]
     number = Decimal(f"{value * 100 if '%' in form else value:.{_EXACT_DIGITS}g}")
     if re.fullmatch(r"0[0 -]+", form) and number == abs(int(number)):  # a code, such as 00042

@@ -1,9 +1,11 @@
 """The scores of some runs, and a paired test of each two of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
+from math import isclose
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -11,9 +13,10 @@ from PIL import Image
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.tasks.batch.cells import column_key, text_of
+from vlm_demo.tasks.batch.chance import FEWEST_DOCUMENTS, Mean, sign_test
 from vlm_demo.tasks.batch.lines import details_of, labels_of, others_of, own
-from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC, METRICS
-from vlm_demo.tasks.batch.scores import Mean, Scores, marks, sign_test
+from vlm_demo.tasks.batch.metrics import DEFAULT_METRIC, METRICS, normalise
+from vlm_demo.tasks.batch.scores import Scores, document_of, marks
 from vlm_demo.tasks.resumable import Record
 
 Crop = Callable[[str, int, Sequence[float] | None], Image.Image | None]  # by file, page and box
@@ -40,10 +43,22 @@ class Marked:
         return any(mark < 1 for mark in self.marks.values())
 
     def label(self, name: str) -> Any:
-        return self.row.get("field_labels", {}).get(name) if name else " or ".join(labels_of(self.row))
+        return (
+            self.row.get("field_labels", {}).get(name) if name else " or ".join(labels_of(self.row))
+        )
 
-    def value(self, name: str) -> Any:
-        return self.row.get(name or "predict")
+    @cached_property
+    def values(self) -> Record:
+        """By field. The answer to a plain question goes under the empty name."""
+        names = () if self.row.get("error") else details_of(self.row) or [""]
+        return {name: self.row.get(name or "predict") for name in names}
+
+    def differs(self, other: "Marked", name: str) -> bool:
+        """In its score or, without one, in what it says."""
+        if name in self.marks and name in other.marks:
+            return not isclose(self.marks[name], other.marks[name])
+        said = (normalise(text_of(each.values[name])) for each in (self, other))
+        return name in other.values and len({text.removesuffix(".0") for text in said}) > 1
 
     def source(self, name: str) -> Record:
         """With the `file`, `page`, `box` and `confidence` that are known."""
@@ -71,23 +86,27 @@ class Comparison:
     a: Scored
     b: Scored
     threshold: float
-    pairs: list[tuple[Marked, Marked, list[str]]]  # each with the fields that both have scored
-    changed: list[tuple[Marked, Marked, list[str]]] = field(default_factory=list)
-    better: int = 0
-    worse: int = 0
 
     def __post_init__(self) -> None:
+        self.rows = self.better = self.worse = 0  # of those that both have scored
+        self.changed: list[tuple[Marked, Marked, list[str]]] = []
         self.sides = Mean(), Mean()
         self.fields: defaultdict[str, Counter[bool]] = defaultdict(Counter)
-        for first, second, names in self.pairs:
+        self.documents: Counter[Hashable] = Counter()  # better rows less worse ones
+        for first, second in _paired(self.a, self.b):
+            if names := [name for name in first.values if first.differs(second, name)]:
+                self.changed.append((first, second, names))
+            if not (names := [name for name in first.marks if name in second.marks]):
+                continue
             for side, marked in zip(self.sides, (first, second), strict=True):
                 side.add(*(marked.marks[name] for name in names))
             gains = {name: round(second.marks[name] - first.marks[name], 9) for name in names}
-            self.better += sum(gains.values()) > 0
-            self.worse += sum(gains.values()) < 0
-            if differing := [name for name in names if gains[name]]:
-                self.changed.append((first, second, differing))
-            for name in filter(None, differing):
+            gain = sum(gains.values())
+            self.rows += 1
+            self.better += gain > 0
+            self.worse += gain < 0
+            self.documents[document_of(first.row)] += (gain > 0) - (gain < 0)
+            for name in (name for name in names if name and gains[name]):
                 self.fields[name][gains[name] > 0] += 1
 
     @property
@@ -95,27 +114,44 @@ class Comparison:
         return sign_test(self.better, self.worse)
 
     @property
+    def by_document(self) -> Record:
+        nets = self.documents.values()
+        better, worse = sum(net > 0 for net in nets), sum(net < 0 for net in nets)
+        chance = sign_test(better, worse)
+        return {"count": len(nets), "better": better, "worse": worse, "p_value": chance}
+
+    @property
     def verdict(self) -> str:
-        a, b, count = self.a.letter, self.b.letter, len(self.pairs)
+        a, b, count = self.a.letter, self.b.letter, self.rows
         if not count:
-            return f"{a} and {b} have no scored row in common, so they cannot be compared."
+            return f"{a} and {b} have no scored row in common, so neither can be called better."
         if not self.better + self.worse:
             return f"{a} and {b} score the same on each of the {count:,} rows that they share."
-        chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
         counts = (
             f"{b} does better than {a} on {self.better:,} and worse on {self.worse:,}"
             f" of the {count:,} rows that they share"
         )
         if self.p_value >= self.threshold:
-            return f"The difference could be chance ({chance}): {counts}."
-        winner = b if self.better > self.worse else a
-        return f"{winner} is ahead by more than chance ({chance}): {counts}."
+            return f"The difference could be chance ({_chance(self.p_value)}): {counts}."
+        documents, better, worse, p_value = self.by_document.values()
+        is_b = self.better > self.worse
+        ahead = f"{b if is_b else a} is ahead by more than chance ({_chance(self.p_value)})"
+        if documents < FEWEST_DOCUMENTS:
+            few = f"{documents} document{'s' * (documents > 1)}"
+            return f"{ahead}: {counts}. They are about {few}, too few to speak for others."
+        if p_value >= self.threshold or is_b != (better > worse):
+            return (
+                f"The difference could be chance in the choice of documents: {counts}, but better"
+                f" on {better:,} and worse on {worse:,} of the {documents:,} documents."
+            )
+        return f"{ahead}: {counts}."
 
     def as_json(self) -> Record:
         return {
-            **{"a": self.a.run.name, "b": self.b.run.name, "rows": len(self.pairs)},
+            **{"a": self.a.run.name, "b": self.b.run.name, "rows": self.rows},
             **{"better": self.better, "worse": self.worse, "p_value": self.p_value},
             "fields": {n: {"better": c[True], "worse": c[False]} for n, c in self.fields.items()},
+            "documents": self.by_document,
             "changed": [second.row["id"] for _, second, _ in self.changed],
             "verdict": self.verdict,
         }
@@ -160,11 +196,11 @@ def compare(runs: Sequence[Run], metric: str | None = None, by: Sequence[str] = 
             scores.add(row)
         scored.append(Scored(run, letter, marked, scores))
     twos = list(combinations(scored, 2))  # and the more there are, the likelier a fluke among them
-    comparisons = [Comparison(a, b, _CHANCE / len(twos), list(_paired(a, b))) for a, b in twos]
+    comparisons = [Comparison(a, b, _CHANCE / len(twos)) for a, b in twos]
     return Report(metric, scored, comparisons, _groups(scored, by))
 
 
-def _paired(a: Scored, b: Scored) -> Iterator[tuple[Marked, Marked, list[str]]]:
+def _paired(a: Scored, b: Scored) -> list[tuple[Marked, Marked]]:
     """An id may be only a row's number, and a question or a folder may differ between runs."""
 
     def files(row: Record) -> tuple[str, ...]:
@@ -192,10 +228,7 @@ def _paired(a: Scored, b: Scored) -> Iterator[tuple[Marked, Marked, list[str]]]:
             is_known = firsts and (firsts[0].row.get("question") or files(firsts[0].row))
             if key is keys[0] or (is_known and len(firsts) == len(seconds) == 1):
                 partners |= zip(map(id, firsts), seconds, strict=False)
-    for first in a.rows:
-        second = partners.get(id(first))
-        if second and (names := [name for name in first.marks if name in second.marks]):
-            yield first, second, names
+    return [(first, partners[id(first)]) for first in a.rows if id(first) in partners]
 
 
 def _groups(runs: Sequence[Scored], by: Sequence[str]) -> dict[str, dict[str, list[Mean]]]:
@@ -211,7 +244,7 @@ def _groups(runs: Sequence[Scored], by: Sequence[str]) -> dict[str, dict[str, li
                 for value in (cell or [""]) if isinstance(cell, list) else [cell]:
                     values = groups.setdefault(column, {})
                     means = values.setdefault(text_of(value), [Mean() for _ in runs])
-                    means[place].add(*marked.marks.values())
+                    means[place].add(*marked.marks.values(), document=document_of(row))
     found = {column_key(column.removeprefix("input_")) for column in groups}
     if missing := [name for key, name in wanted.items() if key not in found]:
         raise InputError(f"No scored row has a column named {missing[0]}.")
@@ -221,6 +254,10 @@ def _groups(runs: Sequence[Scored], by: Sequence[str]) -> dict[str, dict[str, li
         for column, values in groups.items()
         if by or 1 < len(values) <= most
     }
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def _share(mean: Mean) -> float | None:

@@ -4,11 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from vlm_demo.core.errors import InputError
 from vlm_demo.prompt.files import Files
-from vlm_demo.tasks.batch.datasets import Locate
+from vlm_demo.tasks.batch.cells import listed
+from vlm_demo.tasks.batch.datasets import Locate, unreadable_label
 from vlm_demo.tasks.batch.finding import open_dataset
 from vlm_demo.tasks.batch.labels import read_labels
 from vlm_demo.tasks.batch.lines import Marking, details_of, label_habits, own, repeated
@@ -26,7 +29,7 @@ class RunReader:
     password: str | None = None
     dataset: str | None = None  # where the documents are, if not where the journal says
     labels: Path | None = None
-    fields: Sequence[Field] = ()  # for those labels; otherwise the run's own, without types
+    fields: Sequence[Field] = ()  # for those labels; otherwise the run's own
     notes: list[str] = field(default_factory=list)
 
     def read(self, path: Path) -> Run:
@@ -43,8 +46,11 @@ class RunReader:
 
     def _relabelled(self, rows: list[Record], labels: Path) -> list[Record]:
         names = dict.fromkeys(name for row in rows for name in details_of(row))
-        fields = self.fields or [Field(name) for name in names]
+        fields = self.fields or [_field(name, [row.get(name) for row in rows]) for name in names]
         by_file = read_labels(labels, fields, (n for row in rows for n in row["files"]), self.notes)
+        self.notes += islice(
+            filter(None, (unreadable_label(r, fields) for r in by_file.values())), 1
+        )
         marking = Marking(fields, None, label_habits(by_file.values()))
         for row in rows:
             if found := next(filter(None, map(by_file.get, row["files"])), None):
@@ -67,3 +73,15 @@ class RunReader:
                     return locate
         self.notes.append(f"{first} was not found, so there are no crops; give --dataset.")
         return None
+
+
+def _field(name: str, values: Sequence[Any]) -> Field:
+    """With the types that only a run's values show. Dates and amounts need none to be compared."""
+    given = [value for value in values if value is not None]
+    if given and all(str(value) in ("True", "False") for value in given):
+        return Field(name, "boolean")
+    if not given or any(listed(value) == [value] for value in given):
+        return Field(name)
+    rows = [row if isinstance(row, dict) else {"": row} for v in given for row in listed(v)]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return Field(name, "table", columns=tuple(_field(k, [r.get(k) for r in rows]) for k in keys))
