@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.files import write_pdf
 from tests.support.miniatures import miniature
 from tests.support.tabs import ADA
 from vlm_demo.tasks.batch.exports import FORMS
 from vlm_demo.tasks.batch.finding import open_dataset
+from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.results import read_rows
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.ui.tabs.batch import BatchTab
@@ -45,6 +47,23 @@ def test_the_invoice_example_is_corrected_and_downloads_in_every_form(start, tmp
         path = downloaded(f"dataset.{form}")
         rows = open_dataset(str(path), None, "", review.run.options.fields).rows()
         assert "2025-04-03" in json.dumps([(row.expected, row.labels) for row in rows]), form
+
+
+def test_a_form_and_undo_stay_with_their_document_when_a_file_is_added(start, backends, tmp_path):
+    session = start(BatchTab).tab.session(ADA)
+    session.add([str(write_pdf(tmp_path / "b.pdf", ["Bolt"]))])
+    session.start("Who?", BatchOptions("first"))
+    assert session.job.wait(60)
+    review = review_of(session).refresh(session.metric)
+    form = f"{review.run.id}/{review.chosen.id}"
+    _apply(session, review, Click("save", form, "Bolt"))
+    session.add([str(write_pdf(tmp_path / "a.pdf", ["Acme"]))])
+    session.take_up()
+    assert session.job.wait(60)
+    for click, label in ((Click("save", form, "Nut"), "Nut"), (Click("undo", "", ""), "Bolt")):
+        _apply(session, review.refresh(session.metric), click)
+        labels = {cell.document: cell.label for cell in review.cells if cell.is_checked}
+        assert (labels, len(review.rows)) == ({"b.pdf": label}, 2)
 
 
 def test_a_value_that_is_accepted_as_shown_is_not_read_again():

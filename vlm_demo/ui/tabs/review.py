@@ -1,6 +1,8 @@
 """One person's way through a run's values: the doubtful first, each to be accepted or corrected."""
 
+import hashlib
 import threading
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -20,7 +22,7 @@ _ANSWER = Field(ANSWER, "text")
 
 @dataclass(frozen=True)
 class Cell:
-    place: int  # of its row in the run
+    row_id: str  # not its place, which changes when files are added to the run
     column: int
     row: Record
     field: Field
@@ -28,7 +30,7 @@ class Cell:
 
     @property
     def id(self) -> str:
-        return f"{self.place}.{self.column}"
+        return f"{self.row_id}.{self.column}"
 
     @property
     def document(self) -> str:
@@ -104,25 +106,28 @@ class Review:
         self.comparison: tuple[object, str] = None, ""  # what it was last drawn from, and its HTML
         self._chosen = ""
         self.is_suggested = True  # until someone turns to it, a more doubtful cell replaces it
-        self._answered: list[tuple[str, Record]] = []
-        self._cells: dict[int, list[Cell]] = {}
+        self._answered: dict[str, tuple[str, Record]] = {}  # by row_id, each with its key
+        self._alike = Counter[str]()  # a table may give two rows one id
+        self._cells: dict[str, list[Cell]] = {}
         self._labels: dict[str, Record] = {}
         self._basis: object = None
 
     def refresh(self, metric: str) -> Self:
         """Reads only the new rows, and scores only those whose labels have changed."""
         if self._basis != (basis := (self.run.revision, metric)):
-            self._basis, self._answered, self._cells = basis, [], {}
+            self._basis, self._answered, self._cells, self._alike = basis, {}, {}, Counter()
         for row in self.run.rows(len(self._answered)):
-            self._answered.append((row_key(row), row | {"prompt": ""}))
+            self._alike[key := row_key(row)] += 1
+            row_id = hashlib.sha256(f"{key} {self._alike[key]}".encode()).hexdigest()[:16]
+            self._answered[row_id] = key, row | {"prompt": ""}
         before, self._labels = self._labels, self.run.dataset.labels()
         self.version += before != self._labels
-        for place, (key, row) in enumerate(self._answered):
-            if place not in self._cells or before.get(key) != self._labels.get(key):
+        for row_id, (key, row) in self._answered.items():
+            if row_id not in self._cells or before.get(key) != self._labels.get(key):
                 own = self._labels.get(key, {})
                 row = with_labels(row, own, self.run.options.fields, metric)
-                self._cells[place] = [
-                    Cell(place, column, row, field, own.get(field.name, UNLABELLED))
+                self._cells[row_id] = [
+                    Cell(row_id, column, row, field, own.get(field.name, UNLABELLED))
                     for column, field in enumerate(self.fields)
                 ]
         # A row stays where it is once it is checked, so that nothing jumps under the reader's eye.
@@ -152,16 +157,13 @@ class Review:
         return f"{self.run.id} {hash(repr(cell and (cell.id, cell.failed, cell.value)))}"
 
     def find(self, cell_id: str) -> Cell | None:
-        try:
-            place, column = map(int, cell_id.split("."))
-            return self._cells[place][column]
-        except (ValueError, LookupError):
-            return None
+        cells = self._cells.get(cell_id.partition(".")[0], ())
+        return next((cell for cell in cells if cell.id == cell_id), None)
 
     def choose(self, cell: Cell | None) -> None:
         self._chosen, self.is_suggested = cell.id if cell else "", False
         if cell:
-            position = [row[0].place for row in self.rows].index(cell.place)
+            position = [row[0].row_id for row in self.rows].index(cell.row_id)
             self.first_shown = position - position % WINDOW
 
     def step(self, by: int) -> None:
