@@ -70,10 +70,10 @@ class Encoder:
         self._types = self._weight("embeddings.token_type_embeddings.weight")
         self._session = self._compile()
         self._most_tokens = min(most_tokens, len(self._positions))
+        self._pieces: SentencePieceProcessor | None = None
         if config["model_type"] == "xlm-roberta" and quick and (folder / _PIECES).is_file():
             self._pieces = SentencePieceProcessor(str(folder / _PIECES))
         else:
-            self._pieces = None
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(self._most_tokens)

@@ -148,7 +148,7 @@ class PageIndex:
         """No one score is reliable alone, so a page's best of each kind are added."""
         totals: dict[int, float] = {}
         taken: Counter[int] = Counter()
-        candidates = []
+        candidates: list[tuple[int, str]] = []
         for n, page in zip(order, self.words.pages[order].tolist(), strict=True):
             totals.setdefault(page, float(fused[n]))
             taken[page] += 1
