@@ -70,7 +70,7 @@ class Answers:
                     index=index, message=message, logprobs=logprobs, finish_reason=reason, **sources
                 )
             )
-        first = dict(self._sources[0]) | {"notes": self._sources[0].notes or self._notes}
+        first: Json = dict(self._sources[0]) | {"notes": self._sources[0].notes or self._notes}
         return replies.ChatCompletion(**self._head, **first, choices=choices, usage=self._usage())
 
     def chunks(self, include_usage: bool) -> Iterator[replies.ChatCompletionChunk]:
