@@ -28,6 +28,7 @@ from vlm_demo.tasks.batch.exports import export_dataset
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.extract.fields import parse_fields
 from vlm_demo.tasks.stored.datasets import ANSWER, Contents
+from vlm_demo.tasks.stored.field_sets import delete_field_set, field_sets, save_field_set
 from vlm_demo.tasks.stored.marks import Marks
 from vlm_demo.tasks.stored.runs import StoredRun
 from vlm_demo.tasks.stored.transcriptions import StoredTranscription
@@ -267,6 +268,7 @@ def test_labels_follow_their_documents_into_another_upload_zip_or_table(
     assert labels(table("a.png,", "bb.png,Newer"), a, b) == ["A", "Newer"]
     assert labels(a, b, c) == ["A", "B", ""]
     assert labels(zipped(tmp_path / "z.zip", {"may/a.png": a, "may/bb.png": c})) == ["A", ""]
+    assert sorted(each.title for each in datasets(page))[-3:] == ["t.csv (2)", "t.csv (3)", "z.zip"]
     assert labels(a, b, user="bob") == ["", ""]
 
     server.delete(page, first.dataset.id)
@@ -382,18 +384,18 @@ def test_each_owner_has_only_their_own(serve, files, backends):
     server = serve()
     job = run(ada := server.page(), files("a.png"), "Which?")
     ada.dataset.set_label(next(job.rows()), ANSWER, "Hers")
-    ada.save_field_set(" Bills ", {"properties": {"old": {}}})
-    ada.save_field_set("Bills", {"properties": {"total": {}}})
+    save_field_set(ada.shelf, ada.owner, " Bills ", {"properties": {"old": {}}})
+    save_field_set(ada.shelf, ada.owner, "Bills", {"properties": {"total": {}}})
     bob = server.page(user="bob")
     for entry_id in (job.id, job.dataset.id):
         for attempt in (bob.open, lambda entry_id: server.delete(bob, entry_id)):
             with pytest.raises(GoneError):
                 attempt(entry_id)
     assert scores(run(bob, list(map(str, ada.uploads_in_use())), "Which?")) == [None]
-    assert (datasets(bob), bob.field_sets(), len(bob.runs())) == ([], {}, 1)
-    assert serve().page().field_sets() == {"Bills": {"properties": {"total": {}}}}
-    ada.delete_field_set("Bills")
-    assert ada.field_sets() == {}
+    assert (datasets(bob), field_sets(bob.shelf, bob.owner), len(bob.runs())) == ([], {}, 1)
+    assert field_sets(serve().page().shelf, ada.owner) == {"Bills": {"properties": {"total": {}}}}
+    delete_field_set(ada.shelf, ada.owner, "Bills")
+    assert field_sets(ada.shelf, ada.owner) == {}
 
 
 def test_deleting_a_run_and_its_dataset_leaves_nothing_of_them(serve, quiz, gate, tmp_path):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -147,13 +148,18 @@ class StoredDataset:
         with self._shelf.lock:
             stored = self.stored()
             if (contents := stored.joined(contents) if stored else contents) != stored:
-                self.save(contents, contents.name, new)
+                self.save(contents, self._unlike_others(contents.name), new)
             try:
                 self._history.add_labels(self._owner, self.id, labels)
             except HistoryError:
                 if not stored:
                     self._history.delete(self._owner, self.id)
                 raise
+
+    def _unlike_others(self, name: str) -> str:
+        """Or its owner might delete the wrong one."""
+        taken = {entry.title for entry in self._shelf.entries(self._owner, DATASET)}
+        return next(t for n in count(1) if (t := name + f" ({n})" * (n > 1)) not in taken)
 
     def remove_label(self, row: Record | Row, field: str) -> None:
         self._history.remove_label(self._owner, self.id, row_key(row), field)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from cachetools import LRUCache
 
@@ -16,7 +15,6 @@ from vlm_demo.tasks.batch.datasets import Dataset, and_more, file_digest
 from vlm_demo.tasks.batch.finding import MOST_ROWS, is_archive, is_table, open_dataset, unnamed
 from vlm_demo.tasks.batch.options import BatchOptions
 from vlm_demo.tasks.batch.scores import DEFAULT_METRIC
-from vlm_demo.tasks.stored import field_sets
 from vlm_demo.tasks.stored.datasets import DATASET, Contents, StoredDataset, id_for
 from vlm_demo.tasks.stored.marks import MARKS_TABLE
 from vlm_demo.tasks.stored.runs import StoredRun
@@ -246,15 +244,6 @@ class BatchSession(JobSession[StoredRun]):
                 password = self.passwords.get(path.name)
                 self._viewed[name] = self.runtime.files.attach_unread(path, name, password)
         return self._viewed.get(name)
-
-    def field_sets(self) -> dict[str, dict[str, Any]]:
-        return field_sets.field_sets(self.shelf, self.owner)
-
-    def save_field_set(self, name: str, schema: Mapping[str, Any]) -> None:
-        field_sets.save_field_set(self.shelf, self.owner, name, schema)
-
-    def delete_field_set(self, name: str) -> None:
-        field_sets.delete_field_set(self.shelf, self.owner, name)
 
     def clear(self) -> None:
         super().clear()

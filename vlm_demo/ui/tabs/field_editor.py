@@ -14,6 +14,7 @@ from vlm_demo.core.errors import InputError, VlmDemoError
 from vlm_demo.core.text import text_chunks
 from vlm_demo.tasks.extract.fields import Field, check_fields, format_fields, parse_fields
 from vlm_demo.tasks.extract.schema import from_schema, to_schema
+from vlm_demo.tasks.stored.field_sets import delete_field_set, field_sets, save_field_set
 from vlm_demo.ui.tabs.batch_session import BatchSession
 from vlm_demo.ui.widgets.controls import (
     Click,
@@ -81,23 +82,24 @@ class FieldEditor:
         return {**updates, self._pane.mailbox: letter(parts={"problem": "", **parts})}
 
     def _apply(self, session: BatchSession, click: Click, values: Values) -> tuple[dict, dict]:
+        shelf, owner = session.shelf, session.owner
         match click.name:
             case "open":
                 return {"sets": _sets_html(session), "form": _form_html(self.read(values))}, {}
             case "choose":
-                if (schema := session.field_sets().get(name := click.value)) is None:
+                if (schema := field_sets(shelf, owner).get(name := click.value)) is None:
                     raise InputError("That set has been deleted.")
                 fields = from_schema(schema)
                 parts = {"sets": _sets_html(session, name), "form": _form_html(fields, name)}
                 return parts, self.showing(fields)
             case "delete":
-                session.delete_field_set(click.value)
+                delete_field_set(shelf, owner, click.value)
                 return {"sets": _sets_html(session)}, {}
             case "use":
                 *entries, (_, name) = read_form(click) or [("", "")]
                 fields = _read_fields(entries)
                 if name.strip():
-                    session.save_field_set(name.strip(), to_schema(fields))
+                    save_field_set(shelf, owner, name.strip(), to_schema(fields))
                 return _SHUT, self.showing(fields)
         return _SHUT, {}
 
@@ -135,7 +137,8 @@ def _read_fields(entries: Sequence[tuple[str, str]]) -> tuple[Field, ...]:
 
 def _sets_html(session: BatchSession, chosen: str = "") -> str:
     """Only the set in the form can be deleted, so saving it again undoes a slip."""
-    sets = [action_button("choose", "", name, name) for name in session.field_sets()]
+    names = field_sets(session.shelf, session.owner)
+    sets = [action_button("choose", "", name, name) for name in names]
     sets += [action_button("delete", "", f"Delete “{chosen}”", chosen)] * bool(chosen)
     return actions_html(sets and ['<span class="hint">Saved sets</span>', *sets])
 
