@@ -44,9 +44,9 @@ class Runtime:
         indexes, is_answering = settings.data_dir / "index", self.pool.local.is_answering_on_cpu
         self.documents = Documents(IndexCache(indexes), make_matcher(settings), is_answering)
         budget = self._spares_pages, self._passages_for
-        planner = Planner(self.files, settings.auto_pages, self.documents, *budget)
-        checks = make_loader("reader", settings.reader, Reader), settings.check_pictures
-        self.chat = ChatTask(self.pool.backend, planner, settings.limits, *checks)
+        reader = make_loader("reader", settings.reader, Reader)
+        planner = Planner(self.files, settings.auto_pages, self.documents, *budget, reader)
+        self.chat = ChatTask(self.pool.backend, planner, settings.limits, settings.check_pictures)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
         self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
         self.batch = BatchTask(self.reason, self.pool, settings)

@@ -9,15 +9,17 @@ from difflib import get_close_matches
 
 from vlm_demo.documents.grids import YEAR, Cell
 from vlm_demo.documents.passages import Passage
+from vlm_demo.documents.reader import Reader, is_english
 from vlm_demo.documents.search.matcher import Matcher
 from vlm_demo.documents.search.terms import asked, language_of, terms, with_pairs
 
-_CANDIDATES = 12
+_CANDIDATES, _REREAD = 12, 6
 _PAIR_WEIGHT = 0.3
 _FEW_WORDS_SHARED = 0.3  # of the question's; it may be in another language
 _MOST_TO_EMBED = 120
 # In the reranker's logits:
 _WORDS_WEIGHT, _LABEL_WEIGHT, _PAGE_WEIGHT, _OTHER_YEAR = 16.0, 12.0, 0.5, 3.0
+_READER_WEIGHT, _SUREST_LEAD = 0.5, 6.0
 _SUREST = 0.97  # past this, either way, the reranker's differences mean little
 _ASIDE = re.compile(r"\(.*?\)|\[.*?\]")  # a unit, a footnote or a citation
 
@@ -32,6 +34,7 @@ class Match:
     lacks_year: bool  # its columns are years, and the question asks for another
     relevance: float = 0.0  # from 0 to 1, by the matcher
     score: float = 0.0
+    opinion: str | None = None  # the reader's answer from it: empty for none, None if not asked
 
     @property
     def text(self) -> str:
@@ -51,7 +54,7 @@ class Match:
 
     @property
     def titled(self) -> str:
-        return f"{self.passage.heading}\n{self.text}".strip()
+        return f"{self.passage.heading}\n{self.passage.sentence or self.text}".strip()
 
 
 def find_matches(
@@ -82,6 +85,17 @@ def find_matches(
     return [*sorted(best, key=lambda match: -match.score), *rest]
 
 
+def reread(question: str, matches: Sequence[Match], reader: Reader) -> list[Match]:
+    """Prose that holds an answer goes ahead of prose that only has the question's words."""
+    question, best = asked(question), list(matches[:_REREAD])
+    for index, match in enumerate(best):
+        if match.passage.kind == "text" and is_english(match.text):
+            text, lead = reader.read(question, match.text)
+            score = match.score + _READER_WEIGHT * min(max(lead, -_SUREST_LEAD), _SUREST_LEAD)
+            best[index] = replace(match, score=score, opinion=text if lead > 0 else "")
+    return [*sorted(best, key=lambda match: -match.score), *matches[_REREAD:]]
+
+
 def _logit(share: float) -> float:
     share = min(max(share, 1 - _SUREST), _SUREST)
     return math.log(share / (1 - share))
@@ -90,7 +104,9 @@ def _logit(share: float) -> float:
 def _by_words(question: str, context: str, pages: Mapping[int, Sequence[Passage]]) -> list[Match]:
     placed = [(page, passage) for page, passages in pages.items() for passage in passages]
     language = language_of(" ".join([question, *(passage.body for _, passage in placed)]))
-    own = [set(with_pairs(terms(passage.text, language))) for _, passage in placed]
+    own = [
+        set(with_pairs(terms(passage.sentence or passage.text, language))) for _, passage in placed
+    ]
     headings = [set(terms(passage.heading, language)) for _, passage in placed]
     counts = Counter(term for held in (*own, *set(map(frozenset, headings))) for term in held)
     new, old = (
@@ -107,7 +123,9 @@ def _by_words(question: str, context: str, pages: Mapping[int, Sequence[Passage]
         cells = _named(passage.cells, new, language) or _named(passage.cells, old, language)
         found = sum(w if t in held else w / 2 * (t in heading) for t, w in weights.items())
         label = set(terms(_ASIDE.sub("", passage.body), language) if passage.cells else ())
-        label_shared = len(wanted.intersection(label)) / max(1, len(label))
+        label_shared = len(wanted & label) / max(1, len(label))
+        if passage.sentence:  # whose other words are no part of a label
+            label_shared = min(1, len(wanted & label) / 2)
         printed = set(YEAR.findall(" ".join(cell.column for cell in passage.cells)))
         lacks_year = bool(years and printed and not years & (printed | held))
         shared = found / max(1.0, sum(weights.values()))

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from vlm_demo.documents.grids import Cell, tables_in
+from vlm_demo.core.numbers import CURRENCY, SCALES
+from vlm_demo.documents.grids import YEAR, Cell, tables_in
 from vlm_demo.documents.runs import Line, Run, joined, lines_of, overlap
 from vlm_demo.media.file import Word
 from vlm_demo.media.geometry import Box
@@ -17,6 +18,9 @@ from vlm_demo.media.geometry import Box
 _PASSAGE, _SHORT = 420, 90
 _PROSE_LINE = 45
 _SENTENCE_END = re.compile(r"(?<=[^\W\d_]{3}[.!?])\s+|(?<=[\d)%”][.!?])\s+(?=[A-Z])|(?<=[。！？])")
+_AMOUNT = rf"(?:(?:{CURRENCY}) ?\d(?:[\d.,]*\d)?(?: (?:{'|'.join(SCALES)})\b)?|\d[\d.,]* ?%)"
+_AND = r"(?: ?,? (?:and|und|y|et|e|и) | ?, )"
+_AMOUNTS, _YEARS = (re.compile(f"{one}(?:{_AND}{one})+") for one in (_AMOUNT, YEAR.pattern))
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])[-\xad]\n(?=[a-zà-ÿа-я])")
 
 
@@ -27,6 +31,7 @@ class Passage:
     body: str  # for a row, its label
     heading: str = ""  # of a row: the table's title, and the section of the table
     cells: tuple[Cell, ...] = ()
+    sentence: str = ""  # of a row that is printed as one
 
     @property
     def text(self) -> str:
@@ -55,6 +60,9 @@ def _prose(lines: Sequence[Line]) -> Iterator[Passage]:
     held: list[tuple[str, list[Run]]] = []
     for paragraph in _paragraphs([joined(line) for line in lines]):
         for index, (sentence, runs) in enumerate(_sentences(paragraph)):
+            if row := _as_row(sentence, joined(runs).shown):
+                yield row
+                continue
             size = sum(_size(text) for text, _ in held)
             is_break = not index and size > _SHORT and joined(paragraph).size > _SHORT / 3
             if size > _SHORT / 2 and (is_break or size + _size(sentence) > _PASSAGE):
@@ -63,6 +71,20 @@ def _prose(lines: Sequence[Line]) -> Iterator[Passage]:
             held.append((sentence, runs))
     if held:
         yield _passage(held)
+
+
+def _as_row(sentence: str, box: Box) -> Passage | None:
+    """A sentence that lists amounts and as many years is a table's row, and as easily misread."""
+    amounts, years = _AMOUNTS.search(sentence), _YEARS.search(sentence)
+    if not (amounts and years) or len(YEAR.findall(sentence)) > len(YEAR.findall(years[0])):
+        return None
+    values, columns = re.findall(_AMOUNT, amounts[0]), YEAR.findall(years[0])
+    if len(values) != len(columns) or len(re.findall(_AMOUNT, sentence)) > len(values):
+        return None
+    before, after = sentence[: amounts.start()], sentence[amounts.end() :]
+    label = _YEARS.sub("", before).strip(" ,") or _YEARS.sub("", after).strip(" ,.")
+    cells = tuple(map(Cell, columns, values))
+    return Passage("row", box, label, cells=cells, sentence=sentence) if label else None
 
 
 def _paragraphs(lines: Sequence[Run]) -> Iterator[list[Run]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from vlm_demo.core.errors import UnusableModelError
 from vlm_demo.documents.search.encoder import Encoder
+from vlm_demo.documents.search.terms import language_of
 
 _MOST_TOKENS, _LONGEST_ANSWER = 320, 24
 
@@ -14,6 +15,11 @@ _MOST_TOKENS, _LONGEST_ANSWER = 320, 24
 class Reading(NamedTuple):
     text: str
     lead: float  # in logits over "there is no answer here"
+
+
+def is_english(text: str) -> bool:
+    letters = list(filter(str.isalpha, text))
+    return language_of(text) == "english" and sum(map(str.isascii, letters)) > 0.9 * len(letters)
 
 
 class Reader:

@@ -12,6 +12,7 @@ _WIDE_GAP, _GAP_BETWEEN_VALUES = 0.8, 0.4
 _LEADER = re.compile(r"[.…·_]{3,}|^[.…]+$")
 _OPENS = re.compile(r"[$€£¥₹(•·◦▪■●○\ue000-\uf8ff]+")
 _CLOSES = re.compile(r"[%)]+|[€₽]")
+_FRACTION = re.compile(r"\d+[.,]\d")
 _CURRENCY = re.compile("[$£¥₹]")
 _AMOUNT = r"\W{0,4}(?:[A-Z]{3} ?|RM ?)?\d[\d\W]*(?:[^\W\d]{1,2}\W{0,2})?|[-–—]"
 _VALUE = re.compile(rf"(?:{_AMOUNT})(?: [^\W\d]+){{0,2}}")  # with its unit
@@ -94,6 +95,8 @@ def _goes_on(run: Run, word: Run) -> bool:
         return True
     if _CURRENCY.fullmatch(word.text):
         return False
-    are_values = re.fullmatch(_AMOUNT, run.text) and word.is_value
-    widest = _GAP_BETWEEN_VALUES if are_values else _WIDE_GAP
+    widest = _WIDE_GAP
+    if re.fullmatch(_AMOUNT, run.text) and word.is_value:
+        are_fractions = _FRACTION.match(run.text) and _FRACTION.match(word.text)
+        widest = 0 if are_fractions else _GAP_BETWEEN_VALUES  # 1 250 is one number
     return -overlap(run.box, word.box) < widest * min(run.height, word.height)

@@ -37,7 +37,9 @@ class Claim:
         return len(self.words & content_words(text)) / max(1, len(self.words))
 
     def stands_in(self, match: Match) -> bool:
-        share = self.share_in(f"{match.passage.heading} {match.passage.text}")
+        share = self.share_in(
+            f"{match.passage.heading} {match.passage.sentence or match.passage.text}"
+        )
         return share >= (1 if self.numbers else _MOST_OF_IT)
 
 

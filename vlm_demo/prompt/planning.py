@@ -10,7 +10,9 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, Message, owner_of
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.documents import Documents
-from vlm_demo.documents.matches import find_matches
+from vlm_demo.documents.matches import find_matches, reread
+from vlm_demo.documents.reader import Reader, is_english
+from vlm_demo.documents.search.loader import Loader
 from vlm_demo.documents.search.matcher import Matcher
 from vlm_demo.prompt.excerpts import ExcerptSource, Ground, Grounds, cut_pages
 from vlm_demo.prompt.files import Files, OpenFile
@@ -73,6 +75,7 @@ class Planner:
     documents: Documents = field(default_factory=Documents)
     spares_pages: Callable[[], bool] = lambda: False  # true where each page is slow to read
     passages_for: Callable[[Spec], int] = lambda spec: 0  # none: that model gets whole pages
+    reader: Loader[Reader] | None = None
 
     def plan(
         self,
@@ -215,11 +218,20 @@ class _Draft:
         intents = {documents.matcher.intent(text) for text in (question, choice.context) if text}
         if not intents <= {"lookup", "follow-up"}:
             return None
+        reader = self.planner.reader if is_english(question) and not choice.context else None
+        if reader:
+            reader.start()
         doing = f"Finding passages in {file.attachment.name}"
         pages = yield from cut_pages(documents, file, choice.pages, doing)
         if not pages.get(choice.pages[0]):
             return None
         matches = find_matches(question, pages, documents.matcher, choice.context)
+        if reader:
+            yield from reader.load()
+            if reader.model:
+                matches = reread(question, matches, reader.model)
+            else:
+                self.notes.append(f"There is no second opinion. {reader.problem}")
         return ExcerptSource(file, choice, matches, self._most_passages)
 
     def _open_files(self, rounds: Sequence[Round], detail: Detail) -> Iterator[Status]:

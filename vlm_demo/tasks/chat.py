@@ -11,8 +11,6 @@ from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.verdict import Verdict
-from vlm_demo.documents.reader import Reader
-from vlm_demo.documents.search.loader import Loader
 from vlm_demo.prompt.excerpts import Ground, Grounds
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.prompt.sweep import Sweep, plan_sweep
@@ -33,7 +31,6 @@ class ChatTask:
     backend_for: Callable[[str], Backend]
     planner: Planner
     limits: Limits
-    reader: Loader[Reader] | None = None
     checks_pictures: bool = False  # which takes OCR; documents are always checked
 
     def check(self, question: str, options: ChatOptions) -> None:
@@ -142,7 +139,7 @@ class ChatTask:
     ) -> Iterator[Status | Verdict]:
         if any(self.checks_pictures or is_document(each.file.attachment) for each in grounds.files):
             yield CHECKING
-            check = AnswerCheck(self.planner.documents, self.reader, grounds, answer, tokens)
+            check = AnswerCheck(self.planner.documents, grounds, answer, tokens)
             yield (yield from _until_cancelled(check.run(), action)) or Status("")
 
 

@@ -11,10 +11,7 @@ from vlm_demo.documents.boxes import read_shapes
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.evidence import numbers_not_found
 from vlm_demo.documents.matches import Match, find_matches
-from vlm_demo.documents.reader import Reader
-from vlm_demo.documents.search.loader import Loader
 from vlm_demo.documents.search.matcher import Matcher
-from vlm_demo.documents.search.terms import asked, language_of
 from vlm_demo.documents.support import Claim, row_doubts, supports
 from vlm_demo.prompt.excerpts import WHOLE_PAGE, Ground, Grounds, cut_pages
 from vlm_demo.tasks.evidence import is_document
@@ -34,7 +31,6 @@ class AnswerCheck:
     """Confidence is high only if no test raises a doubt."""
 
     documents: Documents
-    reader: Loader[Reader] | None
     grounds: Grounds
     answer: str
     tokens: Sequence[Token]
@@ -55,14 +51,15 @@ class AnswerCheck:
         stands = bool(found) and claim.stands_in(found[0])
         regions = found[: 1 if stands else _MOST_REGIONS] or [given[0][1]]
         best, ground = regions[0], homes[id(regions[0])]
-        opinion = yield from self._second_opinion(ground, best)
         not_found = self._not_found(answer)
-        doubts = list(self._doubts(claim, ground, best, placed[0][1], opinion))
+        doubts = list(self._doubts(claim, ground, best, placed[0][1]))
         if not_found and stands:
             doubts.append("A number's sign is not as it is printed.")
         evidence = tuple(_evidence(homes[id(match)], match.page, match) for match in regions)
-        reasons = tuple(doubts or self._merits(claim, best, opinion))
-        return Verdict("low" if doubts else "high", reasons, evidence, not_found, opinion or "")
+        reasons = tuple(doubts or self._merits(claim, best))
+        return Verdict(
+            "low" if doubts else "high", reasons, evidence, not_found, best.opinion or ""
+        )
 
     def _unsupported(self, answer: str, has_text: bool) -> Verdict | None:
         """It rests on how the pages look, if on anything."""
@@ -81,18 +78,6 @@ class AnswerCheck:
         matcher = self.documents.matcher if ground.search else Matcher()
         return find_matches(self.grounds.question, pages, matcher, self.grounds.context)
 
-    def _second_opinion(self, ground: Ground, match: Match) -> Generator[Status, None, str | None]:
-        """What the reader finds in the same passage. None if it was not asked."""
-        question, passage = asked(self.grounds.question), match.passage
-        is_suited = passage.kind == "text" and ground.search and not self.grounds.context
-        if not (self.reader and is_suited and _is_english(question) and _is_english(passage.body)):
-            return None
-        yield from self.reader.load()
-        if self.reader.model is None:
-            return None
-        reading = self.reader.model.read(question, passage.body)
-        return reading.text if reading.lead > 0 else ""
-
     def _not_found(self, answer: str) -> tuple[str, ...]:
         try:
             pages = [
@@ -104,9 +89,7 @@ class AnswerCheck:
             return ()  # any number may be on the page that cannot be read
         return tuple(numbers_not_found(answer, pages))
 
-    def _doubts(
-        self, claim: Claim, ground: Ground, match: Match, leader: Match, opinion: str | None
-    ) -> Iterator[str]:
+    def _doubts(self, claim: Claim, ground: Ground, match: Match, leader: Match) -> Iterator[str]:
         if not (claim.numbers or claim.words):
             yield "The answer adds no number or word that could be looked up on the pages."
         elif not claim.stands_in(match):
@@ -120,21 +103,21 @@ class AnswerCheck:
                 yield "The passage that holds the answer has little to do with the question."
             elif leader.score > match.score + _CLOSE:
                 yield f"A passage on page {leader.page} matches the question better."
-            if opinion is not None and not _agrees(claim, opinion):
-                found = "another" if opinion else "no"
+            if match.opinion is not None and not _agrees(claim, match.opinion):
+                found = "another" if match.opinion else "no"
                 yield f"A second reader finds {found} answer in the same passage."
         if (probability := self._probability(claim)) < _LEAST_PROBABILITY:
             yield f"The model hesitated: it gave a part of its answer only {probability:.0%}."
         if any(each.search and each.search.is_partial for each in self.grounds.files):
             yield "Some pages were not searched."
 
-    def _merits(self, claim: Claim, match: Match, opinion: str | None) -> Iterator[str]:
+    def _merits(self, claim: Claim, match: Match) -> Iterator[str]:
         if match.passage.cells:
             column = " and the column" * bool(match.cells)
             yield f"The value stands in the row{column} that the question names."
         else:
             yield "The answer stands in the passage that best matches the question."
-        if opinion:
+        if match.opinion:
             yield "A second reader finds the same answer there."
         if self.tokens:
             yield "The model did not hesitate over it."
@@ -144,11 +127,6 @@ class AnswerCheck:
         parts = [number.digits for number in claim.numbers] or claim.words
         own = (token for token in self.tokens if any(_is_part(token, part) for part in parts))
         return math.exp(min((token.logprob for token in own), default=0.0))
-
-
-def _is_english(text: str) -> bool:
-    letters = list(filter(str.isalpha, text))
-    return language_of(text) == "english" and sum(map(str.isascii, letters)) > 0.9 * len(letters)
 
 
 def _is_part(token: Token, word: str) -> bool:
@@ -167,7 +145,9 @@ def _agrees(claim: Claim, opinion: str) -> bool:
 def _evidence(ground: Ground, page: int, match: Match | None = None) -> Evidence:
     file, (box, text) = (
         ground.file,
-        (match.passage.box, match.passage.text) if match else (WHOLE_PAGE, ""),
+        (match.passage.box, match.passage.sentence or match.passage.text)
+        if match
+        else (WHOLE_PAGE, ""),
     )
     attachment = file.attachment
     return Evidence(attachment.name, attachment.digest, page, box, text, file.media.has_password)
