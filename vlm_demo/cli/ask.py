@@ -41,6 +41,7 @@ def ask(
         options = settings.chat_options
         runtime.chat.check(question, options)
         message, passwords = runtime.files.question(question, files or [], pages, password)
+        runtime.chat.planner.index_ahead(message.attachments, passwords)
         reply = Reply(runtime.pool.default_model())
         action = runtime.begin("")
         events = runtime.chat.answer(reply.model, [message], options, passwords, action)

@@ -6,6 +6,7 @@ Only the words' boxes are used, so a scan is cut like a text layer, and in milli
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 from vlm_demo.core.numbers import CURRENCY, SCALES
@@ -17,6 +18,7 @@ from vlm_demo.media.geometry import Box
 # Lengths are in bytes, which track a small model's tokens in any script.
 _PASSAGE, _SHORT = 420, 90
 _PROSE_LINE = 45
+_LARGE = 1.08  # of the usual height of a line, for a heading
 _SENTENCE_END = re.compile(r"(?<=[^\W\d_]{3}[.!?])\s+|(?<=[\d)%”][.!?])\s+(?=[A-Z])|(?<=[。！？])")
 _AMOUNT = rf"(?:(?:{CURRENCY}) ?\d(?:[\d.,]*\d)?(?: (?:{'|'.join(SCALES)})\b)?|\d[\d.,]* ?%)"
 _AND = r"(?: ?,? (?:and|und|y|et|e|и) | ?, )"
@@ -29,7 +31,7 @@ class Passage:
     kind: Literal["text", "row", "figure"]
     box: Box  # for a row, up to its headers
     body: str  # for a row, its label
-    heading: str = ""  # of a row: the table's title, and the section of the table
+    heading: str = ""  # for a row, the table's title and the section of the table
     cells: tuple[Cell, ...] = ()
     sentence: str = ""  # of a row that is printed as one
 
@@ -43,22 +45,29 @@ class Passage:
 def passages_of(words: Sequence[Word], size: tuple[float, float]) -> list[Passage]:
     lines = lines_of(words, size)
     passages: list[Passage] = []
-    done = 0
+    done, usual = 0, median([line[0].height for line in lines] or [0])
     for start, end, rows in tables_in(lines):
-        passages += _prose(lines[done:start])
+        passages += _prose(lines[done:start], usual)
         passages += (Passage("row", *row) for row in rows)
         done = end
-    return [*passages, *_prose(lines[done:])]
+    return [*passages, *_prose(lines[done:], usual)]
 
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _prose(lines: Sequence[Line]) -> Iterator[Passage]:
+def _prose(lines: Sequence[Line], usual_height: float) -> Iterator[Passage]:
     """Short paragraphs, such as headings and a list's items, go with those that follow."""
     held: list[tuple[str, list[Run]]] = []
+    heading = ""
     for paragraph in _paragraphs([joined(line) for line in lines]):
+        first = paragraph[0]
+        if first.height > _LARGE * usual_height and first.size < _PROSE_LINE and not paragraph[1:]:
+            if sum(_size(text) for text, _ in held) > _SHORT / 2:
+                yield _passage(held, heading)
+                held = []
+            heading = first.text
         for index, (sentence, runs) in enumerate(_sentences(paragraph)):
             if row := _as_row(sentence, joined(runs).shown):
                 yield row
@@ -66,11 +75,11 @@ def _prose(lines: Sequence[Line]) -> Iterator[Passage]:
             size = sum(_size(text) for text, _ in held)
             is_break = not index and size > _SHORT and joined(paragraph).size > _SHORT / 3
             if size > _SHORT / 2 and (is_break or size + _size(sentence) > _PASSAGE):
-                yield _passage(held)
+                yield _passage(held, heading)
                 held = []
             held.append((sentence, runs))
     if held:
-        yield _passage(held)
+        yield _passage(held, heading)
 
 
 def _as_row(sentence: str, box: Box) -> Passage | None:
@@ -116,8 +125,8 @@ def _sentences(lines: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
         yield " ".join(_BROKEN_WORD.sub("", text).split()), runs
 
 
-def _passage(sentences: Sequence[tuple[str, list[Run]]]) -> Passage:
+def _passage(sentences: Sequence[tuple[str, list[Run]]], heading: str) -> Passage:
     runs = list(dict.fromkeys(run for _, lines in sentences for run in lines))
     text = " ".join(sentence for sentence, _ in sentences)
     is_scattered = len(runs) > 3 and _size(text) < len(runs) * _PROSE_LINE / 3
-    return Passage("figure" if is_scattered else "text", joined(runs).shown, text)
+    return Passage("figure" if is_scattered else "text", joined(runs).shown, text, heading)

@@ -17,8 +17,11 @@ from vlm_demo.prompt.sources import Piece, SentPassage, SentPicture, Source
 
 WHOLE_PAGE: Box = (0.0, 0.0, 1.0, 1.0)
 
+# Without these words, a small model sets out to derive a figure that it was given.
+ASKING = "Question: {}\nAnswer with a short phrase from the context."
+
 _PIXELS = 4_000_000  # of the page that a crop is cut from
-_BEHIND_BY = 1.5  # for each passage of the budget, how far a score may trail the best
+_BEHIND_BY = 1.0  # for each passage of the budget, how far a score may trail the best
 _PARAGRAPH = 160  # characters; shorter text may be part of a figure
 
 
@@ -79,7 +82,7 @@ class ExcerptSource(Source):
         place = self.digest, self.name, number
         printed = self.choice.printed.get(number, "")
         passages = tuple(SentPassage(*place, printed, match.passage.box) for match in own)
-        text = "\n".join(match.text for match in own)
+        text = "\n".join(match.text for match in reversed(own))
         if number == self.wanted[0] and (box := self._figure()):
             image = cut(self.file.picture(number, _PIXELS), box)
             caption = f"{self.name}, part of page {number}"
@@ -88,9 +91,10 @@ class ExcerptSource(Source):
         yield Piece((), text, passages=passages)
 
     def parts(self, labelled: bool) -> list[Part]:
-        parts: list[Part] = [f"{self.name}:\n"] if labelled else []
-        parts += [Picture(view.image, view.caption) for view in self.views]
-        return [*parts, "\n".join(piece.text for piece in self.pieces) + "\n\n"]
+        """The best passage comes last, where a small model looks first."""
+        pictures = [Picture(view.image, view.caption) for view in self.views]
+        text = "\n".join(piece.text for piece in reversed(self.pieces))
+        return [*pictures, f"Context{f' from {self.name}' * labelled}:\n{text}\n\n"]
 
     def _figure(self) -> Box | None:
         """What lies between the paragraphs above and below the best match, if that is no prose."""

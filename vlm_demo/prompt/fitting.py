@@ -21,7 +21,7 @@ class Round:
     sources: list[Source] = field(default_factory=list)
     kept: bool = False
     lead: str = ""  # text ahead of the pictures
-    hint: str = ""  # text between them and the question
+    wording: str = "{}"  # around the question
 
 
 def rounds_of(messages: Sequence[Message], lead: str) -> list[Round]:
@@ -78,7 +78,7 @@ class Fitter:
                 continue
             labelled = len(waiting) > 1 or not first_file
             parts = [part for source in waiting for part in source.parts(labelled)]
-            question = round_.hint + round_.question.text
+            question = round_.question.text.join(round_.wording.rsplit("{}", 1))
             if not first_file and len(waiting) == 1 and waiting[0].file.attachment.kind == "image":
                 # Unless told twice, a small model repeats its answer about the earlier picture.
                 parts[0] = f"Here is a new, different image, {parts[0]}"
@@ -93,10 +93,11 @@ class Fitter:
             waiting = []
         return replace(self.blank, turns=tuple(turns))
 
-    def add_hint(self, hint: str) -> None:
-        self.rounds[-1].hint = hint
+    def reword(self, wording: str) -> None:
+        """Of the last question, if there is room."""
+        self.rounds[-1].wording = wording
         if not self._fits():
-            self.rounds[-1].hint = ""
+            self.rounds[-1].wording = "{}"
 
     def _room(self) -> int:
         """A generous length setting must not crowd out the pages."""

@@ -14,7 +14,7 @@ from vlm_demo.documents.matches import find_matches, reread
 from vlm_demo.documents.reader import Reader, is_english
 from vlm_demo.documents.search.loader import Loader
 from vlm_demo.documents.search.matcher import Matcher
-from vlm_demo.prompt.excerpts import ExcerptSource, Ground, Grounds, cut_pages
+from vlm_demo.prompt.excerpts import ASKING, ExcerptSource, Ground, Grounds, cut_pages
 from vlm_demo.prompt.files import Files, OpenFile
 from vlm_demo.prompt.fitting import Fitter, Pages, Round, rounds_of
 from vlm_demo.prompt.page_search import FoundPages, PageSearch
@@ -97,6 +97,13 @@ class Planner:
 
         return replace(plan, within=within)
 
+    def index_ahead(self, files: Sequence[Attachment], passwords: Mapping[str, str]) -> None:
+        """Returns at once. Those that are sure to be searched are read while a model starts."""
+        for attachment in files:
+            if _is_open_ended(attachment) and attachment.page_count > self.auto_pages:
+                file = self.files.open(attachment, passwords)
+                self.documents.index(file.media, file.key, insist=False)
+
 
 @dataclass
 class _Draft:
@@ -120,12 +127,12 @@ class _Draft:
             if rounds[index].question.attachments:
                 yield from self._open_files(rounds[index:], blank.detail)
         sources = [source for round_ in rounds for source in round_.sources]
-        if self._nothing_bears(sources, blank):
+        if self._nothing_bears(sources):
             return self._declined(sources, blank), frozenset()
         fitter = Fitter(self.backend, blank, rounds, framing.only, framing.most_tokens)
         yield from fitter.fill()
-        if self._most_passages:
-            fitter.add_hint((yield from self._hint(fitter.newest_sources)))
+        if self._most_passages and self._is_plain:
+            fitter.reword((yield from self._wording(fitter.newest_sources)))
         request = fitter.request()
         prepared = self.backend.prepare(request)
 
@@ -161,11 +168,17 @@ class _Draft:
         specs = self.backend.spec, framing.peer or self.backend.spec
         return min(map(self.planner.passages_for, specs))
 
-    def _nothing_bears(self, sources: Sequence[Source], blank: Request) -> bool:
-        """Our own words never stand in for an answer that must have a given shape."""
-        is_free = self.framing.checked and not (blank.constrained or blank.answer_prefix)
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the answer is the user's to read, and need not have a given shape."""
+        sampling, framing = self.options.sampling, self.framing
+        return framing.checked and not (
+            sampling.json_schema or sampling.regex or framing.answer_prefix
+        )
+
+    def _nothing_bears(self, sources: Sequence[Source]) -> bool:
         in_vain = [source.choice and source.choice.nothing_bears for source in sources]
-        return is_free and not self.options.pictures_only and bool(in_vain) and all(in_vain)
+        return self._is_plain and not self.options.pictures_only and bool(in_vain) and all(in_vain)
 
     def _declined(self, sources: Sequence[Source], blank: Request) -> Plan:
         notes = [
@@ -195,18 +208,21 @@ class _Draft:
             return ""
         return earlier[-1] if Matcher().intent(self._question) == "follow-up" else ""
 
-    def _hint(self, sources: Sequence[Source]) -> Generator[Status, None, str]:
+    def _wording(self, sources: Sequence[Source]) -> Generator[Status, None, str]:
         """On a whole page a small model slips a column, so the cell that is asked for is repeated.
 
         It comes after the pages, which can then still be read ahead.
         """
+        if sources and all(isinstance(source, ExcerptSource) for source in sources):
+            return ASKING
         question, context, rows = self._question, self._context(sources), []
         for source in sources:
             if isinstance(source, PageSource) and source.file.attachment.kind == "pdf":
                 numbers, doing = list(source.kept), f"Opening {source.name}"
                 pages = yield from cut_pages(self.planner.documents, source.file, numbers, doing)
                 rows += find_matches(question, pages, Matcher(), context)[:1]
-        return "".join(f"{row.text}\n\n" for row in rows if row.is_asked_for)
+        cells = "\n".join(row.text for row in rows if row.is_asked_for)
+        return f"Context:\n{cells}\n\n{ASKING}" if cells else "{}"
 
     def _excerpt(
         self, file: OpenFile, choice: FoundPages
