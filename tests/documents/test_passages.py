@@ -4,7 +4,7 @@ import pymupdf
 import pytest
 
 from tests.support.reports import PROSE, draw_table, write_report
-from vlm_demo.documents.matches import find_matches
+from vlm_demo.documents.matches import find_matches, without_subject
 from vlm_demo.documents.passages import passages_of
 from vlm_demo.documents.search.matcher import Matcher
 from vlm_demo.media.file import Word
@@ -96,3 +96,15 @@ def test_long_text_without_spaces_is_cut_at_its_sentences():
     passages = passages_of(words, (600, 800))
     assert len(passages) > 2
     assert "".join(each.text for each in passages).replace(" ", "") == line * 10
+
+
+def test_a_sentence_that_lists_years_is_a_row():
+    sentence = "Rent was $7.5 million, $6 million and $5 million in 2015, 2014 and 2013."
+    passages = passages_of([Word(sentence, (0.1, 0.1, 0.9, 0.12))], (600, 800))
+    assert best("What was the rent in 2014?", passages) == "Rent was — 2014: $6 million"
+
+
+def test_the_documents_own_subject_picks_no_row():
+    texts = ["Quill Ladders", "Quill sales", "Quill in Lyon", "Lyon sales"]
+    kept = without_subject("What were Quill sales in Lyon?", texts)
+    assert kept.split() == ["What", "were", "sales", "in", "Lyon?"]

@@ -15,6 +15,8 @@ from vlm_demo.documents.search.terms import asked, language_of, terms, with_pair
 
 _CANDIDATES, _REREAD = 12, 6
 _PAIR_WEIGHT = 0.3
+_SPARE_YEAR = 10  # words; a header with a year that was not asked for fits worst
+_EVERYWHERE = 0.25  # of the pages
 _FEW_WORDS_SHARED = 0.3  # of the question's; it may be in another language
 _MOST_TO_EMBED = 120
 # In the reranker's logits:
@@ -85,6 +87,22 @@ def find_matches(
     return [*sorted(best, key=lambda match: -match.score), *rest]
 
 
+def without_subject(question: str, texts: Sequence[str]) -> str:
+    """Without the name of what the whole document is about, which may also label some row.
+
+    `texts` are all its pages. Such a name is on the first, and on many others.
+    """
+
+    def kept(name: re.Match[str]) -> str:
+        if name[0].islower() or name[0].isdecimal() or not name.start():
+            return name[0]
+        pattern = re.compile(rf"\b{name[0]}\b", re.IGNORECASE)
+        has_it = (bool(pattern.search(text)) for text in texts)
+        return "" if next(has_it, False) and sum(has_it) > _EVERYWHERE * len(texts) else name[0]
+
+    return re.sub(r"\w{2,}", kept, asked(question))
+
+
 def reread(question: str, matches: Sequence[Match], reader: Reader) -> list[Match]:
     """Prose that holds an answer goes ahead of prose that only has the question's words."""
     question, best = asked(question), list(matches[:_REREAD])
@@ -145,7 +163,11 @@ def _named(cells: Sequence[Cell], wanted: set[str], language: str) -> tuple[Cell
     """Asked for 2015, "2015" is meant and not "Change from 2014 to 2015"."""
     names = [set(terms(cell.column, language)) for cell in cells]
     common = set.intersection(*names) if names else set()
-    fits = [((name - common) & wanted, len(name - common - wanted)) for name in names]
+    spares = [name - common - wanted for name in names]
+    fits = [
+        ((name - common) & wanted, len(spare) + _SPARE_YEAR * any(map(YEAR.fullmatch, spare)))
+        for name, spare in zip(names, spares, strict=True)
+    ]
     return tuple(
         cell
         for cell, (held, spare) in zip(cells, fits, strict=True)

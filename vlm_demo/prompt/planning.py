@@ -10,7 +10,7 @@ from vlm_demo.core.events import Status
 from vlm_demo.core.messages import Attachment, Message, owner_of
 from vlm_demo.core.options import DETAILS, ChatOptions, Detail
 from vlm_demo.documents.documents import Documents
-from vlm_demo.documents.matches import find_matches, reread
+from vlm_demo.documents.matches import find_matches, reread, without_subject
 from vlm_demo.documents.reader import Reader, is_english
 from vlm_demo.documents.search.loader import Loader
 from vlm_demo.documents.search.matcher import Matcher
@@ -241,7 +241,9 @@ class _Draft:
         pages = yield from cut_pages(documents, file, choice.pages, doing)
         if not pages.get(choice.pages[0]):
             return None
-        matches = find_matches(question, pages, documents.matcher, choice.context)
+        known = sorted(documents.contents(file.media, file.key).pages.copy().items())
+        wanted = without_subject(question, [text.text for _, text in known])
+        matches = find_matches(wanted, pages, documents.matcher, choice.context)
         if reader:
             yield from reader.load()
             if reader.model:

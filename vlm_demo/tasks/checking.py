@@ -20,7 +20,7 @@ CHECKING = Status("Checking the answer")
 
 _MOST_REGIONS = 3
 _LEAST_SHARED, _LEAST_RELEVANCE = 0.5, 0.5
-_LEAST_PROBABILITY = 0.5
+_LEAST_PROBABILITY = 0.4
 _CLOSE = 1.0  # in scores
 
 Placed = tuple[Ground, Match]
