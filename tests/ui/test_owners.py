@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.files import text_picture, write_pdf
 from tests.support.miniatures import miniature
+from vlm_demo.core.events import Done
 from vlm_demo.core.messages import Message
 from vlm_demo.core.settings import load_settings
 from vlm_demo.documents.contents import Contents
@@ -43,8 +44,8 @@ def ask(session, file):
         runtime.settings.chat_options,
     )
     with session.run() as action:
-        *_, done = runtime.chat.answer(model, messages, options, session.passwords, action)
-    return done
+        events = runtime.chat.answer(model, messages, options, session.passwords, action)
+        return next(event for event in events if isinstance(event, Done))
 
 
 def test_a_picture_read_at_upload(runtime, tmp_path):

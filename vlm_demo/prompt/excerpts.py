@@ -8,6 +8,7 @@ from vlm_demo.core.errors import VlmDemoError
 from vlm_demo.core.events import Status
 from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.matches import Match
+from vlm_demo.documents.page_text import PageText
 from vlm_demo.documents.passages import Passage, passages_of
 from vlm_demo.media.crops import cut
 from vlm_demo.media.geometry import Box
@@ -22,6 +23,8 @@ ASKING = "Question: {}\nAnswer with a short phrase from the context."
 
 _PIXELS = 4_000_000  # of the page that a crop is cut from
 _BEHIND_BY = 1.0  # for each passage of the budget, how far a score may trail the best
+_FEW_WORDS, _UNLIKELY = 0.3, 0.1
+_SLIDE = 1000  # characters, on a page that is much of it a picture
 _PARAGRAPH = 160  # characters; shorter text may be part of a figure
 
 
@@ -66,9 +69,15 @@ class ExcerptSource(Source):
     matches: Sequence[Match]
 
     def __init__(
-        self, file: OpenFile, choice: FoundPages, matches: Sequence[Match], most: int
+        self,
+        file: OpenFile,
+        choice: FoundPages,
+        matches: Sequence[Match],
+        most: int,
+        best_page: PageText,
     ) -> None:
         self.choice, self.matches = choice, matches
+        self._is_slide = best_page.reason is not None and len(best_page.text) < _SLIDE
         least = matches[0].score - _BEHIND_BY * most
         self._chosen = [match for match in matches[:most] if match.score >= least]
         super().__init__(file, list(dict.fromkeys(match.page for match in self._chosen)))
@@ -85,7 +94,7 @@ class ExcerptSource(Source):
         text = "\n".join(match.text for match in reversed(own))
         if number == self.wanted[0] and (box := self._figure()):
             image = cut(self.file.picture(number, _PIXELS), box)
-            caption = f"{self.name}, part of page {number}"
+            caption = f"{self.name}, {'part of ' * (box != WHOLE_PAGE)}page {number}"
             view = SentPicture(*place, caption, image, printed=printed, box=box)
             yield Piece((view,), text, passages=passages)
         yield Piece((), text, passages=passages)
@@ -99,7 +108,10 @@ class ExcerptSource(Source):
     def _figure(self) -> Box | None:
         """What lies between the paragraphs above and below the best match, if that is no prose."""
         best = self.matches[0]
-        if best.passage.kind != "figure":
+        if self._is_slide or (best.shared < _FEW_WORDS and best.relevance < _UNLIKELY):
+            return WHOLE_PAGE  # the answer may be in what no text says
+        are_labels = any(not cell.column for cell in best.passage.cells[1:])
+        if best.passage.kind != "figure" and not are_labels:
             return None
         on_page = [match.passage for match in self.matches if match.page == best.page]
         left, top, right, bottom = best.passage.box

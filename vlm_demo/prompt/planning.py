@@ -241,8 +241,8 @@ class _Draft:
         pages = yield from cut_pages(documents, file, choice.pages, doing)
         if not pages.get(choice.pages[0]):
             return None
-        known = sorted(documents.contents(file.media, file.key).pages.copy().items())
-        wanted = without_subject(question, [text.text for _, text in known])
+        known = documents.contents(file.media, file.key).pages.copy()
+        wanted = without_subject(question, [known[page].text for page in sorted(known)])
         matches = find_matches(wanted, pages, documents.matcher, choice.context)
         if reader:
             yield from reader.load()
@@ -250,7 +250,7 @@ class _Draft:
                 matches = reread(question, matches, reader.model)
             else:
                 self.notes.append(f"There is no second opinion. {reader.problem}")
-        return ExcerptSource(file, choice, matches, self._most_passages)
+        return ExcerptSource(file, choice, matches, self._most_passages, known[matches[0].page])
 
     def _open_files(self, rounds: Sequence[Round], detail: Detail) -> Iterator[Status]:
         """Open the files of the first of these rounds, for the question of the last."""
