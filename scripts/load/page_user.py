@@ -12,7 +12,8 @@ import httpx
 from scripts.load.orders import CheckError, Order, Outcome, check_tags
 
 Json = dict[str, Any]
-_COPY = re.compile(r'data-action="copy" data-id="" data-value="([^"]*)"')
+# The model's own text, without the confidence and evidence that may follow it.
+_COPY = re.compile(r'"copy" data-id="" data-value="([^"]*?)(?:"|&#10;&#10;(?:High|Low) confidence)')
 _PROBLEM = re.compile(r'<p class="problem" role="alert">(.*?)</p>')
 
 

@@ -123,7 +123,8 @@ class Person:
         turns = turns[::-1] if self.kind is CompareTab else turns
         fields = ("direct", "summary") if self.kind is ReasonTab else ("answer",)
         texts = [side[f] for turn in turns for side in turn.get("sides", [turn]) for f in fields]
-        assert list(filter(None, texts)) == copied
+        own_words = [re.split(r"\n\n(?:High|Low) confidence\.", value)[0] for value in copied]
+        assert list(filter(None, texts)) == own_words
         assert [t["question"] for t in turns] == re.findall(r'"question-text">(.*?)<', self.page)
         picked = [str(file["pages"][0]) for turn in turns for file in turn["picked"]]
         assert picked == re.findall(r"PDF, page (\d) of", self.page)
@@ -152,8 +153,10 @@ class Person:
 
 @pytest.mark.parametrize(("kind", "seed"), [(ChatTab, 0), (ReasonTab, 1), (CompareTab, 2)])
 def test_no_answer_is_lost_and_page_copy_downloads_and_saved_work_agree(
-    start, backends, tmp_path_factory, kind, seed
+    start, backends, tmp_path_factory, monkeypatch, kind, seed
 ):
+    # The questions mean nothing, and the model is to answer them all the same.
+    monkeypatch.setattr("vlm_demo.prompt.planning._Draft._nothing_bears", lambda *_: False)
     person = Person(start, backends, kind, seed, tmp_path_factory.mktemp("files"))
     person.ask("finish")
     person.check()
