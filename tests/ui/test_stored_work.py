@@ -479,6 +479,18 @@ def test_a_locked_files_text_and_password_are_never_stored_readable(serve, backe
     assert download(again, "0", False) == ("a.md", "The secret fee\n")
 
 
+def test_doubts_about_a_locked_files_value_quote_nothing_else_of_it(serve, backends, tmp_path):
+    backends["first"] = ScriptedBackend(lambda _: '{"total": "The secret 99.00"}')
+    pdf = write_pdf(
+        tmp_path / "a.pdf", ["Thank you for paying early\n" * 3 + "Total 12.00"], password="sesame"
+    )
+    (page := serve().page()).add([str(pdf)])
+    page.act(Click("unlock", page.uploads["a.pdf"].id, "sesame"))
+    (row,) = run(page, options=replace(FIRST, fields=parse_fields("total:money"))).rows()
+    assert "something else" in " ".join(row["details"]["total"]["reasons"])
+    assert "secret" not in page.job.path.read_text()
+
+
 def test_a_killed_transcription_goes_on_and_keeps_a_removed_files_pages(
     serve, backends, gate, tmp_path
 ):

@@ -280,6 +280,8 @@ class _Attempt:
         if not isinstance(value, dict):
             return value
         named = {key: self._named(each) for key, each in value.items()}
+        if self._is_private and isinstance(named.get("reasons"), list):  # they quote the page
+            named["reasons"] = [re.sub("(?s)“.*”", "something else", r) for r in named["reasons"]]
         for name, file in self._result.attachments.items():
             if "page" in value and file.name == value.get("file"):
                 named["file"] = name
