@@ -84,7 +84,7 @@ class Person:
         self.run(self.server.ask(f"Question{number}", *files), ending)
 
     def edit(self):
-        if edits := buttons(self.page, "edit"):
+        if edits := buttons(re.sub('<div class="marking".*?</div>', "", self.page), "edit"):
             target, _ = self.random.choice(edits)
             self.run(self.server.click("edit", target, f"Edited{next(self.numbers)}"))
 
@@ -153,10 +153,8 @@ class Person:
 
 @pytest.mark.parametrize(("kind", "seed"), [(ChatTab, 0), (ReasonTab, 1), (CompareTab, 2)])
 def test_no_answer_is_lost_and_page_copy_downloads_and_saved_work_agree(
-    start, backends, tmp_path_factory, monkeypatch, kind, seed
+    start, backends, tmp_path_factory, kind, seed
 ):
-    # The questions mean nothing, and the model is to answer them all the same.
-    monkeypatch.setattr("vlm_demo.prompt.planning._Draft._nothing_bears", lambda *_: False)
     person = Person(start, backends, kind, seed, tmp_path_factory.mktemp("files"))
     person.ask("finish")
     person.check()
