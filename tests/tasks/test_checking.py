@@ -15,7 +15,6 @@ from vlm_demo.core.verdict import Verdict
 from vlm_demo.documents import ocr
 from vlm_demo.documents.documents import Documents
 from vlm_demo.prompt.files import pick_pages
-from vlm_demo.prompt.page_search import PageSearch
 from vlm_demo.prompt.planning import Framing, Planner
 from vlm_demo.tasks.chat import NOT_SAID, ChatTask
 from vlm_demo.tasks.reply import Reply, as_json
@@ -95,6 +94,13 @@ def test_a_picked_page_goes_whole_and_then_the_cell(chat, model, report):
     assert model.last_prompt.index("10,539") < model.last_prompt.index(CELL)
 
 
+def test_a_document_with_nothing_on_the_question_is_left_out(chat, model, report, pdf):
+    reply = ask(chat, [report, pdf(["Weather"] * 3, "b.pdf")], ASSETS)
+    assert CELL in model.last_prompt
+    assert {page.file for page in reply.pages} == {"a.pdf"}
+    assert "Left out b.pdf: nothing in it has to do with the question." in reply.notes
+
+
 def test_a_figure_goes_as_a_crop(chat, model, pdf):
     chart = "Ladders sold\nNorth\n40\nSouth\n25\nEast\n12"
     reply = ask(
@@ -104,13 +110,7 @@ def test_a_figure_goes_as_a_crop(chat, model, pdf):
     assert (picture.page, picture.box is None) == (3, False)
 
 
-def test_with_nothing_on_the_question_the_model_is_not_asked(chat, model, report, monkeypatch):
-    follow = PageSearch.follow
-
-    def in_vain(search, questions):
-        return replace((yield from follow(search, questions)), nothing_bears=True)
-
-    monkeypatch.setattr(PageSearch, "follow", in_vain)
+def test_with_nothing_on_the_question_the_model_is_not_asked(chat, model, report):
     reply = ask(chat, [report], "Who won the cup?")
     assert (reply.text, reply.pages, model.requests) == (NOT_SAID, (), [])
     assert (reply.verdict.confidence, reply.verdict.evidence) == ("low", ())

@@ -126,13 +126,23 @@ class _Draft:
         for index in range(len(rounds)):
             if rounds[index].question.attachments:
                 yield from self._open_files(rounds[index:], blank.detail)
-        sources = [source for round_ in rounds for source in round_.sources]
-        if self._nothing_bears(sources):
-            return self._declined(sources, blank), frozenset()
+        opened = [source for round_ in rounds for source in round_.sources]
+        idle = [source for source in opened if source.choice and source.choice.nothing_bears]
+        if idle and idle == opened and self._is_plain:
+            return self._declined(idle, blank), frozenset()
+        # Beside one file's passages, another that has nothing to say would only mislead.
+        idle = idle if any(isinstance(s, ExcerptSource) and s not in idle for s in opened) else []
+        notes += [f"Left out {s.name}: nothing in it has to do with the question." for s in idle]
+        for round_ in rounds:
+            round_.sources = [source for source in round_.sources if source not in idle]
+        sources = [source for source in opened if source not in idle]
         fitter = Fitter(self.backend, blank, rounds, framing.only, framing.most_tokens)
         yield from fitter.fill()
         if self._most_passages and self._is_plain:
-            fitter.reword((yield from self._wording(fitter.newest_sources)))
+            are_passages = sources and all(isinstance(each, ExcerptSource) for each in sources)
+            fitter.reword(
+                ASKING if are_passages else (yield from self._cells(fitter.newest_sources))
+            )
         request = fitter.request()
         prepared = self.backend.prepare(request)
 
@@ -176,10 +186,6 @@ class _Draft:
             sampling.json_schema or sampling.regex or framing.answer_prefix
         )
 
-    def _nothing_bears(self, sources: Sequence[Source]) -> bool:
-        in_vain = [source.choice and source.choice.nothing_bears for source in sources]
-        return self._is_plain and not self.options.pictures_only and bool(in_vain) and all(in_vain)
-
     def _declined(self, sources: Sequence[Source], blank: Request) -> Plan:
         notes = [
             f"Searched {source.name} and found nothing on this, so the model was not asked."
@@ -208,13 +214,11 @@ class _Draft:
             return ""
         return earlier[-1] if Matcher().intent(self._question) == "follow-up" else ""
 
-    def _wording(self, sources: Sequence[Source]) -> Generator[Status, None, str]:
+    def _cells(self, sources: Sequence[Source]) -> Generator[Status, None, str]:
         """On a whole page a small model slips a column, so the cell that is asked for is repeated.
 
         It comes after the pages, which can then still be read ahead.
         """
-        if sources and all(isinstance(source, ExcerptSource) for source in sources):
-            return ASKING
         question, context, rows = self._question, self._context(sources), []
         for source in sources:
             if isinstance(source, PageSource) and source.file.attachment.kind == "pdf":
