@@ -44,7 +44,7 @@ def supports(server):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "count"), [(ChatTab, 1), (CompareTab, 2), (ReasonTab, 2)])
-def test_the_page_copy_and_downloads_have_the_same_evidence_after_a_restart(
+def test_the_page_and_downloads_have_the_same_evidence_after_a_restart(
     start, backends, tmp_path, kind, count
 ):
     for name in ("first", "second"):
@@ -61,10 +61,10 @@ def test_the_page_copy_and_downloads_have_the_same_evidence_after_a_restart(
     assert [server.download(suffix) for suffix in ("md", "json")] == texts
     verdict = server.replies()[0].verdict
     copied = unescape(re.search(r'"copy" data-id="" data-value="([^"]*)"', drawn(server))[1])
-    assert copied.startswith(f"48,500 euros\n\n{verdict.confidence.title()} confidence.")
+    assert copied == "48,500 euros"
     page = server.download("html")
     assert page.count('alt="Evidence in r.pdf, page 2"') == count
-    for text in (copied, unescape(page), texts[0].replace("\\", ""), texts[1]):
+    for text in (unescape(page), texts[0].replace("\\", ""), texts[1]):
         assert all(part in text for part in (PAGES[1], "Skerry <48,500>", verdict.reasons[0]))
 
 

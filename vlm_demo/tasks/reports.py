@@ -89,11 +89,6 @@ def answer_section(heading: str, reply: Reply, shown: Annotations, *notes: str) 
     return Section(heading, reply.text, remarks, html=shown.html, crops=shown.figures or tuple)
 
 
-def as_copied(reply: Reply) -> str:
-    """The model's own text, and under it whatever the check found."""
-    return "\n\n".join(filter(None, [reply.text, "\n".join(describe_verdict(reply.verdict))]))
-
-
 def describe_verdict(verdict: Verdict | None) -> list[str]:
     if verdict is None:
         return []

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from vlm_demo.tasks.conversation import Turn
 from vlm_demo.tasks.reply import Reply, summarise_run
-from vlm_demo.tasks.reports import as_copied
 from vlm_demo.ui.previews import Previews
 from vlm_demo.ui.saved_work import SavedWork
 from vlm_demo.ui.widgets.controls import (
@@ -65,7 +64,7 @@ def answer_html(
     """A reply with its evidence and its Copy button. `body` stands in for its text."""
     if sources := session.evidence.of(turn, reply):
         body = (body or sources.marked(text_html(sources.answer.text))) + sources.html()
-    actions = [*copy_button(as_copied(reply)), *actions]
+    actions = [*copy_button(reply.text), *actions]
     return reply_html(reply, body or text_html(reply.text), session.previews, actions, notes)
 
 
