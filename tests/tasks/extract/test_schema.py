@@ -64,6 +64,11 @@ def test_saved_fields_come_back_the_same(tmp_path, encoding):
     assert read_schema(tmp_path / "s.json", "s.json") == fields
 
 
+def test_null_keywords_say_nothing():
+    schema = {"properties": {"a": {"type": None, "description": None, "enum": None}}}
+    assert from_schema(schema) == (Field("a"),)
+
+
 def test_inline_fields():
     fields = parse_fields(" vendor name ,total: Money;status:paid | due,\n")
     assert format_fields(fields) == "vendor name,total:money,status:paid|due"

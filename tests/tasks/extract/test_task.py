@@ -170,6 +170,12 @@ def test_prices_and_quantities_lead_to_the_total(read):
     assert read(small(total="1,461.60"), fields, HEAD, FOOT).details["items"]["adds_up"]
 
 
+def test_a_name_goes_without_its_aside(read):
+    page = HEAD.replace("Ltd", "Ltd (048219-A)")
+    found = read(small(company="Harbour Joinery Ltd (048219-A)"), "company", page)
+    assert found.values == {"company": "Harbour Joinery Ltd"}
+
+
 def test_a_value_in_running_text(read):
     page = "This lease is made between Anna Berg and the owners of the mill,\nfor a term of years."
     assert read(small(tenant="Anna Berg"), "tenant:text", page).values == {"tenant": "Anna Berg"}

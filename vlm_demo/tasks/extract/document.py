@@ -77,7 +77,7 @@ class Document:
         is_date = lengths and (is_figures or 2 * lengths[0] > len(reading))
         if is_date or self.likeness(field, ["date"]) >= ALIKE:
             return replace(field, type="date")
-        is_money = is_figures and (spans.is_amount(reading) or self._is_money(field))
+        is_money = is_figures + spans.is_amount(reading) + self._is_money(field) >= 2
         return replace(field, type="money" if is_money else "text")
 
     def _is_money(self, field: Field) -> bool:

@@ -95,7 +95,7 @@ def _schema_of(field: Field) -> Schema:
 
 def _merged(schema: Any) -> Schema:
     """One schema for all the branches of anyOf, oneOf and allOf, with `type` as a list."""
-    own = {} if schema is True else dict(schema.items())
+    own = {} if schema is True else {key: v for key, v in schema.items() if v is not None}
     branches = [_merged(each) for key in ("allOf", "anyOf", "oneOf") for each in own.get(key, ())]
     own["type"] = [kind] if isinstance(kind := own.get("type", []), str) else list(kind)
     own["enum"] = [own["const"]] if "const" in own else list(own.get("enum", ()))
@@ -119,7 +119,7 @@ def _fields(schema: Schema, path: tuple[str, ...], depth: int = 0) -> Iterator[F
 
 def _field(schema: Schema, keys: tuple[str, ...], depth: int) -> Field:
     name, kinds = ".".join(keys), [kind for kind in schema["type"] if kind != "null"]
-    description = " ".join((schema.get("description") or "").split())
+    description = " ".join(schema.get("description", "").split())
     choices = tuple(dict.fromkeys(each for each in schema["enum"] if each not in (None, "")))
     columns: tuple[Field, ...] = ()
     known = (ours for key, ours in _FROM_SCHEMA.items() if key in (*kinds, schema.get("format")))

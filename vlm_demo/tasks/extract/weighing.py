@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from vlm_demo.tasks.extract import spans
 from vlm_demo.tasks.extract.asking import Reading
@@ -28,7 +29,10 @@ def weigh(document: Document, said: Mapping[Field, Reading]) -> dict[str, Detail
         if field.type in ("boolean", "choice"):
             details[field.name] = option(document, field, reading.text, is_trusted=False)
         else:
-            found = signals(document.typed(field, reading.text), reading, document, said.values())
+            typed = document.typed(field, reading.text)
+            if typed.type == "text":  # such as a registration number after a name
+                reading = replace(reading, text=spans.ASIDE.sub("", reading.text) or reading.text)
+            found = signals(typed, reading, document, said.values())
             scores = (sum(WEIGHTS[name] * n for name, n in each.items()) for each in found.values())
             odds[field] = dict(zip(found, map(math.exp, scores), strict=True))
     for field, own in _shared_out(odds).items():
