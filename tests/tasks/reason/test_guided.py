@@ -118,6 +118,7 @@ def test_the_values_are_read_and_the_summary_gives_our_result(model, probability
         ("What is the sum of the two smallest bars?", "305"),
         ("What is the average from March to May?", "181.667"),
         ("What is the median?", "240"),
+        ("What is the 4th largest value?", "185"),
         ("How many months had more than 200 rentals?", "3"),
         ("Which is higher, July or June?", "June"),
         ("Which month had the fewest rentals?", "March"),

@@ -82,9 +82,9 @@ def _answer(node: ast.expr, groups: dict[str, list[_Item]], lines: list[str]) ->
                 tested, ((_, limit),) = items(left), items(right)
                 way = {ast.Gt: 1, ast.Lt: -1, ast.Eq: 0}[type(sign)]
                 kept = [item for item in tested if item.number.compare(limit) == way]
-                listed = ", ".join(_show(number) for _, number in kept) or "none"
-                relation = ("equal to", "above", "below")[way]
-                lines.append(f"{relation.capitalize()} {_show(limit)}: {listed}.")
+                listed = ", ".join(_show(number) for _, number in kept or tested)
+                verb = ("are" if len(kept or tested) > 1 else "is") + ("" if kept else " not")
+                lines.append(f"{listed} {verb} {('equal to', 'above', 'below')[way]} {limit}.")
                 return kept
         raise ValueError(node)
 

@@ -10,6 +10,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
+from num2words import num2words
 from rapidfuzz import fuzz, process
 
 from vlm_demo.core.numbers import DIGITS, parse_number
@@ -31,6 +32,8 @@ _LIKE_A_LABEL, _LIKE_A_WORD = 0.5, 0.7  # cosines, once what all words share is 
 _NEAR_COLOUR = 110
 _MAX_OPERANDS = 6
 _COUNTS = {"second": (1, 2), "third": (2, 3)} | {str(n): (0, n) for n in range(2, 6)}
+_COUNTS |= {f"{n}th": (n - 1, n) for n in range(4, 21)}
+_PHRASES |= {name: name for name in _COUNTS if name.endswith("th")}
 _RANKS = ("largest", "smallest", "first", "last", "middle")
 _TAKE_A_NUMBER = ("more", "less", "equal", "minus", "ratio", "product", "subtract")
 
@@ -190,7 +193,7 @@ def _picked(mention: Mention, scope: list[Value]) -> tuple[str, list[Value]]:
         scope = sorted(scope, key=lambda value: value.number or 0)
     middle = (len(scope) - 1) // 2, len(scope) // 2 + 1
     start, stop = middle if mention.name == "middle" else mention.places
-    ordinal = {1: "second ", 2: "third "}.get(mention.places[0], "")
+    ordinal = f"{num2words(stop, to='ordinal')} " if mention.places[0] else ""
     ordered = scope[::-1] if mention.name in ("largest", "last") else scope
     return f"{ordinal}{mention.name} of {len(scope)}", ordered[start:stop]
 
