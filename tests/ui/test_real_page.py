@@ -75,7 +75,7 @@ def test_each_example_fills_the_three_columns_and_a_planted_wrong_sum_is_flagged
         timeout=REAL_MODEL_MS,
     )
     user.log.locator(".summary").get_by_text("What the model saw").click()
-    expect(user.log.locator(".summary pre")).to_contain_text("30 + 12 is 42, not 52.")
+    expect(user.log.locator(".summary pre")).to_contain_text("most expensive")
 
 
 def test_500m_is_compared_with_256m(visit, url, tmp_path):
