@@ -125,6 +125,8 @@ def test_with_nothing_on_the_question_the_model_is_not_asked(chat, model, report
         (ASSETS, "10,539", "another column (“January 29, 2022”) than the question asks for"),
         ("What were total current assets in 2019?", "8,802", "another column"),
         (ASSETS, "1,383", "does not name the value's row (“Goodwill”)"),
+        ("What were total current liabilities in 2023?", "8,802", "does not name the value's row"),
+        (ASSETS, "<think>Not 10,539, which is for 2022.</think>8,802", None),
         (ASSETS, "15,803", "matches the question better"),
         (ASSETS, "8,802 and 10,539", "columns that were not asked for"),
         ("What were total current assets?", "8,802", "does not say which column"),
@@ -141,6 +143,16 @@ def test_standing_on_the_page_is_not_enough(chat, report, question, answer, doub
     assert found.confidence == ("low" if doubt else "high")
     assert (doubt or "stands in") in " ".join(found.reasons)
     assert found.evidence
+
+
+@pytest.mark.parametrize(
+    ("year", "answer", "confidence"),
+    [(2022, "530 tons", "high"), (2022, "410 tons", "low"), (2023, "530 tons", "low")],
+)
+def test_a_value_in_prose_belongs_to_its_own_year(chat, pdf, year, answer, confidence):
+    page = pdf(["The harvest was 410 tons in 2021, and rose to 530 tons in 2022.\n" + "\n" * 20])
+    found = verdict(chat, f"How many tons was the harvest in {year}?", answer, [(page, 1)])
+    assert found.confidence == confidence
 
 
 def test_only_hesitation_over_the_value_is_a_doubt(chat, report):

@@ -1,16 +1,22 @@
 """Which passage an answer came from, and the reasons to doubt that it is the one asked for."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from itertools import pairwise
 
 from vlm_demo.core.numbers import Number, find_numbers
 from vlm_demo.documents.evidence import claimed_numbers, content_words
+from vlm_demo.documents.grids import YEAR
 from vlm_demo.documents.matches import Match
+from vlm_demo.documents.search.terms import asked, terms
 
 _MOST_OF_IT = 0.75
 _HALF = 0.5
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z\d])|[。！？]")
+_CLAUSE_END = re.compile(r"[,;] |[，；()]| (?:and|und|y|et|и) ")
 
 
 @dataclass(frozen=True)
@@ -22,8 +28,8 @@ class Claim:
 
     @cached_property
     def numbers(self) -> list[Number]:
-        asked = _sizes(self.question)
-        return [n for n in claimed_numbers(self.answer) if asked.isdisjoint(map(abs, n.values))]
+        given = _sizes(self.question)
+        return [n for n in claimed_numbers(self.answer) if given.isdisjoint(map(abs, n.values))]
 
     @cached_property
     def words(self) -> set[str]:
@@ -69,8 +75,33 @@ def row_doubts(claim: Claim, match: Match, quote: bool) -> Iterator[str]:
         yield "The row has several values, and the question does not say which column it means."
     elif any(cell not in match.cells for cell in taken) and match.cells:
         yield "The answer also gives values from columns that were not asked for."
-    if taken and match.label_shared < _HALF:
+    if taken and (match.label_shared < _HALF or _names_a_sibling(claim.question, match)):
         yield f"The question does not name the value's row{named(match.passage.body)}."
+
+
+def _names_a_sibling(question: str, match: Match) -> bool:
+    """Such as "total current assets", where the row is "Total current liabilities"."""
+    if match.passage.sentence:
+        return False
+    wanted, label = terms(asked(question)), terms(match.passage.body)
+    names = " ".join(re.findall(r"\b(?:[A-Z]|\d)\w*", question))  # whose row it is, and when
+    other = set(wanted).difference(terms(f"{match.passage.heading} {match.passage.text} {names}"))
+    return any(
+        shared == same and word in other and printed not in wanted and printed.isalpha()
+        for step in (1, -1)
+        for shared, word in pairwise(wanted[::step])
+        for same, printed in pairwise(label[::step])
+    )
+
+
+def year_doubts(claim: Claim, match: Match) -> Iterator[str]:
+    """Prose gives a value's year in its clause, or failing that in its sentence."""
+    wanted, stated = set(YEAR.findall(claim.question)), set[str]()
+    for sentence in _SENTENCE_END.split(match.passage.body) if claim.numbers else ():
+        for clause in filter(claim.share_in, _CLAUSE_END.split(sentence)):
+            stated.update(YEAR.findall(clause) or YEAR.findall(sentence))
+    if wanted and stated and wanted.isdisjoint(stated):
+        yield "The value stands beside another year than the question asks for."
 
 
 def supports(claim: Claim, matches: Sequence[Match]) -> list[Match]:

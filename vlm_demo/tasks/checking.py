@@ -12,7 +12,7 @@ from vlm_demo.documents.documents import Documents
 from vlm_demo.documents.evidence import numbers_not_found
 from vlm_demo.documents.matches import Match, find_matches
 from vlm_demo.documents.search.matcher import Matcher
-from vlm_demo.documents.support import Claim, row_doubts, supports
+from vlm_demo.documents.support import Claim, row_doubts, supports, year_doubts
 from vlm_demo.prompt.excerpts import WHOLE_PAGE, Ground, Grounds, cut_pages
 from vlm_demo.tasks.evidence import is_document
 
@@ -37,7 +37,7 @@ class AnswerCheck:
 
     def run(self) -> Generator[Status, None, Verdict | None]:
         """None for pictures whose writing, if any, has no part in the answer."""
-        files, answer = self.grounds.files, read_shapes(self.answer).prose
+        files, answer = self.grounds.files, read_shapes(self.answer.rpartition("</think>")[2]).prose
         placed: list[Placed] = []
         for ground in files:
             placed += [(ground, match) for match in (yield from self._matches(ground))]
@@ -99,6 +99,8 @@ class AnswerCheck:
                 yield from row_doubts(claim, match, quote=not ground.file.media.has_password)
             elif match.passage.kind == "figure":
                 yield "The answer is one of a figure's labels, and which one is right is unchecked."
+            else:
+                yield from year_doubts(claim, match)
             if match.shared < _LEAST_SHARED and match.relevance < _LEAST_RELEVANCE:
                 yield "The passage that holds the answer has little to do with the question."
             elif leader.score > match.score + _CLOSE:
