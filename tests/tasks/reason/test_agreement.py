@@ -194,6 +194,11 @@ def test_the_tally_puts_the_commonest_first_in_its_shortest_wording():
     assert tally(answers, BUSIEST) == [("June", 2), ("July", 1), ("May", 1)]
 
 
+@pytest.mark.parametrize("text", ["2+", "up to 2", "two thirds", "mehr als 2", "Es sind nicht 2"])
+def test_a_bound_a_fraction_or_a_denial_is_not_the_number(text):
+    assert not same_answer(text, "2")
+
+
 def test_a_vague_answer_does_not_unite_two_that_differ():
     assert tally(["12", "12 kg", "12 lb"]) == [("12", 2), ("12 lb", 1)]
 

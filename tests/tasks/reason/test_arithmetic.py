@@ -1,6 +1,6 @@
 import pytest
 
-from vlm_demo.tasks.reason.arithmetic import check_arithmetic
+from vlm_demo.tasks.reason.arithmetic import check_arithmetic, corrected
 
 WRONG = {
     "12 + 30 = 52": "12 + 30 is 42, not 52.",
@@ -26,6 +26,21 @@ WRONG = {
     "- 12 + 30 = 52": "12 + 30 is 42, not 52.",
     "Values:\n- March: 120\n- Sum: 12 + 30 = 52\n- Done": "12 + 30 is 42, not 52.",
     "12 + 30\n= 52": "12 + 30 is 42, not 52.",
+    "12 + 30 = 52!": "12 + 30 is 42, not 52.",
+    "5 - 8 = 3": "5 - 8 is -3, not 3.",
+    "-5 * -3 = -15": "-5 * -3 is 15, not -15.",
+    "In all, 120 + 185 = -305": "120 + 185 is 305, not -305.",
+    "120 + 185 = 65": "120 + 185 is 305, not 65.",
+    "9 - 4 = 6": "9 - 4 is 5, not 6.",
+    "8/2 = 5": "8/2 is 4, not 5.",
+    "10 / 3 = 3.4": "10 / 3 is 3.33, not 3.4.",
+    "1/2 + 1/4 = 2/6": "1/2 + 1/4 is 0.75, not 2/6.",
+    "120 + 185 = 100 bikes": "120 + 185 is 305, not 100.",
+    "2000 + 1900 = 4900": "2000 + 1900 is 3900, not 4900.",
+    "2020 - 2015 = 7 years": "2020 - 2015 is 5, not 7.",
+    "The total is 450 = 120 + 310": "120 + 310 is 430, not 450.",
+    "总和是120 + 185 = 315辆。": "120 + 185 is 305, not 315.",
+    r"$6 \times 7 = 48$": "6 × 7 is 42, not 48.",
     "2 + 3 = 5, 4 + 4 = 9": "4 + 4 is 8, not 9.",
     "2 + 3 × 4 = 20": "2 + 3 × 4 is 14, not 20.",
     "(12 + 30) / 2 = 22": "(12 + 30) / 2 is 21, not 22.",
@@ -37,12 +52,12 @@ WRONG = {
     "30/120 × 100 = 35%": "30/120 × 100 is 25%, not 35%.",
     "80 + 10% = 98": "80 + 10% is 88, not 98.",
     "$1,200.50 + $300 = $1,600.50": "$1,200.50 + $300 is $1,500.50, not $1,600.50.",
-    "1.200,50 € + 3,25 € = 1.204,75 €": "1.200,50 € + 3,25 € is 1.203,75, not 1.204,75 €.",
+    "1.200,50 € + 3,25 € = 1.204,75 €": "1.200,50 € + 3,25 € is 1.203,75, not 1.204,75.",
     "CHF 1'200.50 + CHF 300 = CHF 1'600.50": (
         "CHF 1'200.50 + CHF 300 is CHF 1'500.50, not CHF 1'600.50."
     ),
     "1 200,5 + 300 = 1 600,5": "1 200,5 + 300 is 1 500,5, not 1 600,5.",
-    "The difference between 9,5 and 12,5 is 4": "9,5 − 12,5 is -3, not 4.",
+    "The difference between 9,5 and 12,5 is 4": "12,5 − 9,5 is 3, not 4.",
     "12 kg + 30 kg = 52 kg": "12 kg + 30 kg is 42, not 52.",
     "€1.200 + €300 = €1.600": "€1.200 + €300 is €1.500, not €1.600.",
     "It is about bikes: *120 + 185 = 315* a month": "120 + 185 is 305, not 315.",
@@ -50,7 +65,7 @@ WRONG = {
     "2 + 3 = 5 × 2 = 11": "5 × 2 is 10, not 11.",
     "(12 + 30) / 2 = 52 / 2 = 26": "(12 + 30) / 2 is 21, not 52 / 2.",
     r"\(6 \times 7 = 48\)": "6 × 7 is 42, not 48.",
-    r"\[ \frac{84}{2} = \boxed{41} \]": "((84)/(2)) is 42, not 41.",
+    r"\[ \frac{84}{2} = \boxed{41} \]": "(84/2) is 42, not 41.",
     "$12 million + $30 million = $52 million": (
         "$12 million + $30 million is $42 million, not $52 million."
     ),
@@ -63,7 +78,7 @@ WRONG = {
     "Round 1: 12 + 30 = 43": "12 + 30 is 42, not 43.",
     "The sum of 12 and 30 is 52.": "12 + 30 is 42, not 52.",
     "The difference between 45 and 30 is 25": "45 − 30 is 15, not 25.",
-    "So the difference between 30 and 45 is 25.": "30 − 45 is -15, not 25.",
+    "So the difference between 30 and 45 is 25.": "45 − 30 is 15, not 25.",
     "(120 - 150) / 150 = 30% decrease": "(120 - 150) / 150 is -20%, not 30%.",
 }
 RIGHT = r"""
@@ -83,6 +98,7 @@ Slope = 8 - 2 / 4 - 1 = 2 | 150 - 120 / 120 × 100 = 25% | 2020 - 2015 = 6 years
 The sum of 12, 30 and 8 is 50 | Half the sum of 12 and 30 is 21 | €10 + €10 = 22 dollars
 The difference between 2019 and 2020 is 45 | 2019 + 2020 = 4500 | 2k × 3k = 6000k
 100 + (30) = 70 | 100 + (30) = 130 | 1 200 + 300 = 1 500 | In week 3 120 + 185 = 305
+1000 / 7 = 140 | Step 2 - 120 + 185 = 305 | In 2019 - 45 + 30 = 75 | 0.25 + 0.5 = 0.8
 """
 NOT_ARITHMETIC = r"""
 2019-2020 = 45 | 2019 - 2020 = 45 | 2019/20 = 45 | 2019 + 2020 = 305 | 2020 – 2019 = 45
@@ -127,6 +143,11 @@ def test_what_is_not_plain_arithmetic_is_left_alone(text):
 @pytest.mark.parametrize("text", ["100 +\n20 + 30 = 150", "100\n- 20 - 30 = 50", "9\n+ 1 + 1 = 11"])
 def test_the_last_line_of_a_longer_sum_is_left_alone(text):
     assert check_arithmetic(text) == []
+
+
+def test_a_correction_changes_the_result_and_its_repeats_alone():
+    text = "May is 52. June is 12 + 30 = 52, so 52 in 1952."
+    assert corrected(text) == "May is 52. June is 12 + 30 = 42, so 42 in 1952."
 
 
 def test_each_mistake_is_reported_once_and_in_order():

@@ -65,9 +65,10 @@ def test_a_correct_statement_is_never_flagged(expression, places, equals, data):
 
 
 @thorough
-@given(expressions(), st.integers(1, 500), st.sampled_from(FRAMES))
+@given(expressions(), st.integers(1, 500), st.sampled_from([f for f in FRAMES if "rent" not in f]))
 def test_a_wrong_statement_is_flagged_with_the_right_value(expression, error, frame):
-    text, value = expression
+    """With a unit, or off by a whole number, it may be right in another unit or in percent."""
+    (text, value), error = expression, error + Fraction(37, 100)
     wrong = written(value + (error if value > 0 else -error), 2)
     (problem,) = check_arithmetic(frame.format(f"{text} = {wrong}"))
     right, quoted = re.fullmatch(r".* is (\S+), not (\S+)\.", problem).groups()

@@ -18,6 +18,8 @@ _VERDICT = re.compile(r"(?:(yes|true)|no|false)(?:$|\s*[,;:(—]| (?:[-–]|it|t
 # These change what a number or name next to them claims.
 _QUALIFIERS = {"not", "no", "never", "none", "except", "than", "or", "and", "between", "<", ">"}
 _QUALIFIERS |= {"over", "under", "above", "below", "before", "after", "ago", "twice", "half"}
+_QUALIFIERS |= {"nicht", "mehr", "weniger", "oder", "más", "menos", "pas", "moins", "ou"}
+_QUALIFIERS |= {"не", "более", "менее", "больше", "меньше", "или"}
 _LOW = {"least", "less", "lowest", "lower", "smallest", "smaller", "fewest", "fewer", "second"}
 _NUMBERED = r"(?:version|release|section|chapter|clause|article|paragraph)"
 _NUMBERING = re.compile(rf"\b(?:which|what)(?: is the| \w+)? {_NUMBERED}|{_NUMBERED} \d+\.\d", re.I)

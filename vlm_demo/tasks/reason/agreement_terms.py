@@ -27,7 +27,8 @@ _REWRITES = (
     (rf"({CURRENCY} ?{DIGITS}) ?b\b|(\d)(?-i:B)\b", r"\1\2 billion"),
     (r"\b(?:minus|negative) (?=\d)|[−–]", "-"),
     (r"n['’]t\b", " not"),
-    (r"\bat (least|most)\b", r"\1 than"),
+    (r"\bat (least|most)\b|\b(up) to\b|(?<=\d)\+(?! ?[\d(])", r" \1\2 than"),
+    (r"(?<=\d)[ -]thirds?\b(?!-)", "/3"),
     (r"['’]s\b|(?<=\b[a-z])\.(?=[a-z]\b)|(?<=\d)(?:st|nd|rd|th)\b|\bper ?cent\b", ""),
     (r"\b(?:the|an?) (?=\w)(?!(?:and|or|is|has)\b)", ""),
 )
