@@ -69,6 +69,23 @@ def test_null_keywords_say_nothing():
     assert from_schema(schema) == (Field("a"),)
 
 
+def test_a_title_describes_a_field_unless_it_repeats_the_name():
+    titled = {"f1": {"title": "Grand total"}, "due_date": {"title": "Due Date"}}
+    assert from_schema({"properties": titled}) == (
+        Field("f1", description="Grand total"),
+        Field("due_date"),
+    )
+
+
+def test_a_number_or_a_string_may_be_a_code():
+    assert from_schema({"properties": {"id": {"type": ["integer", "string"]}}}) == (Field("id"),)
+
+
+def test_a_bare_type_is_told_what_belongs_there():
+    with pytest.raises(InputError, match="has number where an object"):
+        from_schema({"properties": {"total": "number"}})
+
+
 def test_inline_fields():
     fields = parse_fields(" vendor name ,total: Money;status:paid | due,\n")
     assert format_fields(fields) == "vendor name,total:money,status:paid|due"
@@ -87,9 +104,9 @@ def test_bad_inline_fields(text, cause):
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
-        ([1], "not a JSON Schema"),
+        ([1], "where an object"),
         ({"total": "number"}, 'needs "properties"'),
-        ({"properties": {"a": 3}}, "not a JSON Schema"),
+        ({"properties": {"a": 3}}, "where an object"),
         ({"properties": {"a": {"type": "strng"}}}, "“strng”"),
         ({"properties": {"a": {"$ref": "#/$defs/A"}}}, "does not define"),
         ({"properties": {"a": {"$ref": "#"}}}, "holds itself"),

@@ -158,6 +158,42 @@ def test_a_missed_item_puts_the_table_and_the_total_in_doubt(read, count, confid
     assert [each["confidence"] for each in found.details.values()] == [confidence] * 2
 
 
+@pytest.mark.parametrize(("name", "said"), [("total", "1,437.24"), ("tax", "109.62")])
+def test_items_add_up_with_two_equal_taxes_whichever_amount_is_asked_for(read, name, said):
+    foot = FOOT.replace("VAT 20% | 243.60", "State tax | 109.62\n | | City tax | 109.62")
+    pages = HEAD, foot.replace("1,461.60", "1,437.24")
+    found = read(small(**{name: said}), [ITEMS, Field(name, "money")], *pages)
+    assert found.details["items"]["adds_up"]
+
+
+@pytest.mark.parametrize("make", [small, large])
+@pytest.mark.parametrize(
+    ("field", "printed", "said", "value", "confidence"),
+    [
+        ("total:money", "Total | - 120.00", "-120.00", -120, "high"),
+        ("total:money", "Total | -120.00", "120.00", -120, "low"),
+        ("total:money", "Total | 120.00 CR", "120.00 CR", 120, "low"),
+        ("total:money", "Total | $1.5 million", "$1.5 million", 1500000, "high"),
+        ("date:date", "Date: 21/03/04\nPrinted 2021/03/04", "21/03/04", "2021-03-04", None),
+        ("status:paid|due", "Status: not paid", "paid", "paid", "low"),
+        ("status:paid|not paid", "Status: not paid", "not paid", "not paid", "high"),
+    ],
+)
+def test_what_stands_around_a_value_counts(read, make, field, printed, said, value, confidence):
+    name, page = field.partition(":")[0], f"A credit note of more than a few words\n{printed}"
+    detail = read(make(**{name: said}), field, page).details[name]
+    assert (detail["value"], detail["confidence"]) == (value, confidence or detail["confidence"])
+
+
+def test_a_near_miss_of_a_text_layer_is_not_blamed_on_ocr(read):
+    assert read(large(total="1,461.80"), "total:money", FOOT).values == {"total": None}
+
+
+def test_a_code_that_the_model_read_otherwise_is_in_doubt(read):
+    found = read(large(code="INV-2021-00418"), "code:text", f"{HEAD}\nINV-2021-00417")
+    assert found.details["code"]["confidence"] == "low"
+
+
 def test_a_page_with_no_items_has_none(read):
     page = "Thank you for paying your subscription early\nTotal | 12.00"
     assert (
@@ -226,6 +262,15 @@ def test_a_photo_keeps_the_models_word_with_no_source(read, picture, monkeypatch
     assert (colour["value"], colour["box"], colour["confidence"]) == ("red", None, "low")
 
 
+def test_an_empty_value_is_sure_only_if_every_page_was_read(read, picture, monkeypatch):
+    def confidence(*pages, **file):
+        return read(large(iban=None), "iban", *pages, **file).details["iban"]["confidence"]
+
+    assert (confidence(FOOT), confidence(*[FOOT] * 9)) == ("high", "low")
+    monkeypatch.setattr("vlm_demo.documents.documents.Documents.words", lambda *_: [])
+    assert confidence(file=picture()) == "low"
+
+
 def test_pictures_only_sends_no_words(read):
     model = small(total="1,461.60")
     read(model, "total", FOOT, options=ChatOptions(pictures_only=True))
@@ -235,6 +280,11 @@ def test_pictures_only_sends_no_words(read):
 def test_a_short_answer_names_its_cause(read):
     with pytest.raises(InputError, match="allow a longer answer"):
         read(large(a="b c d"), "a", FOOT, options=ChatOptions(Sampling(max_tokens=2)))
+
+
+def test_json_in_a_fence_is_read(read):
+    model = ScriptedBackend(lambda request: '```json\n{"total": 1461.6}\n```')
+    assert read(model, "total:money", FOOT).values == {"total": 1461.6}
 
 
 def test_stop(read):

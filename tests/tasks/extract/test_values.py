@@ -19,6 +19,14 @@ ITEMS = Field("items", "table", columns=(Field("what", "text"), MONEY))
         *("Aug. 23rd, 2021", "23rd of August 2021", "23. August 2021", "23 août 2021"),
         *("23 AOUT 2021", "23 de agosto de 2021", "23 d’agost de 2021", "23 августа 2021 г."),
         *("23 sierpnia 2021", "2021. augusztus 23.", "2021年8月23日", "2021년 8월 23일"),
+        *(
+            "令和3年8月23日",
+            "民國110年8月23日",
+            "23 สิงหาคม 2564",
+            "23 tháng 8 năm 2021",
+            "23–08–2021",
+        ),
+        *("23 AĞUSTOS 2021", "23rd day of August, 2021"),
         *("23/08/202110:15", "2021-08-23T10:15:00"),
     ],
 )
@@ -38,6 +46,32 @@ def test_amounts(text):
     assert normalise(MONEY, text) == 1234.5
 
 
+@pytest.mark.parametrize(
+    ("field", "text", "value"),
+    [
+        (DATE, "23 ARALIK 2021", "2021-12-23"),
+        (DATE, "23. Mrz. 2021", "2021-03-23"),
+        (DATE, "平成30年3月23日", "2018-03-23"),
+        (DATE, "15/06/65", "1965-06-15"),
+        (MONEY, "- 12,50 €", -12.5),
+        (MONEY, "Tea - 12.50", 12.5),
+        (MONEY, "△1,250,000", -1250000),
+        (MONEY, "￥１，２５０，０００", 1250000),
+        (MONEY, "1,5 Mio. €", 1500000),
+        (MONEY, "$2.5M", 2500000),
+        (MONEY, "3万円", 30000),
+        (Field("n", "number"), "2.5 m", 2.5),
+        (Field("c", "choice", choices=("A+", "A-")), "a-", "A-"),
+    ],
+)
+def test_signs_scales_and_centuries(field, text, value):
+    assert normalise(field, text) == value
+
+
+def test_a_period_has_two_dates():
+    assert len(find_dates("01/03/2021-31/03/2021")) == 2
+
+
 def test_a_code_keeps_its_zeros():
     assert normalise(ANY, "00123") == "00123"
 
@@ -47,6 +81,7 @@ def test_a_code_keeps_its_zeros():
     [
         (DATE, "03/04/2021", "2021-04-03 or 2021-03-04"),
         (MONEY, "1.125", "1125 or 1.1250"),
+        (MONEY, "120.00 CR", "120.0000 or -120.0000"),
         (MONEY, "soon", "takes a number"),
         (Field("c", "choice", choices=("a", "b")), "c", "one of a, b"),
     ],

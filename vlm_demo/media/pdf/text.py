@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import pymupdf
 
-from vlm_demo.media.file import Survey, Word
+from vlm_demo.media.file import Font, Survey, Word
 from vlm_demo.media.geometry import as_fractions, bounds, is_centred_in
 from vlm_demo.media.pdf import annotations
 from vlm_demo.media.pdf.bidi import leans_right
@@ -76,8 +76,13 @@ def words(page: pymupdf.Page) -> list[Word]:
     """Without those that are struck out, which are evidence of nothing."""
     sheet = read_sheet(page)
     as_shown, size = ~sheet.upright, (page.rect.width, page.rect.height)
+    is_typed = not sheet.is_scan_layer  # words from OCR have no font, whoever ran it
     return [
-        Word(word.text, as_fractions(tuple(pymupdf.Rect(word.box) * as_shown), *size))
+        Word(
+            word.text,
+            as_fractions(tuple(pymupdf.Rect(word.box) * as_shown), *size),
+            font=word.font if is_typed else Font(),
+        )
         for row in sheet.rows()
         for line in row
         for word in line.words

@@ -70,8 +70,8 @@ class Asker:
         answer = yield from self._follow(events)
         if self.action.cancelled:
             return {}
-        try:
-            found = json.loads(answer.text)
+        try:  # a server that ignores the schema may put a fence around it
+            found = json.loads(answer.text[answer.text.find("{") : answer.text.rfind("}") + 1])
             return {each.name: found[each.name] for each in fields}
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             if answer.is_cut:

@@ -26,7 +26,7 @@ class Document:
         self.pages, self.fields, self.likeness = pages, fields, likeness
         self.phrases = [phrase for page in pages for phrase in page.phrases]
         self.has_writing = sum(len(each.words) for each in self.phrases) >= _FEWEST_WORDS
-        text = "\n".join(page.text for page in pages)
+        self.text = text = "\n".join(page.text for page in pages)
         self.habits, self.currency = habits_of(text), currency_of(text)
         days = ({*each.readings.values()} for each in find_dates(text))
         self.plain_dates = {each.pop().isoformat() for each in days if len(each) == 1}

@@ -1,5 +1,6 @@
 """A capable model decides each value, and the page confirms it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from vlm_demo.tasks.extract.habits import Detail
 from vlm_demo.tasks.extract.labels import ALIKE
 from vlm_demo.tasks.extract.page import Phrase
 from vlm_demo.tasks.extract.sources import NEARLY, as_table, copied, misread, option, valued
-from vlm_demo.tasks.extract.values import absent
+from vlm_demo.tasks.extract.values import absent, readings
 
 _SAME = 0.9  # resemblance
 _BETTER_LABEL = 0.25
@@ -34,6 +35,9 @@ def _value(document: Document, field: Field, said: Any, phrases: Sequence[Phrase
     found = spans.candidates(typed, text, phrases)
     label = {span: 0 if is_cell else document.label(field, span) for span in found}
     match = {span: spans.agreement(typed, span.text, text) for span in label}
+    if typed.type in ("number", "money") and not any(match.values()):  # models drop the sign
+        sizes = [abs(each) for each in readings(typed, text).values()]
+        match = {span: NEARLY * (abs(span.size) in sizes) for span in label}
     best = max(match, key=lambda span: (match[span], label[span]), default=None)
     reasons = [f"It was cut at {LONGEST_VALUE} characters."] * (len(text) == LONGEST_VALUE)
     if best is None or match[best] < NEARLY:
@@ -41,7 +45,10 @@ def _value(document: Document, field: Field, said: Any, phrases: Sequence[Phrase
             return misread(document, typed, text, phrases)
         unchecked = absent(*reasons, "The page has no words to check it against.")
         return valued(document, field, unchecked | {"text": text})
-    reasons += [f"The model read “{text}”."] * (match[best] < _SAME)
+    # One letter may be the model's slip, but one digit makes another code.
+    is_recoded = typed.type == "text" and re.findall(r"\d", text) != re.findall(r"\d", best.text)
+    is_other = match[best] < _SAME or is_recoded or (match[best] < 1 and best.is_cut_short)
+    reasons += [f"The model read “{text}”."] * is_other
     rival = max(label, key=label.__getitem__)
     if label[rival] > max(ALIKE, label[best] + _BETTER_LABEL):
         reasons.append(f"The label of “{rival.text}” is more like the field's name.")

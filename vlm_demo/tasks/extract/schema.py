@@ -10,6 +10,7 @@ import jsonref
 from vlm_demo.core.errors import InputError, first_line
 from vlm_demo.core.text import text_chunks
 from vlm_demo.tasks.extract.fields import Field, FieldType, check_fields
+from vlm_demo.tasks.extract.values import squeezed
 
 Schema = dict[str, Any]
 
@@ -95,6 +96,10 @@ def _schema_of(field: Field) -> Schema:
 
 def _merged(schema: Any) -> Schema:
     """One schema for all the branches of anyOf, oneOf and allOf, with `type` as a list."""
+    if schema is not True and not isinstance(schema, Mapping):
+        raise InputError(
+            f'It has {str(schema)[:40]} where an object such as {{"type": "string"}} belongs.'
+        )
     own = {} if schema is True else {key: v for key, v in schema.items() if v is not None}
     branches = [_merged(each) for key in ("allOf", "anyOf", "oneOf") for each in own.get(key, ())]
     own["type"] = [kind] if isinstance(kind := own.get("type", []), str) else list(kind)
@@ -119,7 +124,10 @@ def _fields(schema: Schema, path: tuple[str, ...], depth: int = 0) -> Iterator[F
 
 def _field(schema: Schema, keys: tuple[str, ...], depth: int) -> Field:
     name, kinds = ".".join(keys), [kind for kind in schema["type"] if kind != "null"]
-    description = " ".join(schema.get("description", "").split())
+    title = schema.get("title", "")  # pydantic makes one from the name, or from an enum's class
+    is_telling = not schema["enum"] and squeezed(title) != squeezed("".join(keys[-1:]))
+    description = " ".join(schema.get("description", title * is_telling).split())
+    kinds = [] if {*kinds} == {"integer", "string"} else kinds  # a code, which may have letters
     choices = tuple(dict.fromkeys(each for each in schema["enum"] if each not in (None, "")))
     columns: tuple[Field, ...] = ()
     known = (ours for key, ours in _FROM_SCHEMA.items() if key in (*kinds, schema.get("format")))

@@ -29,7 +29,7 @@ def copied(
 
 def valued(document: Document, field: Field, detail: Detail) -> Detail:
     """With the value of its text. The document's own habits come before those of any other."""
-    found = readings(field, detail["text"], document.currency)
+    found = readings(field, detail["text"], document.currency, document.text)
     if not found:
         return absent(f"“{detail['text']}” is not of the type {field.type}.")
     ways = [way for way in found if len(found) == 1 or way == agreed(found, document.habits)]
@@ -61,6 +61,9 @@ def option(document: Document, field: Field, reading: str, *, is_trusted: bool) 
         rivals = [s for (s, v), like in support.items() if v != value and like > support[best] - 1]
         reasons = [f"The page also says “{each.text}”." for each in rivals[:1] if each != span]
         reasons += [f"The model read “{reading}”."] * (value != heard)
+        rest, is_named = re.subn(re.escape(str(value)), "", span.text, flags=re.I)
+        if is_named and spans.as_label(rest) and not currency_of(f"1 {value}"):  # "not paid"
+            reasons.append(f"The page says more than that: “{span.text}”.")
         return absent(*reasons) | span.source | {"value": value}
     about = {p: document.likeness(field, [spans.as_label(p.text)]) for p in document.phrases}
     phrase = max(about, key=about.__getitem__, default=None)
@@ -74,8 +77,11 @@ def _said(document: Document, field: Field) -> Iterator[tuple[Span, Any, float]]
     """Each place that names one of the options, and how surely it does so for this field."""
     for name, value in ({str(each): each for each in field.choices} or _TRUTHS).items():
         unit, word = currency_of(f"1 {name}"), re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.I)
+        longer = [str(c).casefold() for c in field.choices if c != value and word.search(str(c))]
         for span in (span for phrase in document.phrases for span in spans.texts(phrase, "")):
             is_named = field.choices and word.search(span.text)
+            if any(other in span.text.casefold() for other in longer):
+                continue
             is_unit = unit and unit == currency_of(span.text)
             like = 1 if is_named or is_unit else document.likeness(Field(name), [span.text.lower()])
             label = document.label(field, span)

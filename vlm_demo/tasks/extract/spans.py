@@ -9,6 +9,7 @@ from rapidfuzz import fuzz
 
 from vlm_demo.core.numbers import find_numbers
 from vlm_demo.media.geometry import bounds
+from vlm_demo.tasks.extract.amounts import find_amounts
 from vlm_demo.tasks.extract.dates import find_dates
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail
@@ -105,7 +106,7 @@ def dates(phrase: Phrase) -> list[Span]:
 
 def numbers(phrase: Phrase) -> Iterator[Span]:
     text, taken = phrase.text, dates(phrase)
-    for number in find_numbers(text):
+    for number in find_amounts(text):
         start, end = number.span
         is_code = _JOINED_BEFORE.search(text[:start]) or _JOINED_AFTER.match(text, end)
         is_free = not any(each.start < end and start < each.end for each in taken)

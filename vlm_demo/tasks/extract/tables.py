@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, product, takewhile
 
-from vlm_demo.core.numbers import find_numbers
+from vlm_demo.tasks.extract.amounts import find_amounts
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.labels import Likeness
 from vlm_demo.tasks.extract.page import Page, Phrase
@@ -166,7 +166,7 @@ def _split(phrase: Phrase) -> Iterator[Span]:
 
 
 def _is_figure(cell: Span) -> bool:
-    return any(n.values and n.written == cell.text for n in find_numbers(cell.text))
+    return any(n.values and n.written == cell.text for n in find_amounts(cell.text))
 
 
 def _figures(cells: Sequence[Span]) -> list[Span]:

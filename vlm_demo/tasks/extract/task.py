@@ -26,6 +26,7 @@ from vlm_demo.tasks.extract.weighing import read_items, weigh
 from vlm_demo.tasks.streams import Action
 
 _PAGES_A_FIELD = 2
+_UNREAD = "It may stand where the document's words were not read."
 _NO_EMBEDDER = "Labels were matched by their spelling alone, without the embedder."
 
 
@@ -83,8 +84,11 @@ def extract(
     if action.cancelled:
         return None
     details = {each.name: details[each.name] for each in fields}
+    if finder.has_gaps or not document.has_writing:
+        empty = {name: each for name, each in details.items() if each["value"] is None}
+        details |= {name: absent(*each["reasons"], _UNREAD) for name, each in empty.items()}
     if items and details[items.name]["value"]:
-        details |= checked(details, fields, items, document.grids)
+        details |= checked(details, document, items)
     read = tuple((page.name, page.number) for page in document.pages)
     notes = tuple(dict.fromkeys([*finder.notes, *asker.notes]))
     return Extraction(details, document.habits, notes, read, asker.prompt, asker.usage)
@@ -102,6 +106,7 @@ class _PageFinder:
         self._fields = fields
         self.pages: list[Page] = []
         self.notes: list[str] = []
+        self.has_gaps = False
 
     def read(self, files: Sequence[OpenFile]) -> Iterator[Status]:
         yield from self._documents.matcher.load(reranker=False)
@@ -115,6 +120,7 @@ class _PageFinder:
                 yield from self._search(found, file, field)
             self.pages += [found[number] for number in sorted(found)]
             if not is_whole:
+                self.has_gaps |= len(found) < len(file.pages)
                 count, name = len(file.pages), file.attachment.name
                 self.notes.append(f"Read {len(found)} of the {count:,} pages of {name}, by search.")
 
@@ -140,6 +146,6 @@ class _PageFinder:
             try:
                 words = self._documents.words(file.media, file.key, number)
             except OcrError as error:
-                words = []
+                words, self.has_gaps = [], True
                 self.notes.append(f"Page {number} of {file.attachment.name}: {error}")
             found[number] = Page(file, number, words)

@@ -10,7 +10,8 @@ from decimal import Decimal
 from typing import Any
 
 from vlm_demo.core.errors import InputError
-from vlm_demo.core.numbers import POINTS, find_numbers
+from vlm_demo.core.numbers import POINTS
+from vlm_demo.tasks.extract.amounts import CREDIT, find_amounts
 from vlm_demo.tasks.extract.dates import find_dates
 from vlm_demo.tasks.extract.fields import Field, FieldType
 from vlm_demo.tasks.extract.habits import Detail as Detail
@@ -45,28 +46,35 @@ def type_of(text: str) -> FieldType:
     text = text.strip()
     if any(found.span == (0, len(text)) for found in find_dates(text)):
         return "date"
-    whole = (n for n in find_numbers(text) if n.span == (0, len(text)) and n.values)
+    whole = (n for n in find_amounts(text) if n.span == (0, len(text)) and n.values)
     is_amount = any(n.unit or n.digits[-3:-2] in POINTS for n in whole)
     return "money" if is_amount else "text"
 
 
-def readings(field: Field, text: str, currency: str = "") -> dict[str, Any]:
-    """Each value that the text may have, by the habit that gives it. The likeliest is first."""
+def readings(field: Field, text: str, currency: str = "", context: str = "") -> dict[str, Any]:
+    """Each value that the text may have, by the habit that gives it. The likeliest is first.
+
+    `context` is the text of its document.
+    """
     kind = type_of(text) if field.type == "any" else field.type
     found: dict[str, Any] = {}
-    if kind == "date" and len(dates := find_dates(text)) == 1:
+    if kind == "date" and len(dates := find_dates(text, context)) == 1:
         first = "mdy" if currency == "$" and dates[0].mark != "." else ""
         for order, day in sorted(dates[0].readings.items(), key=lambda each: each[0] != first):
             found[f"date{dates[0].mark} {currency} {order}"] = day.isoformat()
-    elif kind in ("number", "money") and len(numbers := find_numbers(text)) == 1:
-        sizes = {point: find_numbers(text, point)[0].values for point in POINTS}
+    elif kind in ("number", "money") and len(numbers := find_amounts(text)) == 1:
+        sizes = {point: find_amounts(text, point)[0].values for point in POINTS}
         # Three decimals are rarer than thousands.
         for point in sorted(filter(sizes.get, POINTS), key=lambda p: -abs(sizes[p][0])):
             found[f"number {numbers[0].unit or currency} {point}"] = _plain(sizes[point][0])
+        if CREDIT.search(text):  # money back on a bill, but money in on a bank statement
+            both = [sign * size for sign in (1, -1) for size in found.values()]
+            found = {f"credit {currency} {size}": size for size in both}
     elif kind == "boolean" and squeezed(text) in _TRUTHS:
         found[""] = _TRUTHS[squeezed(text)]
     elif kind == "choice":
         exact = [each for each in field.choices if str(each) == text.strip()]
+        exact = exact or [c for c in field.choices if str(c).casefold() == text.strip().casefold()]
         alike = [each for each in field.choices if squeezed(str(each)) == squeezed(text)]
         found = {"": (exact or alike)[0]} if alike else {}
     elif kind == "text":
