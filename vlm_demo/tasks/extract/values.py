@@ -116,7 +116,7 @@ def is_right(
     label, kind = str(label), field.type
     if kind == "any":  # 75 is 75.00, whichever of the two shows that it is an amount
         kinds = {type_of(label), type_of(value) if isinstance(value, str) else "money"}
-        kind = min(kinds, key=["date", "money", "text"].index)
+        kind = "date" if "date" in kinds else "money" if "money" in kinds else "text"
     if kind == "text":
         return (squeezed(str(value)) or value) == (squeezed(label) or label)
     typed = replace(field, type=kind)

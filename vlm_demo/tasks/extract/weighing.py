@@ -1,7 +1,7 @@
 """A small model's reading is one vote for a value, beside what the page itself shows."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -60,13 +60,12 @@ def _shared_out(odds: Mapping[Field, Mapping[Span, float]]) -> dict[Field, dict[
     """
     left = {field: dict(each) for field, each in odds.items()}
     for _ in range(_ROUNDS):
-        claims: dict[object, Counter[Field]] = defaultdict(Counter)
+        claims: dict[object, dict[Field, float]] = defaultdict(lambda: defaultdict(float))
         for field, each in left.items():
             total = 1 + sum(each.values())
             for span in each:
-                claims[span.phrase, span.end][field] += odds[field][span] / max(
-                    1, total - each[span]
-                )
+                rest = max(1, total - each[span])
+                claims[span.phrase, span.end][field] += odds[field][span] / rest
         for field, each in left.items():
             for span in each:
                 others = sum(n for f, n in claims[span.phrase, span.end].items() if f is not field)
