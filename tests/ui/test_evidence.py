@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.support.files import write_pdf
 from vlm_demo.core.events import Done, Timings, Usage
 from vlm_demo.core.messages import Attachment
+from vlm_demo.documents.matches import find_matches
 from vlm_demo.prompt.sources import SentPassage
 from vlm_demo.tasks.conversation import SentFile, Turn
 from vlm_demo.tasks.reply import Reply, Seen
@@ -24,11 +26,10 @@ QUESTION = "What did the lighthouse cost?"
 
 @pytest.fixture(autouse=True)
 def _second_opinion(monkeypatch):
-    def read(*_):
-        yield from ()
-        return "Skerry <48,500>"
+    def read(*arguments):
+        return [replace(match, opinion="Skerry <48,500>") for match in find_matches(*arguments)]
 
-    monkeypatch.setattr("vlm_demo.tasks.checking.AnswerCheck._second_opinion", read)
+    monkeypatch.setattr("vlm_demo.tasks.checking.find_matches", read)
 
 
 def drawn(server):
