@@ -98,7 +98,7 @@ def _answer(node: ast.expr, groups: dict[str, list[_Item]], lines: list[str]) ->
             lines.clear()
             return "Yes" if items(node) else "No"
     ((_, number),) = items(node)
-    return _show(number) + "%" * ast.unparse(node).startswith("percent")
+    return _show(number) + "%" * ast.unparse(node).startswith(("percent", "drop"))
 
 
 def _calculate(name: str, numbers: list[Decimal], lines: list[str]) -> list[_Item]:
@@ -120,8 +120,9 @@ def _calculate(name: str, numbers: list[Decimal], lines: list[str]) -> list[_Ite
             written, exact = " − ".join(terms), a - b
         case "Div", [a, b]:
             written, exact = " ÷ ".join(terms), a / b
-        case "percent", [a, b]:
-            written, exact = f"({' − '.join(terms)}) ÷ {abs(b)} × 100", (a - b) / abs(b) * 100
+        case "percent" | "drop", [a, b]:
+            base = abs(b if name == "percent" else a)  # the earlier value
+            written, exact = f"({' − '.join(terms)}) ÷ {base} × 100", (a - b) / base * 100
         case _:
             raise ValueError(name)
     result = round(exact, max(3, 2 - exact.adjusted())) if "÷" in written else exact

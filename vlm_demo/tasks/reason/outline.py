@@ -14,7 +14,7 @@ from num2words import num2words
 from rapidfuzz import fuzz, process
 
 from vlm_demo.core.numbers import DIGITS, parse_number
-from vlm_demo.documents.values import Value, same_colour
+from vlm_demo.documents.values import YEAR, Value, same_colour
 
 VOCABULARY = tomllib.loads(files(__package__).joinpath("vocabulary.toml").read_text("utf-8"))
 Embed = Callable[[Sequence[str]], Any]  # unit vectors, or None with no model
@@ -35,6 +35,7 @@ _COUNTS = {"second": (1, 2), "third": (2, 3)} | {str(n): (0, n) for n in range(2
 _COUNTS |= {f"{n}th": (n - 1, n) for n in range(4, 21)}
 _PHRASES |= {name: name for name in _COUNTS if name.endswith("th")}
 _RANKS = ("largest", "smallest", "first", "last", "middle")
+_CHANGES = {"increase", "decrease", "percent increase", "percent decrease"}
 _TAKE_A_NUMBER = ("more", "less", "equal", "minus", "ratio", "product", "subtract")
 
 
@@ -141,7 +142,7 @@ def outline(said: Sequence[Mention], values: Sequence[Value]) -> Outline | None:
 
 
 def _tidied(said: Sequence[Mention], values: Sequence[Value]) -> list[Mention]:
-    """Joins "two smallest" and "2010 to 2015", and drops the words that only lead up to a name."""
+    """Joins "two smallest" and "2010 to 2015"."""
     kept: list[Mention] = []
     names = {mention.name for mention in said}
     for mention in [*said, *[Mention("all")] * ("median" in names and "all" not in names)]:
@@ -158,14 +159,23 @@ def _tidied(said: Sequence[Mention], values: Sequence[Value]) -> list[Mention]:
             kept += [mention] * (word != "label" or mention not in kept)
         elif word == "all" and before not in ("all", "label", *_RANKS):
             kept.append(mention)
-    kept = [m for m in kept if m.name not in (*_COUNTS, "to")]
+    return _without_filler(kept, names)
+
+
+def _without_filler(kept: list[Mention], names: set[str]) -> list[Mention]:
+    order = [m.name for m in kept]
+    if order[-3:] == ["label", "against", "label"] and names & _CHANGES:
+        kept[-3:] = kept[:-4:-1]  # a change starts from what it is compared with
+    kept = [m for m in kept if m.name not in (*_COUNTS, "to", "against")]
     around = ["", *(mention.name for mention in kept), ""]
-    return [
-        mention
-        for before, mention, after in zip(around, kept, around[2:], strict=False)
-        if (mention != Mention("all") or after not in ("all", "label", *_RANKS))
-        and (mention.name != "number" or before in _TAKE_A_NUMBER or "subtract" in names)
-    ]
+    tidy = []
+    for before, mention, after in zip(around, kept, around[2:], strict=False):
+        if mention.name == "number" and before not in _TAKE_A_NUMBER and "subtract" not in names:
+            text = mention.values[0].text  # a year only sets the scene; another is a condition
+            tidy += [] if YEAR.fullmatch(text) or text in _COUNTS else [Mention("other")]
+        elif mention != Mention("all") or after not in ("all", "label", *_RANKS):
+            tidy.append(mention)
+    return tidy
 
 
 def _gaps(values: Sequence[Value]) -> list[Value]:
