@@ -205,7 +205,7 @@ def _is_converted(value: Decimal, stated: Decimal) -> bool:
     """To a larger unit, the rest may follow: 45 + 45 = 1 hour and a half."""
     sizes = (size for by in map(Decimal, _CONVERSIONS) for size in (value * by, value / by))
     is_near = any(abs(size - stated) <= abs(stated) / 100 for size in sizes)
-    return is_near or 0 < stated < min(10, value / 3)
+    return is_near or 0 < stated < min(Decimal(10), value / 3)
 
 
 def _evaluate(side: str, point: str, per: int = 1) -> Decimal:
