@@ -6,7 +6,9 @@ import pytest
 
 from tests.support.files import write_video
 from tests.support.reports import write_report
+from tests.support.scans import write_mixed_pdf
 from tests.support.scripted import ScriptedBackend
+from tests.support.search import matcher_with_vectors
 from vlm_demo.core.events import Token
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
@@ -95,6 +97,7 @@ def test_a_picked_page_goes_whole_and_then_the_cell(chat, model, report):
 
 
 def test_a_document_with_nothing_on_the_question_is_left_out(chat, model, report, pdf):
+    chat.planner.documents.matcher = matcher_with_vectors()
     reply = ask(chat, [report, pdf(["Weather"] * 3, "b.pdf")], ASSETS)
     assert CELL in model.last_prompt
     assert {page.file for page in reply.pages} == {"a.pdf"}
@@ -111,11 +114,22 @@ def test_a_figure_goes_as_a_crop(chat, model, pdf):
 
 
 def test_with_nothing_on_the_question_the_model_is_not_asked(chat, model, report):
+    chat.planner.documents.matcher = matcher_with_vectors()
     reply = ask(chat, [report], "Who won the cup?")
     assert (reply.text, reply.pages, model.requests) == (NOT_SAID, (), [])
     assert (reply.verdict.confidence, reply.verdict.evidence) == ("low", ())
     shaped = ChatOptions(Sampling(regex=r"[\d,]+"))
     assert ask(chat, [report], "Who won the cup?", options=shaped).text == "8,802"
+
+
+def test_the_model_is_asked_if_other_words_or_a_photo_may_hold_the_answer(
+    chat, report, user_files, tmp_path, monkeypatch
+):
+    assert ask(chat, [report], "Who won the cup?").text == "8,802"
+    chat.planner.documents.matcher = matcher_with_vectors()
+    monkeypatch.setattr(ocr, "read_page", lambda picture: ocr.Scan([], (9, 9)))
+    album = write_mixed_pdf(tmp_path / "album.pdf", ["Summer", None, "Winter"])
+    assert ask(chat, [user_files.attach(album, "album.pdf")], "Who won the cup?").text == "8,802"
 
 
 @pytest.mark.parametrize(

@@ -132,9 +132,8 @@ class PageSearch:
                 " pick pages to read more at once."
             )
         intent = matcher.intent(question)
-        has_read_all = not (
-            is_partial or any(text.unread for text in contents.pages.copy().values())
-        )
+        texts = contents.pages.copy().values()
+        has_read_all = not (is_partial or any(text.unread or text.is_textless for text in texts))
         is_remote = ranking.is_remote and is_specific(question)
         found = FoundPages(
             self._spread(),
@@ -149,8 +148,8 @@ class PageSearch:
         )
         if not (pages := [page for page in ranking.pages if page in allowed]):
             return found
-        if intent == "topic":
-            notes.append("A summary rests only on the pages that were read.")
+        if kind := {"topic": "summary", "list": "list"}.get(intent):
+            notes.append(f"A {kind} rests only on the pages that were read.")
         # With few matches, the next page is the likeliest to hold the rest of a table or a list.
         nearby = (page + step for step in (1, -1) for page in pages)
         ordered = dict.fromkeys(chain(pages, nearby, allowed))

@@ -93,6 +93,10 @@ def test_a_question_in_any_language_finds_its_page(matcher, handbook):
 def test_a_question_on_another_subject_is_remote(matcher):
     index = PageIndex({1: PageText(HANDBOOKS[0].split("|")[1])}, 1)
     assert ranked(index, "Who won the 1998 football World Cup?", matcher).is_remote
+    texts = "Parking\nThe garage on Quay Street opens at 6:30.", "Fleet\nHeron 24 m\nPetrel 31 m"
+    index = PageIndex({n: PageText(text) for n, text in enumerate(texts, 1)}, 2)
+    assert ranked(index, "What is the recipe for chocolate cake?", matcher).is_remote
+    assert not ranked(index, "How long is the biggest ship?", matcher).is_remote
 
 
 @pytest.mark.real
@@ -105,6 +109,10 @@ def test_a_question_on_another_subject_is_remote(matcher):
         ("Summarise the risks in this annual report for a child", "topic"),
         ("Перечисли все города, которые упоминаются", "list"),
         ("What is the total in the summary of accounts?", "lookup"),
+        ("Can you summarise it?", "summary"),
+        ("List all employees who left in 2021.", "list"),
+        ("Give me the total.", "lookup"),
+        ("Как называется этот документ?", "lookup"),
         ("照片里是什么动物？", "looks"),
         ("¿Eso es en dólares?", "follow-up"),
     ],

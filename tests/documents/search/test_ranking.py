@@ -157,7 +157,7 @@ def test_a_clear_winner_has_a_wide_margin_and_its_passage_is_given():
     assert fee.margin == 0
 
 
-def test_without_models_only_a_question_in_the_documents_language_can_be_remote():
+def test_without_models_no_question_is_remote_since_it_may_only_use_other_words():
     index = index_of(["The rent is due"])
-    assert ranked(index, "Who won the race?").is_remote
+    assert not ranked(index, "What must tenants pay?").is_remote
     assert not ranked(index, "Когда платить аренду?").is_remote

@@ -29,6 +29,7 @@ _LEAST_KNOWN = 0.5  # of a question's words
 _FOREIGN_WEIGHT = 0.25  # of the words' score, at most: across languages, many match by chance
 _UNLIKELY = 0.1  # a score of the reranker
 _REMOTE_SCORE, _REMOTE_COSINE, _REMOTE_FOREIGN_COSINE = 0.01, 0.65, 0.58
+_FAR_COSINE = 0.6  # the reranker gives short passages a few percent, whatever the question
 _REMEMBERED_QUESTIONS = 256
 
 
@@ -39,7 +40,7 @@ class Ranking:
     scores: Mapping[int, float] = field(default_factory=dict)  # of the first few, from 0 to 1
     passages: Mapping[int, str] = field(default_factory=dict)  # that have those scores
     margin: float = 0.0  # from 0 to 1
-    is_remote: bool = False  # from everything that the document says
+    is_remote: bool = False  # from all that the document says, which words alone cannot tell
 
     @property
     def pages(self) -> tuple[int, ...]:
@@ -113,9 +114,7 @@ class PageIndex:
         order = allowed[np.argsort(-fused[allowed], kind="stable")]
         both, is_foreign = f"{context} {asked(question)}".strip(), self.is_foreign(question)
         if not (matcher.embedder and len(order)):
-            ranking = self._reranked(both, matcher, named, order[own[order] > 0], fused)
-            is_remote = not ranking.pages and not self._differs(question)
-            return replace(ranking, is_remote=is_remote and self.words.has_text)
+            return self._reranked(both, matcher, named, order[own[order] > 0], fused)
         # A first page says what the document is, and OCR says little of a picture.
         pictured = self._pictured & (matcher.intent(question) in ("looks", "list"))
         fused += _HINT_WEIGHT * ((self.words.pages == 1) | pictured)
@@ -135,6 +134,8 @@ class PageIndex:
                 break
         near = _REMOTE_FOREIGN_COSINE if self._differs(question) else _REMOTE_COSINE
         is_remote = best < _REMOTE_SCORE and cosines.max() < near and known <= _LEAST_KNOWN
+        if not (known or self._differs(question)):
+            is_remote |= best < _UNLIKELY and cosines.max() < _FAR_COSINE
         return replace(ranking, is_remote=bool(is_remote and not named))
 
     def _reranked(
