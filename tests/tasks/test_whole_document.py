@@ -12,10 +12,10 @@ from vlm_demo.core.events import Status, Text
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Message
 from vlm_demo.core.options import ChatOptions, Sampling
-from vlm_demo.prompt.planning import Planner
+from vlm_demo.prompt.planning import Framing, Planner
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.reply import Reply
-from vlm_demo.tasks.streams import Action
+from vlm_demo.tasks.streams import Action, result_of
 
 SUMMARISE, LIST = "Summarise this", "List every vessel"
 FILLER = "\n".join(["the harbour log goes on as it did on every day before"] * 12)
@@ -36,7 +36,7 @@ def summary(request):
 @pytest.fixture
 def ask(user_files, pdf):
     def run(question, script, files=None, options=None, each=None, on_cpu=True, **limits):
-        backend = ScriptedBackend(script, context_tokens=600)
+        backend = ScriptedBackend(script, context_tokens=600 if on_cpu else 3000)
         planner = Planner(user_files, 8, spares_pages=lambda: on_cpu)
         chat, action = ChatTask(lambda name: backend, planner, Limits(**limits)), Action()
         messages = [Message("user", question, files or (pdf(PAGES),))]
@@ -89,7 +89,7 @@ def test_a_list_has_each_item_once_with_its_page_and_none_that_is_invented(ask, 
     assert reply.text == (
         "- Heron101 (report.pdf, p. 1)\n- Heron102 (report.pdf, p. 2)\n"
         "- Heron103 (report.pdf, p. 3)\n- Heron112 (more.pdf, p. 2)\n\n"
-        "4 found on pages 1–3 of report.pdf and pages 1–2 of more.pdf."
+        "4 found on pages 1–3 of report.pdf and pages 1–2 of more.pdf, not counting repeats."
     )
     assert "Nautilus" in reply.notes[-1]
 
@@ -153,13 +153,84 @@ def test_pictures_only_sends_no_text_and_picked_pages_bound_the_reading(ask, pdf
     reply, backend = ask(LIST, lambda request: "A ferry", (pdf(PAGES, pages="3-8"),), options)
     prompts = "".join(map(prompt_of, backend.requests))
     assert (prompts.count("<picture>"), "Heron" in prompts) == (6, False)
-    assert reply.text == "- A ferry (pp. 3–6)\n\n1 found on pages 3–8 of report.pdf."
+    assert (
+        reply.text
+        == "- A ferry (pp. 3–6)\n\n1 found on pages 3–8 of report.pdf, not counting repeats."
+    )
 
 
 def test_where_pictures_are_cheap_a_list_sees_them_beside_the_text(ask):
     _, backend = ask(LIST, lambda request: "None.", on_cpu=False)
     prompts = "".join(map(prompt_of, backend.requests))
     assert (prompts.count("<picture>"), prompts.count("Heron")) == (12, 12)
+
+
+def test_items_that_the_pages_repeat_or_that_look_alike_are_all_listed(ask, pdf):
+    lines = [*["Heron101"] * 5, "Annex A", "Annex I", "IT", "Heron102"]
+    files = (pdf(["\n".join(lines), "The end"]),)
+    reply, _ = ask(LIST, lambda request: "\n".join(lines), files)
+    assert re.findall(r"- (.*) \(p. 1\)", reply.text) == lines[4:]
+
+
+def test_a_large_models_thoughts_and_remarks_are_no_items(ask):
+    def chatty(request):
+        items = "These are named:\nHeron101" if "Heron101" in vessels(request) else "None here."
+        return f"<think>Let me see.\nA ferry?\n</think>\n{items}"
+
+    reply, _ = ask(LIST, chatty, on_cpu=False)
+    assert reply.text == "- Heron101 (p. 1)\n\n1 found on pages 1–12 of report.pdf."
+
+
+def test_a_model_that_thinks_first_gets_room_for_it(ask):
+    reply, _ = ask(SUMMARISE, lambda request: f"<think>{'hm ' * 90}</think>{summary(request)}")
+    assert reply.text.startswith("- The vessel Heron101 docked at pier 501. (pp. 1–2)\n")
+    assert reply.verdict.confidence == "high"
+
+
+def test_a_large_model_gets_a_short_document_at_once_and_a_long_ones_notes_in_full(ask, pdf):
+    _, backend = ask(SUMMARISE, summary, (pdf(PAGES[:8], "short.pdf"),), on_cpu=False)
+    assert (len(backend.requests), backend.last_prompt.count("<picture>")) == (1, 8)
+    assert "[Page 8]" in backend.last_prompt
+
+    def noting(request):
+        return ", ".join(vessels(request)[: None if "notes" in prompt_of(request) else 1])
+
+    files = (pdf([page + FILLER for page in PAGES]),)
+    reply, backend = ask(SUMMARISE, noting, files, on_cpu=False)
+    assert (len(vessels(backend.requests[-1])), reply.text.count("- Heron")) == (12, 2)
+
+
+def test_pages_that_the_model_is_silent_on_are_not_said_to_be_covered(ask):
+    reply, _ = ask(SUMMARISE, lambda r: "" if "Heron112" in vessels(r) else summary(r))
+    assert "(10 of 12 pages), because the model wrote nothing about the rest." in reply.text
+    assert reply.verdict.confidence == "low"
+
+
+def test_half_a_page_is_not_said_to_be_covered(ask, pdf):
+    def stop(event, action):
+        if isinstance(event, Status) and re.search(r"page 2 .*\([4-9]\d%", event.text):
+            action.cancel()
+
+    files = (pdf(["Heron101", "\n".join([FILLER] * 4)]),)
+    reply, _ = ask(LIST, lambda request: "Heron101", files, each=stop)
+    assert "only pages 1–2 of report.pdf (1 of 2 pages), because it was stopped" in reply.text
+
+
+def test_max_tokens_bounds_a_summary(ask):
+    reply, backend = ask(SUMMARISE, lambda r: "word " * 99, None, ChatOptions(Sampling(20)))
+    assert (reply.text.count("word"), backend.requests[-1].sampling.max_tokens) == (10, 10)
+    assert [each.page for each in reply.verdict.evidence] == [1]
+
+
+def test_a_sweep_gives_way_to_a_peer_with_less_room_and_names_older_files(user_files, pdf):
+    chat = ChatTask(lambda name: ScriptedBackend(), Planner(user_files, 8), Limits())
+    old, new = pdf(PAGES[:2], "old.pdf"), pdf(PAGES[2:5], "new.pdf")
+    messages = [Message("user", "Hi", (old,)), Message("assistant", "Hi")]
+    messages.append(Message("user", SUMMARISE, (new,)))
+    asked = "m", messages, ChatOptions(), {}, Action()
+    assert "Left out old.pdf" in result_of(chat.plan(*asked)).notes[0]
+    only = frozenset({(new.digest, 1)})
+    assert result_of(chat.plan(*asked, Framing(only=only))).pages == only
 
 
 def test_an_answer_with_a_schema_stays_one_request(ask):

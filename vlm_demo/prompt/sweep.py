@@ -21,7 +21,7 @@ from vlm_demo.prompt.page_search import PageSearch
 from vlm_demo.prompt.planning import Framing, Plan, Planner, blank_request
 
 _PIXELS = 2_000_000
-_MOST_PICTURES = 4  # in one prompt; servers often allow no more
+_MOST_PICTURES = 4  # in a section of a long document; servers often allow no more
 # Tokens. On a CPU, a short section keeps a small model's attention and shows progress often.
 _SECTION_ON_A_CPU, _SECTION, _LEAST_SECTION = 1_500, 12_000, 200
 _FOR_INSTRUCTIONS = 40
@@ -59,6 +59,7 @@ class Sweep(Plan):
     files: Sequence[OpenFile]
     sections: Sequence[Section]
     room: int  # tokens for a section's pages
+    is_slow: bool  # the model, so that it is asked to write little
     blank: Request
 
     @property
@@ -81,7 +82,7 @@ def plan_sweep(
     if max(counts, default=0) < 2 or any(each.kind == "video" for each in newest):
         return None
     is_shaped = options.sampling.json_schema or options.sampling.regex or framing.answer_prefix
-    if is_shaped or framing.background or not framing.checked:
+    if is_shaped or framing.background or framing.only is not None or not framing.checked:
         return None
     matcher, question, spec = planner.documents.matcher, messages[-1].text, backend.spec
     yield from matcher.load(reranker=False)
@@ -90,25 +91,32 @@ def plan_sweep(
     blank, is_slow = blank_request(spec, options, passwords, framing), planner.spares_pages()
     room = spec.context_tokens - min(options.sampling.max_tokens, spec.context_tokens // 4)
     room -= backend.prepare(request_for(blank, [question])).prompt_tokens + _FOR_INSTRUCTIONS
-    room = min(room, _SECTION_ON_A_CPU if is_slow else _SECTION)
+    at_once = not is_slow and sum(counts) <= planner.auto_pages  # as for any other question
+    room = room if at_once else min(room, _SECTION_ON_A_CPU if is_slow else _SECTION)
+    most_pictures = 1 if spec.single_picture else sum(counts) if at_once else _MOST_PICTURES
     # Where pictures are cheap, a list gets them all: it may be of things that no text names.
-    pictured = not is_slow and (intent == "list" or sum(counts) <= planner.auto_pages)
+    pictured = at_once or (intent == "list" and not is_slow)
     files = [planner.files.open(each, passwords) for each in newest]
     sections: list[Section] = []
     for file in files if room >= _LEAST_SECTION else ():
         sheets = yield from _sheets(file, planner.documents, options.pictures_only, pictured)
-        sections += yield from _sections(sheets, backend, replace(blank, turns=()), room)
+        if not is_slow:  # a small model would list the labels
+            sheets = [replace(each, text=f"[Page {each.page}]\n{each.text}") for each in sheets]
+        sections += yield from _sections(sheets, backend, blank, room, most_pictures)
     if not sections:
         return None  # the usual plan names the cause
     first = request_for(blank, [*(f"{sheet.text}\n\n" for sheet in sections[0]), question])
-    notes = (*spec.notes, *(note for file in files for note in file.media.notes))
+    notes = [*spec.notes, *(note for file in files for note in file.media.notes)]
+    older = (file for each in messages for file in each.attachments if file not in newest)
+    notes += (f"Left out {file.name}: this covers only the files added last." for file in older)
     return Sweep(
-        *(spec, first, backend.prepare(first), (), notes),
+        *(spec, first, backend.prepare(first), (), tuple(notes)),
         question=question,
         is_list=intent == "list",
         files=files,
         sections=sections,
         room=room,
+        is_slow=is_slow,
         blank=blank,
     )
 
@@ -150,10 +158,10 @@ def _unwrapped(text: str) -> str:
 
 
 def _sections(
-    sheets: Sequence[Sheet], backend: Backend, bare: Request, room: int
+    sheets: Sequence[Sheet], backend: Backend, blank: Request, room: int, most_pictures: int
 ) -> Generator[Status, None, list[Section]]:
     def tokens(parts: Sequence[Part]) -> int:
-        return backend.prepare(request_for(bare, parts)).prompt_tokens
+        return backend.prepare(request_for(replace(blank, turns=()), parts)).prompt_tokens
 
     def measured(sheet: Sheet) -> Iterator[tuple[Sheet, int]]:
         text = tokens([f"{sheet.text}\n\n"]) - frame
@@ -177,7 +185,7 @@ def _sections(
         for sheet, cost in measured(whole):
             if not sections or cost > left or sheet.is_pictured > pictures_left:
                 sections.append([])
-                left, pictures_left = room, 1 if backend.spec.single_picture else _MOST_PICTURES
+                left, pictures_left = room, most_pictures
             sections[-1].append(sheet)
             left, pictures_left = left - cost, pictures_left - sheet.is_pictured
     return list(sections)
