@@ -148,6 +148,17 @@ def test_a_section_that_a_server_refuses_is_halved(ask):
     assert ask(LIST, narrow)[0].text.endswith("12 found on pages 1–12 of report.pdf.")
 
 
+def test_each_half_of_a_refused_section_has_its_own_paragraph_and_length_limit(ask, pdf):
+    def narrow(request):
+        if len(names := vessels(request)) > 1:
+            return [TooLongError("Too long.")]
+        return f"The vessel {names[0]} docked" + " today" * (names == ["Heron101"])
+
+    files, options = (pdf(PAGES[:2]),), ChatOptions(Sampling(max_tokens=4))
+    assert "(p. 1)\n\nThe vessel Heron102" in ask(SUMMARISE, narrow, files, options)[0].text
+    assert "The list for page 1 of report.pdf met" in ask(LIST, narrow, files, options)[0].text
+
+
 def test_pictures_only_sends_no_text_and_picked_pages_bound_the_reading(ask, pdf):
     options = replace(ChatOptions(), pictures_only=True)
     reply, backend = ask(LIST, lambda request: "A ferry", (pdf(PAGES, pages="3-8"),), options)

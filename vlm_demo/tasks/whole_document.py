@@ -33,6 +33,7 @@ _IN_FULL = "These are some of the pages. Write up to 200 words of notes on them 
 _NOTHING = "None"
 _AS_A_LIST = f"Write one on each line, as the pages have it. If there is none, write {_NOTHING}."
 _UNCOUNTED = f"Do not count them. {_AS_A_LIST}"
+_NEXT_HALF = "\f"  # of a section that a server found too long
 _NO_ITEM = re.compile(rf"\W*{_NOTHING}\b.*|.*[:：]\**|\W*", re.I)  # also "These are named:"
 
 
@@ -108,19 +109,25 @@ class WholeDocument:
             has_room = len(self._notes) * _NOTE_TOKENS <= self._sweep.room
             notes = self._notes if has_room and not self._sweep.is_slow else points
             pieces = self._ask_of_notes(notes, "", left, told) if points and left else iter(())
+        if (yield from self._cited(pieces, "\n" * bool(points))) and not points:
+            self._covered = self._read
+            if not self._supported:
+                yield Text(self._citations.cite(self._read))
+
+    def _cited(self, pieces: Pieces, gap: str) -> Generator[ChatEvent, None, bool]:
+        """Each sentence with its page, if it has one. Returns whether there were any."""
         is_first = True
         for piece in pieces:
             if isinstance(piece, Status):
                 yield piece
+            elif piece == _NEXT_HALF:
+                gap = "\n\n" * (not is_first)
             elif piece.strip():
                 source = self._check(piece, self._sheets)
-                text = "\n" * bool(points) + piece.lstrip() if is_first else piece
+                text = gap + piece.lstrip() if is_first or gap else piece
                 yield Text(text.rstrip() + self._citations.cite([source] if source else []))
-                is_first = False
-        if not (points or is_first):
-            self._covered = self._read
-            if not self._supported:
-                yield Text(self._citations.cite(self._read))
+                is_first, gap = False, ""
+        return not is_first
 
     def _point(
         self, sections: Sequence[Section]
@@ -177,7 +184,6 @@ class WholeDocument:
                     continue
                 listed[key] = 1
                 yield Text(f"- {item}{self._citations.cite([source] if source else pictured)}\n")
-            self._cut += section if self._asker.done.finish_reason == "length" else []
             yield self._progress()
         if self._read:
             once = ", not counting repeats" * (listed.total() > len(listed))
@@ -208,9 +214,11 @@ class WholeDocument:
                 raise
             for half in (opened[: len(opened) // 2], opened[len(opened) // 2 :]):
                 yield from self._ask_of(half, how, tokens, unit)
-                yield "\n"
+                yield _NEXT_HALF
         else:
             self._read += [] if self._action.cancelled else opened
+            if self._sweep.is_list and self._asker.done.finish_reason == "length":
+                self._cut += opened
 
     def _ask_of_notes(
         self, notes: Sequence[str], how: str, tokens: int, told: Sequence[str] = ()
