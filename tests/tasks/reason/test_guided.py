@@ -217,6 +217,8 @@ def test_the_model_reads_a_value_that_is_not_printed(model):
         ("What is 10% of June?", (" 17", 0.1), ()),
         ("How many months had at most 240?", (" 17", 0.1), ()),
         ("What is the total number of bars?", (" 5", 0.1), ()),
+        ("What is the sum of March, April and December?", (" 17", 0.1), ()),
+        ("What is the sum of December, March and April?", (" 17", 0.1), ()),
         ("How much higher is August than March?", (" 17", 0.1), ()),
     ],
 )
@@ -261,6 +263,38 @@ def test_a_persons_correction_stands_unless_both_readers_refute_it(model, unprin
     run = model.edit(model.ask(GAP), "June is 370.")
     assert (run.answer, run.misreadings) == ("250", [])
     assert model.finish(revisions.continued(run, FIRST, OPTIONS)).answer == "250"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "total"),
+    [
+        ("June is 370 in 2021.", "1", "371"),
+        ("June is 370 (up from 240).", "1", "371"),
+        ("June is 370, not 250.", "1", None),
+        ("2020", "1", "2021"),
+        ("1.5 million", "2", "3.5"),
+        ("1.5 million", "500,000", "2000000"),
+        ("1 billion", "500 million", "1500000000"),
+    ],
+)
+def test_a_reading_is_its_one_value_at_the_scale_of_the_others(one, other, total):
+    chain = worked([Step("Value A", one), Step("Value B", other)], "sum(A, B)")
+    assert (chain and chain.answer) == total
+
+
+@pytest.mark.parametrize(
+    ("step", "is_flagged"),
+    [
+        ("There are 5 bars, and June is the tallest.", False),
+        ("June accounts for 27%.", False),
+        ("The axis runs from 0 to 350, and June is near its top.", False),
+        ("June is about 300.", False),
+        ("June is about 400.", True),
+        ("June: 450", True),
+    ],
+)
+def test_only_a_reading_of_a_label_is_held_against_the_picture(model, step, is_flagged):
+    assert bool(model.ask(GAP, given=f"{step}\nAnswer: 190").misreadings) == is_flagged
 
 
 def test_a_flagged_sum_in_a_reading_counts_at_its_right_value(model):

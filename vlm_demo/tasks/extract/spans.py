@@ -7,9 +7,9 @@ from functools import cached_property
 
 from rapidfuzz import fuzz
 
+from vlm_demo.core.amounts import find_amounts
 from vlm_demo.core.numbers import find_numbers
 from vlm_demo.media.geometry import bounds
-from vlm_demo.tasks.extract.amounts import find_amounts
 from vlm_demo.tasks.extract.dates import find_dates
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.habits import Detail

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, product, takewhile
 
-from vlm_demo.tasks.extract.amounts import find_amounts
+from vlm_demo.core.amounts import find_amounts
 from vlm_demo.tasks.extract.fields import Field
 from vlm_demo.tasks.extract.labels import Likeness
 from vlm_demo.tasks.extract.page import Page, Phrase

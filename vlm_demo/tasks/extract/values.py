@@ -9,9 +9,9 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+from vlm_demo.core.amounts import CREDIT, find_amounts
 from vlm_demo.core.errors import InputError
 from vlm_demo.core.numbers import POINTS
-from vlm_demo.tasks.extract.amounts import CREDIT, find_amounts
 from vlm_demo.tasks.extract.dates import find_dates
 from vlm_demo.tasks.extract.fields import Field, FieldType
 from vlm_demo.tasks.extract.habits import Detail as Detail

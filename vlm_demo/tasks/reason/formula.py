@@ -3,12 +3,14 @@
 import ast
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
-from vlm_demo.core.numbers import find_numbers
+from vlm_demo.core.amounts import find_amounts
+from vlm_demo.core.numbers import Number, find_numbers
+from vlm_demo.documents.values import YEAR
 from vlm_demo.tasks.reason.arithmetic import corrected
 from vlm_demo.tasks.reason.chain import Chain, Step
 
@@ -33,9 +35,7 @@ def formula_in(steps: Sequence[Step]) -> str:
 
 def worked(steps: Sequence[Step], formula: str) -> Chain | None:
     """The steps with the calculation after them, or None if their values do not fit it."""
-    groups = {
-        step.title[6]: _read(step) for step in steps if re.match(r"Value [A-F]\b", step.title)
-    }
+    groups = _groups([step for step in steps if re.match(r"Value [A-F]\b", step.title)])
     lines: list[str] = []
     with suppress(ArithmeticError, LookupError, SyntaxError, ValueError):
         answer = _answer(ast.parse(formula, mode="eval").body, groups, lines)
@@ -54,14 +54,28 @@ def explained(chain: Chain) -> str:
     return " ".join(["From the picture:", *said, *[working] * (_NO_WORKING not in working)])
 
 
-def _read(step: Step) -> list[_Item]:
+def _groups(steps: Sequence[Step]) -> dict[str, list[_Item]]:
+    """By letter. "Million" is dropped, as a chart drops it, unless the values differ in scale."""
+    plain, full = (
+        {s.title[6]: _read(s, find) for s in steps} for find in (find_numbers, find_amounts)
+    )
+    pairs = (pair for key in plain for pair in zip(plain[key], full[key], strict=False))
+    scales = {
+        b.number / a.number for a, b in pairs if a.number and (a != b or abs(a.number) >= 1000)
+    }
+    return full if len(scales) > 1 else plain
+
+
+def _read(step: Step, find: Callable[[str], list[Number]]) -> list[_Item]:
     """Each value follows its label, which may have numbers of its own."""
     content = corrected(step.content)  # never build on a sum that is flagged
     items = []
     for entry in content.split("; "):
         label, _, said = entry.rpartition(": ")
-        numbers = [number for number in find_numbers(said) if number.values]
-        items += [_Item(label, number.value) for number in numbers[-1:]]
+        result = re.sub(r" \([^\W\d].*?\)", "", said.rpartition("=")[2])  # less any aside
+        numbers = [number for number in find(result) if number.values]
+        numbers = [n for n in numbers if not YEAR.fullmatch(n.written)] or numbers
+        items += [_Item(label, numbers[0].value)] if len(numbers) == 1 else []
     return items if len(items) == len(content.split("; ")) else []
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from importlib.resources import files
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ _COUNTS |= {f"{n}th": (n - 1, n) for n in range(4, 21)}
 _PHRASES |= {name: name for name in _COUNTS if name.endswith("th")}
 _RANKS = ("largest", "smallest", "first", "last", "middle")
 _CHANGES = {"increase", "decrease", "percent increase", "percent decrease"}
+_AND = ("and", "und", "y", "et", "и", "和")
 _TAKE_A_NUMBER = ("more", "less", "equal", "minus", "ratio", "product", "subtract")
 
 
@@ -87,8 +89,23 @@ def mentions(text: str, values: Sequence[Value], embed: Embed) -> list[Mention]:
     for _, (start, end), mention in sorted(found, key=lambda each: -each[0]):
         if taken.keys().isdisjoint(range(start, end)):
             taken |= dict.fromkeys(range(start, end), Mention("none")) | {start: mention}
-    said = (m for _, m in sorted(taken.items()) if m.name not in ("none", "english"))
+    said = [m for _, m in sorted(taken.items()) if m.name not in ("none", "english")]
+    said += [Mention("other")] * (has_operation(said) and _lists_a_stranger(text, taken))
     return [_coloured(mention, values) for mention in said]
+
+
+def _lists_a_stranger(text: str, taken: dict[int, Mention]) -> bool:
+    """Whether a name or year that the picture lacks is listed with its labels."""
+    places = count()
+
+    def kind(word: re.Match[str]) -> str:
+        name = taken.get(next(places), Mention("")).name
+        is_year = name == "number" and YEAR.fullmatch(word[0])
+        is_stranger = is_year or (not name and word[0].istitle())
+        return "&" if word[0] in _AND else "L" if name == "label" else "?" if is_stranger else "."
+
+    kinds = re.sub(r"\s", "", _WORD.sub(kind, text.replace("?", "")))
+    return bool(re.search(r"L[,&]+\?|\?,?&L|..\?,L", kinds))  # but not "In 2020, May…"
 
 
 def _by_meaning(

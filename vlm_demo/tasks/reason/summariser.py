@@ -1,5 +1,6 @@
 """Summarising chains: their values are checked against the picture, then comes the answer."""
 
+import re
 from collections.abc import Generator, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
@@ -11,16 +12,18 @@ from vlm_demo.documents.values import YEAR, Value
 from vlm_demo.tasks.reason.agreement import same_answer
 from vlm_demo.tasks.reason.answers import split_sentences
 from vlm_demo.tasks.reason.arithmetic import check_arithmetic, corrected, find_slips
-from vlm_demo.tasks.reason.chain import Chain, format_chain
+from vlm_demo.tasks.reason.chain import Chain, Step, format_chain
 from vlm_demo.tasks.reason.formula import CALCULATE, explained, formula_in, worked
 from vlm_demo.tasks.reason.model_calls import ModelCalls, Said
 from vlm_demo.tasks.reason.outline import has_operation
 from vlm_demo.tasks.reason.prompts import ASK_FOR_SUMMARY, GUIDED_QUESTION, GUIDED_STEPS, READ
 from vlm_demo.tasks.reason.reasoner import SURE, calculated, is_open, reread, understood
 from vlm_demo.tasks.reason.run import ReasonRun
+from vlm_demo.tasks.reason.steps import is_value
 from vlm_demo.tasks.reply import ChatEvent
 
-_ROUNDING, _ESTIMATE = Decimal("0.01"), Decimal("0.15")
+_ROUNDING, _ROUGH, _ESTIMATE = Decimal("0.01"), Decimal("0.05"), Decimal("0.15")
+_ABOUT = re.compile(r"(?:about|around|roughly|approximately|[~≈]) ?\Z")
 _MOST_CLAIMS, _LONGEST_CLAIM = 60, 300  # each costs time to check
 _SHORT_WORDS = 5
 _OPEN_TOKENS = 96
@@ -51,13 +54,32 @@ def _check(calls: ModelCalls, run: ReasonRun) -> Iterator[ChatEvent]:
         claims = (
             (index, sentence[:_LONGEST_CLAIM])
             for index, step in enumerate(draft.chain.steps)
-            for sentence in split_sentences(step.content.replace("; ", "\n"))
+            for sentence in split_sentences(_claims(step).replace("; ", "\n"))
             if step.title != CALCULATE and find_numbers(sentence)
         )
         for index, sentence in islice(claims, _MOST_CLAIMS):
             text = yield from _misreading(calls, sentence, bool(draft.edited or draft.reply))
             if text and not calls.action.cancelled:
                 run.misreadings.append((chain, index, text))
+
+
+def _claims(step: Step) -> str:
+    """In "June: 450", the label became the step's title."""
+    return format_chain([step]) if is_value(step.content) else step.content
+
+
+def _asides(sentence: str, value: Value, count: int) -> Iterator[Decimal]:
+    """Numbers that are no reading of the value: a rank or count, a share, a scale, an estimate."""
+    size, numbers = abs(value.number or 0), [n for n in find_numbers(sentence) if n.values]
+    is_scale = len(numbers) == 2 and not numbers[0].value  # from 0 to 350
+    for number in numbers:
+        is_rank = number.digits.isdecimal() and 0 < number.value <= min(count, size / 10)
+        is_share = number.unit == "%" and size > 100 and "%" not in value.text
+        is_rough = _ABOUT.search(sentence[: number.span[0]]) and _is_near(
+            number.value, size, _ROUGH
+        )
+        if is_rank or is_share or is_scale or is_rough:
+            yield number.value
 
 
 def _misreading(calls: ModelCalls, sentence: str, is_ours: bool) -> Generator[ChatEvent, None, str]:
@@ -70,7 +92,12 @@ def _misreading(calls: ModelCalls, sentence: str, is_ours: bool) -> Generator[Ch
     groups = [mention.values for mention in said if mention.name == "label"]
     shared = [value for value in calls.values if all(value in group for group in groups)]
     named = shared if groups and shared else [group[0] for group in groups if len(group) == 1]
-    spare = [n for n in numbers if not any(_is_near(n, value.number) for value in named)]
+    asides = {n for value in named for n in _asides(sentence, value, len(calls.values))}
+    spare = [
+        n
+        for n in numbers
+        if n not in asides and not any(_is_near(n, value.number) for value in named)
+    ]
     if len(numbers) < len(named) or not spare or (has_operation(said) and "=" not in sentence):
         return ""
     for value in named:
