@@ -70,7 +70,7 @@ def _claims(step: Step) -> str:
 
 def _asides(sentence: str, value: Value, count: int) -> Iterator[Decimal]:
     """Numbers that are no reading of the value: a rank or count, a share, a scale, an estimate."""
-    size, numbers = abs(value.number or 0), [n for n in find_numbers(sentence) if n.values]
+    size, numbers = abs(value.number or Decimal()), [n for n in find_numbers(sentence) if n.values]
     is_scale = len(numbers) == 2 and not numbers[0].value  # from 0 to 350
     for number in numbers:
         is_rank = number.digits.isdecimal() and 0 < number.value <= min(count, size / 10)
