@@ -73,7 +73,7 @@ def _asides(sentence: str, value: Value, count: int) -> Iterator[Decimal]:
     size, numbers = abs(value.number or Decimal()), [n for n in find_numbers(sentence) if n.values]
     is_scale = len(numbers) == 2 and not numbers[0].value  # from 0 to 350
     for number in numbers:
-        is_rank = number.digits.isdecimal() and 0 < number.value <= min(count, size / 10)
+        is_rank = number.digits.isdecimal() and 0 < number.value <= min(Decimal(count), size / 10)
         is_share = number.unit == "%" and size > 100 and "%" not in value.text
         is_rough = _ABOUT.search(sentence[: number.span[0]]) and _is_near(
             number.value, size, _ROUGH
