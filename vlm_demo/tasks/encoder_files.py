@@ -35,6 +35,6 @@ def pull_encoder(name: str, report: Report = lambda _: None) -> Path:
         cached = [try_to_load_from_cache(name, file) for file in _NEEDED]
     if all(isinstance(path, str) for path in cached):
         return Path(str(cached[0])).parent
-    snapshot = hub.fetch(name)
+    snapshot = hub.fetch(name, with_code=False)  # never run, and a mirror may not serve it
     downloads.fetch_weights(snapshot, Progress(name, report))
     return snapshot.folder

@@ -115,6 +115,7 @@ def fetch(
     *,
     as_adapter: bool = False,
     online: bool = True,
+    with_code: bool = True,
 ) -> Snapshot:
     """All but the weights. `check` may refuse a checkpoint as soon as its config is on disk.
 
@@ -129,7 +130,7 @@ def fetch(
         snapshot = cached
     elif online:
         with explained(source):
-            return _fetch_small_files(source, revision, check, as_adapter)
+            return _fetch_small_files(source, revision, check, as_adapter, with_code)
     else:
         raise ModelError(f"{source} is not downloaded.")
     if online and not snapshot.is_adapter:
@@ -192,7 +193,9 @@ def _receipt(folder: Path, is_adapter: bool) -> Path:
     return folder.parents[1] / f".vlm-demo-{'adapter-' if is_adapter else ''}{folder.name}.json"
 
 
-def _fetch_small_files(repo: str, revision: str | None, check: Check, as_adapter: bool) -> Snapshot:
+def _fetch_small_files(
+    repo: str, revision: str | None, check: Check, as_adapter: bool, with_code: bool
+) -> Snapshot:
     info = hf.HfApi().model_info(repo, revision=revision, files_metadata=True, timeout=_TIMEOUT_S)
     sizes = {file.rfilename: file.size for file in info.siblings or ()}
     is_adapter = as_adapter or _only_an_adapter(sizes)
@@ -203,7 +206,7 @@ def _fetch_small_files(repo: str, revision: str | None, check: Check, as_adapter
     folder = Path(hf.hf_hub_download(repo, kind.config, revision=revision)).parent
     if not is_adapter:
         check(folder)
-    files = list(filter(layout.is_small_file, sizes))
+    files = [n for n in sizes if layout.is_small_file(n) and (with_code or not n.endswith(".py"))]
     for name in files:
         hf.hf_hub_download(repo, name, revision=folder.name)
     weights = {}
