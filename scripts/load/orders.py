@@ -102,6 +102,16 @@ def make_orders(folder: Path, users: int, count: int, seed: int) -> list[Order]:
     return orders
 
 
+def make_warm_up(folder: Path) -> list[Order]:
+    """Each model's thread starts with its first request and stays, as OpenCV's do with OCR's."""
+    picture = _picture(folder / "warm-up", random.Random(0))
+    asked = [("API, whole", model, None) for model in MODELS[1:]]
+    asked += [("API, Reason", MODELS[0], picture)]
+    return [
+        Order(model, 0, route, "", model, model, file, False, 0) for route, model, file in asked
+    ]
+
+
 def _picture(stem: Path, chance: random.Random) -> Path:
     path = stem.with_suffix(chance.choice((".png", ".jpg", ".webp")))
     text_picture(stem.name, (chance.randint(200, 1200), chance.randint(200, 900))).save(path)

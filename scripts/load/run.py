@@ -12,7 +12,7 @@ import httpx
 
 from scripts.load import server as servers
 from scripts.load.api_user import ask_api
-from scripts.load.orders import MODELS, CheckError, Order, Outcome, make_orders
+from scripts.load.orders import MODELS, CheckError, Order, Outcome, make_orders, make_warm_up
 from scripts.load.page_user import Page
 from scripts.load.report import Report
 from scripts.load.server import Holdings, Server
@@ -127,7 +127,7 @@ def run_load(folder: Path, users: int, requests: int, seed: int) -> Report:
         with servers.start(folder / "crowded", users, **settings) as server:
             crowd = Crowd(server, users, report)
             try:
-                _crowd(crowd, orders, report)
+                _crowd(crowd, make_warm_up(folder / "files"), orders, report)
             except HangError as error:
                 report.fail("hang", str(error))
             _stop(crowd, orders[0], report)
@@ -153,9 +153,8 @@ def _ask_alone(
         report.fail("error", f"on the server that answers one at a time: {error!r}")
 
 
-def _crowd(crowd: Crowd, orders: list[Order], report: Report) -> None:
-    # A model's thread starts with its first request and then stays, so each is asked once first.
-    crowd.ask([[_plain(orders[0], model) for model in MODELS]])
+def _crowd(crowd: Crowd, warm_up: list[Order], orders: list[Order], report: Report) -> None:
+    crowd.ask([warm_up])
     first = len(orders) // 4
     early = crowd.ask_together(orders[:first])
     late = crowd.ask_together(orders[first:])
@@ -178,7 +177,3 @@ def _stop(crowd: Crowd, sample: Order, report: Report) -> None:
         except httpx.HTTPError as error:
             report.fail("error", f"the last request: {error!r}")
         report.judge_ending(*crowd.server.terminate(STOP_S), STOP_S)
-
-
-def _plain(sample: Order, model: str) -> Order:
-    return replace(sample, tag=model, route="API, whole", mishap="", model=model, file=None)

@@ -142,7 +142,9 @@ def start(folder: Path, users: int, **settings: object) -> Iterator[Server]:
         "engine": "fast",
         "detail": "low",
         "max_tokens": TOKENS,
+        "embedder": "none",
         "reranker": "none",
+        "reader": "none",
         "save": 1,
         "debug": 1,
     }
