@@ -25,7 +25,8 @@ def marked_crop(media: MediaFile, page: int, box: Box) -> Image.Image:
     image = media.picture(page, _PAGE_PIXELS).copy()
     line = max(2, image.width // 500)
     left, top, right, bottom = _in_pixels(box, image)
-    around = left - 2 * line, top - 2 * line, right + 2 * line, bottom + 2 * line
+    # OCR's boxes can end inside a word's first and last letters.
+    around = left - 5 * line, top - 2 * line, right + 5 * line, bottom + 2 * line
     ImageDraw.Draw(image).rectangle(around, outline=_OUTLINE, width=line)
     return cut(image, surroundings(box, image.width / image.height))
 
