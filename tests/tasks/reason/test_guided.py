@@ -140,6 +140,17 @@ def test_a_question_is_calculated_in_its_own_order_and_language(model, question,
     assert not any(step["problems"] for step in reason_record(run).data["chains"][0]["steps"])
 
 
+def test_a_sure_guess_does_not_replace_the_sum_of_some_ranks(model):
+    model.own = (" 10", 0.9)
+    assert model.ask("What is the sum of the two smallest bars?").answer == "305"
+
+
+def test_the_summary_quotes_no_step_that_gives_another_number(model):
+    model.own = (" 10", 0.9)
+    run = model.ask(IN_WORDS, given="Read the values: It is 100.")
+    assert run.summary.text == "10\n\nA fresh look at the picture gives 10."
+
+
 def test_a_rise_below_zero_is_explained_as_a_fall(model):
     run = model.ask("How much did rentals increase from May to March?")
     assert run.answer == "-120" and run.summary.text.endswith("That is a fall of 120.")

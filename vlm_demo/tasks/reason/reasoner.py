@@ -95,8 +95,10 @@ def _formula(calls: ModelCalls, found: Outline, glance: Said) -> Generator[ChatE
         is_new = glance.number not in [value.number for value in calls.values if value.text]
         least = _LIKELY if glance.number is None else SURE
         return "" if is_new and glance.probability > least else "A"
-    if not others and (not more or (words[0] in ("sum", "average") and glance.probability > SURE)):
-        return ""  # a total or an average may be printed as it is
+    # A total or an average may be printed as it is, but not that of the two smallest.
+    may_be_printed = words[0] in ("sum", "average") and (not how or how.startswith("all"))
+    if not others and (not more or (may_be_printed and glance.probability > SURE)):
+        return ""
     if not {"more", "less"} & {*words}:
         words = [word for word in words if word not in ("which", "how much", "count")]
     if sum(len(word) > 1 for word in words) == 1 and words[1] not in ("more", "less", "equal"):

@@ -160,9 +160,7 @@ def _weighed(
         is_last = same_answer(drawn.text, slips[0].wrong) or slips[0].wrong in steps[-1].content
         why = f"The chain has a slip in its arithmetic: {slips[0]}"
         return slips[0].right if is_last and not (own or slips[1:]) else seen, why
-    giving = [s.content for s in steps if s.title == READ]
-    giving += [s.content for s in steps if (drawn.text or seen) in s.content]
-    grounds = next((text for text in giving if len(text) < _LONGEST_CLAIM), "")
+    grounds = _grounds(steps, Said(drawn.text or seen, 0))
     if not drawn.text or same_answer(drawn.text, seen, calls.question.text):
         return seen, "" if own else grounds or anew
     is_result = any(f"= {drawn.text}" in step.content for step in steps)
@@ -176,6 +174,17 @@ def _weighed(
     if seen and not is_result and (own or is_doubted):
         return seen, f'The picture does not bear out the chain\'s "{drawn.text}". {anew}'.strip()
     return drawn.text, grounds
+
+
+def _grounds(steps: Sequence[Step], answer: Said) -> str:
+    """The step to quote for an answer. One that gives other numbers would contradict it."""
+    giving = [s.content for s in steps if s.title == READ]
+    giving += [s.content for s in steps if answer.text in s.content]
+    for text in giving:
+        numbers = [value for number in find_numbers(text) for value in number.values]
+        if len(text) < _LONGEST_CLAIM and (not numbers or answer.number in (None, *numbers)):
+            return text
+    return ""
 
 
 def _as_printed(said: Said, values: Sequence[Value]) -> str:
