@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from PIL import Image
@@ -28,6 +28,7 @@ from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.options import Detail
 from vlm_demo.core.settings import Settings
 
+Result = TypeVar("Result")
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -51,7 +52,6 @@ class PlainModel:
         checkpoint, self._model = load.result()
         self.family = checkpoint.family
         self.folder = checkpoint.snapshot.folder
-        self.threads = self._thread.submit(torch.get_num_threads).result()
 
     def preprocessing(self, image: Image.Image, detail: Detail) -> tuple[Scaled, dict[str, Any]]:
         """The padding and the processor's arguments that amount to this detail."""
@@ -64,6 +64,44 @@ class PlainModel:
         self, image: Image.Image, turns: Sequence[str], detail: Detail, tokens: int
     ) -> PlainAnswer:
         """Exactly so many greedy tokens. `turns` alternate, from a question about the picture."""
+        process = self._processing(image, turns, detail)
+        asked_at = time.perf_counter()
+        chunks, work = self._start(process, tokens, torch.backends.cuda.cudnn_sdp_enabled())
+        times = tuple(time.perf_counter() - asked_at for _ in chunks)
+        ids = work.result()
+        text = self.family.processor.tokenizer.decode(ids[-tokens:], skip_special_tokens=True)
+        return PlainAnswer(len(ids) - tokens, tuple(ids[-tokens:]), text.strip(), times)
+
+    def apply(
+        self, work: Callable[[Any, Any], Result], image: Image.Image, question: str, detail: Detail
+    ) -> Result:
+        """Calls `work` on the model's thread, with the model and the processor's inputs."""
+        process = self._processing(image, [question], detail)
+
+        def run() -> Result:
+            self.family.reset(self._model)
+            with torch.inference_mode():
+                return work(self._model, process())
+
+        return self._thread.submit(run).result()
+
+    def tokens(self, request: Request, cudnn: bool) -> Iterator[object]:
+        """Queues at once. Gives an item for each greedy token, as many as the request forces."""
+        process = partial(plain_inputs, self._model, self.family, request)
+        return self._start(process, len(request.forced_tokens), cudnn)[0]
+
+    def yardstick(self, requests: Sequence[Request], **options: Any) -> Yardstick:
+        measure = partial(Yardstick.measure, self._model, self.family, requests, **options)
+        return self._thread.submit(measure).result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        del self._model
+        loading.release_memory()
+
+    def _processing(
+        self, image: Image.Image, turns: Sequence[str], detail: Detail
+    ) -> Callable[[], Any]:
         shape, options = self.preprocessing(image, detail)
         messages: list[dict[str, Any]] = [
             {"role": ("user", "assistant")[n % 2], "content": [{"type": "text", "text": text}]}
@@ -81,26 +119,7 @@ class PlainModel:
                 processor_kwargs=options,
             ).to(device=self._model.device, dtype=self._model.dtype)
 
-        asked_at = time.perf_counter()
-        chunks, work = self._start(process, tokens, torch.backends.cuda.cudnn_sdp_enabled())
-        times = tuple(time.perf_counter() - asked_at for _ in chunks)
-        ids = work.result()
-        text = self.family.processor.tokenizer.decode(ids[-tokens:], skip_special_tokens=True)
-        return PlainAnswer(len(ids) - tokens, tuple(ids[-tokens:]), text.strip(), times)
-
-    def tokens(self, request: Request, cudnn: bool) -> Iterator[object]:
-        """Queues at once. Gives an item for each greedy token, as many as the request forces."""
-        process = partial(plain_inputs, self._model, self.family, request)
-        return self._start(process, len(request.forced_tokens), cudnn)[0]
-
-    def yardstick(self, requests: Sequence[Request], **options: Any) -> Yardstick:
-        measure = partial(Yardstick.measure, self._model, self.family, requests, **options)
-        return self._thread.submit(measure).result()
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        del self._model
-        loading.release_memory()
+        return process
 
     def _start(
         self, process: Callable[[], Any], tokens: int, cudnn: bool

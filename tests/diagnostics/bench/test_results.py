@@ -8,19 +8,21 @@ import pytest
 from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.cli.bench import as_markdown
 from vlm_demo.core.settings import Settings
-from vlm_demo.diagnostics.bench.run import Results, summarise
-from vlm_demo.diagnostics.bench.sides import BenchSide, PlainSide
-from vlm_demo.diagnostics.bench.workload import Script, Workload
+from vlm_demo.diagnostics.bench.limits import Counts, Rates
+from vlm_demo.diagnostics.bench.results import Results, summarise
+from vlm_demo.diagnostics.bench.sides import PlainSide, Side, Timed
+from vlm_demo.diagnostics.bench.workload import Workload
 
-WORK = Workload(Settings(cache_mb=0), "smolvlm-500m", "high", 64, 3, Path())
-SCRIPT = Script(Path(), (1, 2), "Hi", (1200, 1300))
-PLAIN = PlainSide([SCRIPT], 2, Path(), None, dtype="bfloat16", peak_bytes=4000)
-PLAIN.samples.update(first=[12, 99, 11], follow_up=[15], rate=[10])
-OURS, INT8 = BenchSide(dtype="bfloat16", peak_bytes=5000), BenchSide(peak_bytes=4500)
-OURS.add(first=10, after_upload=1, follow_up=0.6, rate=20, together=50)
-OURS.add(conversation=30, prompts=[1, 2, 3])
-INT8.add(rate=30)
-RESULTS = Results(WORK, Hardware("cpu", True), {}, PLAIN, OURS, INT8)
+WORK = Workload(Settings(), "smolvlm-500m", "high", 64, 3, Path())
+PLAIN = PlainSide(Path(), {}, counts=Counts(4e12, 400e6, 100e3), dtype="bfloat16")
+for first_s in (12, 99, 11):
+    PLAIN.add_keeping_nothing(Timed(968, first_s, first_s + 6.3, 63), memory=first_s * 1e9)
+PLAIN.add(batch=25)
+OURS = Side(dtype="bfloat16")
+OURS.add(first=4, rate=20, together=50, batch=50, upload=1, follow_up=0.6, memory=3e9)
+OURS.add(prompt=968, differing=2)
+RATES = Rates(20e9, {"float32": 1e11, "int8": 2e12})
+RESULTS = Results(WORK, Hardware("cpu", True), 2, RATES, PLAIN, OURS)
 
 
 def summary(**changes):
@@ -31,52 +33,57 @@ def column(name, **changes):
     return [row[name] for row in summary(**changes)["rows"]]
 
 
+def openvino(prompt_tokens):
+    peer = Side()
+    peer.add_keeping_nothing(Timed(prompt_tokens, 5, 9.2, 63), memory=None)
+    return {"openvino": peer}
+
+
 def test_ratios_are_of_medians_and_above_one_when_ours_is_better():
-    assert column("ratio") == pytest.approx([1.2, 12, 25, 2, 3, 5])
+    ratios = [row["plain"] for row in column("ratios")]
+    assert ratios == pytest.approx([3, 2, 5, 2, 12, 20, 4])
 
 
-def test_each_kind_of_cpu_has_its_own_targets_and_a_gpu_has_none():
-    assert column("target") == [1.5, 10, 30, 2.2, 3, 6]
-    assert column("met") == [False, True, False, False, True, False]
-    avx2 = Hardware("cpu", False)
-    assert column("target", hardware=avx2) == [1, 10, 30, 1.8, 3, 2.5]
-    assert column("met", hardware=avx2) == [True, True, False, True, True, True]
-    assert set(column("met", hardware=Hardware("mps", True))) == {None}
+def test_each_peer_has_its_own_targets():
+    first, one_user, four_users, batch, *_ = column("met", peers=openvino(968))
+    assert (first, batch) == ({"plain": True, "openvino": False}, {})
+    assert one_user == four_users == {"plain": False, "openvino": True}
 
 
-def test_memory_is_bounded_by_a_quarter_more_than_plain_plus_the_cache():
-    assert summary()["memory"]["met"]
-    assert not summary(ours=replace(OURS, peak_bytes=5001))["memory"]["met"]
-    assert not summary(int8=replace(INT8, peak_bytes=5001))["memory"]["met"]
-    cached = replace(WORK, settings=Settings(cache_mb=2))
-    assert summary(work=cached)["memory"]["bound_bytes"] == 2_005_000
+def test_the_limit_reads_the_weights_once_a_step_and_each_users_cache():
+    assert column("limit")[:3] == pytest.approx([2, 40, 100])
+    assert column("share_of_limit")[:3] == pytest.approx([0.5, 0.5, 0.5])
 
 
-def test_a_side_that_failed_has_no_figure_and_says_why():
-    failed = summary(int8=BenchSide(), failures=["int8 was not measured: no room."])
-    assert (failed["rows"][4]["ours"], failed["rows"][4]["met"]) == (None, None)
-    assert as_markdown(failed).endswith("int8 was not measured: no room.")
+def test_a_gpu_has_no_targets_and_no_limit():
+    on_gpu = summary(hardware=Hardware("mps", True), rates=None)
+    assert not any(row["targets"] or row["limit"] for row in on_gpu["rows"])
+    assert "are for CPUs" in as_markdown(on_gpu)
 
 
-def test_openvino_gets_a_verdict_only_on_equal_prompts():
-    def beside(seconds, prompts=(1, 2, 3)):
-        result = {"seconds": seconds, "prompt_tokens": list(prompts)}
-        return summary(peer={"versions": {"openvino": "1"}, "results": [result]})
-
-    assert "OpenVINO int8 45.0 s, ours 30.0 s (1.50×)" in as_markdown(beside(45))
-    assert [beside(seconds)["openvino"]["met"] for seconds in (45, 29)] == [True, False]
-    unlike = beside(45, [1, 2, 4])
-    assert unlike["openvino"]["met"] is None and "no verdict" in unlike["notes"][0]
+def test_a_peer_with_another_prompt_has_figures_but_no_ratios():
+    unlike = summary(peers=openvino(500))
+    assert unlike["rows"][0]["medians"]["openvino"] == 5
+    assert not any("openvino" in row["ratios"] for row in unlike["rows"])
+    assert "OpenVINO int8 has a prompt of another length" in as_markdown(unlike)
 
 
-def test_a_run_unlike_the_standard_one_says_so():
+def test_a_run_unlike_the_standard_one_says_so(monkeypatch):
+    for name in ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS"):
+        monkeypatch.delenv(name, raising=False)
     assert summary()["notes"] == []
     assert "default model" in summary(work=replace(WORK, runs=1))["notes"][0]
     assert "used 0.4 cores" in summary(cores_used_by_others=0.4)["notes"][0]
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert " limited by ONEDNN_MAX_CPU_ISA=AVX2, 2 threads" in as_markdown(summary())
 
 
 def test_the_table_is_markdown():
-    lines = [line for line in as_markdown(summary()).splitlines() if line.startswith("|")]
+    text = as_markdown(summary(peers=openvino(968)))
+    lines = [line for line in text.splitlines() if line.startswith("|")]
     cells = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-    assert len(cells) == 8
-    assert cells[2] == ["First token, new picture", "12.00 s", "10.00 s", "1.20×", "1.5×", "NO"]
+    assert len(cells) == 9
+    figures, ratios = ["12.00 s", "5.00 s", "4.00 s"], ["3.00× (2.5×)", "1.25× (1.5×, missed)"]
+    assert cells[2] == ["First token, new page", *figures, *ratios, "2.00 s", "50%"]
+    assert cells[8][1:4] == ["12.00 GB", "–", "3.00 GB"]
+    assert "2 of 8 short greedy answers differ" in text

@@ -1,1 +1,1 @@
-"""Times the fast engine against plain transformers, each in a process of its own."""
+"""Times the fast engine beside its peers and the hardware, each in a process of its own."""

@@ -11,6 +11,8 @@ from vlm_demo.core.settings import Settings
 
 MODEL, MAX_TOKENS, RUNS = "smolvlm-500m", 64, 3  # what the targets are set for
 DETAIL: Detail = "high"
+USERS = 4
+WARM_UP_TOKENS = 4
 
 QUESTIONS = (
     "Transcribe this page.",
@@ -55,11 +57,11 @@ class Script:
     page: Path
     token_ids: tuple[int, ...]
     text: str
-    prompt_tokens: tuple[int, ...]  # of the first question and of the follow-up
+    prompt_tokens: int
 
-    def turns(self, questions: int) -> list[str]:
-        """The conversation up to that question, with this text for each answer."""
-        return [turn for question in QUESTIONS[:questions] for turn in (question, self.text)][:-1]
+    @property
+    def follow_up(self) -> list[str]:
+        return [QUESTIONS[0], self.text, QUESTIONS[1]]
 
 
 def draw_page(seed: str, size: tuple[int, int] = _SIZE) -> Image.Image:
