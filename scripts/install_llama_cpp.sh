@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs conda-forge's llama.cpp for `vlm-demo bench --llama-cpp FOLDER`. Needs micromamba.
+# On x86 it is built without AVX, so it reads a page far more slowly than llama.cpp can.
 # Usage: install_llama_cpp.sh FOLDER
 set -eu
 

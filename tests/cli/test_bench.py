@@ -53,6 +53,7 @@ def test_every_row_is_measured_on_a_miniature(bench):
     chats = [(len(job["messages"]), job["n"]) for job in asked if "messages" in job]
     assert chats == [(1, 1)] + [(1, 1), (3, 1), (1, 4)] * 2
     assert report["versions"]["llama.cpp"] == "b0"
+    assert any("without AVX" in note for note in report["notes"])
 
 
 @pytest.mark.slow

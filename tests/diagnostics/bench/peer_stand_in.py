@@ -41,6 +41,7 @@ class Server(BaseHTTPRequestHandler):
 
 if PROGRAM.name == "llama-server":
     assert Path(flag("--model")).exists() and Path(flag("--mmproj")).exists()
+    Path(flag("--log-file")).write_text("system_info: n_threads = 2 | CPU : SSE3 = 1 | OPENMP = 1")
     HTTPServer((flag("--host"), int(flag("--port"))), Server).serve_forever()
 elif PROGRAM.name == "convert_hf_to_gguf.py":
     Path(flag("--outfile")).touch()

@@ -80,7 +80,8 @@ def measure_llama_cpp(home: Path, work: Workload, plain: PlainSide, report: Repo
     with socket.create_server((_LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
     room = max(2048, 2 * (plain.scripts[0].prompt_tokens + work.max_tokens))  # of each slot
-    files = "--model", folder / "text.gguf", "--mmproj", folder / "vision.gguf"
+    log = work.folder / "llama.log"
+    files = "--model", folder / "text.gguf", "--mmproj", folder / "vision.gguf", "--log-file", log
     flags = f"--host {_LOOPBACK} --port {port} --parallel {USERS} --ctx-size {USERS * room}"
     with _running(home / _SERVER, *files, *flags.split(), "--cache-ram", 0) as process:
         side = Side(versions={"llama.cpp": _wait_for_server(process, port)})
@@ -94,6 +95,9 @@ def measure_llama_cpp(home: Path, work: Workload, plain: PlainSide, report: Repo
             # Each slot gets its own copy of the page's cache, without reading the page again.
             rate = _ask_server(port, page, QUESTIONS[:1], work.max_tokens, USERS).rate
             side.add(together=rate, batch=rate)
+    features = re.findall(r"\| CPU : (.*)", log.read_text(errors="replace"))
+    if features and not re.search("AVX|NEON", features[0]):
+        side.notes = ("This llama.cpp is built without AVX; one built for the CPU is far faster.",)
     return side
 
 

@@ -116,6 +116,7 @@ def _hardware(results: Results) -> dict[str, Any]:
 
 def _notes(results: Results, unlike: list[str]) -> list[str]:
     work, notes = results.work, [*results.failures, *results.ours.notes]
+    notes += [note for peer in results.peers.values() for note in peer.notes]
     notes += [f"{TITLES[name]} has a prompt of another length, so no ratios." for name in unlike]
     standard = (workload.MODEL, workload.DETAIL, workload.MAX_TOKENS, workload.RUNS, "auto")
     if (work.model, work.detail, work.max_tokens, work.runs, work.settings.dtype) != standard:
