@@ -167,9 +167,9 @@ def _count_differing(runtime: "Runtime", work: Workload) -> int:
     brief = replace(work, detail="low", max_tokens=min(work.max_tokens, _COMPARED_TOKENS))
 
     def answer(company: str, number: int) -> list[int]:
-        user = _User.with_page(runtime, brief, f"compared-{number}")
-        question = BATCH_QUESTIONS[number % len(BATCH_QUESTIONS)]
-        return replace(user, name=f"{company}-{number}").ask([question]).token_ids
+        page, question = divmod(number, len(BATCH_QUESTIONS))
+        user = _User.with_page(runtime, brief, f"compared-{page}")
+        return replace(user, name=f"{company}-{number}").ask([BATCH_QUESTIONS[question]]).token_ids
 
     alone = [answer("alone", number) for number in range(COMPARED_ANSWERS)]
     with ThreadPoolExecutor(COMPARED_ANSWERS) as threads:
@@ -228,6 +228,7 @@ class _User:
                 answer.token_ids.append(event.id)
             elif isinstance(event, Done):
                 answer.usage = event.usage
+                break  # checking the answer against the page would take OCR, and is not timed
         if forced and len(answer.times) != len(forced):
             raise _unfair(f"the engine wrote {len(answer.times)} tokens instead of {len(forced)}")
         return answer
