@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
@@ -59,7 +59,8 @@ def measure_openvino(python: Path, work: Workload, plain: PlainSide, report: Rep
             shape, options = plain.preprocessing[detail]
             job = {"page": str(_padded(page, shape)), "question": QUESTIONS[0], "options": options}
             print(json.dumps(job | {"tokens": tokens, "users": users}), file=requests, flush=True)
-            return Timed(*json.loads(replies.readline()), users * (tokens - 1))
+            prompt_tokens, first_s, last_s = json.loads(replies.readline())
+            return Timed(prompt_tokens, first_s, last_s, users * (tokens - 1))
 
         report("warming up")
         ask(work.page("warm-up"), "low", WARM_UP_TOKENS)
@@ -110,7 +111,9 @@ def _wait_for_server(process: subprocess.Popen[str], port: int) -> str:
     raise OSError("the server ended")
 
 
-def _ask_server(port: int, page: Path | None, turns: Any, tokens: int, users: int = 1) -> Timed:
+def _ask_server(
+    port: int, page: Path | None, turns: Sequence[str], tokens: int, users: int = 1
+) -> Timed:
     messages: list[dict[str, Any]] = [
         {"role": ("user", "assistant")[n % 2], "content": [{"type": "text", "text": text}]}
         for n, text in enumerate(turns)
@@ -120,7 +123,8 @@ def _ask_server(port: int, page: Path | None, turns: Any, tokens: int, users: in
         messages[0]["content"].insert(0, {"type": "image_url", "image_url": {"url": url}})
     body = {"messages": messages, "n": users, "max_tokens": tokens, "ignore_eos": True}
     body |= {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
-    times, usage, asked_at = [], {}, time.perf_counter()
+    usage: dict[str, int] = {}
+    times, asked_at = [], time.perf_counter()
     with _request(port, "/v1/chat/completions", body) as response:
         for line in filter(re.compile(rb"data: \{").match, response):
             times.append(time.perf_counter() - asked_at)
