@@ -9,7 +9,10 @@ RUN apt-get update \
     && xargs apt-get install --yes --no-install-recommends <packages.txt \
     && rm -rf /var/lib/apt/lists/*
 COPY requirements.txt .
-RUN pip install --no-cache-dir -r requirements.txt
+COPY scripts/install.py scripts/
+# --build-arg TORCH=cpu leaves CUDA out. The app's user could not save bytecode, so pip does.
+ARG TORCH=pypi
+RUN PIP_NO_CACHE_DIR=1 python scripts/install.py --torch $TORCH --compile -r requirements.txt
 
 COPY pyproject.toml README.md LICENSE ./
 COPY assets assets

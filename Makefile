@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# auto takes PyTorch's CPU build where there is no NVIDIA GPU; or cpu, or pypi, which has CUDA.
+TORCH ?= auto
+INSTALL := $(BIN)/python scripts/install.py --torch $(TORCH) $(TORCH_INDEX:%=--torch-index %)
 # Two workers with a thread each: more threads than cores make torch many times slower.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 # The tests import few of the installed modules. Python compiles those, and keeps the result.
@@ -16,10 +19,12 @@ KIT_DOWNLOAD := $(PYTHON) -m pip download --quiet --dest gpu-kit --constraint re
 	--only-binary :all: --python-version $(KIT_PYTHON) \
 	$(foreach glibc,2014 _2_17 _2_24 _2_27 _2_28 _2_31,--platform manylinux$(glibc)_$(KIT_ARCH))
 
-.PHONY: run test quick lint browser system-browser ocr gpu-kit
+.PHONY: run install test quick lint browser system-browser ocr gpu-kit
 
-run: $(VENV)/.installed ocr  ## Serve the page. Flags go in ARGS="--port 8000".
+run: install  ## Serve the page. Flags go in ARGS="--port 8000".
 	$(BIN)/vlm-demo serve $(ARGS)
+
+install: $(VENV)/.installed ocr
 
 test: $(VENV)/.dev browser ocr  ## Everything, with real weights and a browser.
 	$(PYTEST) $(ARGS)
@@ -54,9 +59,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.dev: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile --editable '.[dev]'
+	$(INSTALL) --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.installed
