@@ -2,7 +2,7 @@
 
 import sys
 
-from vlm_demo.cli.main import main
+from vlm_demo.cli.process import run
 
 if __name__ == "__main__":
-    sys.exit(main(["serve", *sys.argv[1:]]))
+    run(["serve", *sys.argv[1:]])

@@ -1,5 +1,3 @@
-import sys
+from vlm_demo.cli.process import run
 
-from vlm_demo.cli.main import main
-
-sys.exit(main())
+run()

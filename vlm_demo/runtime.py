@@ -1,6 +1,8 @@
 """Builds the long-lived parts from the settings and hands them to the tasks."""
 
-from typing import Self
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from vlm_demo.backends.contract import Spec
 from vlm_demo.backends.families import traits_named
@@ -12,15 +14,17 @@ from vlm_demo.documents.reader import Reader
 from vlm_demo.media.disk import FileStore
 from vlm_demo.prompt.files import Files
 from vlm_demo.prompt.planning import Planner
-from vlm_demo.tasks.batch.task import BatchTask
 from vlm_demo.tasks.chat import ChatTask
 from vlm_demo.tasks.encoder_files import make_loader, make_matcher
 from vlm_demo.tasks.read_ahead import ReadAhead
 from vlm_demo.tasks.reason.prompts import Prompts, read_prompts
-from vlm_demo.tasks.reason.task import ReasonTask
-from vlm_demo.tasks.stored.shelf import Shelf
 from vlm_demo.tasks.streams import Action
-from vlm_demo.tasks.transcribe.task import Transcriber
+
+if TYPE_CHECKING:
+    from vlm_demo.tasks.batch.task import BatchTask
+    from vlm_demo.tasks.reason.task import ReasonTask
+    from vlm_demo.tasks.stored.shelf import Shelf
+    from vlm_demo.tasks.transcribe.task import Transcriber
 
 _SMALL_BILLIONS = 1.5
 _PASSAGES_IF_SMALL, _PASSAGES_ON_A_CPU = 3, 8
@@ -48,10 +52,30 @@ class Runtime:
         planner = Planner(self.files, settings.auto_pages, self.documents, *budget, reader)
         self.chat = ChatTask(self.pool.backend, planner, settings.limits, settings.check_pictures)
         self.read_ahead = ReadAhead(self.chat, lambda name: self.pool.status(name).downloaded)
-        self.reason = ReasonTask(self.chat, self.pool.billion_parameters)
-        self.batch = BatchTask(self.reason, self.pool, settings)
-        self.transcriber = Transcriber(self.files, self.pool, settings)
         self.shelves: list[Shelf] = []  # the page's; their runs use all the above
+        self._transcriber: Transcriber | None = None
+        self._lock = threading.Lock()
+
+    @cached_property
+    def reason(self) -> "ReasonTask":
+        from vlm_demo.tasks.reason.task import ReasonTask
+
+        return ReasonTask(self.chat, self.pool.billion_parameters)
+
+    @cached_property
+    def batch(self) -> "BatchTask":
+        from vlm_demo.tasks.batch.task import BatchTask
+
+        return BatchTask(self.reason, self.pool, self.settings)
+
+    @property
+    def transcriber(self) -> "Transcriber":
+        from vlm_demo.tasks.transcribe.task import Transcriber
+
+        with self._lock:  # it has processes of its own, so there must be only one
+            if self._transcriber is None:
+                self._transcriber = Transcriber(self.files, self.pool, self.settings)
+            return self._transcriber
 
     @property
     def served_models(self) -> list[str]:
@@ -107,7 +131,8 @@ class Runtime:
             shelf.close()
         self.pool.close()
         self.documents.close()
-        self.transcriber.close()
+        if self._transcriber:
+            self._transcriber.close()
         self.files.close()
 
     def __enter__(self) -> Self:

@@ -1,10 +1,12 @@
 import json
+import threading
 
 import pytest
 
 from tests.support.files import text_picture, write_pdf, write_video
 from tests.support.miniatures import miniature
 from vlm_demo.core.options import Sampling
+from vlm_demo.documents import ocr
 
 
 def test_the_flags_reach_the_model_and_its_answer_cannot_drive_the_terminal(command, model):
@@ -36,6 +38,22 @@ def test_json_follows_the_contract_and_accounts_for_each_file(
     assert (report["finish_reason"], report["usage"]["completion_tokens"]) == ("length", 3)
     assert report["timings"].keys() == {"first_token_s", "tokens_per_s"}
     assert report["answer"] and report["engine"] == engine
+
+
+@pytest.mark.slow
+def test_a_pictures_words_are_read_once_while_the_model_starts(command, tmp_path, monkeypatch):
+    threads = []
+
+    def read_page(picture):
+        threads.append(threading.current_thread())
+        return ocr.Scan([], picture.size)
+
+    monkeypatch.setattr(ocr, "read_page", read_page)
+    monkeypatch.setenv("VLM_DEMO_CHECK_PICTURES", "1")
+    text_picture("Hello", (320, 240)).save(tmp_path / "a.png")
+    flags = ["--model", miniature("llava"), "--max-tokens", 2]
+    assert command("ask", tmp_path / "a.png", "-q", "What?", *flags).status == 0
+    assert len(threads) == 1 and threads[0] is not threading.current_thread()
 
 
 def test_pages_that_are_left_out_are_told(command, model, tmp_path):

@@ -1,6 +1,7 @@
 """Finds where each model runs. With only servers' models, torch is never imported."""
 
 from vlm_demo.backends.checkpoints import downloads
+from vlm_demo.backends.checkpoints.processor_files import find_processor
 from vlm_demo.backends.contract import Backend, Host, ModelStatus, Stream
 from vlm_demo.backends.local.load_planning import parameters_of
 from vlm_demo.backends.local.machine.hardware import GB, Hardware
@@ -63,6 +64,13 @@ class ModelRouter:
 
     def status(self, name: str) -> ModelStatus:
         return self._host(name).status(name)
+
+    def find(self, name: str) -> None:
+        """Refuses a wrong name as `backend` would, without waiting for torch."""
+        if self.is_remote(name):
+            self._remote.backend(name)
+        else:
+            find_processor(*self.local.lineup.fetch(name))
 
     def backend(self, name: str) -> Backend:
         return self._host(name).backend(name)

@@ -1,6 +1,7 @@
 """`vlm-demo ask`: one question, one answer."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from vlm_demo.cli.options import MODEL, Json, Pages, Password, with_settings
 from vlm_demo.cli.output import Spinner, print_json, printable, tell
 from vlm_demo.core.errors import CutPromptError, VlmDemoError
 from vlm_demo.core.events import Status
+from vlm_demo.core.imports import lasting
 from vlm_demo.core.settings import Settings
 from vlm_demo.core.verdict import Verdict
 
@@ -34,15 +36,19 @@ def ask(
     Example:
       vlm-demo ask report.pdf --pages 2 -q "What is the total?"
     """
-    from vlm_demo.runtime import Runtime
-    from vlm_demo.tasks.reply import Reply, as_json, summarise_run
+    with lasting():
+        from vlm_demo.runtime import Runtime
+        from vlm_demo.tasks.reply import Reply, as_json, summarise_run
 
-    with Runtime(settings) as runtime:
+    with Runtime(settings) as runtime, ThreadPoolExecutor() as meanwhile:
         options = settings.chat_options
         runtime.chat.check(question, options)
         message, passwords = runtime.files.question(question, files or [], pages, password)
         runtime.chat.planner.index_ahead(message.attachments, passwords)
         reply = Reply(runtime.pool.default_model())
+        if not runtime.pool.is_remote(reply.model) and runtime.pool.status(reply.model).downloaded:
+            # Importing the model's libraries keeps only one core busy.
+            meanwhile.submit(runtime.chat.read_for_check, message.attachments, passwords)
         action = runtime.begin("")
         events = runtime.chat.answer(reply.model, [message], options, passwords, action)
 

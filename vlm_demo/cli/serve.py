@@ -1,7 +1,7 @@
 """`vlm-demo serve`: the page and its routes on one port."""
 
-import gc
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +10,7 @@ from typer import Option
 from vlm_demo.cli.options import MODEL, REASON, with_settings
 from vlm_demo.cli.output import complain, tell
 from vlm_demo.core.errors import VlmDemoError
+from vlm_demo.core.imports import lasting
 from vlm_demo.core.settings import Settings
 from vlm_demo.server.process import StopSignals, prepare_environment, tracebacks_without_messages
 from vlm_demo.server.startup_checks import check_address, claim_data_folder
@@ -60,9 +61,10 @@ def serve(settings: Settings) -> None:
 
 
 def _run(settings: Settings, stop: StopSignals) -> None:
-    from vlm_demo.api.routes import api_routes
-    from vlm_demo.runtime import Runtime
-    from vlm_demo.server.launch import close_page, launch_page
+    with lasting():
+        from vlm_demo.api.routes import api_routes
+        from vlm_demo.runtime import Runtime
+        from vlm_demo.server.launch import close_page, launch_page
 
     with Runtime(settings, keep_copies=True) as runtime:
         for note in runtime.pool.hardware.notes:
@@ -73,14 +75,14 @@ def _run(settings: Settings, stop: StopSignals) -> None:
                     tell(f"Loading {name}")
                     zero_gpu.load_here(name)
         elif settings.model:
-            runtime.pool.backend(settings.model[0])  # a wrong name should stop the command
-            # Each load and unload collects garbage, which holds up every stream while it goes
-            # through the libraries' objects. No weights are here yet, so none can be pinned.
-            gc.freeze()
-            threading.Thread(target=_preload, args=(runtime,), daemon=True).start()
-        page = launch_page(runtime, api_routes(runtime))
+            runtime.pool.find(settings.model[0])
+        with nullcontext() if zero_gpu else lasting():
+            page = launch_page(runtime, api_routes(runtime))
         try:
             tell(f"vlm-demo is at {page.local_url} (Ctrl+C stops it)")
+            if settings.model and not zero_gpu:
+                runtime.pool.backend(settings.model[0])  # one that cannot open stops the command
+                threading.Thread(target=_preload, args=(runtime,), daemon=True).start()
             stop.wait()
             tell("Stopping")
         finally:

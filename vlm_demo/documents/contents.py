@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
@@ -69,6 +70,7 @@ class Contents:
         self.problem = ""  # why indexing ended early, if it was not cancelled
         self._lock, self._building, self._saving = (threading.Lock() for _ in range(3))
         self._scans: LRUCache[int, ocr.Scan] = LRUCache(_REMEMBERED_WORDS, _word_count)
+        self._scanning: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
         self._index: tuple[Pages, PageIndex] | None = None
         self._save: Callable[[Pages, Vectors], None] | None = None
         self._callers: set[Indexing] = set()
@@ -206,15 +208,18 @@ class Contents:
     def _scan(self, media: MediaFile, page: int) -> ocr.Scan:
         """OCR of the page without the text that it is known to show, which an old OCR's is not."""
         with self._lock:
-            scan = self._scans.get(page)
-        if scan is None:
-            pixels = _PDF_PIXELS if media.kind == "pdf" else _PICTURE_PIXELS
-            picture, text = ocr.page_picture(media, page, pixels), self.pages[page]
-            if text.trusted_layer and not text.is_scan_layer:
-                picture = ocr.without(picture, (word.box for word in media.words(page)))
-            scan = ocr.read_page(picture)
+            scanning = self._scanning.setdefault(page, threading.Lock())
+        with scanning:  # whoever comes second waits for the first
             with self._lock:
-                self._scans[page] = scan
+                scan = self._scans.get(page)
+            if scan is None:
+                pixels = _PDF_PIXELS if media.kind == "pdf" else _PICTURE_PIXELS
+                picture, text = ocr.page_picture(media, page, pixels), self.pages[page]
+                if text.trusted_layer and not text.is_scan_layer:
+                    picture = ocr.without(picture, (word.box for word in media.words(page)))
+                scan = ocr.read_page(picture)
+                with self._lock:
+                    self._scans[page] = scan
         return scan
 
     def _read_all(self, media: MediaFile) -> None:

@@ -1,16 +1,18 @@
 """Answer the last message of a conversation."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from vlm_demo.backends.contract import Backend
-from vlm_demo.core.errors import InputError, TooLongError
+from vlm_demo.core.errors import InputError, TooLongError, VlmDemoError
 from vlm_demo.core.events import Done, Status, Text, Timings, Token, Usage
 from vlm_demo.core.limits import Limits
 from vlm_demo.core.messages import Attachment, Message
 from vlm_demo.core.options import ChatOptions
 from vlm_demo.core.verdict import Verdict
+from vlm_demo.documents.ocr import side_by_side
 from vlm_demo.prompt.excerpts import Ground, Grounds
 from vlm_demo.prompt.planning import Framing, Plan, Planner
 from vlm_demo.prompt.sweep import Sweep, plan_sweep
@@ -133,6 +135,14 @@ class ChatTask:
             return
         if all(file.kind != "video" for file in numbers):
             yield from self._check(Grounds(question, files), answer, tokens, action)
+
+    def read_for_check(self, files: Sequence[Attachment], passwords: Mapping[str, str]) -> None:
+        """The OCR that checking a lone picture takes, on one core. The check repeats any error."""
+        is_lone_picture = len(files) == 1 and files[0].kind == "image" and not is_document(files[0])
+        if self.checks_pictures and is_lone_picture:
+            with suppress(VlmDemoError), side_by_side():
+                file = self.planner.files.open(files[0], passwords)
+                self.planner.documents.words(file.media, file.key, 1)
 
     def _check(
         self, grounds: Grounds, answer: str, tokens: Sequence[Token], action: Action

@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -85,6 +86,21 @@ def test_a_model_never_runs_with_random_tensors(tmp_path, change, message):
     folder = change_weights(copy_of("llava", tmp_path / "model"), change)
     with pytest.raises(UnusableModelError, match=f"1 tensor is {message}.*projector"):
         load(folder)
+
+
+def test_a_missing_meta_kernel_brings_in_the_rest_of_torch(tmp_path, monkeypatch):
+    folder, read = miniature("llava"), AutoModelForImageTextToText.from_pretrained
+    (tmp_path / "late_kernels.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(loading, "_META_KERNELS", "late_kernels")
+
+    def needing_them(*arguments, **options):
+        if "late_kernels" not in sys.modules:
+            raise NotImplementedError("aten::fancy: attempted to run with Meta tensors")
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(AutoModelForImageTextToText, "from_pretrained", needing_them)
+    assert load(folder).model.config.model_type == "llava"
 
 
 def test_unused_tensors_are_noted(tmp_path):

@@ -4,11 +4,13 @@ import gc
 import logging
 import pickle
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,7 @@ from vlm_demo.core.memory import return_freed_memory
 
 # from_pretrained patches torch and transformers for the whole process while it runs.
 _ONE_AT_A_TIME = threading.Lock()
+_META_KERNELS = "torch._meta_registrations"  # which a command starts without
 _BITSANDBYTES_SHARE = 0.9  # of `max_memory`, which is all that its quantisers will fill
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can(no|')t allocate memory|alloc_failed"
@@ -143,6 +146,10 @@ def _read(folder: Path, name: str, plan: LoadPlan) -> tuple[Any, dict[str, Any],
                 **quantize_arguments(plan.quantize, plan.dtype),
             )
             return model, report, attention
+        except NotImplementedError:  # perhaps an operation that only Python knows the shapes of
+            if _META_KERNELS in sys.modules:
+                raise
+            import_module(_META_KERNELS)
         except (ImportError, ValueError) as error:
             if attention.value == FLASH:
                 attention = sdpa_because(f"transformers cannot use it ({first_line(error)})")

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from huggingface_hub.repocard import metadata_load
-
 from vlm_demo.backends.checkpoints import hub, layout
 from vlm_demo.backends.checkpoints.hub import Snapshot
 from vlm_demo.backends.checkpoints.layout import is_original
@@ -134,6 +132,8 @@ def _base_models(folder: Path) -> list[str]:
 
 
 def _card_bases(folder: Path) -> list[object]:
+    from huggingface_hub.repocard import metadata_load
+
     with suppress(Exception):  # a card is optional, and often malformed
         bases = (metadata_load(folder / layout.MODEL_CARD) or {}).get("base_model")
         return bases if isinstance(bases, list) else [bases]

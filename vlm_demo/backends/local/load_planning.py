@@ -1,17 +1,22 @@
 """How a model would be loaded on this machine, and in how much memory."""
 
+import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from vlm_demo.backends import IMPORTING
 from vlm_demo.backends.checkpoints.hub import Snapshot
+from vlm_demo.backends.local.machine.forecast import plain_cpu
 from vlm_demo.backends.local.machine.hardware import (
     GB,
+    SDPA,
     Choice,
     Hardware,
     choose_dtype,
     choose_engine,
+    free_cpu_memory,
 )
 from vlm_demo.backends.local.machine.placement import (
     Bytes,
@@ -24,6 +29,7 @@ from vlm_demo.backends.local.machine.placement import (
 )
 from vlm_demo.core.catalog import Catalog, ModelEntry
 from vlm_demo.core.errors import InputError, ModelError, VlmDemoError
+from vlm_demo.core.imports import lasting
 from vlm_demo.core.settings import QuantizeName, Settings, on_zero_gpu
 
 
@@ -58,10 +64,22 @@ class LoadPlanner:
 
     @property
     def usual(self) -> Setup:
-        """For a model with no quantisation of its own. The first use imports torch."""
+        """For a model with no quantisation of its own. May import torch."""
+        return self._detected or self._forecast or self.detect()
+
+    @cached_property
+    def _forecast(self) -> Setup | None:
+        """Lets the page describe the models before torch is imported."""
+        if "torch" in sys.modules or not (hardware := plain_cpu(self._settings.device)):
+            return None
+        dtype = choose_dtype(hardware, self._settings.dtype)
+        return self._setup(hardware, dtype, Choice(SDPA), self._settings.quantize)
+
+    def detect(self) -> Setup:
+        """Asks torch, whose word holds from then on. It must come before any load."""
         with self._detecting:
             if self._detected is None:
-                with IMPORTING:
+                with IMPORTING, lasting():
                     from vlm_demo.backends.local.machine import devices
 
                 hardware = devices.detect_hardware(self._settings.device)
@@ -85,6 +103,8 @@ class LoadPlanner:
 
     def capacity(self) -> Bytes:
         hardware = self.usual.hardware  # first, as it imports torch under the lock
+        if self._detected is None:
+            return within_budget({"cpu": free_cpu_memory()}, self._settings.memory_gb)
         from vlm_demo.backends.local.machine import devices
 
         return within_budget(devices.measure_capacity(hardware), self._settings.memory_gb)
@@ -127,10 +147,10 @@ class LoadPlanner:
     def _setup(
         self, hardware: Hardware, dtype: Choice, attention: Choice, quantize: QuantizeName
     ) -> Setup:
-        from vlm_demo.backends.local.machine import devices
-
         engine = choose_engine(hardware, self._settings.engine, quantize)
         setup = Setup(hardware, dtype, attention, engine, quantize)
         if setup.quantize_at_load != "none":
+            from vlm_demo.backends.local.machine import devices
+
             devices.require_bitsandbytes(quantize)
         return setup

@@ -1,6 +1,7 @@
 """Loads, shares and frees models. Cheap to import: torch comes in with the first use."""
 
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from vlm_demo.backends.local.machine.placement import (
 from vlm_demo.backends.progress import Abandoned, Progress
 from vlm_demo.core.catalog import Catalog
 from vlm_demo.core.errors import InputError, ModelError
+from vlm_demo.core.imports import lasting
 from vlm_demo.core.settings import QuantizeName, Settings
 
 if TYPE_CHECKING:
@@ -182,8 +184,9 @@ class ModelPool:
         entry, snapshot = self.lineup.fetch(name)
         files = find_processor(entry, snapshot)
         # Only now, so that a bad name is refused without waiting for torch.
+        self._planner.detect()
         setup = self._planner.setup_for(entry)
-        with IMPORTING:
+        with IMPORTING, nullcontext() if self._workers else lasting():
             from vlm_demo.backends.checkpoints.checkpoint import open_checkpoint
             from vlm_demo.backends.local.backend import LocalBackend
             from vlm_demo.backends.local.runners import suited_to

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jsonref
-
 from vlm_demo.core.errors import InputError, first_line
 from vlm_demo.core.text import text_chunks
 from vlm_demo.tasks.extract.fields import Field, FieldType, check_fields
@@ -41,6 +39,8 @@ def read_schema(path: Path, name: str) -> tuple[Field, ...]:
 
 
 def from_schema(schema: object, name: str = "The schema") -> tuple[Field, ...]:
+    import jsonref
+
     try:
         root = _merged(jsonref.replace_refs(schema, loader=_refuse, merge_props=True))
         if not root.get("properties"):

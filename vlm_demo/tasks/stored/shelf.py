@@ -31,11 +31,15 @@ class Host(Protocol):
     """What stored work needs of the runtime."""
 
     settings: "Settings"
-    batch: "BatchTask"
     files: "Files"
     pool: "ModelRouter"
     prompts: "Prompts"
-    transcriber: "Transcriber"
+
+    @property
+    def batch(self) -> "BatchTask": ...
+
+    @property
+    def transcriber(self) -> "Transcriber": ...
 
     @property
     def offered_models(self) -> list[str]: ...
