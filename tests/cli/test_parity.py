@@ -11,7 +11,7 @@ from tests.support.generation import noise
 from tests.support.hosting import copy_of, edit_json
 from tests.support.miniatures import miniature
 from vlm_demo.backends.checkpoints import loading
-from vlm_demo.backends.local.engine.decoder import Decoder
+from vlm_demo.backends.local.engine.decoder import EagerDecoder
 
 pytestmark = pytest.mark.slow
 
@@ -29,9 +29,9 @@ def parity(command, tmp_path):
 
 
 def break_engine(monkeypatch, change):
-    forward = Decoder.forward
+    forward = EagerDecoder.forward
     monkeypatch.setattr(
-        Decoder, "forward", lambda self, chunks: forward(self, [*map(change, chunks)])
+        EagerDecoder, "forward", lambda self, chunks: forward(self, [*map(change, chunks)])
     )
 
 
@@ -84,7 +84,7 @@ def test_the_table_marks_a_divergence_unless_the_tolerance_allows_it(parity, mon
 def test_the_reference_has_an_untouched_copy_that_loads_once_the_engine_is_gone(
     parity, monkeypatch
 ):
-    load_model, convert, models = loading.load_model, Decoder.__init__, []
+    load_model, convert, models = loading.load_model, EagerDecoder.__init__, []
 
     def load_alone(*arguments):
         assert not any(model() for model in models)
@@ -98,7 +98,7 @@ def test_the_reference_has_an_untouched_copy_that_loads_once_the_engine_is_gone(
         convert(self, model, *rest)
 
     monkeypatch.setattr(loading, "load_model", load_alone)
-    monkeypatch.setattr(Decoder, "__init__", spoil_and_convert)
+    monkeypatch.setattr(EagerDecoder, "__init__", spoil_and_convert)
     assert json.loads(parity("--json").out)["first_divergence"] == 0
     assert len(models) == 2
 

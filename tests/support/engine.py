@@ -5,10 +5,16 @@ import torch
 
 from tests.support.generation import drain, family_of, new_model
 from vlm_demo.backends.local.caches import Caches
+from vlm_demo.backends.local.conversions import Conversions
+from vlm_demo.backends.local.engine.compiled import CompiledDecoder
+from vlm_demo.backends.local.engine.decoder import EagerDecoder
 from vlm_demo.backends.local.engine.kernels import choose_kernels
 from vlm_demo.backends.local.engine.scheduler import Scheduler
+from vlm_demo.backends.local.engine.tower import prepare_tower
 from vlm_demo.backends.local.jobs import Job
+from vlm_demo.backends.local.machine.hardware import Hardware
 from vlm_demo.backends.local.sampler import constraint_for
+from vlm_demo.backends.progress import Progress
 from vlm_demo.core.events import Token
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -24,11 +30,18 @@ class Engine:
         cache=10**8,
         working=10**8,
         batch=0,
+        converted=None,  # a folder for 8-bit weights
     ):
         self.family = family_of(architecture)
         self.model = (model or new_model(architecture)).to(device)
-        kernels = kernels or choose_kernels(device, self.model.dtype, True, int8=False)
-        self.scheduler = Scheduler(self.model, kernels, working, batch)
+        kernels = kernels or choose_kernels(Hardware(device, True), self.model.dtype)
+        kept = converted and Conversions(converted / "kept/model", "1", Progress("tiny", print))
+        with torch.inference_mode():
+            prepare_tower(self.model, self.family, kernels, kept)
+            decoder = (
+                CompiledDecoder(self.model, kept) if kept else EagerDecoder(self.model, kernels)
+            )
+        self.scheduler = Scheduler(self.model, decoder, working, batch)
         self.caches = self.scheduler.caches = Caches(cache)
         self.outcomes = {}
         self.vision_layers = 0  # run so far

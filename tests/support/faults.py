@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from vlm_demo.backends.local import caches
-from vlm_demo.backends.local.engine import decoder, graphs, scheduler
+from vlm_demo.backends.local.engine import decoder, export, graphs, scheduler
 
 
 def _change_chunks(patch, change):
@@ -61,6 +61,10 @@ def padding_shows(patch):
 
 def rows_are_never_refreshed(patch):
     patch(graphs.Graphs, "_refresh", lambda _, mirror, *more: mirror.zero_())
+
+
+def rounding_loses_a_sign(patch):
+    patch(export, "hadamard", lambda inputs, own=export.hadamard: own(inputs).abs())
 
 
 def pictures_known_by_size(patch):

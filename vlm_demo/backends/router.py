@@ -113,7 +113,7 @@ class ModelRouter:
 
 def _refuse_local_options(settings: Settings) -> None:
     for name in _LOCAL_OPTIONS:
-        if getattr(settings, name) != Settings.model_fields[name].default:
+        if getattr(settings, name) not in ("none", Settings.model_fields[name].default):
             raise InputError(
                 f"--{name.replace('_', '-')} (VLM_DEMO_{name.upper()}) is for local models and"
                 " means nothing to a server; leave it out, and set it where the server is started."

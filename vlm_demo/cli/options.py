@@ -39,7 +39,10 @@ MODEL: Flags = {
     ],
     "device": Annotated[str | None, Option(help="auto, cpu, mps, cuda or cuda:N.")],
     "dtype": Annotated[DtypeName | None, Option(help="auto suits the device.")],
-    "quantize": Annotated[QuantizeName | None, Option(help="int4 needs CUDA. Default: none.")],
+    "quantize": Annotated[
+        QuantizeName | None,
+        Option(help="auto is int8 on a CPU, unless --dtype is given."),
+    ],
     "detail": Annotated[
         Detail | None, Option(help="Pixel budget. Default: high on a GPU, medium on a CPU.")
     ],

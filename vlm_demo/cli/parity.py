@@ -90,7 +90,8 @@ def parity(
 def _checked(settings: Settings, tolerance: float | None, against_server: str | None) -> Settings:
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise InputError(f"The tolerance must be 0 or more, not {tolerance:g}.")
-    if against_server is not None and (settings.engine, settings.quantize) == ("auto", "none"):
+    unchosen = (settings.engine, settings.required_rounding) == ("auto", "none")
+    if against_server is not None and unchosen:
         settings = settings.model_copy(update={"engine": "reference"})
     catalog = Catalog.load(settings.catalog)
     if settings.server is not None or any(catalog.resolve(name).server for name in settings.model):

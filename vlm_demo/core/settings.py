@@ -26,7 +26,7 @@ from vlm_demo.core.options import ChatOptions, Detail, Sampling
 
 DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
 EngineName = Literal["auto", "reference", "fast"]
-QuantizeName = Literal["none", "int8", "int4"]
+QuantizeName = Literal["auto", "none", "int8", "int4"]
 TabName = Literal["chat", "reason", "compare", "transcribe", "batch"]
 _ZERO_GPU_MODELS = ("qwen2-vl-2b", "llava-1.5-7b")  # all load at start-up, so not the whole catalog
 _SECRETS = ("auth", "api_key")
@@ -57,7 +57,7 @@ class Settings(BaseSettings):
     engine: EngineName = "auto"
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: DtypeName = "auto"
-    quantize: QuantizeName = "none"
+    quantize: QuantizeName = "auto"
     cache_mb: NonNegativeFloat = Field(1024, description="Each model's caches; 0 turns them off")
     probe: bool = Field(True, description="An engine proves itself before it serves")
     trust_remote_code: bool = False
@@ -185,6 +185,11 @@ class Settings(BaseSettings):
         if not (text and text.isascii() and text.isprintable()):
             raise ValueError("use one or more printable ASCII characters")
         return SecretStr(text)
+
+    @property
+    def required_rounding(self) -> QuantizeName:
+        """`auto` requires none: it rounds only where that proves itself."""
+        return "none" if self.quantize == "auto" else self.quantize
 
     @property
     def is_loopback(self) -> bool:

@@ -4,7 +4,6 @@ import json
 import shutil
 from dataclasses import replace
 from functools import cache
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -25,7 +24,7 @@ from vlm_demo.backends.checkpoints.unmerged import Unmerged
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.local.engine import kernels
 from vlm_demo.backends.local.engine.decoder import missing_part
-from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice
+from vlm_demo.backends.local.machine.hardware import GB, SDPA, Choice, Hardware
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.progress import Progress
 from vlm_demo.core.errors import ModelError, UnusableModelError
@@ -268,7 +267,7 @@ def test_the_fast_engine_runs_an_unmerged_adapter_as_peft_does(architecture, tmp
     expected = greedy_logprobs(adapter.model, base)
     model = load(base, tmp_path, merge=False).model
     assert isinstance(model.lm_head, Unmerged) and not missing_part(model)
-    usual = kernels.choose_kernels("cpu", torch.float32, False, False)
+    usual = kernels.choose_kernels(Hardware("cpu", False), torch.float32)
     tuned = Engine(architecture, model, replace(usual, packed_vision=usual.packed_text)).answer(
         ASKED
     )
@@ -277,9 +276,17 @@ def test_the_fast_engine_runs_an_unmerged_adapter_as_peft_does(architecture, tmp
 
 
 @torch.no_grad()
-def test_int8_on_a_cpu_keeps_an_adapter_that_is_fainter_than_its_steps(tmp_path, make_pool):
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"target_modules": r".*(_proj|lm_head)"},
+        {"target_modules": r".*(q_proj|v_proj)", "use_dora": True},
+        {"target_modules": ["lm_head"], "strength": 1e-4},  # far fainter than an 8-bit step
+    ],
+)
+def test_an_adapter_has_its_whole_effect_in_8_bits(tmp_path, make_pool, config):
     base, tokens = miniature("qwen2_vl"), tuple(range(40, 72))
-    adapter = save_adapter(tmp_path, base, strength=1e-3, target_modules=r".*_proj")
+    adapter = save_adapter(tmp_path, base, **config)
     asked = replace(request(user("What?")), forced_tokens=tokens)
     ids = torch.tensor([[*family_of("qwen2_vl").prompt(asked).token_ids, *tokens[:-1]]])
 
@@ -293,11 +300,9 @@ def test_int8_on_a_cpu_keeps_an_adapter_that_is_fainter_than_its_steps(tmp_path,
     effect = by_peft()
     with adapter.model.disable_adapter():
         effect -= by_peft()
-    pool = make_pool(
-        model=[str(base)], adapter=str(tmp_path), quantize="int8", dtype="float32", probe=True
-    )
-    with patch.object(kernels, "_INT8_DIRECT_ROWS", 0):  # which rounds the rows, to bfloat16
-        found = by_engine(str(base)) - by_engine(f"{base} (base)")
+    pool = make_pool(model=[str(base)], adapter=str(tmp_path), probe=True)
+    found = by_engine(str(base)) - by_engine(f"{base} (base)")
+    assert pool.status(str(base)).quantize == "int8"
     assert (found - effect).norm() < 0.1 * effect.norm()
 
 

@@ -44,8 +44,9 @@ def test_the_gap_is_the_largest_difference_among_the_top_five():
 
 def test_the_tolerance_follows_the_noise_up_to_a_limit():
     limits = [allowed_gap(dtype) for dtype in ("float32", "float16", "bfloat16")]
-    assert limits == [0.001, 0.2, 1.5] and allowed_spread("bfloat16", "none", 99) == limits[-1]
-    measured = [allowed_spread("bfloat16", rounding, 0.1) for rounding in ("none", "int8", "int4")]
+    assert limits == [0.001, 0.2, 1.5] and allowed_spread("bfloat16", 99) == limits[-1]
+    yardstick = Yardstick((), 0.1, allowed_spread("bfloat16", 0.1))
+    measured = [yardstick.allowing(rounding).tolerance for rounding in ("none", "int8", "int4")]
     assert measured == sorted(set(measured)) and measured[0] == pytest.approx(0.251)
 
 

@@ -34,7 +34,7 @@ with ThreadPoolExecutor() as threads:
 import psutil, torch
 from vlm_demo.backends.local.engine.kernels import choose_kernels
 
-kernels, memory = choose_kernels("cpu", torch.float32, False, False), []
+kernels, memory = choose_kernels(fast.hardware, torch.float32), []
 products = [kernels.text_product(torch.randn(outputs, 64), None) for outputs in (64, 128, 256)]
 for lengths in (range(1, 40), range(40, 257)):
     for rows in lengths:

@@ -19,6 +19,7 @@ from vlm_demo.backends.local import probe
 from vlm_demo.backends.local.comparison import Yardstick
 from vlm_demo.backends.local.engine.scheduler import Scheduler
 from vlm_demo.backends.local.load_planning import LoadPlanner
+from vlm_demo.backends.local.machine import devices
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.local.pool import ModelPool
 from vlm_demo.backends.progress import Abandoned
@@ -150,6 +151,32 @@ def test_int8_on_a_cpu_has_no_engine_to_fall_back_to(load, monkeypatch):
         load(quantize="int8")
 
 
+@pytest.mark.parametrize("architecture", ["qwen2_vl", "llava", "smolvlm", "internvl"])
+def test_a_cpu_runs_in_8_bits_unless_told_otherwise(load, monkeypatch, architecture):
+    status, _ = load(architecture, dtype="auto")
+    assert (status.engine, status.quantize, status.notes) == ("fast", "int8", ())
+    loads = count_calls(monkeypatch, loading, "load_model")
+    assert (load(architecture, dtype="auto")[0].quantize, len(loads)) == ("int8", 1)
+    for choice in ({"dtype": "float32"}, {"dtype": "auto", "quantize": "none"}):
+        assert load(architecture, probe=False, **choice)[0].quantize == "none"
+
+
+def test_8_bits_that_fail_it_give_way_to_the_unrounded_engine(load, monkeypatch, tmp_path):
+    faults.rounding_loses_a_sign(monkeypatch.setattr)
+    for _ in range(2):
+        status, backend = load(dtype="auto")
+        assert (status.engine, status.quantize) == ("fast", "none")
+        assert "the 8-bit engine failed its probe" in status.notes[-1]
+        assert Answer(list(backend.stream(ASKED))).ids[0] == run("llava", ASKED).ids[0]
+    assert not list((tmp_path / "data" / "converted").glob("*/*"))
+
+
+def test_the_wider_tolerance_of_8_bits_hides_no_wrong_layer(load, monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "_cpu_bfloat16", lambda: False)
+    folder = with_text_config(tmp_path / "model", **GRANITE, residual_multiplier=0.99)
+    assert load(folder, dtype="auto")[0].engine == "reference"
+
+
 def test_a_verdict_holds_until_something_changes(load, monkeypatch, probes, tmp_path):
     folder = copy_of("llava", tmp_path / "model")
 
@@ -179,6 +206,9 @@ def test_a_damaged_record_is_probed_again(load, probes, tmp_path, damage):
 def test_a_data_folder_that_cannot_be_written_is_no_obstacle(load, tmp_path):
     (tmp_path / "data").write_text("a file")
     assert load()[0].engine == "fast"
+    for probed in (True, False):
+        status, _ = load(dtype="auto", probe=probed)
+        assert (status.engine, status.quantize, len(status.notes)) == ("fast", "none", 1)
 
 
 def test_zerogpu_has_no_device_to_probe_on(load, monkeypatch, probes):
@@ -192,7 +222,7 @@ def test_running_out_of_memory_is_not_remembered(load, monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     with monkeypatch.context() as patch:
-        patch.setattr("vlm_demo.backends.local.engine.decoder.Decoder.forward", exhaust)
+        patch.setattr("vlm_demo.backends.local.engine.decoder.EagerDecoder.forward", exhaust)
         status, _ = load()
     assert status.engine == "reference" and "out of memory" in status.notes[-1]
     assert load()[0].engine == "fast"

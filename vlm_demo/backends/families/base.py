@@ -130,6 +130,7 @@ class Family(ABC):
     """Holds no weights and changes nothing once made, so any thread may use it."""
 
     tuned = False  # whether `model_inputs` takes the views' features, and not their pixels
+    tiled = False  # whether its tower takes a batch of tiles, and reads each by itself
 
     def __init__(self, traits: Traits, processor: Any, config: Any, context_limit: int) -> None:
         self.traits = traits
@@ -237,18 +238,15 @@ class Family(ABC):
         if hasattr(model.base_model, "rope_deltas"):
             model.base_model.rope_deltas = None
 
-    def encode(self, model: Any, view: View, in_tiles: bool = False) -> Features:
-        """Run the vision tower on one view; `in_tiles` splits it up where the family can."""
+    def encode(self, model: Any, view: View) -> Features:
+        """Run the vision tower on one view."""
         import torch
 
         inputs = self._tower_inputs(view).to(device=model.device, dtype=model.dtype)
         kind: Kind = "video" if "pixel_values_videos" in inputs else "image"
         tower = getattr(model.base_model, f"get_{kind}_features")
-        arguments = _taken_by(tower, inputs)
-        embeddings: list[torch.Tensor] = []
-        for batch in self._split(arguments) if in_tiles else [arguments]:
-            output = tower(**batch, return_dict=True)
-            embeddings += [each.reshape(-1, each.shape[-1]) for each in output.pooler_output]
+        output = tower(**_taken_by(tower, inputs), return_dict=True)
+        embeddings = [each.reshape(-1, each.shape[-1]) for each in output.pooler_output]
         per_layer = tuple(torch.cat(list(f)) for f in output.get("deepstack_features") or ())
         return Features(kind, torch.cat(embeddings), per_layer)
 
@@ -268,10 +266,6 @@ class Family(ABC):
 
     @abstractmethod
     def _tower_inputs(self, view: View) -> Any: ...
-
-    def _split(self, inputs: Any) -> list[Any]:
-        """The tower's arguments in parts whose features only need joining."""
-        return [inputs]
 
     def _pieces(self, part: Part, detail: Detail) -> Iterator[str | View]:
         if isinstance(part, str):

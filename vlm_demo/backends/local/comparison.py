@@ -7,7 +7,7 @@ what rounding does to this model on this machine, and an engine may stray only a
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -80,9 +80,8 @@ def allowed_gap(dtype: str, quantize: str = "none") -> float:
     return _MOST_ROUNDING[dtype] + _QUANTISING[quantize]
 
 
-def allowed_spread(dtype: str, quantize: str, noise: float) -> float:
-    rounding = min(_MOST_ROUNDING[dtype], _NOISE_FACTOR * noise + _MOST_ROUNDING["float32"])
-    return rounding + _SPREAD_SHARE * _QUANTISING[quantize]
+def allowed_spread(dtype: str, noise: float) -> float:
+    return min(_MOST_ROUNDING[dtype], _NOISE_FACTOR * noise + _MOST_ROUNDING["float32"])
 
 
 def _own_inputs(model: Any, family: Family, request: Request) -> Mapping[str, Any]:
@@ -103,10 +102,9 @@ class Yardstick:
         model: Any,
         family: Family,
         requests: Sequence[Request],
-        quantize: str = "none",
         inputs_for: Callable[[Any, Family, Request], Mapping[str, Any]] = _own_inputs,
     ) -> "Yardstick":
-        """Leaves the model as it was. `quantize` is that of the engine to be held to it."""
+        """Leaves the model as it was."""
 
         def score_all() -> list[list[Token]]:
             return [
@@ -126,7 +124,10 @@ class Yardstick:
         if not noise <= allowed_gap(dtype):
             raise Mismatch(f"{dtype} is {noise:.2g} from float32, more than rounding explains")
         expected = [(r, t[-len(r.forced_tokens) :]) for r, t in zip(requests, exact, strict=True)]
-        return cls(expected, noise, allowed_spread(dtype, quantize, noise))
+        return cls(expected, noise, allowed_spread(dtype, noise))
+
+    def allowing(self, quantize: str) -> "Yardstick":
+        return replace(self, tolerance=self.tolerance + _SPREAD_SHARE * _QUANTISING[quantize])
 
     def steps(self, request: Request, tokens: Sequence[Token]) -> list[TokenPair]:
         if tuple(token.id for token in tokens) != request.forced_tokens:

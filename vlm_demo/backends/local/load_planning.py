@@ -42,6 +42,15 @@ class Setup:
     quantize: QuantizeName
 
     @property
+    def rounds(self) -> bool:
+        """Whether the engine is to run in 8 bits. With `auto`, only if that passes the probe."""
+        return self.quantize != "none" and self.engine.value == "fast"
+
+    @property
+    def planned_quantize(self) -> QuantizeName:
+        return "int8" if self.rounds else self.quantize_at_load
+
+    @property
     def quantize_at_load(self) -> QuantizeName:
         """On a CPU the engine rounds the weights, once they are loaded in full."""
         return self.quantize if self.hardware.is_gpu else "none"
@@ -91,8 +100,7 @@ class LoadPlanner:
     def setup_for(self, entry: ModelEntry) -> Setup:
         usual = self.usual
         # Asking for none overrules an entry, as `parity` and `bench` do for their yardsticks.
-        overruled = usual.quantize == "none" and "quantize" in self._settings.model_fields_set
-        if overruled or entry.quantize in (None, usual.quantize):
+        if self._settings.quantize == "none" or entry.quantize in (None, usual.quantize):
             return usual
         try:
             return self._setup(usual.hardware, usual.dtype, usual.attention, entry.quantize)
@@ -147,6 +155,8 @@ class LoadPlanner:
     def _setup(
         self, hardware: Hardware, dtype: Choice, attention: Choice, quantize: QuantizeName
     ) -> Setup:
+        if quantize == "auto" and (hardware.is_gpu or self._settings.dtype != "auto"):
+            quantize = "none"
         engine = choose_engine(hardware, self._settings.engine, quantize)
         setup = Setup(hardware, dtype, attention, engine, quantize)
         if setup.quantize_at_load != "none":

@@ -120,7 +120,7 @@ class ModelPool:
             attention=attention.value,
             notes=tuple(dict.fromkeys(notes)),
             engine=loaded.engine if loaded else backend.spec.engine if backend else engine,
-            quantize=setup.quantize,
+            quantize=loaded.quantize if loaded else setup.planned_quantize,
             failed=name in self._unopened or bool(worker and worker.load_failed),
         )
 
@@ -248,7 +248,7 @@ class ModelPool:
             settings.trust_remote_code,
             setup.quantize_at_load,
             snapshot.adapter,
-            merge=setup.quantize == setup.quantize_at_load,
+            merge=not setup.rounds,
         )
         load = partial(loading.load_model, snapshot.folder, plan, progress)
         return runners.host(checkpoint, load, setup, placement, settings, progress)

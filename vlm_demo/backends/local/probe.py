@@ -41,10 +41,8 @@ _CACHE_BYTES = 1 << 30  # its own, so that the verdict holds for any budget
 class Probe:
     checkpoint: Checkpoint
     circumstances: Sequence[object]  # all else that could change a verdict: device, dtype, kernels
-    quantize: str
     settings: Settings
     progress: Progress
-    started: bool = False  # whether an engine has been let at the model
     _yardstick: Yardstick | None = None
 
     @cached_property
@@ -54,7 +52,14 @@ class Probe:
         family.context_tokens = sys.maxsize
         return family
 
-    def run(self, engine: str, model: Any, start: Callable[[], Runner], manner: str = "") -> str:
+    def run(
+        self,
+        engine: str,
+        model: Callable[[], Any],
+        start: Callable[[], Runner],
+        quantize: str = "none",
+        manner: str = "",
+    ) -> str:
         """How the engine fails; empty if it passes. `start` may take the model apart."""
         if on_zero_gpu():
             return "cannot be probed, as ZeroGPU gives no GPU while a model loads"
@@ -67,12 +72,12 @@ class Probe:
                     return fault
         self.progress.report(f"Checking the {engine} engine on {self.progress.name}, this once")
         try:
-            fault = self._try(model, start)
+            fault = self._try(model, start, quantize)
         except Abandoned:
             raise
         except Exception as error:
             fault = f"{FAILED} ({first_line(error)})"
-            if is_out_of_memory(error) or "CUDA" in str(error):
+            if is_out_of_memory(error) or isinstance(error, OSError) or "CUDA" in str(error):
                 return fault  # the machine's trouble may pass, so it is not remembered
         with suppress(OSError):
             for folder in (self.settings.data_dir, record.parent):
@@ -80,15 +85,14 @@ class Probe:
             record.write_text(json.dumps({"fault": fault}))
         return fault
 
-    def _try(self, model: Any, start: Callable[[], Runner]) -> str:
+    def _try(self, model: Callable[[], Any], start: Callable[[], Runner], quantize: str) -> str:
         case, cases = "the model itself", self._cases
         requests = list(cases.values())
         try:
-            with between_layers(model, self.progress.check):
-                yardstick = self._yardstick = self._yardstick or Yardstick.measure(
-                    model, self._family, requests, self.quantize
-                )
-            self.started = True
+            if self._yardstick is None:
+                with between_layers(model(), self.progress.check):
+                    self._yardstick = Yardstick.measure(model(), self._family, requests)
+            yardstick = self._yardstick.allowing(quantize)
             runner = start()
             runner.caches = Caches(_CACHE_BYTES)
             # At first some write while others read. Then, from the caches, all write together.
@@ -149,14 +153,19 @@ class Probe:
         return cases
 
     def _key(self, engine: str) -> str:
+        facts = engine, self.version, self._family.preprocessing, self.circumstances
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    @cached_property
+    def version(self) -> str:
+        """Of the checkpoint's files, and of the code that runs them."""
         snapshot = self.checkpoint.snapshot
         parts = filter(None, (snapshot, snapshot.tower, snapshot.adapter))
         paths = sorted(path for part in parts for path in part.folder.iterdir() if path.is_file())
         # A Hub folder is named by its revision, and a file that is saved again gets new times.
         files = [(p, (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
         versions = torch.__version__, transformers.__version__, _own_version()
-        facts = engine, files, self._family.preprocessing, self.quantize, self.circumstances
-        return hashlib.sha256(repr((facts, versions)).encode()).hexdigest()
+        return hashlib.sha256(repr((files, versions)).encode()).hexdigest()
 
 
 @cache

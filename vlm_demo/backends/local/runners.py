@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,9 +12,12 @@ from vlm_demo.backends.checkpoints.loading import Loaded, release_memory
 from vlm_demo.backends.contract import EngineKind
 from vlm_demo.backends.families.base import Family
 from vlm_demo.backends.local.caches import Caches
-from vlm_demo.backends.local.engine.decoder import missing_part
+from vlm_demo.backends.local.conversions import Conversions
+from vlm_demo.backends.local.engine.compiled import CompiledDecoder
+from vlm_demo.backends.local.engine.decoder import EagerDecoder, missing_part
 from vlm_demo.backends.local.engine.kernels import Kernels, choose_kernels
 from vlm_demo.backends.local.engine.scheduler import Scheduler
+from vlm_demo.backends.local.engine.tower import prepare_tower
 from vlm_demo.backends.local.jobs import Runner
 from vlm_demo.backends.local.load_planning import Setup
 from vlm_demo.backends.local.machine import devices
@@ -23,7 +26,7 @@ from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.local.probe import Probe
 from vlm_demo.backends.local.reference import OneAtATime
 from vlm_demo.backends.progress import Progress
-from vlm_demo.core.settings import Settings
+from vlm_demo.core.settings import QuantizeName, Settings
 
 NO_REUSE = "Each follow-up reads everything again"
 
@@ -45,6 +48,7 @@ class Hosted:
     device: str
     attention: Choice
     notes: tuple[str, ...]
+    quantize: QuantizeName
 
     @property
     def reads_ahead(self) -> bool:
@@ -68,24 +72,18 @@ def host(
     settings: Settings,
     progress: Progress,
 ) -> Hosted:
-    """The fast engine if it is planned and proves itself, and otherwise the reference."""
-    loaded, hardware, engine = load(), setup.hardware, setup.engine
-    int8 = setup.quantize == "int8"
-    kernels = choose_kernels(hardware.device, loaded.model.dtype, hardware.native_bfloat16, int8)
-    machine = hardware.title, loaded.device, torch.backends.cpu.get_cpu_capability()
-    facts = *machine, setup.dtype.value, loaded.attention.value, kernels, placement.batch > 0
-    probe = Probe(checkpoint, facts, setup.quantize, settings, progress)
+    """The quickest engine that is planned and proves itself; the reference is the last resort."""
+    weights, hardware, engine = _Weights(load), setup.hardware, setup.engine
+    kernels = choose_kernels(hardware, weights.model().dtype, may_round=setup.quantize == "auto")
+    machine = hardware.title, weights.whole().device, torch.backends.cpu.get_cpu_capability()
+    attention, graphs = weights.whole().attention.value, placement.batch > 0
+    facts = *machine, setup.dtype.value, attention, kernels, graphs
+    probe = Probe(checkpoint, facts, settings, progress)
     if engine.value == "fast":
-        fast = _prove_fast(loaded.model, kernels, placement, probe)
-        if isinstance(fast, Scheduler):
-            fast.caches = Caches(placement.cache)
-            release_memory()
-            return Hosted(fast, "fast", loaded.device, loaded.attention, loaded.notes)
+        if isinstance(fast := _prove_fast(weights, setup, kernels, placement, probe), Hosted):
+            return fast
         engine = fall_back(progress.name, fast, hardware, setup.quantize)
-        if probe.started:  # the engine has taken the weights apart
-            del loaded
-            release_memory()
-            loaded = load()
+    loaded = weights.whole()
     uses_sdpa = loaded.attention.value == SDPA
     if uses_sdpa and devices.lacks_grouped_attention(hardware, setup.dtype.value):
         devices.ungroup_attention(loaded.model)
@@ -96,17 +94,66 @@ def host(
         runner = OneAtATime(loaded.model)
     else:
         runner.caches = Caches(placement.cache)
-    return Hosted(runner, "reference", loaded.device, loaded.attention, notes)
+    quantize = setup.quantize_at_load
+    return Hosted(runner, "reference", loaded.device, loaded.attention, notes, quantize)
+
+
+class _Weights:
+    """An engine takes the model apart, so whoever comes after it needs another load."""
+
+    def __init__(self, load: Callable[[], Loaded]) -> None:
+        self._load = load
+        self._loaded: Loaded | None = load()
+
+    def whole(self) -> Loaded:
+        if self._loaded is None:
+            release_memory()
+            self._loaded = self._load()
+        return self._loaded
+
+    def model(self) -> Any:
+        return self.whole().model
+
+    def take(self) -> Any:
+        model, self._loaded = self.model(), None
+        return model
 
 
 def _prove_fast(
-    model: Any, kernels: Kernels, placement: Placement, probe: Probe
-) -> Scheduler | str:
+    weights: _Weights, setup: Setup, kernels: Kernels, placement: Placement, probe: Probe
+) -> Hosted | str:
     """The engine, or why it cannot serve."""
-    if obstacle := _model_obstacle(model):
+    checkpoint, data_dir = probe.checkpoint, probe.settings.data_dir
+    conversions = Conversions.of(checkpoint.snapshot, data_dir, probe.version, probe.progress)
+
+    @torch.inference_mode()
+    def start(rounds: bool) -> Scheduler:
+        model = weights.take()
+        prepare_tower(model, checkpoint.family, kernels, conversions if rounds else None)
+        decoder = CompiledDecoder(model, conversions) if rounds else EagerDecoder(model, kernels)
+        return Scheduler(model, decoder, placement.key_values, placement.batch)
+
+    def hosted(quantize: QuantizeName, *notes: str) -> Hosted:
+        loaded, runner = weights.whole(), start(quantize == "int8")
+        runner.caches = Caches(placement.cache)
+        release_memory()
+        notes = (*loaded.notes, *notes)
+        return Hosted(runner, "fast", loaded.device, loaded.attention, notes, quantize)
+
+    if obstacle := _model_obstacle(weights.model()):
         return f"does not support {obstacle}"
-    take_over = cache(partial(Scheduler, model, kernels, placement.key_values, placement.batch))
-    return probe.run("fast", model, take_over) or take_over()
+    # Unrounded first, since the tolerance for 8 bits could hide a layer that we get wrong.
+    if (fault := probe.run("fast", weights.model, partial(start, False))) or not setup.rounds:
+        return fault or hosted("none")
+    try:
+        if not (fault := probe.run("8-bit", weights.model, partial(start, True), "int8")):
+            return hosted("int8")
+    except OSError as error:
+        fault = f"cannot keep its weights in the data folder ({error.strerror})"
+    conversions.delete()
+    if setup.quantize != "auto":
+        return fault
+    return hosted("none", f"Using {setup.dtype.value}: the 8-bit engine {fault}.")
 
 
 def _prove_reuse(model: Any, probe: Probe) -> OneAtATime | str:
@@ -118,10 +165,10 @@ def _prove_reuse(model: Any, probe: Probe) -> OneAtATime | str:
         return "depends on the rest of the prompt"
     if _rotary_has(family, "long_factor"):
         return "depends on the prompt's length"
-    if family.tuned or not probe.run("reference", model, partial(OneAtATime, model)):
+    if family.tuned or not probe.run("reference", lambda: model, partial(OneAtATime, model)):
         return OneAtATime(model)
     wary = partial(OneAtATime, model, adds_pictures=False)
-    return probe.run("reference", model, wary, "all pictures at once") or wary()
+    return probe.run("reference", lambda: model, wary, manner="all pictures at once") or wary()
 
 
 def _config_obstacle(family: Family) -> str:

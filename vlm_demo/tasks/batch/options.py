@@ -89,7 +89,8 @@ def deciding_settings(
         "adapter": [pool.adapter_identity(name) for name in options.models],
         "server": [settings.server, *(entry.server for entry in entries)],
         "device": pool.hardware.device,  # the default detail and dtype follow it
-        **{name: getattr(settings, name) for name in ("engine", "dtype", "quantize", "auto_pages")},
+        **{name: getattr(settings, name) for name in ("engine", "dtype", "auto_pages")},
+        "quantize": settings.required_rounding,
         **({} if settings.passages is None else {"passages": settings.passages}),
         **{name: value for name, value in vars(chat.sampling).items() if value != usual[name]},
         **{name: getattr(chat, name) for name in ("detail", "system", "pictures_only")},

@@ -100,7 +100,7 @@ class Transcriber:
         """Equal for options that would give the same pages."""
         choice, chat = self.choose(options.method, options.model), options.chat_options
         facts: tuple[object, ...] = (_REVISION,)
-        loading = (self._settings.engine, self._settings.dtype, self._settings.quantize)
+        loading = (self._settings.engine, self._settings.dtype, self._settings.required_rounding)
         if choice.method == "auto":
             facts += (choice.model, loading)
         elif choice.model:

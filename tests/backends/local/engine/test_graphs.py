@@ -74,9 +74,11 @@ def test_a_batch_too_large_for_the_buffer_is_decoded_eagerly(graphs):
 
 
 def test_a_failed_capture_is_told_once_and_decoding_goes_on(graphs, monkeypatch, caplog):
-    logits = decoder.Decoder.logits
+    logits = decoder.EagerDecoder.logits
     monkeypatch.setattr(
-        decoder.Decoder, "logits", lambda self, rows: logits(self, rows + 0 * rows.sum().item())
+        decoder.EagerDecoder,
+        "logits",
+        lambda self, rows: logits(self, rows + 0 * rows.sum().item()),
     )
     assert_same(graphed().answer(ASKED), run("llava", ASKED))
     assert not graphs and caplog.text.count("without a CUDA graph") == 1

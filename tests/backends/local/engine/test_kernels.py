@@ -5,6 +5,7 @@ from dataclasses import replace
 import psutil
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 from transformers import AutoModelForImageTextToText
@@ -12,13 +13,17 @@ from transformers import AutoModelForImageTextToText
 from tests.support.engine import DEVICES, Engine, assert_same, scores
 from tests.support.generation import clip, model_of, new_model, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
+from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.local.engine import kernels
 from vlm_demo.backends.local.engine.kernels import Int8Linear, Kernels, choose_kernels
-from vlm_demo.backends.local.machine.devices import discard
+from vlm_demo.backends.local.engine.rounding import rounded_weight
+from vlm_demo.backends.local.machine.devices import detect_hardware, discard
+from vlm_demo.backends.local.machine.hardware import Hardware
 
 pytestmark = pytest.mark.slow
 
 ASKED = request(user(picture(), clip(2), "What is this?"), top_logprobs=2, max_tokens=4)
+OLD, NEW = Hardware("cpu", False), Hardware("cpu", True)
 ALL_FAST = Kernels(packed_text=True, packed_vision=True, blocked_vision_attention=True)
 
 needs_packing = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -37,12 +42,24 @@ def forced(architecture):
 
 @needs_packing
 def test_kernels_suit_the_device_and_the_dtype():
-    assert choose_kernels("cpu", torch.float32, False, False) == Kernels(packed_text=True)
-    assert choose_kernels("cpu", torch.float32, True, False) == Kernels(packed_text=True)
-    assert choose_kernels("cpu", torch.float32, False, True).direct_int8
-    assert choose_kernels("cpu", torch.bfloat16, False, False) == Kernels()
-    assert choose_kernels("cpu", torch.bfloat16, True, False).blocked_vision_attention
-    assert choose_kernels("cuda", torch.bfloat16, True, False) == Kernels()
+    assert choose_kernels(OLD, torch.float32) == Kernels(packed_text=True)
+    assert choose_kernels(NEW, torch.float32) == Kernels(packed_text=True)
+    assert choose_kernels(OLD, torch.float32, may_round=True).int8_vision
+    assert choose_kernels(OLD, torch.bfloat16) == Kernels()
+    assert choose_kernels(Hardware("cuda", True), torch.bfloat16, may_round=True) == Kernels()
+
+
+@pytest.mark.parametrize(
+    ("limit", "native", "blocked"),
+    [("AVX2", False, False), ("avx512_core_bf16", True, True), ("DEFAULT", True, False)],
+)
+def test_a_limit_on_the_instruction_set_is_heeded(monkeypatch, limit, native, blocked):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": 1, "amx_bf16": 1})
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    hardware = detect_hardware("cpu")
+    assert hardware.native_bfloat16 == native
+    assert choose_kernels(hardware, torch.bfloat16).blocked_vision_attention == blocked
 
 
 @needs_packing
@@ -59,18 +76,27 @@ def test_bfloat16_stays_close(architecture, device):
     assert 0 < gap(engine.answer(asked), expected) < 0.15
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("architecture", ["qwen2_vl", "smolvlm"])
-def test_int8_stays_close_and_leaves_the_vision_tower_alone(architecture, dtype):
-    asked, expected = forced(architecture)
-    chosen = choose_kernels("cpu", dtype, dtype == torch.bfloat16, int8=True)
-    engine = Engine(architecture, new_model(architecture, dtype=dtype), chosen)
-    assert 1e-3 < gap(engine.answer(asked), expected) < 0.2
-    plain = Engine(architecture, new_model(architecture, dtype=dtype), replace(chosen, int8=False))
-    view = engine.family.prompt(asked).views[0]
+@needs_packing
+@pytest.mark.parametrize("architecture", ["qwen2_5_vl", "llava_onevision", "smolvlm"])
+def test_a_tower_in_8_bits_stays_close(architecture, tmp_path):
+    engine = Engine(architecture, kernels=Kernels(int8_vision=True), converted=tmp_path)
+    view = engine.family.prompt(ASKED).views[0]
     with torch.inference_mode():
-        rounded, whole = (e.family.encode(e.model, view).embeddings for e in (engine, plain))
-    assert torch.equal(rounded, whole)
+        models = engine.model, model_of(architecture)
+        rounded, whole = (engine.family.encode(model, view).embeddings for model in models)
+    assert 1e-4 < (rounded - whole).norm() / whole.norm() < 0.05
+
+
+@pytest.mark.parametrize("architecture", ["llava_next", "llava_onevision", "smolvlm"])
+def test_blank_tiles_are_read_once(architecture):
+    noise, layers = picture((700, 700)).image, []
+    (blank := Image.new("RGB", noise.size, "white")).paste(noise.crop((0, 0, 40, 40)))
+    for page in (noise, blank):
+        asked = request(user(Picture(page), "What?"), detail="medium", top_logprobs=2, max_tokens=2)
+        engine = Engine(architecture)
+        assert_same(engine.answer(asked), run(architecture, asked))
+        layers.append(engine.vision_layers)
+    assert layers[1] <= layers[0] * 3 / 5  # the whole, the marked corner, and one of the rest
 
 
 @pytest.mark.parametrize("fault", [AttributeError, RuntimeError, None])
@@ -81,24 +107,32 @@ def test_missing_or_wrong_private_operators_have_stand_ins(monkeypatch, fault):
         return torch.zeros_like(first)
 
     monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", broken, raising=False)
-    monkeypatch.setattr(torch, "_weight_int8pack_mm", broken, raising=False)
-    plain, int8 = (choose_kernels("cpu", torch.float32, False, int8) for int8 in (False, True))
-    assert (plain, int8) == (Kernels(), Kernels(int8=True))
-    asked, expected = forced("qwen3_vl")
-    assert_same(Engine("qwen3_vl", kernels=plain).answer(ASKED), expected)
-    assert gap(Engine("qwen3_vl", kernels=int8).answer(asked), expected) < 0.2
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_prepack", broken, raising=False)
+    assert (plain := choose_kernels(OLD, torch.float32, may_round=True)) == Kernels()
+    assert_same(Engine("qwen3_vl", kernels=plain).answer(ASKED), run("qwen3_vl", ASKED))
 
 
-@pytest.mark.parametrize("inputs", [64, 72])
-@pytest.mark.parametrize("rows", [1, 5, 40])
-def test_int8_products_of_any_shape_and_scale(monkeypatch, rows, inputs):
-    monkeypatch.setattr(kernels, "_BLOCK_VALUES", 1000)
+@needs_packing
+@pytest.mark.parametrize("inputs", [256, 72])
+def test_8_bit_products_of_any_shape_and_scale(inputs):
     random = torch.Generator().manual_seed(0)
     weight = torch.randn(37, inputs, generator=random) * torch.logspace(-3, 3, 37)[:, None]
-    weight[3] = 0
-    bias, batch = weight[:, 0].clone(), torch.randn(rows, inputs, generator=random)
-    error = Int8Linear(weight, bias, direct=True)(batch) - functional.linear(batch, weight, bias)
-    assert (error.abs() <= 0.05 * weight.norm(dim=1)).all()
+    rows = torch.randn(40, inputs, generator=random) * torch.logspace(-3, 3, 40)[:, None]
+    weight[3] = rows[3] = 0
+    bias = weight[:, 0] * 1e-3
+    error = Int8Linear(*rounded_weight(weight), bias)(rows) - functional.linear(rows, weight, bias)
+    assert (
+        error.abs() <= 0.06 * rows.norm(dim=1)[:, None] * weight.norm(dim=1) / inputs**0.5
+    ).all()
+
+
+@needs_packing
+def test_an_outlier_does_not_round_the_other_inputs_away():
+    random = torch.Generator().manual_seed(0)
+    weight, rows = torch.randn(2, 50, 256, generator=random)
+    rows[:, 7], weight[:, 7] = 100, 0
+    error = Int8Linear(*rounded_weight(weight), None)(rows) - rows @ weight.T
+    assert error.norm() < 0.1 * (rows @ weight.T).norm()  # 0.23 without the Hadamard matrix
 
 
 @pytest.mark.parametrize("length", [7, 150])
@@ -119,7 +153,7 @@ def test_attention_in_blocks_is_attention(monkeypatch, length):
         {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}},
     ],
 )
-def test_other_language_models(changes):
+def test_other_language_models(changes, tmp_path):
     saved = model_of("llava").config.to_dict()
     saved["text_config"] |= changes
     saved["tie_word_embeddings"] = tied = "tie_word_embeddings" in changes
@@ -131,6 +165,8 @@ def test_other_language_models(changes):
                 parameter.data += torch.randn_like(parameter) / 4
     assert (model.lm_head.weight is model.get_input_embeddings().weight) == tied
     expected = run("llava", ASKED, copy.deepcopy(model).eval())
+    compiled = Engine("llava", copy.deepcopy(model).eval(), converted=tmp_path)
+    assert gap(compiled.answer(replace(ASKED, forced_tokens=tuple(expected.ids))), expected) < 0.05
     assert_same(Engine("llava", model.eval()).answer(ASKED), expected)
 
 

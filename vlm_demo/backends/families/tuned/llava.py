@@ -13,6 +13,8 @@ from vlm_demo.core.options import Detail
 
 
 class Llava(Tuned):
+    tiled = True
+
     def __init__(self, traits: Traits, processor: Any, config: Any, context_limit: int) -> None:
         if getattr(processor, "patch_size", 0) is None:
             # Processors saved before 2025 lack what they now need to count a picture's tokens.

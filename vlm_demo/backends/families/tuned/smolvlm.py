@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from vlm_demo.backends.contract import Size
 from vlm_demo.backends.families.base import Layout, Timing, Traits
@@ -12,6 +11,8 @@ from vlm_demo.core.options import Detail
 
 
 class SmolVlm(Tuned):
+    tiled = True
+
     def _lay_out(self, size: Size, detail: Detail, timing: Timing | None) -> Layout:
         images, given = self.processor.image_processor, padded(size, MAX_ASPECT)
         tile, own = images.max_image_size["longest_edge"], images.size["longest_edge"]
@@ -21,10 +22,6 @@ class SmolVlm(Tuned):
         layout = self._measure(given, None, size={"longest_edge": side}, return_row_col_info=True)
         kept = side if images.do_image_splitting else min(side, tile)
         return replace(layout, seen=fitted(given, (kept, kept)))
-
-    def _split(self, inputs: Any) -> list[Any]:
-        tiles = zip(*(values.split(1, dim=1) for values in inputs.values()), strict=True)
-        return [dict(zip(inputs, tile, strict=True)) for tile in tiles]
 
 
 class Stretched(Sizing):

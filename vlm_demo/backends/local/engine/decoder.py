@@ -1,6 +1,7 @@
 """The language model: one pass over rows from any number of sequences, reading or writing."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -50,6 +51,7 @@ class KeyValues(Prefix):
         self.shape = shape
         self.marks = []
         self.block = shape.empty(capacity)
+        self.batch: Tensor | None = None  # a larger block that this one is part of
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +69,15 @@ class KeyValues(Prefix):
 
     def reserve(self, tokens: int) -> None:
         if tokens > self.block.shape[3]:
-            self.block = self.head(len(self), tokens).block
+            self.move_to(self.shape.empty(capacity_for(tokens)))
+
+    def move_to(self, block: Tensor, batch: Tensor | None = None) -> None:
+        block[:, :, :, : len(self)] = self.block[:, :, :, : len(self)]
+        self.block, self.batch = block, batch
+
+    def alone(self) -> "KeyValues":
+        """For keeping, where it must not hold its batch's memory."""
+        return self if self.batch is None else self.head(len(self), len(self))
 
 
 def capacity_for(tokens: int) -> int:
@@ -153,26 +163,44 @@ class Chunk:
         return self.scored and len(self.embeddings) == 1
 
 
-class Decoder:
+class Decoder(ABC):
     """Takes the layers out of the model as it converts them, so that no weight is held twice."""
 
-    def __init__(self, model: Any, kernels: Kernels) -> None:
-        text, head = model.get_decoder(), model.lm_head
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        text = model.get_decoder()
         size = text.layers[0].self_attn.head_dim
         heads = text.config.num_key_value_heads
-        self.shape = CacheShape(len(text.layers), heads, size, model.dtype, model.device)
+        self.shape = CacheShape(len(text.layers), heads, size, dtype, model.device)
         self._table = text.embed_tokens.weight
         self._rotary = text.rotary_emb
+
+    def embed(self, token_ids: list[int]) -> Tensor:
+        return self._table[torch.tensor(token_ids, device=self.shape.device)].to(self.shape.dtype)
+
+    def inputs(self, chunks: Sequence[Chunk]) -> tuple[Tensor, Rotation]:
+        hidden = torch.cat([chunk.embeddings for chunk in chunks])
+        positions = torch.cat([chunk.positions for chunk in chunks], -1).to(hidden.device)
+        cos, sin = (each[0, :, None] for each in self._rotary(hidden, positions))
+        first, second = sin.chunk(2, -1)
+        return hidden, (cos, torch.cat([-first, second], -1))
+
+    @abstractmethod
+    def forward(self, chunks: Sequence[Chunk]) -> list[Tensor | None]:
+        """Each scored chunk's logits. Writes past the end of each cache, without extending it."""
+
+
+class EagerDecoder(Decoder):
+    """In torch, on any device, in the model's own dtype."""
+
+    def __init__(self, model: Any, kernels: Kernels) -> None:
+        super().__init__(model, model.dtype)
+        text, head = model.get_decoder(), model.lm_head
         self._norm = _Norm(text.norm)
         self._layers = [_Layer(text.layers.pop(0), kernels) for _ in range(self.shape.layers)]
         self._head = _fused(kernels, head, tied=head.weight.data_ptr() == self._table.data_ptr())
         model.lm_head = None
 
-    def embed(self, token_ids: list[int]) -> Tensor:
-        return self._table[torch.tensor(token_ids, device=self.shape.device)]
-
     def forward(self, chunks: Sequence[Chunk]) -> list[Tensor | None]:
-        """Each scored chunk's logits. Writes past the end of each cache, without extending it."""
         groups = _grouped(chunks)
         spans = [_span(group) for group in groups]
         ordered = [chunk for group in groups for chunk in group]
@@ -189,13 +217,6 @@ class Decoder:
         logits = self.logits(hidden[list(last.values())]).float().cpu() if last else ()
         by_chunk = dict(zip(last, logits, strict=True))
         return [by_chunk.get(chunk) for chunk in chunks]
-
-    def inputs(self, chunks: Sequence[Chunk]) -> tuple[Tensor, Rotation]:
-        hidden = torch.cat([chunk.embeddings for chunk in chunks])
-        positions = torch.cat([chunk.positions for chunk in chunks], -1).to(hidden.device)
-        cos, sin = (each[0, :, None] for each in self._rotary(hidden, positions))
-        first, second = sin.chunk(2, -1)
-        return hidden, (cos, torch.cat([-first, second], -1))
 
     def layers(
         self,

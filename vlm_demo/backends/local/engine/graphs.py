@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vlm_demo.backends.local.engine.decoder import Chunk, Decoder
+from vlm_demo.backends.local.engine.decoder import Chunk, EagerDecoder
 from vlm_demo.core.errors import first_line
 
 Bucket = tuple[int, int]  # rows, length
@@ -28,7 +28,7 @@ _capturing = threading.Lock()  # torch allows one capture at a time in a process
 class Graphs:
     """Stands in for the decoder, and leaves it the prompts and any batch that does not fit."""
 
-    def __init__(self, decoder: Decoder, buffer_bytes: int) -> None:
+    def __init__(self, decoder: EagerDecoder, buffer_bytes: int) -> None:
         self._decoder = decoder
         self._buffer = decoder.shape.empty(buffer_bytes // decoder.shape.token_bytes).flatten()
         self._replays: dict[Bucket, Replay | None] = {}  # None where the capture failed

@@ -13,9 +13,15 @@ from transformers import RepetitionPenaltyLogitsProcessor
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.families.base import Features
 from vlm_demo.backends.local.caches import Caches, Mark, Sight, marked, shared_length
-from vlm_demo.backends.local.engine.decoder import Chunk, Decoder, KeyValues, capacity_for
+from vlm_demo.backends.local.engine.decoder import (
+    Chunk,
+    Decoder,
+    EagerDecoder,
+    KeyValues,
+    capacity_for,
+)
 from vlm_demo.backends.local.engine.graphs import Graphs
-from vlm_demo.backends.local.engine.kernels import Encoding, Kernels, prepare_tower
+from vlm_demo.backends.local.engine.tower import Encoding
 from vlm_demo.backends.local.jobs import Job, Outcome, explain
 from vlm_demo.backends.local.sampler import (
     answer_room,
@@ -154,18 +160,19 @@ class Sequence:
 
 
 class Scheduler:
-    """Takes the model over: `generate` cannot run on it afterwards. Used by one thread only.
+    """Takes a model whose tower is prepared, and whose layers the decoder has. For one thread.
 
     Running sequences may fill `working_bytes` and then borrow from the caches' budget. On CUDA,
     half of `batch_bytes` is theirs too, and half is the graphs' buffer.
     """
 
     @torch.inference_mode()
-    def __init__(self, model: Any, kernels: Kernels, working_bytes: int, batch_bytes: int) -> None:
+    def __init__(self, model: Any, decoder: Decoder, working_bytes: int, batch_bytes: int) -> None:
         self._model = model
-        self._decoder = decoder = Decoder(model, kernels)
-        self._runs: Decoder | Graphs = Graphs(decoder, batch_bytes // 2) if batch_bytes else decoder
-        prepare_tower(model, kernels)
+        self._decoder = decoder
+        self._runs: Decoder | Graphs = decoder
+        if batch_bytes and isinstance(decoder, EagerDecoder):
+            self._runs = Graphs(decoder, batch_bytes // 2)
         self.caches = Caches[KeyValues](0)
         self._working_bytes = working_bytes + batch_bytes // 2
         on_cpu = decoder.shape.device.type == "cpu"
@@ -252,7 +259,7 @@ class Scheduler:
 
     def _read_a_layer(self, sequence: Sequence, sight: Sight) -> None:
         with self._failing([sequence]):
-            encode = partial(sequence.job.family.encode, self._model, sight.view, in_tiles=True)
+            encode = partial(sequence.job.family.encode, self._model, sight.view)
             reading = self._readings.pop(sight.key, None) or Encoding(encode)
             if features := reading.advance():
                 self._share(sight, features)
@@ -322,7 +329,7 @@ class Scheduler:
         if cache is not None:
             self._lend()
             with self._failing([]):  # no answer is lost for want of memory to keep it in
-                self.caches.keep(cache)
+                self.caches.keep(cache.alone())
 
     @contextmanager
     def _failing(self, sequences: list[Sequence]) -> Iterator[None]:

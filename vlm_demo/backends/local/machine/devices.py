@@ -96,9 +96,16 @@ def _private_bytes_at_start() -> int:
 
 
 def _cpu_bfloat16() -> bool:
-    features = torch.cpu.get_capabilities()
-    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    native = any(map(cpu_has, ("avx512_bf16", "amx_bf16", "bf16")))
     return native and torch.backends.mkldnn.is_available()  # the fast kernels are oneDNN's
+
+
+def cpu_has(feature: str) -> bool:
+    """Of the bfloat16 instructions, which oneDNN may have been told to leave alone."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
+    allowing = ("AMX",) if feature.startswith("amx") else ("AMX", "BF16", "FP16", "AVX10")
+    allowed = any(name in limit for name in ("DEFAULT", "ALL", *allowing))
+    return allowed and bool(torch.cpu.get_capabilities().get(feature))
 
 
 def _find_gpus(device: str) -> tuple[tuple[Gpu, ...], str]:

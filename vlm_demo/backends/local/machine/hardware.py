@@ -107,7 +107,7 @@ def choose_dtype(hardware: Hardware, wanted: DtypeName) -> Choice:
 
 def choose_engine(hardware: Hardware, wanted: EngineName, quantize: QuantizeName) -> Choice:
     """The plan for any model. Refuses a quantisation that the device and engine cannot give."""
-    if quantize == "none":
+    if quantize in ("auto", "none"):
         return Choice("reference" if wanted == "reference" else "fast")
     if hardware.device == "cuda":
         note = "Using the reference engine: the fast one does not support bitsandbytes layers."
@@ -125,7 +125,7 @@ def choose_engine(hardware: Hardware, wanted: EngineName, quantize: QuantizeName
 
 def fall_back(name: str, reason: str, hardware: Hardware, quantize: QuantizeName) -> Choice:
     """`reason` says of the fast engine why it cannot serve: "does not support…"."""
-    if quantize != "none" and not hardware.is_gpu:
+    if quantize == "int8" and not hardware.is_gpu:
         raise InputError(
             f"{name} cannot use --quantize {quantize}: on a CPU that needs the fast engine, which"
             f" {reason}; leave it out."
