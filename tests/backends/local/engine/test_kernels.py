@@ -108,7 +108,8 @@ def test_missing_or_wrong_private_operators_have_stand_ins(monkeypatch, fault):
 
     monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", broken, raising=False)
     monkeypatch.setattr(torch.ops.onednn, "qlinear_prepack", broken, raising=False)
-    assert (plain := choose_kernels(OLD, torch.float32, may_round=True)) == Kernels()
+    plain = choose_kernels(OLD, torch.float32, may_round=True)
+    assert plain == Kernels()
     assert_same(Engine("qwen3_vl", kernels=plain).answer(ASKED), run("qwen3_vl", ASKED))
 
 

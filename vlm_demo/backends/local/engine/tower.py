@@ -52,6 +52,7 @@ def prepare_tower(
     tower = model.get_encoder(modality="image")
     for layer in layers_in(tower):
         layer.register_forward_pre_hook(_pause)
+        layer.register_forward_pre_hook(_contiguous)
     if family.tiled and model.device.type == "cpu":
         tower.forward = partial(_tile_by_tile, tower.forward)
     if kernels.int8_vision and conversions:
@@ -69,6 +70,11 @@ def _pause(*_: object) -> None:
     reading = getcurrent()
     if isinstance(reading, Encoding) and reading.parent is not None:
         reading.parent.switch(None)
+
+
+def _contiguous(_layer: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Patches leave their convolution transposed, and every sum would stay so, and slow."""
+    return tuple(each.contiguous() if torch.is_tensor(each) else each for each in given)
 
 
 def _tile_by_tile(forward: Callable[..., Any], *tiles: Tensor, **options: Any) -> Any:
