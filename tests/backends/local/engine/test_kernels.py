@@ -107,7 +107,7 @@ def test_missing_or_wrong_private_operators_have_stand_ins(monkeypatch, fault):
         return torch.zeros_like(first)
 
     monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", broken, raising=False)
-    monkeypatch.setattr(torch.ops.onednn, "qlinear_prepack", broken, raising=False)
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", broken, raising=False)
     plain = choose_kernels(OLD, torch.float32, may_round=True)
     assert plain == Kernels()
     assert_same(Engine("qwen3_vl", kernels=plain).answer(ASKED), run("qwen3_vl", ASKED))

@@ -92,6 +92,8 @@ def _tile_by_tile(forward: Callable[..., Any], *tiles: Tensor, **options: Any) -
 def _joined(outputs: Sequence[Any]) -> Any:
     if torch.is_tensor(first := outputs[0]):
         return torch.cat(list(outputs))
+    if first is None:  # a layer's output that is not wanted
+        return None
     if isinstance(first, tuple):
         return tuple(map(_joined, zip(*outputs, strict=True)))
     return type(first)(**{name: _joined([each[name] for each in outputs]) for name in first})
