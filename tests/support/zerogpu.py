@@ -82,8 +82,8 @@ def _stay_on_the_cpu():
 
 
 if __name__ == "__main__":
-    from vlm_demo.cli.main import main
+    from vlm_demo.cli.process import run
 
     if not os.environ.get("TEST_REAL_GPU"):
         _stay_on_the_cpu()
-    sys.exit(main(["serve", *sys.argv[1:]]))
+    run(["serve", *sys.argv[1:]])
