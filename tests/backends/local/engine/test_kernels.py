@@ -44,7 +44,8 @@ def forced(architecture):
 def test_kernels_suit_the_device_and_the_dtype():
     assert choose_kernels(OLD, torch.float32) == Kernels(packed_text=True)
     assert choose_kernels(NEW, torch.float32) == Kernels(packed_text=True)
-    assert choose_kernels(OLD, torch.float32, may_round=True).int8_vision
+    has_avx = "AVX" in torch.backends.cpu.get_cpu_capability()
+    assert choose_kernels(OLD, torch.float32, may_round=True).int8_vision == has_avx
     assert choose_kernels(OLD, torch.bfloat16) == Kernels()
     assert choose_kernels(Hardware("cuda", True), torch.bfloat16, may_round=True) == Kernels()
 
@@ -125,6 +126,13 @@ def test_8_bit_products_of_any_shape_and_scale(inputs):
     assert (
         error.abs() <= 0.06 * rows.norm(dim=1)[:, None] * weight.norm(dim=1) / inputs**0.5
     ).all()
+
+
+def test_no_pair_of_products_overflows_16_bits():
+    weight = torch.randn(500, 256, generator=torch.Generator().manual_seed(0))
+    pairs = rounded_weight(weight)[0].int().view(-1, 2)
+    assert 30_000 < 255 * pairs.clamp(min=0).sum(1).max() < 2**15
+    assert 255 * pairs.clamp(max=0).sum(1).min() >= -(2**15)
 
 
 @needs_packing

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vlm_demo.backends.checkpoints.unmerged import Unmerged, base_of
-from vlm_demo.backends.local.engine.rounding import LARGEST, hadamard, rounded_weight
+from vlm_demo.backends.local.engine.rounding import LARGEST, ZERO, hadamard, rounded_weight
 from vlm_demo.backends.local.machine.devices import discard
 
 _WEIGHTS = "weights"
@@ -26,7 +26,7 @@ decoder (
     float[batch, rows, {width}] hidden, float[batch, rows, {half}] cos,
     float[batch, rows, {half}] sin, int32[batch] ends, int32 longest, {inputs}
 ) => (float[batch, 1, tokens] logits, {outputs})
-<float step = {{{step:e}}}, uint8 zero = {{128}}, float one = {{1.0}}, int64[1] last = {{-1}},
+<float step = {{{step:e}}}, uint8 zero = {{{zero}}}, float one = {{1.0}}, int64[1] last = {{-1}},
  int64[3] flat = {{0, 0, -1}}>
 {{ {body} }}
 """
@@ -55,6 +55,7 @@ def export(model: Any, layers: Iterable[Any], path: Path, added_layers: int) -> 
             inputs=", ".join(inputs),
             outputs=", ".join(f"{cache} new_{name}" for name in caches),
             step=1 / LARGEST,
+            zero=ZERO,
             body="\n".join(graph.lines),
         )
     )
@@ -96,7 +97,7 @@ class _Graph:
         return self.node(operator, rows, norm.weight.float())
 
     def products(self, rows: str, *linears: Any) -> list[str]:
-        """As in `rounding.rounded`, each row has its own scale, so none affects another."""
+        """As in `rounded_rows`, each row has its own scale, so none affects another."""
         matrix = hadamard(linears[0].weight.shape[1])
         runs = self.node("Reshape", rows, [0, 0, -1, len(matrix)])
         mixed = self.node("Reshape", self.node("MatMul", runs, matrix), "flat")

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlm_demo.backends.local.engine.rounding import rounded, rounded_weight
-from vlm_demo.backends.local.machine.devices import cpu_has
+from vlm_demo.backends.local.engine.rounding import ZERO, rounded_rows, rounded_weight
+from vlm_demo.backends.local.machine.devices import cpu_bfloat16_features
 from vlm_demo.backends.local.machine.hardware import Hardware
 
 Product = Callable[[Tensor], Tensor]  # (..., inputs) -> (..., outputs)
@@ -45,12 +45,13 @@ def choose_kernels(hardware: Hardware, dtype: torch.dtype, may_round: bool = Fal
     fast_bfloat16 = hardware.native_bfloat16 and dtype == torch.bfloat16
     packs = (fast_bfloat16 or dtype == torch.float32) and _works(PackedLinear, dtype)
     # Beside native bfloat16, rounding the rows takes as long as their 8-bit product saves.
-    rounds = may_round and not fast_bfloat16
+    # Without AVX, oneDNN may take a reference kernel, which is a thousand times slower.
+    rounds = may_round and not fast_bfloat16 and "AVX" in torch.backends.cpu.get_cpu_capability()
     return Kernels(
         packed_text=packs,
         # In float32 these two are slower than torch's own on the many rows of a picture.
         packed_vision=packs and fast_bfloat16,
-        blocked_vision_attention=fast_bfloat16 and not cpu_has("amx_bf16"),
+        blocked_vision_attention=fast_bfloat16 and "amx_bf16" not in cpu_bfloat16_features(),
         int8_vision=rounds and _works(lambda w, b: Int8Linear(*rounded_weight(w), b), dtype),
     )
 
@@ -77,7 +78,7 @@ class PackedLinear(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """Takes a weight from `rounded_weight`, and rounds each row likewise."""
+    """Takes a weight from `rounded_weight`."""
 
     def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None) -> None:
         super().__init__()
@@ -86,9 +87,9 @@ class Int8Linear(nn.Module):
         self._bias = torch.zeros(len(scales)) if bias is None else bias.detach().float().clone()
 
     def forward(self, rows: Tensor) -> Tensor:
-        whole, scales = rounded(rows.flatten(0, -2))
+        whole, scales = rounded_rows(rows.flatten(0, -2))
         sums = torch.ops.onednn.qlinear_pointwise(
-            whole, 1.0, 0, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+            whole, 1.0, ZERO, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
         )
         output = torch.addcmul(self._bias, sums, scales, out=sums)
         return output.to(rows.dtype).unflatten(0, rows.shape[:-1])

@@ -31,6 +31,7 @@ from vlm_demo.backends.local.machine.hardware import (
     flash_attention_obstacle,
     free_cpu_memory,
     sdpa_because,
+    usable_bfloat16,
 )
 from vlm_demo.core import cgroups
 from vlm_demo.core.errors import InputError, first_line
@@ -96,16 +97,11 @@ def _private_bytes_at_start() -> int:
 
 
 def _cpu_bfloat16() -> bool:
-    native = any(map(cpu_has, ("avx512_bf16", "amx_bf16", "bf16")))
-    return native and torch.backends.mkldnn.is_available()  # the fast kernels are oneDNN's
+    return bool(cpu_bfloat16_features()) and torch.backends.mkldnn.is_available()  # its kernels
 
 
-def cpu_has(feature: str) -> bool:
-    """Of the bfloat16 instructions, which oneDNN may have been told to leave alone."""
-    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
-    allowing = ("AMX",) if feature.startswith("amx") else ("AMX", "BF16", "FP16", "AVX10")
-    allowed = any(name in limit for name in ("DEFAULT", "ALL", *allowing))
-    return allowed and bool(torch.cpu.get_capabilities().get(feature))
+def cpu_bfloat16_features() -> set[str]:
+    return usable_bfloat16(name for name, has in torch.cpu.get_capabilities().items() if has)
 
 
 def _find_gpus(device: str) -> tuple[tuple[Gpu, ...], str]:

@@ -5,11 +5,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from vlm_demo.backends.local.machine.hardware import Hardware
+from vlm_demo.backends.local.machine.hardware import Hardware, usable_bfloat16
 from vlm_demo.core.settings import on_zero_gpu
 
 _GPU_DEVICES = ("nvidia*", "nvgpu", "nvhost-gpu", "kfd", "dxg")  # with Jetson's, AMD's and WSL's
-_BFLOAT16 = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
 def plain_cpu(device: str, root: Path = Path("/")) -> Hardware | None:
@@ -20,5 +19,5 @@ def plain_cpu(device: str, root: Path = Path("/")) -> Hardware | None:
     if device == "cpu" or (device == "auto" and not has_gpu):
         with suppress(OSError):
             flags = (root / "proc/cpuinfo").read_text().split()
-            return Hardware("cpu", not _BFLOAT16.isdisjoint(flags))
+            return Hardware("cpu", bool(usable_bfloat16(flags)))
     return None

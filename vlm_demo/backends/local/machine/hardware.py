@@ -1,6 +1,9 @@
 """What this machine offers, and which of it to use. `devices.py` gathers the facts."""
 
+import os
+import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -93,6 +96,17 @@ def _cuda(machine: Machine, device: str) -> Hardware:
     left_out = machine.cuda_problem and not index
     notes = (f"A GPU is left unused: {machine.cuda_problem}.",) if left_out else ()
     return Hardware("cuda", all(gpu.is_ampere_or_later for gpu in gpus), gpus, notes)
+
+
+def usable_bfloat16(features: Iterable[str]) -> set[str]:
+    """The CPU's bfloat16 instructions, less those that oneDNN has been told to leave alone."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or "DEFAULT"
+    allowed = {"bf16"}  # Arm's
+    if re.search("DEFAULT|ALL|AMX", limit, re.IGNORECASE):
+        allowed |= {"amx_bf16", "avx512_bf16"}
+    elif re.search("BF16|FP16|AVX10", limit, re.IGNORECASE):
+        allowed |= {"avx512_bf16"}
+    return allowed.intersection(features)
 
 
 def choose_dtype(hardware: Hardware, wanted: DtypeName) -> Choice:
