@@ -35,7 +35,7 @@ def test_the_page_names_what_runs_and_each_example_is_answered_in_one_click(visi
         expect(user.facts).to_contain_text("smolvlm-500m")
         user.start_anew()
     expect(card).to_contain_text("Loaded on CPU")
-    expect(card).to_contain_text("SDPA attention")
+    expect(card).to_contain_text("with int8 · SDPA attention")
 
 
 def test_a_number_on_a_late_page_is_answered_and_highlighted(visit, url, tmp_path):

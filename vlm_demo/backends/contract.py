@@ -139,6 +139,10 @@ class ModelStatus:
     quantize: QuantizeName = "none"
     failed: bool = False  # the latest try to open or load it
 
+    @property
+    def precision(self) -> str:
+        return self.dtype if self.quantize == "none" else f"{self.dtype} with {self.quantize}"
+
 
 class Host(Protocol):
     """Where models run: in this process, in a leased one or on a server."""

@@ -130,8 +130,7 @@ def measure_ours(work: Workload, scripts: Sequence[Script], report: Report) -> S
         brief = replace(work, detail="low", max_tokens=WARM_UP_TOKENS)
         _User.with_page(runtime, brief, "warm-up").ask(QUESTIONS[:1])
         status = require_fast_engine(runtime.pool.status(work.model))
-        dtype = status.dtype + ("" if status.quantize == "none" else f" with {status.quantize}")
-        side = Side(dtype=dtype, notes=status.notes)
+        side = Side(dtype=status.precision, notes=status.notes)
         for run, script in enumerate(scripts, 1):
             report(f"run {run} of {len(scripts)}")
             _run_ours(runtime, work, script, side, run)

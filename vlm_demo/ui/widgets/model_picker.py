@@ -148,7 +148,7 @@ class ModelPicker:
     def _local_state(self, status: ModelStatus) -> tuple[str, str]:
         """The dot's class, and the HTML beside it."""
         attention = _ATTENTION.get(status.attention, status.attention)
-        how = _joined(self._runtime.pool.hardware.title, status.dtype, f"{attention} attention")
+        how = _joined(self._runtime.pool.hardware.title, status.precision, f"{attention} attention")
         if status.loaded:
             return "on", phrases_html(f"Loaded on {how} · {status.engine} engine")
         if status.fits is False:
