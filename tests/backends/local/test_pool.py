@@ -1,6 +1,7 @@
 import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -278,3 +279,19 @@ def test_gpu_memory_does_not_grow_with_each_switch(pool_for):
         assert pool.status(name).device == "cuda:0"
         used.append(torch.cuda.memory_allocated(0))
     assert used[-1] <= used[1]
+
+
+def test_only_the_first_opening_freezes_objects_as_weights_may_then_load(pool_for, monkeypatch):
+    pool, freezes = pool_for(2), []
+    monkeypatch.setattr(
+        "vlm_demo.backends.local.pool.lasting", lambda: nullcontext(freezes.append(1))
+    )
+
+    def overtaken(*arguments):
+        del pool._worker
+        pool.backend("b")
+        return pool._worker(*arguments)
+
+    pool._worker = overtaken
+    pool.backend("a")
+    assert freezes == [1]

@@ -59,6 +59,7 @@ class ModelPool:
         self._memory = MemoryLedger(self._planner.capacity)
         self._recent_capacity = ttl_cache(ttl=1)(self.capacity)  # a picker asks for each model
         self._default = self.lineup.first
+        self._imported = False
         self._lock = threading.Lock()  # guards what follows, and is never held for long
         self._opening: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._opened: dict[str, _Opened] = {}
@@ -102,6 +103,8 @@ class ModelPool:
         loaded = worker.loaded if worker else None
         attention = loaded.attention if loaded else setup.attention
         backend = self._opened[name].backend if name in self._opened else None
+        if backend and backend.spec.engine == "reference":  # its config rules the fast one out
+            setup = replace(setup, engine=Choice("reference"))
         engine: EngineKind = "fast" if setup.engine.value == "fast" else "reference"
         notes = (
             *refusal,
@@ -119,7 +122,7 @@ class ModelPool:
             dtype=setup.dtype.value,
             attention=attention.value,
             notes=tuple(dict.fromkeys(notes)),
-            engine=loaded.engine if loaded else backend.spec.engine if backend else engine,
+            engine=loaded.engine if loaded else engine,
             quantize=loaded.quantize if loaded else setup.planned_quantize,
             failed=name in self._unopened or bool(worker and worker.load_failed),
         )
@@ -186,7 +189,8 @@ class ModelPool:
         # Only now, so that a bad name is refused without waiting for torch.
         self._planner.detect()
         setup = self._planner.setup_for(entry)
-        with IMPORTING, nullcontext() if self._workers else lasting():
+        with IMPORTING, nullcontext() if self._imported else lasting():
+            self._imported = True  # from here on, weights may be alive
             from vlm_demo.backends.checkpoints.checkpoint import open_checkpoint
             from vlm_demo.backends.local.backend import LocalBackend
             from vlm_demo.backends.local.runners import suited_to
