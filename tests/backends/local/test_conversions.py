@@ -63,6 +63,15 @@ def test_stop_leaves_nothing_half_written(kept, reports):
     assert not list(kept.folder.iterdir()) and converts(kept)
 
 
+def test_it_may_be_deleted_while_its_lock_is_awaited_but_not_while_it_is_written(kept):
+    def delete():
+        kept.delete()
+        return True
+
+    converts(kept)
+    assert converts(replace(kept, progress=replace(kept.progress, wanted=delete)))
+
+
 def test_the_models_unused_for_longest_make_room(kept):
     models = [replace(kept, folder=kept.folder.with_name(str(n))) for n in range(8)]
     for age, model in enumerate(models):

@@ -5,9 +5,11 @@ import queue
 import shutil
 import threading
 from contextlib import closing
+from unittest import mock
 
 import pytest
 import torch
+from safetensors import SafetensorError
 
 from tests.support import cuda_graphs, faults
 from tests.support.engine import assert_same
@@ -171,6 +173,25 @@ def test_8_bits_that_fail_it_give_way_to_the_unrounded_engine(load, monkeypatch,
     assert not list((tmp_path / "data" / "converted").glob("*/*"))
 
 
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        ("compiled._session", RuntimeError("Failed to allocate memory for requested buffer")),
+        ("tower.save_file", SafetensorError("I/O error: No space left on device")),
+    ],
+)
+def test_8_bits_give_way_only_while_the_machine_is_short(load, monkeypatch, step, error):
+    monkeypatch.setattr(devices, "_cpu_bfloat16", lambda: False)
+    if step == "tower.save_file" and "AVX" not in torch.backends.cpu.get_cpu_capability():
+        pytest.skip("this CPU's tower is not rounded")
+    for probed in (False, True):
+        with mock.patch(f"vlm_demo.backends.local.engine.{step}", side_effect=error):
+            status, _ = load(dtype="auto", probe=probed)
+        assert (status.engine, status.quantize) == ("fast", "none")
+        assert str(error) in status.notes[-1]
+    assert load(dtype="auto")[0].quantize == "int8"
+
+
 def test_the_wider_tolerance_of_8_bits_hides_no_wrong_layer(load, monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "_cpu_bfloat16", lambda: False)
     folder = with_text_config(tmp_path / "model", **GRANITE, residual_multiplier=0.99)
@@ -190,6 +211,10 @@ def test_a_verdict_holds_until_something_changes(load, monkeypatch, probes, tmp_
     shutil.copy(miniature("llava") / "model.safetensors", folder)
     assert is_probed()
     monkeypatch.setattr(probe.transformers, "__version__", "99")
+    assert is_probed()
+    (newer := tmp_path / "onnxruntime-99.dist-info").mkdir()
+    (newer / "METADATA").write_text("Name: onnxruntime\nVersion: 99\n")
+    monkeypatch.syspath_prepend(tmp_path)
     assert is_probed()
     monkeypatch.setattr(probe, "_own_version", lambda: b"edited")
     assert is_probed() and not is_probed()
@@ -298,6 +323,8 @@ def test_what_only_a_long_prompt_shows_is_known_from_the_config(
     assert not probes
     with pytest.raises(InputError, match=f"cannot use --quantize int8.*{obstacle}"):
         make_pool(quantize="int8").backend(str(folder))
+    (pool := make_pool(dtype="auto")).backend(str(folder))
+    assert pool.status(str(folder)).quantize == "none"
 
 
 @pytest.mark.parametrize("obstacle", ["Adapted layers", "several devices"])

@@ -41,6 +41,7 @@ _META_KERNELS = "torch._meta_registrations"  # which a command starts without
 _BITSANDBYTES_SHARE = 0.9  # of `max_memory`, which is all that its quantisers will fill
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can(no|')t allocate memory|alloc_failed"
+    r"|failed to allocate memory|bad[_ ]alloc"  # onnxruntime
     r"|invalid buffer size"  # MPS, for one tensor that is too large
     # On a MIG slice and in some containers, torch fails to gather the facts for its message.
     r"|nvml_success == (r internal assert|.*cudacachingallocator)",

@@ -1,6 +1,7 @@
 """Converted weights, kept on disk. A copy that is stale, damaged or half-written is made again."""
 
 import hashlib
+import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
@@ -37,10 +38,11 @@ class Conversions:
 
     def load(self, part: str, write: Callable[[Path], None], read: Callable[[Path], T]) -> T:
         folder = self.folder / part
-        for each in (self.folder.parents[1], self.folder.parent, self.folder):
+        for each in (self.folder.parents[1], self.folder.parent):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._sole_user():
-            self.folder.touch()
+            self.folder.mkdir(mode=0o700, exist_ok=True)  # another process may have deleted it
+            os.utime(self.folder)
             if not self._is_whole(folder):
                 self._make_room()
                 shutil.rmtree(folder, ignore_errors=True)
@@ -63,7 +65,7 @@ class Conversions:
             yield item
 
     def delete(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        _delete_unless_in_use(self.folder)
 
     @contextmanager
     def _sole_user(self) -> Iterator[None]:
@@ -93,8 +95,13 @@ class Conversions:
     def _make_room(self) -> None:
         models = [each for each in self.folder.parent.iterdir() if each.is_dir()]
         for unused in sorted(models, key=lambda each: each.stat().st_mtime)[:-_KEPT_MODELS]:
-            with suppress(Timeout), _lock_of(unused).acquire(0):
-                shutil.rmtree(unused, ignore_errors=True)
+            _delete_unless_in_use(unused)
+
+
+def _delete_unless_in_use(folder: Path) -> None:
+    if folder.is_dir():
+        with suppress(Timeout, OSError), _lock_of(folder).acquire(0):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _lock_of(folder: Path) -> FileLock:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -164,7 +165,8 @@ class Probe:
         paths = sorted(path for part in parts for path in part.folder.iterdir() if path.is_file())
         # A Hub folder is named by its revision, and a file that is saved again gets new times.
         files = [(p, (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-        versions = torch.__version__, transformers.__version__, _own_version()
+        runtime = [each.version for each in metadata.distributions(name="onnxruntime")]
+        versions = torch.__version__, transformers.__version__, runtime, _own_version()
         return hashlib.sha256(repr((files, versions)).encode()).hexdigest()
 
 

@@ -25,7 +25,8 @@ from vlm_demo.backends.local.machine.hardware import SDPA, Choice, fall_back
 from vlm_demo.backends.local.machine.placement import Placement
 from vlm_demo.backends.local.probe import Probe
 from vlm_demo.backends.local.reference import OneAtATime
-from vlm_demo.backends.progress import Progress
+from vlm_demo.backends.progress import Abandoned, Progress
+from vlm_demo.core.errors import first_line
 from vlm_demo.core.settings import QuantizeName, Settings
 
 NO_REUSE = "Each follow-up reads everything again"
@@ -148,8 +149,10 @@ def _prove_fast(
     try:
         if not (fault := probe.run("8-bit", weights.model, partial(start, True), "int8")):
             return hosted("int8")
-    except OSError as error:
-        fault = f"cannot keep its weights in the data folder ({error.strerror})"
+    except Abandoned:
+        raise
+    except Exception as error:  # with the probe off, or on an earlier verdict
+        fault = f"could not start ({first_line(error)})"
     conversions.delete()
     if setup.quantize != "auto":
         return fault

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -120,7 +121,10 @@ def _round(linears: list[tuple[Any, str, nn.Linear]], conversions: Conversions) 
         for n, (*_, linear) in enumerate(conversions.counted(linears, "picture encoder")):
             parts[f"values{n}"], parts[f"scales{n}"] = rounded_weight(linear.weight)
             discard(linear.weight)
-        save_file(parts, folder / _WEIGHTS)
+        try:
+            save_file(parts, folder / _WEIGHTS)
+        except SafetensorError as error:  # or the probe would remember a full disk as our fault
+            raise OSError(error) from error
 
     parts = conversions.load("tower", write, lambda folder: load_file(folder / _WEIGHTS))
     for n, (parent, name, linear) in enumerate(linears):
