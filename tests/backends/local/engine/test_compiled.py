@@ -44,6 +44,19 @@ def test_scores_do_not_depend_on_who_else_is_there(architecture, tmp_path):
     assert any(rows.count(1) > 2 for rows in engine.passes)
 
 
+def test_a_prompt_is_read_in_the_same_chunks_in_company(tmp_path):
+    """A chunk of one row takes another kernel, which adds in another order."""
+    engine = Engine("llava", converted=tmp_path, cache=0)
+    around = len(engine.job(ask(user("a"))).prompt.token_ids) - 1
+    short, long = ask(user("a" * (255 - around)), owner="a"), ask(user("b" * 512), owner="b")
+    assert len(engine.job(short).prompt.token_ids) == 255
+    engine.answer(long)
+    alone = [rows for [rows] in engine.passes if rows > 1]
+    engine.passes.clear()
+    engine.answers(short, long)
+    assert [rows for each in engine.passes for rows in each if rows > 1] == [255, *alone]
+
+
 def test_a_prefix_from_a_batch_is_reused_and_holds_only_its_own_memory(tmp_path):
     again = ask(FIRST, assistant("A cat."), user("Are you sure?"))
     cold = Engine("qwen2_vl", converted=tmp_path).answer(again)

@@ -292,7 +292,9 @@ class Scheduler:
         plan = {sequence: 1 for sequence in ready if not sequence.is_reading}
         left = self._chunk_tokens
         for sequence in sorted(ready, key=ready.__getitem__):
-            if sequence.is_reading and (count := min(ready[sequence], left)):
+            # A chunk waits rather than shrinks, or its rounding would depend on the others.
+            count = min(ready[sequence], self._chunk_tokens)
+            if sequence.is_reading and 0 < count <= left:
                 plan[sequence] = count
                 left -= count
         return plan
