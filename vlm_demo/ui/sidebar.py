@@ -70,8 +70,10 @@ class Sidebar:
         self._runtime, self._saving, self._strip, self._tabs = runtime, saving, strip, tabs
         html_area(_DIALOG, elem_classes="afloat")
         self._news = mailbox("vlmDemo.showSaved(letter)")
+        # Its own, or news that came in the same frame would replace it unread.
+        self._reply = mailbox("vlmDemo.showSaved(letter)")
         self._file = mailbox("vlmDemo.download(letter)")
-        outputs = [self._news, strip, *(each for tab in tabs.values() for each in tab.everything)]
+        outputs = [self._reply, strip, *(each for tab in tabs.values() for each in tab.everything)]
         acted = action_relay("saved").click(self._act, None, outputs, **EVERY_TIME)
         notices = [tab.composer.notice for tab in tabs.values() if isinstance(tab, SavedTab)]
         action_relay("export").click(self._export, None, [self._file, *notices], **EVERY_TIME)
@@ -90,7 +92,7 @@ class Sidebar:
         except VlmDemoError as error:
             problem = notice_html(error)
         news = letter(**self._parts(request), done=click.name, problem=problem)
-        return {**updates, self._news: news}
+        return {**updates, self._reply: news}
 
     def _apply(self, shelf: Shelf, request: gr.Request, click: Click) -> dict:
         match click.name:
