@@ -28,8 +28,9 @@ class Server(BaseHTTPRequestHandler):
 
     def do_POST(self):
         job = noted(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        usage = {"prompt_tokens": 100, "completion_tokens": job["max_tokens"]}
-        chunks = [{"choices": [{"delta": {"content": "a"}}]}] * job["max_tokens"] * job["n"]
+        written = min(2, job["max_tokens"])  # the real one may end early too, despite `ignore_eos`
+        usage = {"prompt_tokens": 100, "completion_tokens": written}
+        chunks = [{"choices": [{"delta": {"content": "a"}}]}] * written * job["n"]
         events = [*map(json.dumps, chunks), json.dumps({"choices": [], "usage": usage}), "[DONE]"]
         self.reply(200, "".join(f"data: {event}\n\n" for event in events))
 

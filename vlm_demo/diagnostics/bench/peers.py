@@ -127,11 +127,14 @@ def _ask_server(
     times, asked_at = [], time.perf_counter()
     with _request(port, "/v1/chat/completions", body) as response:
         for line in filter(re.compile(rb"data: \{").match, response):
-            times.append(time.perf_counter() - asked_at)
-            usage = json.loads(line.removeprefix(b"data: ")).get("usage") or usage
-    if (written := usage.get("completion_tokens", 0)) != tokens:
-        raise ModelError(f"it wrote {written} tokens instead of {tokens}")
-    return Timed(usage["prompt_tokens"], times[0], times[-1], users * (tokens - 1))
+            event = json.loads(line.removeprefix(b"data: "))
+            usage = event.get("usage") or usage
+            # Counted as they come, since `ignore_eos` does not hold back every model's last token.
+            if any(choice["delta"].get("content") for choice in event.get("choices", ())):
+                times.append(time.perf_counter() - asked_at)
+    if len(times) < users * min(2, tokens):
+        raise ModelError(f"it wrote {len(times)} tokens instead of {users * tokens}")
+    return Timed(usage["prompt_tokens"], times[0], times[-1], len(times) - users)
 
 
 @contextmanager
