@@ -57,6 +57,8 @@ def test_each_kind_of_model_answers_the_same_with_less_imported(command, tmp_pat
     ask = ["ask", str(tmp_path / "a.png"), "-q", "What?", "--json", "--max-tokens", "4"]
     ask += ["--device", "cpu", "--dtype", "float32", "--detail", "low", "--model"]
     commands = [[*ask, str(miniature(each))] for each in (*TUNED, "gemma3")]
+    # In the first, before any other has imported what sampling needs.
+    commands[0] += ["--temperature", "1", "--top-p", "0.9", "--seed", "1"]
     adapter = save_adapter(tmp_path / "lora", miniature("qwen2_vl")).folder
     commands.append([*ask, str(miniature("qwen2_vl")), "--adapter", str(adapter)])
     result = python(IN_TURN, json.dumps(commands))

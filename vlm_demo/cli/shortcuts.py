@@ -5,6 +5,7 @@ Check each when a library's version changes: tests/cli/test_start_up.py shows wh
 
 import sys
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from vlm_demo.core import imports
@@ -31,6 +32,8 @@ def import_less() -> None:
     imports.precede("torch._dynamo", _UNUSED["torch"])
     marks = {"allow_in_graph": _unchanged, "assume_constant_result": _unchanged}
     changes: dict[str, imports.Change] = {
+        # The meta kernels would bring it in, and no `torch.Generator` can be made without it.
+        "torch._prims": lambda _: import_module("torch._prims"),
         # Marks for torch.compile, which we do not use. Setting one imports the whole compiler.
         "torch._dynamo": lambda real: real or imports.LateModule("torch._dynamo", **marks),
         "torch.compiler.allow_in_graph": lambda _: _unchanged,
