@@ -14,6 +14,9 @@ from vlm_demo.core import imports
 def run(arguments: Sequence[str] | None = None) -> NoReturn:
     status: list[int] = []
     atexit.register(_skip_teardown, status)  # first, so that it runs after every other handler
+    # After each operation, torch's idle threads would spin for milliseconds on cores that
+    # onnxruntime needs for the next token. OpenMP reads this as torch is imported.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     import_less()
     imports.allow_freezing()
     with imports.lasting():

@@ -89,6 +89,7 @@ class PlainSide(Side):
 
 
 def measure_plain(work: Workload, dtype: str, report: Report) -> PlainSide:
+    os.environ.pop("GOMP_SPINCOUNT", None)  # our command's setting, and not torch's own
     from vlm_demo.diagnostics.plain import PlainModel
 
     with closing(PlainModel(work.settings, dtype, Progress(work.model, report))) as model:

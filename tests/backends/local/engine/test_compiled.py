@@ -8,6 +8,7 @@ import torch
 from tests.support.engine import Engine, scores
 from tests.support.generation import assistant, clip, new_model, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
+from vlm_demo.backends.local.engine.decoder import CacheShape
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,23 @@ def test_scores_do_not_depend_on_who_else_is_there(architecture, tmp_path):
     assert any(rows.count(1) > 2 for rows in engine.passes)
 
 
+def test_the_rest_of_a_batch_close_ranks_in_its_block(tmp_path, monkeypatch):
+    lengths = {"a": 3, "b": 12, "c": 6, "d": 12}
+    requests = [ask(user(name * 5), owner=name, max_tokens=n) for name, n in lengths.items()]
+    engine = Engine("llava", converted=tmp_path, cache=0)
+    alone = [scores(engine.answer(each)) for each in requests]
+    batches, empty = [], CacheShape.empty
+
+    def counted(shape, tokens, *batch):
+        batches.extend(batch)
+        return empty(shape, tokens, *batch)
+
+    monkeypatch.setattr(CacheShape, "empty", counted)
+    assert [scores(answer) for answer in engine.answers(*requests)] == alone
+    assert {rows.count(1) for rows in engine.passes} >= {4, 3, 2}
+    assert batches == [4]
+
+
 def test_a_prompt_is_read_in_the_same_chunks_in_company(tmp_path):
     """A chunk of one row takes another kernel, which adds in another order."""
     engine = Engine("llava", converted=tmp_path, cache=0)
@@ -62,8 +80,9 @@ def test_a_prefix_from_a_batch_is_reused_and_holds_only_its_own_memory(tmp_path)
     cold = Engine("qwen2_vl", converted=tmp_path).answer(again)
     engine = Engine("qwen2_vl", converted=tmp_path)
     first, _ = engine.answers(ask(FIRST), ask(user("Hello?"), max_tokens=30))
-    held = [prefix.block.untyped_storage() for prefix in engine.caches._prefixes]
-    assert [each.nbytes() for each in held] == [each.nbytes for each in engine.caches._prefixes]
+    kept = engine.caches._prefixes
+    held = [prefix.block.untyped_storage().nbytes() for prefix in kept]
+    assert held == pytest.approx([prefix.nbytes for prefix in kept], abs=64)
     warm = engine.answer(again)
     assert warm.done.usage.cached_tokens >= first.done.usage.prompt_tokens
     assert scores(warm) == scores(cold)

@@ -14,9 +14,9 @@ from tests.support.engine import DEVICES, Engine, assert_same, scores
 from tests.support.generation import clip, model_of, new_model, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
 from vlm_demo.backends.contract import Picture
-from vlm_demo.backends.local.engine import kernels
+from vlm_demo.backends.local.engine import kernels, tower
 from vlm_demo.backends.local.engine.kernels import Int8Linear, Kernels, choose_kernels
-from vlm_demo.backends.local.engine.rounding import rounded_weight
+from vlm_demo.backends.local.engine.rounding import rounded_rows, rounded_weight
 from vlm_demo.backends.local.machine.devices import detect_hardware, discard
 from vlm_demo.backends.local.machine.hardware import Hardware
 
@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 ASKED = request(user(picture(), clip(2), "What is this?"), top_logprobs=2, max_tokens=4)
 OLD, NEW = Hardware("cpu", False), Hardware("cpu", True)
 ALL_FAST = Kernels(packed_text=True, packed_vision=True, blocked_vision_attention=True)
+WORKING = [torch.float32, *[torch.bfloat16] * detect_hardware("cpu").native_bfloat16]
 
 needs_packing = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -45,7 +46,8 @@ def test_kernels_suit_the_device_and_the_dtype():
     assert choose_kernels(OLD, torch.float32) == Kernels(packed_text=True)
     assert choose_kernels(NEW, torch.float32) == Kernels(packed_text=True)
     has_avx = "AVX" in torch.backends.cpu.get_cpu_capability()
-    assert choose_kernels(OLD, torch.float32, may_round=True).int8_vision == has_avx
+    rounded = choose_kernels(OLD, torch.float32, may_round=True).int8_vision
+    assert rounded == (torch.float32 if has_avx else None)
     assert choose_kernels(OLD, torch.bfloat16) == Kernels()
     assert choose_kernels(Hardware("cuda", True), torch.bfloat16, may_round=True) == Kernels()
 
@@ -60,12 +62,14 @@ def test_a_limit_on_the_instruction_set_is_heeded(monkeypatch, limit, native, bl
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
     hardware = detect_hardware("cpu")
     assert hardware.native_bfloat16 == native
+    monkeypatch.setattr(kernels, "_works", lambda *_: True)  # whatever this CPU can run
     assert choose_kernels(hardware, torch.bfloat16).blocked_vision_attention == blocked
 
 
 @needs_packing
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_fast_layer_gives_the_references_answer_in_float32(architecture):
+def test_every_fast_layer_gives_the_references_answer_in_float32(architecture, monkeypatch):
+    monkeypatch.setattr(tower, "_LEAST_BLOCKED", 0)
     assert_same(Engine(architecture, kernels=ALL_FAST).answer(ASKED), run(architecture, ASKED))
 
 
@@ -79,8 +83,9 @@ def test_bfloat16_stays_close(architecture, device):
 
 @needs_packing
 @pytest.mark.parametrize("architecture", ["qwen2_5_vl", "llava_onevision", "smolvlm"])
-def test_a_tower_in_8_bits_stays_close(architecture, tmp_path):
-    engine = Engine(architecture, kernels=Kernels(int8_vision=True), converted=tmp_path)
+@pytest.mark.parametrize("working", WORKING)
+def test_a_tower_in_8_bits_stays_close(architecture, working, tmp_path):
+    engine = Engine(architecture, kernels=Kernels(int8_vision=working), converted=tmp_path)
     view = engine.family.prompt(ASKED).views[0]
     with torch.inference_mode():
         models = engine.model, model_of(architecture)
@@ -116,16 +121,34 @@ def test_missing_or_wrong_private_operators_have_stand_ins(monkeypatch, fault):
 
 @needs_packing
 @pytest.mark.parametrize("inputs", [256, 72])
-def test_8_bit_products_of_any_shape_and_scale(inputs):
+@pytest.mark.parametrize("working", WORKING)
+def test_8_bit_products_of_any_shape_and_scale(inputs, working):
     random = torch.Generator().manual_seed(0)
     weight = torch.randn(37, inputs, generator=random) * torch.logspace(-3, 3, 37)[:, None]
     rows = torch.randn(40, inputs, generator=random) * torch.logspace(-3, 3, 40)[:, None]
     weight[3] = rows[3] = 0
-    bias = weight[:, 0] * 1e-3
-    error = Int8Linear(*rounded_weight(weight), bias)(rows) - functional.linear(rows, weight, bias)
+    bias = (weight[:, 0] * 1e-3).to(working).float()
+    found = Int8Linear(*rounded_weight(weight), bias, working)(rows)
+    error = found - functional.linear(rows, weight, bias)
     assert (
         error.abs() <= 0.06 * rows.norm(dim=1)[:, None] * weight.norm(dim=1) / inputs**0.5
     ).all()
+
+
+@needs_packing
+@pytest.mark.parametrize("working", WORKING)
+def test_an_8_bit_product_with_its_gelu(working):
+    weight, rows = torch.randn(2, 50, 256, generator=torch.Generator().manual_seed(0))
+    weight, bias = weight / 16, rows[:, 0]
+    found = Int8Linear(*rounded_weight(weight), bias, working, then_gelu=True)(rows)
+    expected = functional.gelu(functional.linear(rows, weight, bias), approximate="tanh")
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+def test_no_largest_value_wraps_around_in_bfloat16():
+    largest = torch.linspace(1, 2, 129).bfloat16()[:, None]
+    whole, _ = rounded_rows(torch.cat([largest, -largest, largest / 4], 1))
+    assert whole[:, 0].min() > 250 and whole[:, 1].max() < 5
 
 
 def test_no_pair_of_products_overflows_16_bits():
@@ -140,16 +163,21 @@ def test_an_outlier_does_not_round_the_other_inputs_away():
     random = torch.Generator().manual_seed(0)
     weight, rows = torch.randn(2, 50, 256, generator=random)
     rows[:, 7], weight[:, 7] = 100, 0
-    error = Int8Linear(*rounded_weight(weight), None)(rows) - rows @ weight.T
+    error = Int8Linear(*rounded_weight(weight), None, torch.float32)(rows) - rows @ weight.T
     assert error.norm() < 0.1 * (rows @ weight.T).norm()  # 0.23 without the Hadamard matrix
 
 
+@needs_packing
 @pytest.mark.parametrize("length", [7, 150])
-def test_attention_in_blocks_is_attention(monkeypatch, length):
+@pytest.mark.parametrize(("scale", "offset"), [(0.3, 0), (0.3, 300), (4, 0), (40, 0)])
+def test_attention_in_blocks_is_attention(monkeypatch, length, scale, offset):
+    """Also where the scores are all far from zero, or reach the shift and pass it."""
     monkeypatch.setattr(kernels, "_BLOCK_VALUES", 1000)
     heads = torch.randn(3, 5, length, 8, generator=torch.Generator().manual_seed(0))
-    expected = functional.scaled_dot_product_attention(*heads, scale=0.3).transpose(0, 1)
-    torch.testing.assert_close(kernels.attend_in_blocks(*heads, 0.3), expected)
+    heads[1] += offset
+    expected = functional.scaled_dot_product_attention(*heads.double(), scale=scale)
+    found = kernels.attend_in_blocks(*heads, scale).double()
+    torch.testing.assert_close(found, expected.transpose(0, 1), rtol=0, atol=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -39,10 +40,12 @@ class CompiledDecoder(Decoder):
         self._no_additions = torch.zeros(added, 1, 1)
         self._binding = self._session.io_binding()
         self._bound: object = None
+        self._batched = WeakSet[KeyValues]()  # whose rows of the latest block are still wanted
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Tensor | None]:
         """Answers take a step together. Each prompt goes alone, as it reads its weights anyway."""
         steps = [chunk for chunk in chunks if chunk.is_step and chunk.additions is None]
+        steps.sort(key=lambda chunk: chunk.cache.block.data_ptr())  # as they lie in their block
         groups = [[chunk] for chunk in chunks if chunk not in steps] + [steps] * bool(steps)
         logits = {c: row for g in groups for c, row in zip(g, self._run(g), strict=True)}
         return [logits[chunk] if chunk.scored else None for chunk in chunks]
@@ -72,15 +75,20 @@ class CompiledDecoder(Decoder):
             caches[0].reserve(length)
             return caches[0].block[:, :, None]
         block = caches[0].batch
-        places = [cache.block.data_ptr() for cache in caches]
-        rows = [] if block is None else [row.data_ptr() for row in block.unbind(2)]
-        if block is not None and block.shape[4] >= length and places == rows:
-            return block
-        layers, pair, heads, _, size = caches[0].block.shape
-        block = torch.empty(layers, pair, len(caches), heads, capacity_for(length), size)
-        for cache, row in zip(caches, block.unbind(2), strict=True):
-            cache.move_to(row, block)
-        return block
+        # When some leave, the rest close ranks, unless that would hold far more than they need.
+        if (
+            block is None
+            or any(cache.batch is not block for cache in caches)
+            or set(caches) != set(self._batched)
+            or block.shape[2] > 2 * len(caches)
+            or block.shape[4] < length
+        ):
+            block = self.shape.empty(capacity_for(length), len(caches))
+            self._batched = WeakSet(caches)
+        for cache, row in zip(caches, block.unbind(2), strict=False):
+            if cache.block.data_ptr() != row.data_ptr():
+                cache.move_to(row, block)
+        return block[:, :, : len(caches)]
 
     def _bind(self, block: Tensor) -> None:
         """Each cache is both input and output, so the new rows are written in place."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,7 +18,7 @@ from vlm_demo.backends.local.engine.kernels import Kernels, Product, attend
 from vlm_demo.backends.local.machine.devices import discard
 
 _GROWTH_TOKENS = 256
-
+_CACHE_LINE = 64
 _LEAST_SHARED_TOKENS = 64
 _PROJECTIONS = (
     *(f"self_attn.{name}_proj" for name in "qkvo"),
@@ -39,9 +40,14 @@ class CacheShape:
     def token_bytes(self) -> int:
         return self.layers * 2 * self.heads * self.head_size * self.dtype.itemsize
 
-    def empty(self, tokens: int) -> torch.Tensor:
-        size = (self.layers, 2, self.heads, tokens, self.head_size)
-        return torch.empty(size, dtype=self.dtype, device=self.device)
+    def empty(self, tokens: int, *batch: int) -> torch.Tensor:
+        size = (self.layers, 2, *batch, self.heads, tokens, self.head_size)
+        if self.device.type != "cpu":
+            return torch.empty(size, dtype=self.dtype, device=self.device)
+        # numpy asks for huge pages and torch does not, so its memory fills several times sooner.
+        memory = np.empty(math.prod(size) * self.dtype.itemsize + _CACHE_LINE, np.uint8)
+        aligned = torch.from_numpy(memory)[-memory.ctypes.data % _CACHE_LINE :]
+        return aligned[: len(memory) - _CACHE_LINE].view(self.dtype).view(size)
 
 
 class KeyValues(Prefix):

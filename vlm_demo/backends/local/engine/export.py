@@ -97,7 +97,7 @@ class _Graph:
         return self.node(operator, rows, norm.weight.float())
 
     def products(self, rows: str, *linears: Any) -> list[str]:
-        """As in `rounded_rows`, each row has its own scale, so none affects another."""
+        """Each row has its own scale, so none affects another."""
         matrix = hadamard(linears[0].weight.shape[1])
         runs = self.node("Reshape", rows, [0, 0, -1, len(matrix)])
         mixed = self.node("Reshape", self.node("MatMul", runs, matrix), "flat")

@@ -3,20 +3,27 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlm_demo.backends.local.engine.rounding import ZERO, rounded_rows, rounded_weight
+from vlm_demo.backends.local.engine.rounding import ZERO, hadamard, rounded_rows, rounded_weight
 from vlm_demo.backends.local.machine.devices import cpu_bfloat16_features
 from vlm_demo.backends.local.machine.hardware import Hardware
 
 Product = Callable[[Tensor], Tensor]  # (..., inputs) -> (..., outputs)
+_Then = tuple[str, list[float], str]  # what oneDNN does to a product before it stores it
+
+_NOTHING: _Then = "none", [], ""
+_GELU: _Then = "gelu", [], "tanh"
+_SIGMOID: _Then = "sigmoid", [], ""
 
 _FOLDED_ROWS = 16  # with more, repeating the mask costs more than it saves
 _BLOCK_VALUES = 1 << 21  # of scores at a time, to stay in the CPU's cache
+_SHIFT = 70  # of attention's scores; e⁻⁸⁷ is the least that a float holds
+_SIGMOID_IS_EXP = 2**-10  # up to here, closer than bfloat16 can tell
 
 # oneDNN compiles a kernel of about 0.5 MB for each shape of product, and prompts come in every
 # length. It would keep 1,024, and torch as many again for each model's thread, even once the model
@@ -30,7 +37,7 @@ class Kernels:
     packed_text: bool = False  # oneDNN's own weight layout, which it would otherwise make each call
     packed_vision: bool = False
     blocked_vision_attention: bool = False
-    int8_vision: bool = False
+    int8_vision: torch.dtype | None = None  # in which its rows are rounded
 
     def text_product(self, weight: Tensor, bias: Tensor | None, shared: bool = False) -> Product:
         """`shared` weights stay in use elsewhere, so packing them would keep two copies."""
@@ -44,15 +51,18 @@ def choose_kernels(hardware: Hardware, dtype: torch.dtype, may_round: bool = Fal
         return Kernels()
     fast_bfloat16 = hardware.native_bfloat16 and dtype == torch.bfloat16
     packs = (fast_bfloat16 or dtype == torch.float32) and _works(PackedLinear, dtype)
-    # Beside native bfloat16, rounding the rows takes as long as their 8-bit product saves.
+    amx = fast_bfloat16 and "amx_bf16" in cpu_bfloat16_features()
+    working = dtype if fast_bfloat16 else torch.float32
+    # With AMX, rounding the rows takes as long as their 8-bit product saves.
     # Without AVX, oneDNN may take a reference kernel, which is a thousand times slower.
-    rounds = may_round and not fast_bfloat16 and "AVX" in torch.backends.cpu.get_cpu_capability()
+    rounds = may_round and not amx and "AVX" in torch.backends.cpu.get_cpu_capability()
+    rounds = rounds and _works(lambda w, b: Int8Linear(*rounded_weight(w), b, working), dtype)
     return Kernels(
         packed_text=packs,
         # In float32 these two are slower than torch's own on the many rows of a picture.
         packed_vision=packs and fast_bfloat16,
-        blocked_vision_attention=fast_bfloat16 and "amx_bf16" not in cpu_bfloat16_features(),
-        int8_vision=rounds and _works(lambda w, b: Int8Linear(*rounded_weight(w), b), dtype),
+        blocked_vision_attention=packs and fast_bfloat16 and not amx,
+        int8_vision=working if rounds else None,
     )
 
 
@@ -70,7 +80,7 @@ class PackedLinear(nn.Module):
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256)
         self.bias = None if bias is None else bias.detach().clone()
-        self._then: tuple[Any, ...] = ("gelu", [], "tanh") if then_gelu else ("none", [], "")
+        self._then = _GELU if then_gelu else _NOTHING
         self._multiply = torch.ops.mkldnn._linear_pointwise.default
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -78,21 +88,42 @@ class PackedLinear(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """Takes a weight from `rounded_weight`."""
+    """Takes a weight from `rounded_weight`.
 
-    def __init__(self, values: Tensor, scales: Tensor, bias: Tensor | None) -> None:
+    `then_gelu` is for rows that a norm has made alike. They share a scale, so that the product's
+    own kernel can finish the work.
+    """
+
+    def __init__(
+        self,
+        values: Tensor,
+        scales: Tensor,
+        bias: Tensor | None,
+        working: torch.dtype,
+        then_gelu: bool = False,
+    ) -> None:
         super().__init__()
         packed = torch.ops.onednn.qlinear_prepack(values, None)
         self._weight = packed, scales.clone(), torch.zeros(len(scales), dtype=torch.long)
         self._bias = torch.zeros(len(scales)) if bias is None else bias.detach().float().clone()
+        matrix = hadamard(values.shape[1])
+        self._mix, self._run = PackedLinear(matrix.T.contiguous().to(working), None), len(matrix)
+        self._working, self._then_gelu = working, then_gelu
 
     def forward(self, rows: Tensor) -> Tensor:
-        whole, scales = rounded_rows(rows.flatten(0, -2))
-        sums = torch.ops.onednn.qlinear_pointwise(
-            whole, 1.0, ZERO, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        output = torch.addcmul(self._bias, sums, scales, out=sums)
+        mixed = self._mix(rows.to(self._working).reshape(-1, self._run))
+        whole, scales = rounded_rows(mixed.view(-1, rows.shape[-1]), alike=self._then_gelu)
+        if self._then_gelu:
+            output = self._multiply(whole, scales.item(), self._bias, _GELU)
+        else:
+            sums = self._multiply(whole, 1.0, None, _NOTHING)
+            output = torch.addcmul(self._bias.to(sums.dtype), sums, scales, out=sums)
         return output.to(rows.dtype).unflatten(0, rows.shape[:-1])
+
+    def _multiply(self, whole: Tensor, scale: float, bias: Tensor | None, then: _Then) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise(
+            whole, scale, ZERO, *self._weight, bias, 1.0, 0, self._working, *then
+        )
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
@@ -117,17 +148,21 @@ def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, scale: float
     """Unmasked attention on (heads, length, size), giving (length, heads, size).
 
     Without AMX, SDPA does not use the CPU's bfloat16 instructions, but a matrix product does.
+    A softmax would take as long as both products. The first product's kernel can apply a sigmoid
+    instead, which far below zero is the exponential; a shift of the scores changes no softmax.
     """
     heads, length, _ = queries.shape
-    group = max(2, _BLOCK_VALUES // length**2)
-    rows = max(64, _BLOCK_VALUES // (group * length))
-    # Or each product would copy its own operands, the keys by a slow transposition.
-    queries, keys, values = (queries * scale).contiguous(), keys.contiguous(), values.contiguous()
+    rows = max(64, _BLOCK_VALUES // length)
+    # Each query's scores now average zero, so its largest cannot be shifted out of range.
+    keys = ((keys - keys.mean(1, keepdim=True)) * scale).contiguous()
+    queries, values = queries.contiguous(), values.contiguous()
+    shift, multiply = keys.new_full((length,), -_SHIFT), torch.ops.mkldnn._linear_pointwise.default
     mixed = queries.new_empty(length, heads, values.shape[-1])
-    for head in range(0, heads, group):
-        some = slice(head, head + group)
-        for row in range(0, length, rows):
-            scores = torch.bmm(queries[some, row : row + rows], keys[some].mT)
-            block = torch.bmm(scores.softmax(-1), values[some])
-            mixed[row : row + rows, some] = block.transpose(0, 1)
+    for head, row in product(range(heads), range(0, length, rows)):
+        some = queries[head, row : row + rows]
+        weights = multiply(some, keys[head], shift, *_SIGMOID)
+        sums = weights.sum(1, keepdim=True)
+        if sums.max() > _SIGMOID_IS_EXP:  # a score too high for the shift
+            weights, sums = (some @ keys[head].T).softmax(1), torch.ones_like(sums)
+        torch.div(weights @ values[head], sums, out=mixed[row : row + rows, head])
     return mixed

@@ -30,12 +30,18 @@ def hadamard(inputs: int) -> Tensor:
     return signs * matrix / math.sqrt(size)
 
 
-def rounded_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Bytes that count from `ZERO`, and each row's scale as a column."""
-    mixed = _mixed(rows)
-    scales = _scales(torch.maximum(mixed.amax(1, keepdim=True), -mixed.amin(1, keepdim=True)))
-    shifted = torch.addcmul(torch.tensor(ZERO + 0.5), mixed, 1 / scales, out=mixed)
-    return shifted.to(torch.uint8), scales
+def rounded_rows(mixed: Tensor, alike: bool = False) -> tuple[Tensor, Tensor]:
+    """Bytes that count from `ZERO`, and each row's scale as a column, or one for rows `alike`.
+
+    Spoils `mixed`, which has been through `hadamard`.
+    """
+    # Without their signs, floats are in the order of their bits, which torch compares far sooner.
+    bits = torch.int16 if mixed.itemsize == 2 else torch.int32
+    largest = (mixed.view(bits) & torch.iinfo(bits).max).amax(() if alike else 1, keepdim=True)
+    # One short of the range, since bfloat16 may round a quotient up.
+    scales = largest.view(mixed.dtype).clamp_(min=1e-20) / (LARGEST - 1)
+    signed = mixed.div_(scales).round_().to(torch.int8)  # which is quicker than unsigned
+    return signed.view(torch.uint8).add_(ZERO), scales
 
 
 def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,17 +52,9 @@ def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _rounded_part(weight: Tensor) -> tuple[Tensor, Tensor]:
-    mixed = _mixed(weight)
+    matrix = hadamard(weight.shape[1])
+    mixed = (weight.float().reshape(-1, len(matrix)) @ matrix).view(weight.shape)
     # Without VNNI, a CPU adds each pair of products in 16 bits, so each pair's sum must fit too.
     pairs = mixed[:, :-1:2] + mixed[:, 1::2]
-    scales = _scales(torch.cat([mixed, pairs], 1).abs_().amax(1, keepdim=True))
+    scales = torch.cat([mixed, pairs], 1).abs_().amax(1, keepdim=True).clamp_(min=1e-20) / LARGEST
     return mixed.div_(scales).round_().to(torch.int8), scales
-
-
-def _mixed(rows: Tensor) -> Tensor:
-    matrix = hadamard(rows.shape[1])
-    return (rows.float().reshape(-1, len(matrix)) @ matrix).view(rows.shape)
-
-
-def _scales(largest: Tensor) -> Tensor:
-    return largest.clamp_(min=1e-20) / LARGEST

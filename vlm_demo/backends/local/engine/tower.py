@@ -28,6 +28,7 @@ from vlm_demo.backends.local.engine.rounding import rounded_weight
 from vlm_demo.backends.local.machine.devices import discard
 
 _BLOCKED = "vlm_demo_blocked"
+_LEAST_BLOCKED = 256  # patches; with fewer, a call for each head costs more than it saves
 _WEIGHTS = "tower.safetensors"
 
 
@@ -57,10 +58,10 @@ def prepare_tower(
     if family.tiled and model.device.type == "cpu":
         tower.forward = partial(_tile_by_tile, tower.forward)
     if kernels.int8_vision and conversions:
-        _round(list(_linears(tower)), conversions)
+        _round(list(_linears(tower)), conversions, kernels.int8_vision)
     elif kernels.packed_vision:
         for parent, name, linear in list(_linears(tower)):
-            _pack(parent, name, linear)
+            _replace(parent, name, partial(PackedLinear, linear.weight, linear.bias))
     if kernels.blocked_vision_attention:
         AttentionInterface.register(_BLOCKED, _blocked_attention)
         AttentionMaskInterface.register(_BLOCKED, sdpa_mask)  # or masks would be dropped
@@ -107,15 +108,19 @@ def _linears(tower: Any) -> Iterator[tuple[Any, str, nn.Linear]]:
         yield from ((parent, name, child) for name, child in children if type(child) is nn.Linear)
 
 
-def _pack(parent: Any, name: str, linear: nn.Linear) -> None:
+def _replace(parent: Any, name: str, build: Callable[[bool], nn.Module]) -> None:
+    """`build` is told whether to take over the GELU that follows."""
+    linear = getattr(parent, name)
     then_gelu = name == "fc1" and type(getattr(parent, "activation_fn", None)) is GELUTanh
-    setattr(parent, name, PackedLinear(linear.weight, linear.bias, then_gelu))
+    setattr(parent, name, build(then_gelu))
     discard(linear.weight)
     if then_gelu:
         parent.activation_fn = nn.Identity()
 
 
-def _round(linears: list[tuple[Any, str, nn.Linear]], conversions: Conversions) -> None:
+def _round(
+    linears: list[tuple[Any, str, nn.Linear]], conversions: Conversions, working: torch.dtype
+) -> None:
     def write(folder: Path) -> None:
         parts = {}
         for n, (*_, linear) in enumerate(conversions.counted(linears, "picture encoder")):
@@ -128,8 +133,8 @@ def _round(linears: list[tuple[Any, str, nn.Linear]], conversions: Conversions) 
 
     parts = conversions.load("tower", write, lambda folder: load_file(folder / _WEIGHTS))
     for n, (parent, name, linear) in enumerate(linears):
-        setattr(parent, name, Int8Linear(parts[f"values{n}"], parts[f"scales{n}"], linear.bias))
-        discard(linear.weight)
+        weight = parts[f"values{n}"], parts[f"scales{n}"]
+        _replace(parent, name, partial(Int8Linear, *weight, linear.bias, working))
 
 
 def _blocked_attention(
@@ -140,7 +145,7 @@ def _blocked_attention(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    if attention_mask is not None or query.shape != key.shape:
+    if attention_mask is not None or query.shape != key.shape or key.shape[2] < _LEAST_BLOCKED:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     scale = options.get("scaling") or query.shape[-1] ** -0.5
     tiles = [attend_in_blocks(q, k, v, scale) for q, k, v in zip(query, key, value, strict=True)]
