@@ -85,12 +85,14 @@ def test_bfloat16_stays_close(architecture, device):
 @pytest.mark.parametrize("architecture", ["qwen2_5_vl", "llava_onevision", "smolvlm"])
 @pytest.mark.parametrize("working", WORKING)
 def test_a_tower_in_8_bits_stays_close(architecture, working, tmp_path):
-    engine = Engine(architecture, kernels=Kernels(int8_vision=working), converted=tmp_path)
-    view = engine.family.prompt(ASKED).views[0]
-    with torch.inference_mode():
-        models = engine.model, model_of(architecture)
-        rounded, whole = (engine.family.encode(model, view).embeddings for model in models)
-    assert 1e-4 < (rounded - whole).norm() / whole.norm() < 0.05
+    for packed in (False, True):  # which rounds fewer layers, and must not read the other's copy
+        chosen = Kernels(packed_vision=packed, int8_vision=working)
+        engine = Engine(architecture, kernels=chosen, converted=tmp_path)
+        view = engine.family.prompt(ASKED).views[0]
+        with torch.inference_mode():
+            models = engine.model, model_of(architecture)
+            rounded, whole = (engine.family.encode(model, view).embeddings for model in models)
+        assert 1e-4 < (rounded - whole).norm() / whole.norm() < 0.05
 
 
 @pytest.mark.parametrize("architecture", ["llava_next", "llava_onevision", "smolvlm"])

@@ -58,8 +58,14 @@ def prepare_tower(
     if family.tiled and model.device.type == "cpu":
         tower.forward = partial(_tile_by_tile, tower.forward)
     if kernels.int8_vision and conversions:
-        _round(list(_linears(tower)), conversions, kernels.int8_vision)
-    elif kernels.packed_vision:
+        # Beside packed bfloat16, a square product would gain more error than speed.
+        linears = [
+            (parent, name, linear)
+            for parent, name, linear in _linears(tower)
+            if not kernels.packed_vision or linear.in_features != linear.out_features
+        ]
+        _round(linears, conversions, kernels.int8_vision)
+    if kernels.packed_vision:
         for parent, name, linear in list(_linears(tower)):
             _replace(parent, name, partial(PackedLinear, linear.weight, linear.bias))
     if kernels.blocked_vision_attention:
@@ -131,7 +137,8 @@ def _round(
         except SafetensorError as error:  # or the probe would remember a full disk as our fault
             raise OSError(error) from error
 
-    parts = conversions.load("tower", write, lambda folder: load_file(folder / _WEIGHTS))
+    part = f"tower-{len(linears)}"  # CPUs that share a data folder may round different layers
+    parts = conversions.load(part, write, lambda folder: load_file(folder / _WEIGHTS))
     for n, (parent, name, linear) in enumerate(linears):
         weight = parts[f"values{n}"], parts[f"scales{n}"]
         _replace(parent, name, partial(Int8Linear, *weight, linear.bias, working))
