@@ -13,6 +13,7 @@ from tests.support.server import ROOT, fetch, serving
 from vlm_demo.backends.local.machine.forecast import plain_cpu
 
 pytestmark = pytest.mark.slow
+takes_shortcuts = pytest.mark.skipif(not plain_cpu("auto"), reason="needs Linux and no GPU")
 TUNED = ("qwen2_vl", "llava_next", "idefics3")
 NOT_FOR_AN_ANSWER = {
     *("torch._dynamo", "torch._meta_registrations", "torch.distributed.tensor", "sympy"),
@@ -52,6 +53,7 @@ def python(script, *arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
+@takes_shortcuts
 def test_each_kind_of_model_answers_the_same_with_less_imported(command, tmp_path):
     text_picture("Hello", (320, 240)).save(tmp_path / "a.png")
     ask = ["ask", str(tmp_path / "a.png"), "-q", "What?", "--json", "--max-tokens", "4"]
@@ -59,8 +61,6 @@ def test_each_kind_of_model_answers_the_same_with_less_imported(command, tmp_pat
     commands = [[*ask, str(miniature(each))] for each in (*TUNED, "gemma3")]
     # In the first, before any other has imported what sampling needs.
     commands[0] += ["--temperature", "1", "--top-p", "0.9", "--seed", "1"]
-    adapter = save_adapter(tmp_path / "lora", miniature("qwen2_vl")).folder
-    commands.append([*ask, str(miniature("qwen2_vl")), "--adapter", str(adapter)])
     result = python(IN_TURN, json.dumps(commands))
     assert result.returncode == 0, result.stderr
     lines = [json.loads(line) for line in result.stdout.splitlines()]
@@ -72,7 +72,25 @@ def test_each_kind_of_model_answers_the_same_with_less_imported(command, tmp_pat
     assert frozen > 100_000
 
 
-@pytest.mark.skipif(not plain_cpu("cpu"), reason="only torch can describe this machine")
+def test_an_adapter_loads_with_nothing_imported_before_it(command, tmp_path):
+    adapter = save_adapter(tmp_path / "lora", miniature("qwen2_vl")).folder
+    text_picture("Hello", (320, 240)).save(tmp_path / "a.png")
+    ask = ["ask", str(tmp_path / "a.png"), "-q", "What?", "--json", "--max-tokens", "4"]
+    ask += ["--device", "cpu", "--model", str(miniature("qwen2_vl")), "--adapter", str(adapter)]
+    result = python(IN_TURN, json.dumps([ask]))
+    assert result.returncode == 0, result.stderr
+    quick, usual = json.loads(result.stdout.splitlines()[0]), json.loads(command(*ask).out)
+    assert quick | {"timings": None} == usual | {"timings": None}
+
+
+def test_a_library_finds_the_rest_of_torch_when_it_looks():
+    script = "from vlm_demo.cli.shortcuts import import_less; import_less(); import torch"
+    script += "; torch.distributed.tensor.DTensor; torch.Generator()"
+    result = python(script)
+    assert result.returncode == 0, result.stderr
+
+
+@takes_shortcuts
 @pytest.mark.parametrize("named", [False, True])
 def test_the_page_does_not_wait_for_torch(tmp_path, named):
     flags = ["--device", "cpu", *(["--model", miniature("llava")] if named else [])]

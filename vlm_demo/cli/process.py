@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from vlm_demo.backends.local.machine.forecast import plain_cpu
 from vlm_demo.cli.shortcuts import import_less
 from vlm_demo.core import imports
 
@@ -17,7 +18,8 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     # After each operation, torch's idle threads would spin for milliseconds on cores that
     # onnxruntime needs for the next token. OpenMP reads this as torch is imported.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    import_less()
+    if plain_cpu("auto"):  # the only kind of machine on which the shortcuts have been run
+        import_less()
     imports.allow_freezing()
     with imports.lasting():
         from vlm_demo.cli.main import main

@@ -24,12 +24,14 @@ _UNUSED = {
     ),
     "gradio": ("pandas", "hf_gradio", "gradio.cli", "gradio.external", "gradio.workflow"),
 }
+# Their circular imports count on all of torch being there.
+_CIRCULAR = ("torch._dynamo", "torch.distributed.tensor")
 
 
 def import_less() -> None:
     imports.defer(_UNUSED)
-    # The compiler's circular imports count on all of torch being there.
-    imports.precede("torch._dynamo", _UNUSED["torch"])
+    for module in _CIRCULAR:
+        imports.precede(module, _UNUSED["torch"])
     marks = {"allow_in_graph": _unchanged, "assume_constant_result": _unchanged}
     changes: dict[str, imports.Change] = {
         # The meta kernels would bring it in, and no `torch.Generator` can be made without it.
@@ -42,6 +44,8 @@ def import_less() -> None:
         "torch._library.utils.get_source": lambda _: _line_of_caller,
         # We run in one process. The classes for several would bring in SymPy.
         "transformers.utils.import_utils.is_torch_distributed_available": lambda _: lambda: False,
+        # Others, such as peft, count on transformers having imported them.
+        "torch.distributed.tensor": lambda _: imports.LateModule("torch.distributed.tensor"),
         # It reads every model's source twice, and splits all into lines to find the last few.
         "transformers.utils.import_utils.create_import_structure_from_path": cache,
         "transformers.utils.import_utils.fetch__all__": lambda real: (

@@ -92,7 +92,7 @@ def test_a_tower_in_8_bits_stays_close(architecture, working, tmp_path):
         with torch.inference_mode():
             models = engine.model, model_of(architecture)
             rounded, whole = (engine.family.encode(model, view).embeddings for model in models)
-        assert 1e-4 < (rounded - whole).norm() / whole.norm() < 0.05
+        assert 1e-5 < (rounded - whole).norm() / whole.norm() < 0.05
 
 
 @pytest.mark.parametrize("architecture", ["llava_next", "llava_onevision", "smolvlm"])

@@ -71,10 +71,12 @@ class CompiledDecoder(Decoder):
 
     def _block(self, caches: list[KeyValues], length: int) -> Tensor:
         """(layers, 2, batch, heads, capacity, size). The caches of a batch move into one block."""
+        block = caches[0].batch
         if len(caches) == 1:
+            if block is not None and block.shape[2] > 2 * len(self._batched):
+                caches[0].move_to(self.shape.empty(capacity_for(length)))
             caches[0].reserve(length)
             return caches[0].block[:, :, None]
-        block = caches[0].batch
         # When some leave, the rest close ranks, unless that would hold far more than they need.
         if (
             block is None

@@ -51,7 +51,8 @@ def choose_kernels(hardware: Hardware, dtype: torch.dtype, may_round: bool = Fal
         return Kernels()
     fast_bfloat16 = hardware.native_bfloat16 and dtype == torch.bfloat16
     packs = (fast_bfloat16 or dtype == torch.float32) and _works(PackedLinear, dtype)
-    amx = fast_bfloat16 and "amx_bf16" in cpu_bfloat16_features()
+    features = cpu_bfloat16_features() if fast_bfloat16 else set()
+    amx = "amx_bf16" in features
     working = dtype if fast_bfloat16 else torch.float32
     # With AMX, rounding the rows takes as long as their 8-bit product saves.
     # Without AVX, oneDNN may take a reference kernel, which is a thousand times slower.
@@ -61,7 +62,8 @@ def choose_kernels(hardware: Hardware, dtype: torch.dtype, may_round: bool = Fal
         packed_text=packs,
         # In float32 these two are slower than torch's own on the many rows of a picture.
         packed_vision=packs and fast_bfloat16,
-        blocked_vision_attention=packs and fast_bfloat16 and not amx,
+        # Its sigmoid must see scores before they are rounded, which we know only of x86's kernel.
+        blocked_vision_attention=packs and "avx512_bf16" in features and not amx,
         int8_vision=working if rounds else None,
     )
 
