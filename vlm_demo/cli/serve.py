@@ -82,21 +82,22 @@ def _run(settings: Settings, stop: StopSignals) -> None:
             tell(f"vlm-demo is at {page.local_url} (Ctrl+C stops it)")
             if settings.model and not zero_gpu:
                 runtime.pool.backend(settings.model[0])  # one that cannot open stops the command
-                threading.Thread(target=_preload, args=(runtime,), daemon=True).start()
+                threading.Thread(target=_preload, args=(runtime, stop), daemon=True).start()
             stop.wait()
             tell("Stopping")
         finally:
             close_page(page)
 
 
-def _preload(runtime: "Runtime") -> None:
+def _preload(runtime: "Runtime", stop: StopSignals) -> None:
     name = runtime.settings.model[0]
     tell(f"Loading {name}")
     try:
         for _ in runtime.pool.load(name):
             pass
     except VlmDemoError as error:
-        complain(str(error))
+        if not stop.asked:
+            complain(str(error))
     else:
-        if runtime.pool.status(name).loaded:
+        if runtime.pool.status(name).loaded and not stop.asked:
             tell(f"{name} is ready")

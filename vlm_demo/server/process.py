@@ -74,7 +74,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self._serving = False
-        self._asked = False
+        self.asked = False
         self._earlier: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -84,19 +84,19 @@ class StopSignals:
 
     def wait(self) -> None:
         self._serving = True
-        while not self._asked:  # a handler that set an Event could deadlock with its waiter
+        while not self.asked:  # a handler that set an Event could deadlock with its waiter
             time.sleep(_POLL_S)
         deadline = threading.Timer(_GRACE_S, _exit)
         deadline.daemon = True
         deadline.start()
 
     def _handle(self, *_: object) -> None:
-        if self._asked or not self._serving:  # told twice, or with nothing yet to put away
+        if self.asked or not self._serving:  # told twice, or with nothing yet to put away
             _exit()
-        self._asked = True
+        self.asked = True
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._asked and kind is None:
+        if self.asked and kind is None:
             _exit()  # Python's own ending waits for threads, and aborts if one is inside torch
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
