@@ -5,7 +5,7 @@ from tests.support.generation import family_of, new_family, noise, request, user
 from vlm_demo.backends.contract import Picture
 from vlm_demo.backends.families.base import Features
 from vlm_demo.backends.local.caches import Caches, _digests, marked
-from vlm_demo.backends.local.engine.decoder import CacheShape, KeyValues
+from vlm_demo.backends.local.engine.key_values import CacheShape, KeyValues
 
 SHAPE = CacheShape(1, 1, 1, torch.float32, torch.device("cpu"))  # 8 bytes a token
 

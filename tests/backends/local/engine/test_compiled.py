@@ -8,7 +8,7 @@ import torch
 from tests.support.engine import Engine, scores
 from tests.support.generation import assistant, clip, new_model, picture, request, run, user
 from tests.support.miniatures import ARCHITECTURES
-from vlm_demo.backends.local.engine.decoder import CacheShape
+from vlm_demo.backends.local.engine.key_values import CacheShape
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.slow
@@ -82,7 +82,7 @@ def test_a_prefix_from_a_batch_is_reused_and_holds_only_its_own_memory(tmp_path)
     first, _ = engine.answers(ask(FIRST), ask(user("Hello?"), max_tokens=30))
     kept = engine.caches._prefixes
     held = [prefix.block.untyped_storage().nbytes() for prefix in kept]
-    assert held == pytest.approx([prefix.nbytes for prefix in kept], abs=64)
+    assert held == [prefix.nbytes + 64 for prefix in kept]  # with room to align it
     warm = engine.answer(again)
     assert warm.done.usage.cached_tokens >= first.done.usage.prompt_tokens
     assert scores(warm) == scores(cold)

@@ -92,7 +92,7 @@ def test_a_tower_in_8_bits_stays_close(architecture, working, tmp_path):
         with torch.inference_mode():
             models = engine.model, model_of(architecture)
             rounded, whole = (engine.family.encode(model, view).embeddings for model in models)
-        assert 1e-5 < (rounded - whole).norm() / whole.norm() < 0.05
+        assert (1e-5 if packed else 1e-4) < (rounded - whole).norm() / whole.norm() < 0.05
 
 
 @pytest.mark.parametrize("architecture", ["llava_next", "llava_onevision", "smolvlm"])
@@ -178,8 +178,9 @@ def test_attention_in_blocks_is_attention(monkeypatch, length, scale, offset):
     heads = torch.randn(3, 5, length, 8, generator=torch.Generator().manual_seed(0))
     heads[1] += offset
     expected = functional.scaled_dot_product_attention(*heads.double(), scale=scale)
-    found = kernels.attend_in_blocks(*heads, scale).double()
-    torch.testing.assert_close(found, expected.transpose(0, 1), rtol=0, atol=2e-3)
+    found = kernels.attend_in_blocks(*heads, scale)
+    bounds = {} if (scale, offset) == (0.3, 0) else {"rtol": 0, "atol": 2e-3}
+    torch.testing.assert_close(found, expected.transpose(0, 1).float(), **bounds)
 
 
 @pytest.mark.parametrize(

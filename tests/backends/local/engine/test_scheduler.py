@@ -9,7 +9,8 @@ import torch
 from tests.support.engine import Engine, assert_same
 from tests.support.generation import assistant, clip, drain, new_model, picture, request, run, user
 from vlm_demo.backends.local.engine import scheduler
-from vlm_demo.backends.local.engine.decoder import CacheShape, SharedSpan
+from vlm_demo.backends.local.engine.decoder import SharedSpan
+from vlm_demo.backends.local.engine.key_values import CacheShape
 from vlm_demo.core.errors import ModelError
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from vlm_demo.backends.local.conversions import Conversions
-from vlm_demo.backends.local.engine.decoder import Chunk, Decoder, KeyValues, capacity_for
+from vlm_demo.backends.local.engine.decoder import Chunk, Decoder
+from vlm_demo.backends.local.engine.key_values import KeyValues, capacity_for
 from vlm_demo.backends.local.machine.devices import discard
 
 _GRAPH = "decoder.onnx"

@@ -13,14 +13,9 @@ from transformers import RepetitionPenaltyLogitsProcessor
 from vlm_demo.backends.checkpoints import loading
 from vlm_demo.backends.families.base import Features
 from vlm_demo.backends.local.caches import Caches, Mark, Sight, marked, shared_length
-from vlm_demo.backends.local.engine.decoder import (
-    Chunk,
-    Decoder,
-    EagerDecoder,
-    KeyValues,
-    capacity_for,
-)
+from vlm_demo.backends.local.engine.decoder import Chunk, Decoder, EagerDecoder
 from vlm_demo.backends.local.engine.graphs import Graphs
+from vlm_demo.backends.local.engine.key_values import KeyValues, capacity_for
 from vlm_demo.backends.local.engine.tower import Encoding
 from vlm_demo.backends.local.jobs import Job, Outcome, explain
 from vlm_demo.backends.local.sampler import (
